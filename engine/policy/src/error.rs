@@ -1,0 +1,51 @@
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Each message is whole: it names the cause and, where the user can mend it, the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find the model {model:?}: {reason}")]
+    ModelNotFound { model: String, reason: String },
+
+    #[error("cannot train the model {model:?}: {reason}")]
+    Unsupported { model: String, reason: String },
+
+    #[error("{} is not valid: {reason}. Download or save the file again", path.display())]
+    Malformed { path: PathBuf, reason: String },
+
+    #[error(
+        "cannot download {file} of {model:?}: {reason}. \
+         Check the network, the disk and HF_ENDPOINT, or give a folder that holds the model"
+    )]
+    Download { model: String, file: String, reason: String },
+
+    /// Any other fault in what the user gave.
+    #[error("{0}")]
+    Input(String),
+
+    #[error(transparent)]
+    Kernel(#[from] rollout_kernels::Error),
+
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+}
+
+impl Error {
+    /// Whether the fault lies in what the user gave, and not in the machine or the network.
+    pub fn is_input(&self) -> bool {
+        match self {
+            Self::ModelNotFound { .. } | Self::Unsupported { .. } | Self::Malformed { .. } | Self::Input(_) => true,
+            Self::Download { .. } | Self::Kernel(_) | Self::Io { .. } => false,
+        }
+    }
+
+    /// For `map_err`.
+    pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
+
+    pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
+        Self::Malformed { path: path.to_owned(), reason: reason.to_string() }
+    }
+}

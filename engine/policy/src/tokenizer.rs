@@ -1,0 +1,143 @@
+//! Text to token ids and back, by the model's own files.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+use crate::files::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG};
+use crate::template::ChatTemplate;
+
+/// A conversation, ready for the assistant's reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChatPrompt {
+    pub ids: Vec<u32>,
+    /// What the template has already written of the reply, such as an opened think tag. It is part of `ids`.
+    pub prefill: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// Or why there is none that we can use. Plain prompts work without.
+    template: std::result::Result<ChatTemplate, String>,
+    eos_ids: Vec<u32>,
+    files: ModelFiles,
+}
+
+impl Tokenizer {
+    pub fn load(files: &ModelFiles) -> Result<Self> {
+        let path = files.find(TOKENIZER).ok_or_else(|| {
+            files.unsupported(format!(
+                "it has no {TOKENIZER}. Load its tokenizer with transformers' AutoTokenizer and call save_pretrained"
+            ))
+        })?;
+        let mut inner = tokenizers::Tokenizer::from_file(&path).map_err(|error| Error::malformed(&path, error))?;
+        // A tokenizer saved after fine-tuning often still has that run's padding and truncation.
+        inner.with_padding(None).with_truncation(None).map_err(|error| Error::malformed(&path, error))?;
+
+        let settings: Map<String, Value> = files.json_or_default(TOKENIZER_CONFIG)?;
+        let mut special_tokens = named_tokens(&files.json_or_default(SPECIAL_TOKENS)?);
+        special_tokens.extend(named_tokens(&settings));
+
+        let template = match template_source(files, &settings)? {
+            Some(source) => ChatTemplate::new(&source, &special_tokens)
+                .map_err(|error| format!("its chat template cannot be read ({error})")),
+            None => Err("it has no chat template".to_owned()),
+        };
+
+        let mut eos_ids = Vec::from_iter(special_tokens.get("eos_token").and_then(|text| inner.token_to_id(text)));
+        for file in [CONFIG, GENERATION_CONFIG] {
+            match files.json_or_default::<EosSetting>(file)?.eos_token_id {
+                Some(Ids::One(id)) => eos_ids.push(id),
+                Some(Ids::Many(ids)) => eos_ids.extend(ids),
+                None => {}
+            }
+        }
+        eos_ids.sort_unstable();
+        eos_ids.dedup();
+        Ok(Self { inner, template, eos_ids, files: files.clone() })
+    }
+
+    /// A plain prompt, with the special tokens that the tokenizer itself adds, such as a BOS.
+    pub fn encode_text(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode(text, true)
+    }
+
+    /// A conversation in the model's template. The template writes every special token, so no second BOS is added.
+    pub fn encode_chat(&self, messages: &[Value]) -> Result<ChatPrompt> {
+        let template = self.template.as_ref().map_err(|reason| {
+            self.files.unsupported(format!(
+                "a prompt is a list of messages, but {reason}. Choose an instruction-tuned model, put a \
+                 {CHAT_TEMPLATE} in the model's folder, or give each prompt as a plain string"
+            ))
+        })?;
+        let text = template
+            .render(messages)
+            .map_err(|error| Error::Input(format!("the model's chat template refuses these messages: {error}")))?;
+        Ok(ChatPrompt { ids: self.encode(&text, false)?, prefill: template.prefill(&text).to_owned() })
+    }
+
+    /// Leaves out EOS ids only. Think and tool tags are special tokens in some models, and rewards must see them.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let ids: Vec<u32> = ids.iter().copied().filter(|id| !self.eos_ids.contains(id)).collect();
+        self.inner.decode(&ids, false).map_err(|error| Error::malformed(&self.files.path(TOKENIZER), error))
+    }
+
+    /// Every id that ends a reply: the tokenizer's, and those in `config.json` and `generation_config.json`.
+    pub fn eos_ids(&self) -> &[u32] {
+        &self.eos_ids
+    }
+
+    /// Writes the files that transformers' `AutoTokenizer` loads.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder).map_err(Error::io(folder))?;
+        let optional = [TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE];
+        for file in optional.into_iter().filter(|file| self.files.find(file).is_some()).chain([TOKENIZER]) {
+            let (from, to) = (self.files.path(file), folder.join(file));
+            // Not `fs::copy`, which would carry over a read-only mode and so fail the next save.
+            fs::write(&to, fs::read(&from).map_err(Error::io(&from))?).map_err(Error::io(&to))?;
+        }
+        Ok(())
+    }
+
+    fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, add_special_tokens);
+        Ok(encoding.map_err(|error| Error::Input(format!("cannot tokenise the prompt: {error}")))?.get_ids().to_vec())
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct EosSetting {
+    eos_token_id: Option<Ids>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "eos_token_id must be a token id or a list of them")]
+enum Ids {
+    One(u32),
+    Many(Vec<u32>),
+}
+
+/// `bos_token` and its like, each of which is saved as a string or as an object with a `content`.
+fn named_tokens(settings: &Map<String, Value>) -> BTreeMap<String, String> {
+    let tokens = settings.iter().filter(|(key, _)| key.ends_with("_token"));
+    tokens
+        .filter_map(|(key, token)| Some((key.clone(), token.get("content").unwrap_or(token).as_str()?.into())))
+        .collect()
+}
+
+/// The template's own file wins over the tokenizer's settings, which hold one template or a list of named ones.
+fn template_source(files: &ModelFiles, settings: &Map<String, Value>) -> Result<Option<String>> {
+    if let Some(path) = files.find(CHAT_TEMPLATE) {
+        return fs::read_to_string(&path).map(Some).map_err(Error::io(&path));
+    }
+    let source = match settings.get("chat_template") {
+        Some(Value::Array(named)) => named.iter().find(|entry| entry["name"] == "default").map(|one| &one["template"]),
+        single => single,
+    };
+    Ok(source.and_then(Value::as_str).map(str::to_owned))
+}
