@@ -1,0 +1,14 @@
+//! Wraps a core module made with wit-bindgen into a component: `componentize IN.wasm OUT.wasm`.
+
+use std::{env, error::Error, fs};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    let [input, output] = arguments.as_slice() else {
+        return Err("usage: componentize IN.wasm OUT.wasm".into());
+    };
+    let module = fs::read(input).map_err(|error| format!("cannot read {}: {error}", input.display()))?;
+    let component = wit_component::ComponentEncoder::default().validate(true).module(&module)?.encode()?;
+    fs::write(output, component).map_err(|error| format!("cannot write {}: {error}", output.display()))?;
+    Ok(())
+}

@@ -1,0 +1,43 @@
+use crate::{Failure, printable};
+
+const CONTRACT: &str = "rollout:plugin@0.1";
+
+/// This machine cannot run guests.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(pub(crate) String);
+
+/// Why some bytes are no usable plugin. Each message names the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("the file is empty. Build or copy it again")]
+    Empty,
+    #[error(
+        "it is not WebAssembly. A plugin is a compiled WASM component: give the .wasm file that its build produced"
+    )]
+    NotWasm,
+    #[error(
+        "it is a core WebAssembly module, not a component. Wrap it with `wasm-tools component new`, \
+         or build it for wasm32-wasip2"
+    )]
+    CoreModule,
+    #[error("it is not a valid component ({}). If it was cut short, build or copy it again", printable(.0))]
+    Invalid(String),
+    #[error(
+        "it is a component of another world, with no `lifecycle` of {CONTRACT} among its exports ({}). \
+         Build it with a plugin SDK, or against plugin.wit",
+        printable(.0)
+    )]
+    OtherWorld(String),
+    #[error(
+        "it imports what this host does not offer ({}). A plugin may import {CONTRACT} and WASI 0.2 without HTTP",
+        printable(.0)
+    )]
+    Import(String),
+    #[error("its exports do not match {CONTRACT} ({}). Build it again against plugin.wit", printable(.0))]
+    Export(String),
+    #[error("it provides nothing. Its `describe` must list \"reward\", \"groupwise\", \"environment\" or \"tasks\"")]
+    ProvidesNothing,
+    #[error("it failed to start: {0}")]
+    Start(Failure),
+}
