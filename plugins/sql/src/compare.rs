@@ -1,0 +1,86 @@
+//! The test-suite rule: two results are equal if some order of one's columns makes their rows equal.
+
+use rusqlite::types::ValueRef;
+
+use crate::database::Rows;
+
+/// A value, in a form where equal values are identical: 1.0 is the integer 1.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cell {
+    Null,
+    Integer(i64),
+    RealBits(u64),
+    Text(Vec<u8>),
+    Blob(Vec<u8>),
+}
+
+impl From<ValueRef<'_>> for Cell {
+    fn from(value: ValueRef<'_>) -> Self {
+        const INTEGERS: std::ops::Range<f64> = i64::MIN as f64..-(i64::MIN as f64);
+        match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(integer) => Self::Integer(integer),
+            ValueRef::Real(real) if real.fract() == 0.0 && INTEGERS.contains(&real) => Self::Integer(real as i64),
+            ValueRef::Real(real) => Self::RealBits(real.to_bits()),
+            ValueRef::Text(text) => Self::Text(text.into()),
+            ValueRef::Blob(blob) => Self::Blob(blob.into()),
+        }
+    }
+}
+
+impl Cell {
+    /// The memory that it takes.
+    pub fn bytes(&self) -> u64 {
+        let heap = if let Self::Text(bytes) | Self::Blob(bytes) = self { bytes.len() } else { 0 };
+        (size_of::<Self>() + heap) as u64
+    }
+}
+
+/// How `actual` differs from `expected`, if it does. Rows are a sequence when `ordered`, and else a multiset.
+pub fn difference(expected: &Rows, actual: &Rows, ordered: bool) -> Option<String> {
+    let (wanted, got) = (&expected.columns, &actual.columns);
+    if expected.count != actual.count {
+        Some(format!("the number of rows is {} and should be {}", actual.count, expected.count))
+    } else if expected.count == 0 || sorted(wanted) == sorted(got) {
+        None
+    } else if wanted.len() != got.len() {
+        Some(format!("the number of columns is {} and should be {}", got.len(), wanted.len()))
+    } else if !same_rows_in_any_order(wanted, got) {
+        Some("the values differ".into())
+    } else {
+        ordered.then(|| "the rows are in the wrong order".into())
+    }
+}
+
+fn sorted<T: Ord>(items: &[T]) -> Vec<&T> {
+    let mut items: Vec<&T> = items.iter().collect();
+    items.sort_unstable();
+    items
+}
+
+fn same_rows_in_any_order(wanted: &[Vec<Cell>], got: &[Vec<Cell>]) -> bool {
+    let one_class = vec![0; wanted[0].len()];
+    assign(wanted, &sorted(got), &one_class, &one_class)
+}
+
+/// Finds a column of `unused` for each of `wanted`, backtracking. Rows, on either side, that agree on the columns
+/// assigned so far share a class, so each step looks at one column only.
+fn assign(wanted: &[Vec<Cell>], unused: &[&Vec<Cell>], wanted_classes: &[usize], got_classes: &[usize]) -> bool {
+    let Some((column, later)) = wanted.split_first() else { return true };
+    let (wanted_keys, wanted_classes) = refine(wanted_classes, column);
+    // `unused` is sorted, so this tries identical columns once.
+    (0..unused.len()).filter(|&index| index == 0 || unused[index] != unused[index - 1]).any(|index| {
+        let (got_keys, got_classes) = refine(got_classes, unused[index]);
+        let others = [&unused[..index], &unused[index + 1..]].concat();
+        got_keys == wanted_keys && assign(later, &others, &wanted_classes, &got_classes)
+    })
+}
+
+/// Each row's class and value, sorted, and each row's new class: the first place of its pair in that list.
+fn refine<'a>(classes: &[usize], column: &'a [Cell]) -> (Vec<(usize, &'a Cell)>, Vec<usize>) {
+    let rows = classes.iter().copied().zip(column);
+    let mut keys: Vec<_> = rows.clone().collect();
+    keys.sort_unstable();
+    let classes = rows.map(|row| keys.partition_point(|key| *key < row)).collect();
+    (keys, classes)
+}

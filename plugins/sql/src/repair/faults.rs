@@ -1,0 +1,32 @@
+//! Puts one fault into a query. Each can be repaired from the query alone, with no schema.
+
+use super::Random;
+
+const KEYWORDS: [&str; 9] = ["SELECT", "FROM", "WHERE", "ORDER", "GROUP", "LIMIT", "DISTINCT", "BETWEEN", "COUNT"];
+
+/// Slips other than spelling, as what was meant and what was typed.
+const SLIPS: [(&str, &str); 5] =
+    [(" FROM ", ", FROM "), (" BY ", " "), (" BY ", "BY "), (" FROM ", " FROM FROM "), (" WHERE ", " WHERE WHERE ")];
+
+pub fn break_syntax(query: &str, random: &mut Random) -> String {
+    if random.below(6) == 0 {
+        let slips: Vec<_> = SLIPS.into_iter().filter(|(meant, _)| query.contains(meant)).collect();
+        let (meant, typed) = random.pick(&slips);
+        return query.replacen(meant, typed, 1);
+    }
+    let keywords: Vec<_> = KEYWORDS.into_iter().filter(|keyword| query.contains(keyword)).collect();
+    let keyword = random.pick(&keywords);
+    query.replacen(keyword, &misspell(keyword, random), 1)
+}
+
+/// Drops, doubles or swaps a letter after the first.
+fn misspell(keyword: &str, random: &mut Random) -> String {
+    let mut letters: Vec<char> = keyword.chars().collect();
+    let place = 1 + random.below(letters.len() - 1);
+    match random.below(3) {
+        0 => letters.insert(place, letters[place]),
+        1 if place > 1 && letters[place - 1] != letters[place] => letters.swap(place - 1, place),
+        _ => drop(letters.remove(place)),
+    }
+    letters.into_iter().collect()
+}

@@ -1,0 +1,126 @@
+//! The plugin's own tasks: a one-line query with one syntax fault, to be repaired.
+
+mod faults;
+mod subjects;
+#[cfg(test)]
+mod tests;
+
+use rollout_plugin::{Failure, Message, Result, Split, Task};
+
+use subjects::Subject;
+
+const SYSTEM: &str = "You fix SQL queries.";
+const REQUEST: &str = "Fix the syntax error in this query. Reply with the corrected query only.";
+const DATABASES: usize = 3;
+
+/// `{name}`, `{kind}`, `{a}` and `{b}` are columns. `{value}` is a kind, and `{pivot}` splits both numbers in half.
+const SHAPES: [&str; 13] = [
+    "SELECT {name} FROM {table} WHERE {a} {compare} {pivot}",
+    "SELECT {name}, {a} FROM {table} WHERE {b} {compare} {pivot}",
+    "SELECT {name} FROM {table} WHERE {kind} = '{value}'",
+    "SELECT COUNT(*) FROM {table} WHERE {a} {compare} {pivot}",
+    "SELECT {name} FROM {table} ORDER BY {a} DESC",
+    "SELECT {name}, {b} FROM {table} ORDER BY {b} LIMIT {few}",
+    "SELECT {kind}, COUNT(*) FROM {table} GROUP BY {kind}",
+    "SELECT {kind}, {total}({a}) FROM {table} GROUP BY {kind}",
+    "SELECT DISTINCT {kind} FROM {table} ORDER BY {kind}",
+    "SELECT {total}({b}) FROM {table} WHERE {kind} = '{value}'",
+    "SELECT {name} FROM {table} WHERE {a} BETWEEN {pivot} AND {high}",
+    "SELECT * FROM {table} WHERE {a} > {pivot} AND {kind} = '{value}'",
+    "SELECT {name} FROM {table} WHERE {a} {compare} {pivot} ORDER BY {b}",
+];
+
+pub fn count(split: Split) -> u64 {
+    if split == Split::Train { 4096 } else { 256 }
+}
+
+pub fn task(split: Split, index: u64) -> Result<Task> {
+    if index >= count(split) {
+        return Err(Failure::task(format!("there is no task {index}: the split has {}", count(split))));
+    }
+    let (label, subjects, seed) = match split {
+        Split::Train => ("train", subjects::TRAIN, index),
+        _ => ("eval", subjects::EVAL, !index),
+    };
+    let mut random = Random(seed);
+    // The two counts share no factor, so any run of tasks is an even mix of both.
+    let subject = Subject::parse(subjects[index as usize % subjects.len()], &mut random);
+    let shape = SHAPES[index as usize % SHAPES.len()];
+    let pivot = 20 + random.below(50);
+
+    let blanks = [
+        ("{table}", subject.table),
+        ("{name}", subject.name),
+        ("{kind}", subject.kind),
+        ("{a}", subject.numbers[0]),
+        ("{b}", subject.numbers[1]),
+        ("{value}", subject.values[0]),
+        ("{compare}", random.pick(&[">", "<", ">", "<", ">=", "<="])),
+        ("{total}", random.pick(&["SUM", "AVG", "MIN", "MAX"])),
+        ("{few}", random.pick(&["2", "3", "4", "5"])),
+        ("{pivot}", &pivot.to_string()),
+        ("{high}", &(pivot + 5 + random.below(8)).to_string()),
+    ];
+    let gold = blanks.iter().fold(shape.to_owned(), |query, (blank, word)| query.replace(blank, word));
+    let broken = faults::break_syntax(&gold, &mut random);
+    let scripts: Vec<String> = (0..DATABASES).map(|size| script(&subject, pivot, size, &mut random)).collect();
+
+    let prompt = vec![Message::new("system", SYSTEM), Message::new("user", format!("{REQUEST}\n\n{broken};"))];
+    Ok(Task::new(format!("sql-1-{label}-{index}"), prompt)
+        .with_level("1")
+        .with_column("gold_sql", gold)
+        .with_column("broken_sql", broken)
+        .with_column("setup_sql", scripts))
+}
+
+/// A table on which every shape has rows and no ties. Counts, kinds and names differ by `size`, so constants fail.
+fn script(subject: &Subject, pivot: usize, size: usize, random: &mut Random) -> String {
+    let (each_side, kinds) = (3 + 2 * size, 2 + size);
+    let first = around(pivot, each_side, random);
+    let mut second = around(pivot, each_side, random);
+    random.shuffle(&mut second);
+    // Kinds take turns along the first number, so that each is on both sides of the pivot.
+    let mut rows: Vec<String> = (0..first.len())
+        .map(|row| {
+            let initial = char::from(b'A' + random.below(26) as u8);
+            format!("('{initial}{size}{row}','{}',{},{})", subject.values[row % kinds], first[row], second[row])
+        })
+        .collect();
+    random.shuffle(&mut rows);
+    let Subject { table, name, kind, numbers: [a, b], .. } = subject;
+    let columns = format!("{name} TEXT, {kind} TEXT, {a} INTEGER, {b} INTEGER");
+    format!("CREATE TABLE {table} ({columns}); INSERT INTO {table} VALUES {};", rows.join(","))
+}
+
+/// Rising numbers with the pivot in the middle, which tells `<` from `<=`. The last is far above the rest.
+fn around(pivot: usize, each_side: usize, random: &mut Random) -> Vec<usize> {
+    let mut numbers = vec![pivot];
+    for step in 0..each_side {
+        numbers.push(pivot - 1 - 2 * step - random.below(2));
+        numbers.push(pivot + 1 + 4 * step + random.below(4) + if step + 1 == each_side { 20 } else { 0 });
+    }
+    numbers.sort_unstable();
+    numbers
+}
+
+/// SplitMix64. The tasks are a fixed dataset, so they must not change with a library's version.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())]
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last + 1));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollout_plugin::{Plugin, Prompt, Rollout};
+use rusqlite::Connection;
+use rusqlite::types::Value;
+
+use super::*;
+use crate::Sql;
+
+fn tasks(split: Split) -> impl Iterator<Item = Task> {
+    (0..count(split)).map(move |index| task(split, index).unwrap())
+}
+
+fn column(task: &Task, name: &str) -> String {
+    task.column(name).unwrap().unwrap()
+}
+
+fn databases(task: &Task) -> Vec<Connection> {
+    let scripts: Vec<String> = task.column("setup_sql").unwrap().unwrap();
+    let open = |script: &String| {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch(script).unwrap();
+        connection
+    };
+    scripts.iter().map(open).collect()
+}
+
+fn rows(database: &Connection, query: &str) -> Vec<Vec<Value>> {
+    let mut statement = database.prepare(query).unwrap();
+    let width = statement.column_count();
+    let rows = statement.query_map([], |row| (0..width).map(|index| row.get(index)).collect()).unwrap();
+    rows.map(Result::unwrap).collect()
+}
+
+fn reward(task: &Task, reply: &str) -> f64 {
+    Sql.score(task, &Rollout::new(reply)).unwrap().value.unwrap()
+}
+
+#[test]
+fn every_gold_query_has_rows_that_no_constant_matches_and_every_broken_one_fails() {
+    for task in tasks(Split::Train).chain(tasks(Split::Eval)) {
+        let (gold, broken, databases) = (column(&task, "gold_sql"), column(&task, "broken_sql"), databases(&task));
+        assert!(databases[0].prepare(&broken).is_err(), "{broken}");
+        let mut results = BTreeSet::new();
+        for database in &databases {
+            let rows = rows(database, &gold);
+            assert!(!rows.is_empty() && !rows.concat().contains(&Value::Null), "{gold}");
+            results.insert(rows.iter().map(|row| format!("{row:?}")).collect::<BTreeSet<_>>());
+        }
+        assert!(results.len() > 1, "{gold} has one result on all databases");
+    }
+}
+
+#[test]
+fn the_gold_query_earns_all_and_an_echo_nothing() {
+    for task in tasks(Split::Train).take(500).chain(tasks(Split::Eval)) {
+        let Prompt::Chat(messages) = &task.prompt else { panic!("not a chat") };
+        let broken = column(&task, "broken_sql");
+        assert!(messages[1].content.contains(&broken));
+        assert_eq!(reward(&task, &column(&task, "gold_sql")), 1.0, "{broken}");
+        for echo in [&broken, &format!("```sql\n{broken};\n```"), &messages[1].content] {
+            assert_eq!(reward(&task, echo), 0.0, "{echo}");
+        }
+    }
+}
+
+#[test]
+fn no_constant_reply_is_right_on_one_task_in_twenty() {
+    for split in [Split::Train, Split::Eval] {
+        let tasks: Vec<Task> = tasks(split).take(256).collect();
+        let mut uses = BTreeMap::<String, usize>::new();
+        for task in &tasks {
+            *uses.entry(column(task, "gold_sql")).or_default() += 1;
+        }
+        let commonest = uses.iter().max_by_key(|(_, uses)| **uses).unwrap().0;
+        for reply in ["", "SELECT 3", "SELECT NULL", "SELECT 1 WHERE 0", "SELECT * FROM sqlite_master", commonest] {
+            let right = tasks.iter().filter(|task| reward(task, reply) == 1.0).count();
+            assert!(right * 20 < tasks.len(), "{reply} is right on {right}");
+        }
+    }
+}
+
+#[test]
+fn dropping_the_clause_with_the_fault_is_no_repair() {
+    for task in tasks(Split::Eval) {
+        let gold = column(&task, "gold_sql");
+        for clause in [" WHERE ", " GROUP BY ", " LIMIT ", " DESC", " AND "] {
+            if let Some((shorter, _)) = gold.split_once(clause) {
+                assert!(reward(&task, shorter) < 0.1, "{shorter} passes for {gold}");
+            }
+        }
+    }
+}
+
+#[test]
+fn held_out_tasks_share_no_table_or_column_name_with_training() {
+    let names = |split| -> BTreeSet<String> {
+        let query =
+            "SELECT name FROM sqlite_master UNION SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c";
+        let tasks = tasks(split).take(subjects::TRAIN.len().max(subjects::EVAL.len()));
+        tasks.flat_map(|task| rows(&databases(&task)[0], query)).map(|row| format!("{row:?}")).collect()
+    };
+    let (train, eval) = (names(Split::Train), names(Split::Eval));
+    assert_eq!(eval.len(), 5 * subjects::EVAL.len());
+    assert_eq!(train.intersection(&eval).collect::<Vec<_>>(), Vec::<&String>::new());
+}
+
+#[test]
+fn tasks_are_many_and_varied_and_end_at_the_count() {
+    for (split, at_least) in [(Split::Train, 3_800), (Split::Eval, 250)] {
+        let distinct: BTreeSet<String> = tasks(split).map(|task| column(&task, "broken_sql")).collect();
+        assert!(distinct.len() >= at_least, "{}", distinct.len());
+        assert!(task(split, count(split)).is_err());
+    }
+}
