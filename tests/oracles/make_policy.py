@@ -32,16 +32,16 @@ class Case:
     name: str
     model: str
     rank: int
-    alpha: float
+    alpha: int
     targets: tuple[str, ...]
     amplitude: float
 
 
 CASES = [
-    Case("tiny", "tiny-llama", 4, 8.0, ALL, 1 / 8),
-    Case("ragged", "ragged-llama", 3, 5.0, ALL, 1 / 8),
-    Case("subset", "tiny-llama", 5, 5.0, ("k_proj", "up_proj", "down_proj"), 1 / 8),
-    Case("real", REAL, 16, 32.0, ALL, 1 / 32),
+    Case("tiny", "tiny-llama", 4, 8, ALL, 1 / 8),
+    Case("ragged", "ragged-llama", 3, 5, ALL, 1 / 8),
+    Case("subset", "tiny-llama", 5, 5, ("k_proj", "up_proj", "down_proj"), 1 / 8),
+    Case("real", REAL, 16, 32, ALL, 1 / 32),
 ]
 
 
@@ -135,17 +135,15 @@ def backward(model: Any, batch: list[Row], scale: float = 1.0) -> None:
         loss.backward()
 
 
-@torch.no_grad()
 def greedy(model: Any, prompt: list[int]) -> Row:
     tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=24, eos_token_id=None)
     return {"prompt": prompt, "tokens": tokens[0, len(prompt) :].tolist()}
 
 
-@torch.no_grad()
 def sampling(model: Any, prompt: list[int]) -> Row:
     """The next token's distribution, and the tokens that each choice of filters keeps, in transformers' order."""
     ids: Any = torch.tensor([prompt])
-    logits = model(ids).logits[:, -1] / TEMPERATURE
+    logits = model(ids).logits[:, -1].detach() / TEMPERATURE
     filters = []
     for top_k, top_p, min_p in [(0, 1.0, 0.0), (5, 1.0, 0.0), (0, 0.6, 0.0), (0, 1.0, 0.2), (12, 0.7, 0.05)]:
         kept = TopKLogitsWarper(top_k)(ids, logits) if top_k else logits
