@@ -1,0 +1,94 @@
+//! `engine score`: a line of JSON for each ready-made completion.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rollout_engine::{Failure, FileScores, Outcome};
+use serde_json::{Map, Value, json};
+
+use crate::settings::ConfigArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// JSONL rows with a `completion`, an optional `prompt` or `task`, and any other columns
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+pub fn execute(args: Args) -> Result<()> {
+    let scores = FileScores::open(&args.file, &args.config.builder()?.build()?)?;
+    for warning in scores.warnings() {
+        eprintln!("warning: {warning}");
+    }
+    let mut tallies: Vec<Tally> = scores.plugins().map(|(name, columns)| Tally::new(name, columns)).collect();
+    for row in scores {
+        let mut plugins = Map::new();
+        for (tally, outcome) in tallies.iter_mut().zip(&row.outcomes) {
+            for logged in &outcome.log {
+                eprintln!("line {}: {}: {logged}", row.line, tally.name);
+            }
+            tally.add(row.line, outcome);
+            plugins.insert(tally.name.clone(), outcome_json(outcome));
+        }
+        match writeln!(io::stdout(), "{}", json!({"reward": row.reward, "plugins": plugins})) {
+            // A reader such as `head` has all that it wants.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+            written => written.context("cannot write the scores")?,
+        }
+    }
+    for warning in tallies.iter().filter_map(Tally::warning) {
+        eprintln!("warning: {warning}");
+    }
+    Ok(())
+}
+
+fn outcome_json(outcome: &Outcome) -> Value {
+    let score = outcome.score();
+    let metrics = score.iter().flat_map(|score| &score.metrics);
+    json!({
+        "value": outcome.value(),
+        "metrics": metrics.map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
+        "note": score.and_then(|score| score.note.as_ref()),
+        "error": outcome.failure(),
+    })
+}
+
+/// How one plugin fared over the file.
+struct Tally {
+    name: String,
+    columns: Vec<String>,
+    rows: usize,
+    scored: usize,
+    failed: usize,
+    first_failure: Option<(usize, Failure)>,
+}
+
+impl Tally {
+    fn new(name: &str, columns: &[String]) -> Self {
+        Self { name: name.to_owned(), columns: columns.to_vec(), rows: 0, scored: 0, failed: 0, first_failure: None }
+    }
+
+    fn add(&mut self, line: usize, outcome: &Outcome) {
+        self.rows += 1;
+        self.scored += usize::from(outcome.value().is_some());
+        if let Some(failure) = outcome.failure() {
+            self.failed += 1;
+            self.first_failure.get_or_insert_with(|| (line, failure.clone()));
+        }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let Self { name, columns, rows, scored, failed, first_failure } = self;
+        if let Some((line, failure)) = first_failure {
+            Some(format!("`{name}` failed on {failed} of {rows} rows, first on line {line}: {failure}"))
+        } else if *scored > 0 {
+            None
+        } else if columns.is_empty() {
+            Some(format!("`{name}` applied to no row"))
+        } else {
+            Some(format!("`{name}` applied to no row; it reads the columns {}", columns.join(", ").escape_debug()))
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Reads a file of ready-made completions into groups to score.
+
+use std::path::Path;
+
+use rollout_sandbox::printable;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Message, Plugins, Prompt, Rollout, Split, Task};
+use crate::{
+    Error, Result,
+    config::Settings,
+    data::{Row, read_rows, row_error},
+};
+
+/// Rollouts of one task, each with the line that it came from.
+pub(super) struct Group {
+    pub task: Task,
+    pub lines: Vec<usize>,
+    pub rollouts: Vec<Rollout>,
+}
+
+/// The `task` column of a row that points to one of a plugin's own tasks.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OwnTask {
+    plugin: String,
+    split: Split,
+    index: u64,
+}
+
+/// Each row is a group of its own, unless a plugin is groupwise: then neighbours with the same task join.
+pub(super) fn read_groups(path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
+    let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
+    let mut groups: Vec<Group> = Vec::new();
+    for (position, mut row) in (0..).zip(read_rows(path)?) {
+        let line = row.line;
+        let bad = |problem: String| row_error(path, line, &printable(&problem));
+        let rollout = take_completion(&mut row).map_err(bad)?.with_seed(rollout_seed(settings.seed, position));
+        let prompt = row.take_prompt(path, &settings.prompt_column)?;
+        let task = match row.columns.get("task").filter(|task| task.get("plugin").is_some()) {
+            None => row.into_task(path, prompt.unwrap_or(Prompt::Text(String::new()))),
+            Some(pointer) => {
+                let mut task = own_task(pointer, plugins).map_err(bad)?;
+                for (name, value) in row.columns {
+                    task.data.entry(name).or_insert(value);
+                }
+                task
+            }
+        };
+        match groups.last_mut() {
+            Some(group) if groupwise && group.task.prompt == task.prompt && group.task.data == task.data => {
+                group.lines.push(line);
+                group.rollouts.push(rollout);
+            }
+            _ => groups.push(Group { task, lines: vec![line], rollouts: vec![rollout] }),
+        }
+    }
+    if groups.is_empty() {
+        let example = r#"{"completion": "..."}"#;
+        return Err(Error::Input(format!("{} has no rows. Add a line such as {example}", path.display())));
+    }
+    Ok(groups)
+}
+
+fn take_completion(row: &mut Row) -> Result<Rollout, String> {
+    const FORMS: &str =
+        r#"`completion` must be a string, or a list of messages such as [{"role": "assistant", "content": "..."}]"#;
+    match row.columns.shift_remove("completion") {
+        Some(Value::String(reply)) => Ok(Rollout::reply(reply)),
+        Some(Value::Array(messages)) if !messages.is_empty() => serde_json::from_value::<Vec<Message>>(messages.into())
+            .map(Rollout::new)
+            .map_err(|error| format!("{FORMS} ({error})")),
+        Some(_) => Err(FORMS.to_owned()),
+        None => {
+            let columns: Vec<&String> = row.columns.keys().collect();
+            Err(format!("this row has no `completion`, the text to score. Its columns are {columns:?}"))
+        }
+    }
+}
+
+fn own_task(pointer: &Value, plugins: &Plugins) -> Result<Task, String> {
+    let OwnTask { plugin: name, split, index } = OwnTask::deserialize(pointer).map_err(|error| {
+        format!(r#"a plugin's own `task` is written {{"plugin": "sql", "split": "eval", "index": 0}} ({error})"#)
+    })?;
+    let plugin = plugins.get(&name).ok_or_else(|| format!("`{name}` is not among the enabled plugins; add it"))?;
+    let count = plugin.task_count(split).map_err(|error| error.to_string())?;
+    if index >= count {
+        return Err(format!(
+            "`{name}` has {count} {} tasks, counted from 0, so none has index {index}",
+            split.as_str()
+        ));
+    }
+    plugin.task(split, index).map_err(|error| error.to_string())
+}
+
+/// The factor is odd, so no two rows share a seed, and large, so that neighbours' seeds look unrelated.
+fn rollout_seed(seed: u64, position: u64) -> u64 {
+    (seed.rotate_left(32) ^ position).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}

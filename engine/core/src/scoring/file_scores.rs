@@ -1,0 +1,88 @@
+//! Scores a file of ready-made completions.
+
+use std::{collections::VecDeque, path::Path, vec};
+
+use super::{
+    Outcome, PendingGroup, PluginError, Plugins, Scorer,
+    completions::{Group, read_groups},
+    total_reward,
+};
+use crate::{Config, Result};
+
+/// Enough to keep the workers busy past a slow call, and few enough that dropping the iterator soon ends the work.
+const GROUPS_AHEAD: usize = 256;
+
+/// The scores of a JSONL file's rows, in order, as they become ready. No model is loaded.
+pub struct FileScores {
+    plugins: Plugins,
+    scorer: Scorer,
+    waiting: vec::IntoIter<Group>,
+    running: VecDeque<(Vec<usize>, PendingGroup)>,
+    ready: vec::IntoIter<ScoredRow>,
+}
+
+/// What the plugins made of one row.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ScoredRow {
+    /// The row's line in its file, counted from 1.
+    pub line: usize,
+    /// The weighted sum. `None` if no plugin applies, or if any failed.
+    pub reward: Option<f64>,
+    /// One for each of [`FileScores::plugins`].
+    pub outcomes: Vec<Outcome>,
+}
+
+impl FileScores {
+    /// Loads the plugins of `config` and checks every row of the file.
+    pub fn open(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        let settings = &config.settings;
+        let plugins = Plugins::load(&settings.plugin_paths, &settings.plugins)?;
+        if plugins.rewards().next().is_none() {
+            return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
+        }
+        Ok(Self {
+            waiting: read_groups(path.as_ref(), &plugins, settings)?.into_iter(),
+            scorer: Scorer::new(settings.threads)?,
+            plugins,
+            running: VecDeque::new(),
+            ready: vec::IntoIter::default(),
+        })
+    }
+
+    /// The name of each plugin that scores, with the columns that it reads.
+    pub fn plugins(&self) -> impl Iterator<Item = (&str, &[String])> {
+        self.plugins.rewards().map(|plugin| (plugin.name(), plugin.info().columns.as_slice()))
+    }
+
+    /// What a user should be told about the plugins, though they loaded.
+    pub fn warnings(&self) -> &[String] {
+        self.plugins.warnings()
+    }
+
+    fn next_group(&mut self) -> Option<Vec<ScoredRow>> {
+        for Group { task, lines, rollouts } in self.waiting.by_ref().take(GROUPS_AHEAD - self.running.len()) {
+            let mut pending = self.scorer.group(&self.plugins, task, rollouts.len());
+            rollouts.into_iter().enumerate().for_each(|(index, rollout)| pending.submit(index, rollout));
+            self.running.push_back((lines, pending));
+        }
+        let (lines, pending) = self.running.pop_front()?;
+        let weights = self.plugins.weights();
+        let rows = lines.into_iter().zip(pending.wait());
+        Some(
+            rows.map(|(line, outcomes)| ScoredRow { line, reward: total_reward(&outcomes, &weights), outcomes })
+                .collect(),
+        )
+    }
+}
+
+impl Iterator for FileScores {
+    type Item = ScoredRow;
+
+    fn next(&mut self) -> Option<ScoredRow> {
+        if self.ready.len() == 0 {
+            self.ready = self.next_group()?.into_iter();
+        }
+        self.ready.next()
+    }
+}

@@ -1,0 +1,30 @@
+//! From plugin arguments to rewards. Nothing here needs a model.
+//!
+//! 1. [`Plugins::load`] finds and loads the plugins, each with its [`PluginSettings`].
+//! 2. [`Scorer::group`] opens a group for a task. [`PendingGroup::submit`] takes each rollout as it ends and returns
+//!    at once, and [`PendingGroup::wait`] gives `outcomes[rollout][plugin]`.
+//! 3. [`rewards_for_advantages`] settles what a failed call is worth in training; [`total_reward`] is for reports.
+//!
+//! [`FileScores`] does all this for a file of completions. `engine score` takes it, [`ScoredRow`] and [`Outcome`] from
+//! the crate's root.
+//!
+//! Wherever a list has an entry per plugin, it follows [`Plugins::rewards`].
+
+mod completions;
+mod error;
+mod file_scores;
+mod plugins;
+mod rewards;
+mod scorer;
+mod settings;
+mod sources;
+
+pub use error::PluginError;
+pub use file_scores::{FileScores, ScoredRow};
+pub use plugins::{LoadedPlugin, Plugins};
+pub use rewards::{rewards_for_advantages, total_reward};
+pub use rollout_sandbox::{
+    Failure, FailureKind, Info, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, Split, StopReason, Task,
+};
+pub use scorer::{PendingGroup, Scorer};
+pub use settings::PluginSettings;

@@ -1,0 +1,104 @@
+//! Scores rollouts on worker threads while the caller goes on generating.
+
+use std::sync::{
+    Arc,
+    mpsc::{Receiver, Sender, channel},
+};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::{LoadedPlugin, Outcome, PluginError, Plugins, Rollout, Task};
+
+/// The threads that run guests. A guest never holds one of the caller's.
+#[derive(Clone, Debug)]
+pub struct Scorer {
+    workers: Arc<ThreadPool>,
+}
+
+impl Scorer {
+    /// Starts `threads` workers; 0 means one per core.
+    pub fn new(threads: usize) -> Result<Self, PluginError> {
+        Ok(Self { workers: Arc::new(worker_pool(threads)?) })
+    }
+
+    /// Opens a group of `size` rollouts of one task. All of it is scored by the versions in `plugins`.
+    pub fn group(&self, plugins: &Plugins, task: impl Into<Arc<Task>>, size: usize) -> PendingGroup {
+        let (sender, receiver) = channel();
+        PendingGroup {
+            workers: Arc::clone(&self.workers),
+            plugins: plugins.shared_rewards().cloned().collect(),
+            task: task.into(),
+            rollouts: vec![None; size],
+            missing: size,
+            sender,
+            receiver,
+        }
+    }
+}
+
+pub(super) fn worker_pool(threads: usize) -> Result<ThreadPool, PluginError> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("plugin-{index}"));
+    builder.build().map_err(|error| PluginError::Host(error.to_string()))
+}
+
+/// A group whose rollouts are coming in or being scored.
+#[derive(Debug)]
+pub struct PendingGroup {
+    workers: Arc<ThreadPool>,
+    plugins: Vec<Arc<LoadedPlugin>>,
+    task: Arc<Task>,
+    rollouts: Vec<Option<Rollout>>,
+    missing: usize,
+    sender: Sender<Scored>,
+    receiver: Receiver<Scored>,
+}
+
+struct Scored {
+    rollout: usize,
+    plugin: usize,
+    outcome: Outcome,
+}
+
+impl PendingGroup {
+    /// Hands over the group's rollout number `index`, in any order, and returns at once.
+    /// Groupwise plugins start with the last one to come.
+    ///
+    /// # Panics
+    /// If `index` is outside the group or was already submitted.
+    pub fn submit(&mut self, index: usize, rollout: Rollout) {
+        assert!(self.rollouts[index].is_none(), "rollout {index} was submitted twice");
+        self.rollouts[index] = Some(rollout);
+        self.missing -= 1;
+        for (position, plugin) in self.plugins.iter().enumerate() {
+            if !plugin.info().is_groupwise() {
+                self.start_call(position, index..index + 1);
+            } else if self.missing == 0 {
+                self.start_call(position, 0..self.rollouts.len());
+            }
+        }
+    }
+
+    /// Blocks until every call has ended, and gives `outcomes[rollout][plugin]`.
+    ///
+    /// # Panics
+    /// If a rollout was never submitted.
+    pub fn wait(self) -> Vec<Vec<Outcome>> {
+        assert_eq!(self.missing, 0, "every rollout of a group must be submitted before waiting for it");
+        drop(self.sender);
+        let mut scored: Vec<Scored> = self.receiver.iter().collect();
+        scored.sort_by_key(|call| (call.rollout, call.plugin));
+        let mut outcomes = scored.into_iter().map(|call| call.outcome);
+        self.rollouts.iter().map(|_| outcomes.by_ref().take(self.plugins.len()).collect()).collect()
+    }
+
+    fn start_call(&self, plugin: usize, indices: std::ops::Range<usize>) {
+        let rollouts: Vec<Rollout> = self.rollouts[indices.clone()].iter().flatten().cloned().collect();
+        let (loaded, task, sender) = (Arc::clone(&self.plugins[plugin]), Arc::clone(&self.task), self.sender.clone());
+        self.workers.spawn_fifo(move || {
+            for (rollout, outcome) in indices.zip(loaded.component.evaluate(&task, &rollouts)) {
+                // Nobody listens once the group has been dropped, and that is no fault.
+                let _ = sender.send(Scored { rollout, plugin, outcome });
+            }
+        });
+    }
+}
