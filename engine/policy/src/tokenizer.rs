@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use crate::error::{Error, Result};
 use crate::files::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG};
@@ -40,6 +41,13 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(|error| Error::malformed(&path, error))?;
 
         let settings: Map<String, Value> = files.json_or_default(TOKENIZER_CONFIG)?;
+        // transformers 5 gives this class GPT-2's own way to split text, whatever tokenizer.json says, and an adapter
+        // should be trained on the ids that it will be used with. In SmolLM2 it changes white space before a digit.
+        if settings.get("tokenizer_class").is_some_and(|class| class == "GPT2Tokenizer" || class == "GPT2TokenizerFast")
+        {
+            let prefix_space = settings.get("add_prefix_space") == Some(&Value::Bool(true));
+            inner.with_pre_tokenizer(Some(ByteLevel::default().add_prefix_space(prefix_space)));
+        }
         let mut special_tokens = named_tokens(&files.json_or_default(SPECIAL_TOKENS)?);
         special_tokens.extend(named_tokens(&settings));
 
