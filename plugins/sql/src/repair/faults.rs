@@ -5,8 +5,7 @@ use super::Random;
 const KEYWORDS: [&str; 9] = ["SELECT", "FROM", "WHERE", "ORDER", "GROUP", "LIMIT", "DISTINCT", "BETWEEN", "COUNT"];
 
 /// Slips other than spelling, as what was meant and what was typed.
-const SLIPS: [(&str, &str); 5] =
-    [(" FROM ", ", FROM "), (" BY ", " "), (" BY ", "BY "), (" FROM ", " FROM FROM "), (" WHERE ", " WHERE WHERE ")];
+const SLIPS: [(&str, &str); 4] = [(" FROM ", ", FROM "), (" BY ", " "), (" BY ", "BY "), (" FROM ", " FROM FROM ")];
 
 pub fn break_syntax(query: &str, random: &mut Random) -> String {
     if random.below(6) == 0 {

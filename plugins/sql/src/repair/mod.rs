@@ -10,7 +10,6 @@ use rollout_plugin::{Failure, Message, Result, Split, Task};
 use subjects::Subject;
 
 const SYSTEM: &str = "You fix SQL queries.";
-const REQUEST: &str = "Fix the syntax error in this query. Reply with the corrected query only.";
 const DATABASES: usize = 3;
 
 /// `{name}`, `{kind}`, `{a}` and `{b}` are columns. `{value}` is a kind, and `{pivot}` splits both numbers in half.
@@ -65,7 +64,8 @@ pub fn task(split: Split, index: u64) -> Result<Task> {
     let broken = faults::break_syntax(&gold, &mut random);
     let scripts: Vec<String> = (0..DATABASES).map(|size| script(&subject, pivot, size, &mut random)).collect();
 
-    let prompt = vec![Message::new("system", SYSTEM), Message::new("user", format!("{REQUEST}\n\n{broken};"))];
+    let request = format!("Broken query: {broken};\n\nWrite the corrected query.");
+    let prompt = vec![Message::new("system", SYSTEM), Message::new("user", request)];
     Ok(Task::new(format!("sql-1-{label}-{index}"), prompt)
         .with_level("1")
         .with_column("gold_sql", gold)

@@ -1,0 +1,14 @@
+//! The plugins that the library carries, so that a user needs no WASM toolchain to start.
+//!
+//! `scripts/build-guests --update` rebuilds these components from `plugins/`.
+
+pub(crate) const NAMES: &[&str] = &["format", "sql"];
+
+/// The component that `builtin:NAME` stands for.
+pub(crate) fn component(name: &str) -> Option<&'static [u8]> {
+    match name {
+        "format" => Some(include_bytes!("../builtin/format.wasm")),
+        "sql" => Some(include_bytes!("../builtin/sql.wasm")),
+        _ => None,
+    }
+}
