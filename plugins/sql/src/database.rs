@@ -18,6 +18,8 @@ const STEPS_PER_CHECK: i32 = 1_000;
 const MAX_ROWS: usize = 100_000;
 const MAX_RESULT_BYTES: u64 = 32 << 20;
 const MAX_VALUE_BYTES: i32 = 1 << 20;
+/// SQLite compiles by recursion, and a longer chain of subqueries could exhaust the sandbox's stack.
+const MAX_QUERY_BYTES: usize = 10_000;
 /// Leaves room for two results within the sandbox's default memory limit.
 const MAX_HEAP_BYTES: i64 = 96 << 20;
 const MAX_NOTE_CHARS: usize = 200;
@@ -87,8 +89,11 @@ impl Database {
         Ok(Self { connection, tables_read })
     }
 
-    /// Whether `text` is SQL by its grammar, even if it could not run.
+    /// Whether `text` is SQL by its grammar and length, even if it could not run.
     pub fn parses(&self, text: &str) -> bool {
+        if text.len() > MAX_QUERY_BYTES {
+            return false;
+        }
         self.connection.prepare(text).err().is_none_or(|error| {
             let message = message(&error);
             !(message.ends_with("syntax error")
@@ -99,6 +104,9 @@ impl Database {
 
     /// Runs one query to its end, and keeps the first `keep` rows.
     pub fn run(&mut self, query: &str, keep: usize, budget: &Budget) -> Result<Rows, String> {
+        if query.len() > MAX_QUERY_BYTES {
+            return Err(format!("the query is longer than {MAX_QUERY_BYTES} bytes"));
+        }
         // SQLite would stop reading there, and judge only a part of the query.
         if query.contains('\0') {
             return Err("the query holds a NUL character".into());

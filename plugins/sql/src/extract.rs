@@ -114,7 +114,7 @@ fn possible_ends(text: &str, in_code: bool) -> Vec<usize> {
             _ if ends.len() >= MAX_ENDS => return ends,
             ';' => return [ends, vec![index]].concat(),
             '`' if in_code || after.starts_with("``") => return [ends, vec![index]].concat(),
-            '\n' => ends.push(index),
+            '\n' | '`' => ends.push(index),
             '.' if at_a_break => ends.push(index),
             '*' if after.starts_with('*') => ends.push(index),
             '"' if at_a_break || after.starts_with('.') => ends.push(index),

@@ -48,6 +48,7 @@ fn the_query_is_found_wherever_a_model_puts_it() {
         "Fixed SQL: @",
         "**Fixed SQL:** @",
         "**@**",
+        "Run `query = @` once.",
         "Broken: SELECT name FORM pets\nFixed: @",
         "The query `SELECT name FORM pets` should be `@`.",
         "The corrected query is @. It's right now.",
@@ -68,6 +69,13 @@ fn the_query_is_found_wherever_a_model_puts_it() {
             check(GOLD, &wrapping.replace('@', query), 1.0, "matches");
         }
     }
+}
+
+#[test]
+fn the_length_limit_is_on_the_query_and_not_the_reply() {
+    let padding = "la ".repeat(4_000);
+    check(GOLD, &format!("{padding}\n{GOLD}\n{padding}"), 1.0, "matches");
+    check(GOLD, &format!("{GOLD} AND name != '{padding}'"), 0.0, "longer than 10000 bytes");
 }
 
 #[test]
