@@ -5,7 +5,7 @@
 //!    at once, and [`PendingGroup::wait`] gives `outcomes[rollout][plugin]`.
 //! 3. [`rewards_for_advantages`] settles what a failed call is worth in training; [`total_reward`] is for reports.
 //!
-//! [`FileScores`] does all this for a file of completions. `engine score` takes it, [`ScoredRow`] and [`Outcome`] from
+//! [`FileScores`] does all this for a file of completions. `engine score` takes it, [`Outcome`] and [`Failure`] from
 //! the crate's root.
 //!
 //! Wherever a list has an entry per plugin, it follows [`Plugins::rewards`].

@@ -46,20 +46,19 @@ impl Plugin for Probe {
 
     fn score(&self, task: &Task, rollout: &Rollout) -> Result<Score> {
         self.calls.set(self.calls.get() + 1);
-        let reply = rollout.reply();
-        match (&self.always, self.letter) {
-            (None, Some(letter)) => {
-                let share = reply.matches(letter).count() as f64 / reply.chars().count().max(1) as f64;
-                Ok(Score::new(share).with_metric("share", share))
-            }
-            (always, _) => self.obey(always.as_deref().unwrap_or(reply), task, rollout),
+        if let Some(command) = self.command(rollout) {
+            return self.obey(command, task, rollout);
         }
+        let reply = rollout.reply();
+        let matches = reply.chars().filter(|&character| Some(character) == self.letter).count();
+        let share = matches as f64 / reply.chars().count().max(1) as f64;
+        Ok(Score::new(share).with_metric("share", share))
     }
 
     fn score_group(&self, task: &Task, rollouts: &[Rollout]) -> Result<Vec<Result<Score>>> {
         let mut scores = Vec::new();
         for rollout in rollouts {
-            let count = rollout.reply().strip_prefix("count ").map_or(Ok(1), str::parse)?;
+            let count = self.command(rollout).and_then(|it| it.strip_prefix("count ")).map_or(Ok(1), str::parse)?;
             let score = if count == 1 { self.score(task, rollout) } else { Ok(Score::new(1.0)) };
             let with_size = |score: Score| score.with_metric("group", rollouts.len() as f64);
             scores.extend(vec![if self.groupwise { score.map(with_size) } else { score }; count]);
@@ -80,6 +79,10 @@ impl Plugin for Probe {
 }
 
 impl Probe {
+    fn command<'a>(&'a self, rollout: &'a Rollout) -> Option<&'a str> {
+        self.always.as_deref().or(self.letter.is_none().then(|| rollout.reply()))
+    }
+
     fn obey_if_set(&self, command: &Option<String>) -> Result<()> {
         command.iter().try_for_each(|command| self.obey(command, &Task::new("", ""), &Rollout::new("")).map(drop))
     }
