@@ -1,0 +1,109 @@
+//! Tensor operations with their gradients. Internal to `rollout-engine`: nothing here is stable.
+//!
+//! Each file of [`ops`] holds one operation's trait and its reference in plain candle, which runs on any device.
+//! `cpu` holds the tuned versions, and [`check`] compares those with the references. A model calls through
+//! [`Kernels`] and does not know which version ran.
+//!
+//! Activations are contiguous `[rows, width]` tensors, one row for each token, never padded.
+#![allow(unsafe_code)]
+
+pub mod check;
+mod cpu;
+pub mod ops;
+pub mod random;
+
+use std::sync::Arc;
+
+use candle_core::{DType, Device};
+
+pub use cpu::Isa;
+
+pub type Error = candle_core::Error;
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// How weights are stored and multiplied. Sums are f32 in both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Bf16,
+    F32,
+}
+
+impl Precision {
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::Bf16 => DType::BF16,
+            Self::F32 => DType::F32,
+        }
+    }
+}
+
+/// One version of every operation, on one device.
+#[derive(Clone)]
+pub struct Kernels {
+    pub linear: Arc<dyn ops::Linear>,
+    pub norm: Arc<dyn ops::Norm>,
+    pub rotary: Arc<dyn ops::Rotary>,
+    pub swiglu: Arc<dyn ops::SwiGlu>,
+    pub attention: Arc<dyn ops::Attention>,
+    pub paged_attention: Arc<dyn ops::PagedAttention>,
+    pub log_softmax: Arc<dyn ops::LogSoftmax>,
+    pub sampler: Arc<dyn ops::Sampler>,
+    pub optimiser: Arc<dyn ops::Optimiser>,
+    pub device: Device,
+    pub precision: Precision,
+    /// The type of activations and of the KV cache.
+    pub activations: DType,
+    pub description: String,
+    pool: Option<Arc<rayon::ThreadPool>>,
+}
+
+impl Kernels {
+    /// The tuned CPU kernels, on threads of their own. `threads` of 0 means one for each core.
+    pub fn cpu(isa: Isa, precision: Precision, threads: usize) -> Result<Self> {
+        let cpu = cpu::Cpu::new(isa, precision, threads)?;
+        let pool = cpu.pool.clone();
+        let description = format!("CPU, {} threads, {}", pool.current_num_threads(), isa.name());
+        Ok(Self { pool: Some(pool), ..Self::of(cpu, Device::Cpu, precision, DType::F32, description) })
+    }
+
+    /// The plain candle version of every operation.
+    pub fn reference(device: &Device, precision: Precision) -> Self {
+        let activations = if device.is_cpu() { DType::F32 } else { precision.dtype() };
+        let reference = ops::Reference { device: device.clone(), activations };
+        Self::of(reference, device.clone(), precision, activations, "reference kernels".into())
+    }
+
+    fn of(
+        version: impl ops::All,
+        device: Device,
+        precision: Precision,
+        activations: DType,
+        description: String,
+    ) -> Self {
+        let version = Arc::new(version);
+        Self {
+            linear: version.clone(),
+            norm: version.clone(),
+            rotary: version.clone(),
+            swiglu: version.clone(),
+            attention: version.clone(),
+            paged_attention: version.clone(),
+            log_softmax: version.clone(),
+            sampler: version.clone(),
+            optimiser: version,
+            device,
+            precision,
+            activations,
+            description,
+            pool: None,
+        }
+    }
+
+    /// Runs a series of operations on the compute threads, which spares each of them a hand-over.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.pool {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The language model under training. Internal to `rollout-engine`: nothing here is stable.
+//!
+//! - [`ModelFiles`], [`Architecture`] and [`Tokenizer`] read a model as the hub stores it.
+//! - [`Policy`] is a frozen decoder with a LoRA adapter. One set of weights serves both of its uses:
+//!   - [`Policy::generator`] samples completions over a paged KV cache;
+//!   - [`Policy::forward`] and [`Policy::backward`] turn sequences into log-probs, and their gradient into the adapter's.
+//! - [`AdamW`] applies that gradient.
+
+mod architecture;
+mod decoder;
+mod error;
+mod files;
+mod generation;
+mod lora;
+mod optimiser;
+mod packing;
+mod peft;
+mod policy;
+mod template;
+mod tokenizer;
+mod training;
+mod weights;
+
+pub use architecture::Architecture;
+pub use error::{Error, Result};
+pub use files::ModelFiles;
+pub use generation::{Completion, End, GenerationOptions, Generator, Request, StopStrings};
+pub use lora::{Lora, Projection};
+pub use optimiser::{AdamSettings, AdamW, Update};
+pub use packing::{Sequence, micro_batches};
+pub use policy::{Policy, PolicyOptions};
+pub use rollout_kernels::ops::Sampling;
+pub use rollout_kernels::{Precision, random};
+pub use tokenizer::{ChatPrompt, Tokenizer};
+pub use training::Pass;

@@ -1,0 +1,269 @@
+//! Compares a version of each operation with the reference, on seeded inputs.
+
+use std::cell::Cell;
+
+use candle_core::{DType, Tensor};
+
+use crate::ops::{
+    AdamState, AdamStep, Adapter, BLOCK_TOKENS, Columns, HeadNorms, Heads, KvCache, Packing, Paging, Sampling, Scale,
+    Segment, Span, rotary_angles,
+};
+use crate::{Kernels, Precision, Result, random};
+
+/// The sizes to check at.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub hidden: usize,
+    pub intermediate: usize,
+    pub vocab: usize,
+    pub rank: usize,
+    pub heads: Heads,
+    /// The length of a shared prompt. The other sequences' lengths follow from it.
+    pub prompt: usize,
+}
+
+/// How one operation compared.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub operation: &'static str,
+    /// The largest difference in any result, as a share of that result's largest value.
+    pub error: f32,
+    pub tolerance: f32,
+}
+
+impl Verdict {
+    pub fn agrees(&self) -> bool {
+        self.error <= self.tolerance
+    }
+}
+
+type Exercise = fn(&Inputs) -> Result<Vec<Tensor>>;
+
+const OPERATIONS: [(&str, Exercise); 9] = [
+    ("linear", linear),
+    ("norm", norm),
+    ("rotary", rotary),
+    ("swiglu", swiglu),
+    ("attention", attention),
+    ("paged attention", paged_attention),
+    ("log-softmax", log_softmax),
+    ("sampler", sampler),
+    ("optimiser", optimiser),
+];
+
+/// Runs every operation of `kernels`, forwards and backwards, beside the reference on the same device.
+pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Verdict>> {
+    let reference = Kernels::reference(&kernels.device, kernels.precision);
+    // In bf16, a few roundings of 2^-8 each.
+    let tolerance = if kernels.precision == Precision::Bf16 { 2e-2 } else { 2e-5 };
+    let verdict = |&(operation, exercise): &(&'static str, Exercise)| {
+        let results = |kernels| exercise(&Inputs { kernels, sizes, drawn: Cell::new(0) });
+        let mut error = 0.0f32;
+        for (actual, expected) in results(kernels)?.iter().zip(&results(&reference)?) {
+            error = error.max(relative_error(actual, expected)?);
+        }
+        Ok(Verdict { operation, error, tolerance })
+    };
+    OPERATIONS.iter().map(verdict).collect()
+}
+
+fn relative_error(actual: &Tensor, expected: &Tensor) -> Result<f32> {
+    let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
+    let (ours, theirs) = (values(actual)?, values(expected)?);
+    let same_kind = actual.dims() == expected.dims() && actual.dtype() == expected.dtype();
+    // Token ids are right or wrong.
+    let wrong_ids = actual.dtype() == DType::U32 && ours != theirs;
+    if !same_kind || wrong_ids || ours.iter().chain(&theirs).any(|value| !value.is_finite()) {
+        return Ok(f32::INFINITY);
+    }
+    let largest = theirs.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+    Ok(ours.iter().zip(&theirs).fold(0.0f32, |gap, (a, b)| gap.max((a - b).abs())) / largest)
+}
+
+/// Gives each version the same series of inputs.
+struct Inputs<'a> {
+    kernels: &'a Kernels,
+    sizes: Sizes,
+    drawn: Cell<u64>,
+}
+
+impl Inputs<'_> {
+    fn floats(&self, shape: &[usize], bound: f32) -> Result<Tensor> {
+        let key = random::key(&[self.drawn.replace(self.drawn.get() + 1)]);
+        Tensor::from_vec(random::symmetric(key, shape.iter().product(), bound), shape, &self.kernels.device)
+    }
+
+    fn activation(&self, rows: usize, width: usize) -> Result<Tensor> {
+        self.floats(&[rows, width], 2.0)?.to_dtype(self.kernels.activations)
+    }
+
+    fn scale(&self, width: usize) -> Result<Scale> {
+        Ok(Scale { weight: (self.floats(&[width], 0.5)? + 1.0)?, epsilon: 1e-2 })
+    }
+
+    fn ids(&self, count: usize, below: usize) -> Result<Tensor> {
+        Tensor::from_iter((0..count).map(|index| ((index * 7919 + below - 1) % below) as u32), &self.kernels.device)
+    }
+}
+
+fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { hidden, intermediate, rank, prompt, .. }, kernels) = (inputs.sizes, inputs.kernels);
+    let linear = &kernels.linear;
+    let matrix = |outputs: usize, width: usize| {
+        linear
+            .prepare(&inputs.floats(&[outputs, width], (width as f32).powf(-0.5))?.to_dtype(kernels.precision.dtype())?)
+    };
+    let weight = matrix(intermediate, hidden)?;
+    let adapter = Adapter { down: matrix(rank, hidden)?, up: matrix(intermediate, rank)? };
+    let mut results = vec![linear.lookup(&weight, &inputs.ids(5, intermediate)?)?];
+    for rows in [1, prompt] {
+        let (x, dy) = (inputs.activation(rows, hidden)?, inputs.activation(rows, intermediate)?);
+        for adapter in [None, Some(&adapter)] {
+            for projected in [linear.forward(&x, &weight, adapter)?, linear.backward(&dy, &weight, adapter)?] {
+                results.extend(projected.low_rank.into_iter().chain([projected.output]));
+            }
+        }
+        let gradient = inputs.floats(&[hidden * intermediate], 1.0)?;
+        linear.add_outer(&gradient, 8, 0.5, Columns(&x, 8..8 + rank), Columns(&dy, 8..intermediate))?;
+        results.extend([linear.logits(&x, &weight)?, gradient]);
+    }
+    Ok(results)
+}
+
+fn norm(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { hidden, prompt, .. }, norm) = (inputs.sizes, &inputs.kernels.norm);
+    let (x, other, dy) =
+        (inputs.activation(prompt, hidden)?, inputs.activation(prompt, hidden)?, inputs.activation(prompt, hidden)?);
+    let (scale, mut results) = (inputs.scale(hidden)?, Vec::new());
+    // A gradient that leans on the input, so that the term through the norm's denominator is large.
+    let dy = (dy + &x)?;
+    for other in [None, Some(&other)] {
+        let (sum, normed) = norm.forward(&x, other, &scale)?;
+        results.extend([sum, normed, norm.backward(&x, &scale, &dy, other)?]);
+    }
+    Ok(results)
+}
+
+fn rotary(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { heads, prompt, .. }, rotary) = (inputs.sizes, &inputs.kernels.rotary);
+    let (qkv, dy) = (inputs.activation(prompt, heads.fused_width())?, inputs.activation(prompt, heads.fused_width())?);
+    let frequencies: Vec<f32> = (0..heads.dim / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
+    let positions: Vec<u32> = (0..prompt as u32).map(|row| row * 37).collect();
+    let angles = rotary_angles(&positions, &frequencies, &inputs.kernels.device)?;
+    let norms = HeadNorms { query: inputs.scale(heads.dim)?, key: inputs.scale(heads.dim)? };
+    let mut results = Vec::new();
+    for norms in [None, Some(&norms)] {
+        results.push(rotary.forward(&qkv, &angles, heads, norms)?);
+        results.push(rotary.backward(&dy, &angles, heads, norms.map(|norms| (norms, &qkv)))?);
+    }
+    Ok(results)
+}
+
+fn swiglu(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { intermediate, prompt, .. }, swiglu) = (inputs.sizes, &inputs.kernels.swiglu);
+    let (gate_up, dy) = (inputs.activation(prompt, 2 * intermediate)?, inputs.activation(prompt, intermediate)?);
+    let extreme = (&gate_up * 100.0)?;
+    [gate_up, extreme].iter().flat_map(|x| [swiglu.forward(x), swiglu.backward(x, &dy)]).collect()
+}
+
+fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { heads, prompt, .. }, attention) = (inputs.sizes, &inputs.kernels.attention);
+    // Two prompts with completions, and between them a sequence on its own.
+    let families: [(usize, &[usize]); 3] = [(prompt, &[1, prompt + 3, 17]), (5, &[]), (2, &[9, 4])];
+    let (mut segments, mut rows) = (Vec::new(), 0);
+    for (prefix_len, lengths) in families {
+        let prefix = rows..rows + prefix_len;
+        segments.push(Segment { rows: prefix.clone(), prefix: 0..0 });
+        rows = prefix.end;
+        for length in lengths {
+            segments.push(Segment { rows: rows..rows + length, prefix: prefix.clone() });
+            rows += length;
+        }
+    }
+    let packing = Packing::new(segments);
+    let (qkv, dy) = (inputs.activation(rows, heads.fused_width())?, inputs.activation(rows, heads.query_width())?);
+    let attended = attention.forward(&qkv, &packing, heads)?;
+    let d_qkv = attention.backward(&qkv, &packing, heads, &attended, &dy)?;
+    // Apart, since the values' gradient would dwarf a fault in the others.
+    let (queries, keys) = (heads.query_width(), heads.key_width());
+    let parts =
+        [(0, queries), (queries, keys), (queries + keys, keys)].map(|(first, width)| d_qkv.narrow(1, first, width));
+    parts.into_iter().chain([Ok(attended.output), Ok(attended.log_sums)]).collect()
+}
+
+fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (Sizes { heads, prompt, .. }, kernels) = (inputs.sizes, inputs.kernels);
+    let each = (prompt + 2 * BLOCK_TOKENS).div_ceil(BLOCK_TOKENS) as u32;
+    let cache = KvCache::new(kernels, 3 * each as usize, 2, heads)?;
+    let [first, second, mut fork] =
+        [0, 1, 2].map(|owner| (0..each).rev().map(|index| index * 3 + owner).collect::<Vec<_>>());
+    let pass = |spans: &[(&[u32], usize, usize)]| {
+        let mut rows = 0;
+        let span = |&(blocks, cached, new): &(&[u32], usize, usize)| {
+            rows += new;
+            Span { rows: rows - new..rows, cached, blocks: blocks.to_vec() }
+        };
+        let paging = Paging::new(spans.iter().map(span).collect());
+        let layer = |layer| {
+            kernels.paged_attention.forward(&inputs.activation(rows, heads.fused_width())?, &cache, layer, &paging)
+        };
+        Tensor::cat(&[layer(0)?, layer(1)?], 0)
+    };
+    let prompts = pass(&[(&first, 0, prompt), (&second, 0, 3)])?;
+    let whole = prompt / BLOCK_TOKENS;
+    fork[..whole].copy_from_slice(&first[..whole]);
+    cache.copy_block(first[whole], fork[whole])?;
+    let decoded = pass(&[(&first, prompt, 1), (&fork, prompt, 1), (&second, 3, 1)])?;
+    let appended = pass(&[(&first, prompt + 1, 1), (&fork, prompt + 1, BLOCK_TOKENS + 5), (&second, 4, 2)])?;
+    Ok(vec![prompts, decoded, appended])
+}
+
+fn log_softmax(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let vocab = inputs.sizes.vocab;
+    let logits = (inputs.floats(&[5, vocab], 4.0)?.exp()? + 100.0)?;
+    let (picked, slopes) = inputs.kernels.log_softmax.pick(&logits, &inputs.ids(5, vocab)?, 0.5)?;
+    // Each row's slopes, less the target's, add up to one value: a fault in many small ones shows there.
+    let total = slopes.to_dtype(DType::F32)?.abs()?.sum(1)?;
+    Ok(vec![picked, slopes, total])
+}
+
+fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    const ROWS: usize = 12;
+    // Few tokens carry the mass, so no draw lies within rounding of the border between two.
+    let logits =
+        (inputs.floats(&[ROWS, inputs.sizes.vocab], 1.0)?.abs()?.powf(inputs.sizes.vocab as f64 / 40.0)? * 16.0)?;
+    let draws = inputs.floats(&[ROWS], 1.0)?.abs()?;
+    let plain = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    let mut results = Vec::new();
+    for sampling in [
+        plain,
+        Sampling { temperature: 0.0, ..plain },
+        Sampling { temperature: 2.0, top_p: 0.5, ..plain },
+        Sampling { temperature: 4.0, top_k: 3, ..plain },
+        Sampling { temperature: 4.0, min_p: 0.4, ..plain },
+        Sampling { temperature: 4.0, top_p: 0.7, top_k: 9, min_p: 0.05 },
+    ] {
+        let sampled = inputs.kernels.sampler.sample(&logits, &draws, &sampling)?;
+        results.extend([sampled.tokens, sampled.statistics]);
+    }
+    Ok(results)
+}
+
+fn optimiser(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let (count, optimiser) = (inputs.sizes.hidden * inputs.sizes.intermediate, &inputs.kernels.optimiser);
+    let draw = || inputs.floats(&[count], 1.0);
+    let (parameters, first_moment, second_moment, gradient) = (draw()?, draw()?, draw()?.abs()?, draw()?);
+    let state = AdamState { parameters: &parameters, first_moment: &first_moment, second_moment: &second_moment };
+    let step = AdamStep {
+        gradient_scale: 0.7,
+        first_rate: 0.3,
+        second_rate: 0.2,
+        decay: 0.8,
+        step_size: 0.5,
+        second_correction: 1.5,
+        epsilon: 0.1,
+    };
+    optimiser.update(&state, &gradient, &step)?;
+    let squares = Tensor::new(&[optimiser.sum_of_squares(&gradient)? as f32], &inputs.kernels.device)?;
+    Ok(vec![parameters, first_moment, second_moment, squares])
+}

@@ -1,0 +1,188 @@
+//! The operations that treat each row on its own: norms, rotary embedding and SwiGLU.
+
+use candle_core::Tensor;
+
+use super::Cpu;
+use super::lanes::{LANES, Lanes, with_lanes};
+use super::storage::{read, row};
+use crate::Result;
+use crate::ops::{HeadNorms, Heads, Norm, Rotary, Scale, SwiGlu};
+
+#[inline(always)]
+pub(super) fn dot<V: Lanes>(a: &[f32], b: &[f32]) -> f32 {
+    let mut sum = V::splat(0.0);
+    for (a, b) in a.chunks(LANES).zip(b.chunks(LANES)) {
+        sum = V::read(a).mul_add(V::read(b), sum);
+    }
+    sum.sum()
+}
+
+#[inline(always)]
+fn inverse_rms<V: Lanes>(x: &[f32], epsilon: f32) -> f32 {
+    (dot::<V>(x, x) / x.len() as f32 + epsilon).sqrt().recip()
+}
+
+#[inline(always)]
+fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
+    let inverse_rms = inverse_rms::<V>(x, epsilon);
+    for (x, weight) in x.iter_mut().zip(weight) {
+        *x = *x * inverse_rms * weight;
+    }
+}
+
+/// Turns the gradient of the norm's output into that of its input `x`.
+#[inline(always)]
+fn normalise_back<V: Lanes>(gradient: &mut [f32], x: &[f32], weight: &[f32], epsilon: f32) {
+    for (gradient, weight) in gradient.iter_mut().zip(weight) {
+        *gradient *= weight;
+    }
+    let inverse_rms = inverse_rms::<V>(x, epsilon);
+    let along = dot::<V>(gradient, x) * inverse_rms * inverse_rms / x.len() as f32;
+    for (gradient, x) in gradient.iter_mut().zip(x) {
+        *gradient = (*gradient - x * along) * inverse_rms;
+    }
+}
+
+pub(super) fn add_to(sum: &mut [f32], term: &[f32]) {
+    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
+}
+
+impl Norm for Cpu {
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)> {
+        let (rows, width) = stream.dims2()?;
+        let sum = match branch {
+            Some(branch) => {
+                let (stream, branch): (&[f32], &[f32]) = (&read(stream)?, &read(branch)?);
+                self.map_rows(rows, width, |index, sum| {
+                    sum.copy_from_slice(row(stream, width, index));
+                    add_to(sum, row(branch, width, index));
+                })?
+            }
+            None => stream.clone(),
+        };
+        let (x, weight): (&[f32], &[f32]) = (&read(&sum)?, &read(&scale.weight)?);
+        let normed = self.map_rows(rows, width, |index, normed| {
+            normed.copy_from_slice(row(x, width, index));
+            with_lanes!(self.isa, normalise(normed, weight, scale.epsilon));
+        })?;
+        Ok((sum.clone(), normed))
+    }
+
+    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
+        let (rows, width) = sum.dims2()?;
+        let (x, weight, dy): (&[f32], &[f32], &[f32]) = (&read(sum)?, &read(&scale.weight)?, &read(d_normed)?);
+        let d_stream = d_stream.map(read::<f32>).transpose()?;
+        self.map_rows(rows, width, |index, dx| {
+            dx.copy_from_slice(row(dy, width, index));
+            with_lanes!(self.isa, normalise_back(dx, row(x, width, index), weight, scale.epsilon));
+            if let Some(d_stream) = &d_stream {
+                add_to(dx, row(d_stream, width, index));
+            }
+        })
+    }
+}
+
+/// Turns each head forwards (`direction` 1) or back (-1).
+#[inline(always)]
+fn turn<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
+    let (cos, sin) = angles.split_at(angles.len() / 2);
+    for head in heads.chunks_mut(angles.len()) {
+        let (low, high) = head.split_at_mut(cos.len());
+        for at in (0..cos.len()).step_by(LANES) {
+            let (cos, sin) = (V::read(&cos[at..]), V::read(&sin[at..]).mul(V::splat(direction)));
+            let (x, y) = (V::read(&low[at..]), V::read(&high[at..]));
+            x.mul(cos).sub(y.mul(sin)).write(&mut low[at..]);
+            y.mul(cos).add(x.mul(sin)).write(&mut high[at..]);
+        }
+    }
+}
+
+/// The norm's weight and epsilon for each query and key head in turn.
+fn norm_of_each_head(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Vec<f32>, f32)>> {
+    let repeated = |scale: &Scale, count| Ok::<_, crate::Error>(vec![(scale.weight.to_vec1()?, scale.epsilon); count]);
+    Ok([repeated(&norms.query, heads.query)?, repeated(&norms.key, heads.key_value)?].concat())
+}
+
+impl Rotary for Cpu {
+    fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor> {
+        let ((rows, width), turned_width) = (qkv.dims2()?, heads.query_width() + heads.key_width());
+        let (qkv, angles): (&[f32], &[f32]) = (&read(qkv)?, &read(angles)?);
+        let norms = norms.map_or(Ok(Vec::new()), |norms| norm_of_each_head(norms, heads))?;
+        self.map_rows(rows, width, |index, turned| {
+            turned.copy_from_slice(row(qkv, width, index));
+            for (head, (weight, epsilon)) in turned.chunks_mut(heads.dim).zip(&norms) {
+                with_lanes!(self.isa, normalise(head, weight, *epsilon));
+            }
+            with_lanes!(self.isa, turn(&mut turned[..turned_width], row(angles, heads.dim, index), 1.0));
+        })
+    }
+
+    fn backward(
+        &self,
+        d_turned: &Tensor,
+        angles: &Tensor,
+        heads: Heads,
+        norms: Option<(&HeadNorms, &Tensor)>,
+    ) -> Result<Tensor> {
+        let ((rows, width), turned_width) = (d_turned.dims2()?, heads.query_width() + heads.key_width());
+        let (dy, angles): (&[f32], &[f32]) = (&read(d_turned)?, &read(angles)?);
+        let norms = match norms {
+            Some((norms, qkv)) => Some((norm_of_each_head(norms, heads)?, read::<f32>(qkv)?)),
+            None => None,
+        };
+        self.map_rows(rows, width, |index, dx| {
+            dx.copy_from_slice(row(dy, width, index));
+            with_lanes!(self.isa, turn(&mut dx[..turned_width], row(angles, heads.dim, index), -1.0));
+            let Some((norms, qkv)) = &norms else { return };
+            let inputs = row(qkv, width, index).chunks(heads.dim);
+            for ((dx, x), (weight, epsilon)) in dx.chunks_mut(heads.dim).zip(inputs).zip(norms) {
+                with_lanes!(self.isa, normalise_back(dx, x, weight, *epsilon));
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn sigmoid<V: Lanes>(x: V) -> V {
+    // The bound keeps `exp` in its range, and the quotient clear of the slow subnormal numbers.
+    let one = V::splat(1.0);
+    one.div(one.add(V::splat(0.0).sub(V::splat(-60.0).max(x)).exp()))
+}
+
+#[inline(always)]
+fn gate<V: Lanes>(gate_up: &[f32], output: &mut [f32]) {
+    let (gate, up) = gate_up.split_at(output.len());
+    for ((gate, up), output) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(output.chunks_mut(LANES)) {
+        let gate = V::read(gate);
+        gate.mul(sigmoid(gate)).mul(V::read(up)).write(output);
+    }
+}
+
+#[inline(always)]
+fn gate_back<V: Lanes>(gate_up: &[f32], dy: &[f32], d_gate_up: &mut [f32]) {
+    let ((gate, up), (d_gate, d_up)) = (gate_up.split_at(dy.len()), d_gate_up.split_at_mut(dy.len()));
+    for at in (0..dy.len()).step_by(LANES) {
+        let (gate, dy) = (V::read(&gate[at..]), V::read(&dy[at..]));
+        let sigmoid = sigmoid(gate);
+        let silu = gate.mul(sigmoid);
+        let slope = silu.mul_add(V::splat(1.0).sub(sigmoid), sigmoid);
+        dy.mul(V::read(&up[at..])).mul(slope).write(&mut d_gate[at..]);
+        dy.mul(silu).write(&mut d_up[at..]);
+    }
+}
+
+impl SwiGlu for Cpu {
+    fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
+        let (rows, width) = gate_up.dims2()?;
+        let gate_up: &[f32] = &read(gate_up)?;
+        self.map_rows(rows, width / 2, |index, output| with_lanes!(self.isa, gate(row(gate_up, width, index), output)))
+    }
+
+    fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let (rows, width) = gate_up.dims2()?;
+        let (gate_up, dy): (&[f32], &[f32]) = (&read(gate_up)?, &read(dy)?);
+        self.map_rows(rows, width, |index, dx| {
+            with_lanes!(self.isa, gate_back(row(gate_up, width, index), row(dy, width / 2, index), dx));
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Softmax over a row, and the two operations on logits that rest on it.
+
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+
+use super::Cpu;
+use super::lanes::{LANES, Lanes, with_lanes};
+use super::storage::{read, row};
+use crate::Result;
+use crate::ops::{LogSoftmax, Sampled, Sampler, Sampling, reaching};
+
+/// Weights below this share of the largest count as 0, which keeps slow subnormal numbers out of later products.
+pub(super) const NEGLIGIBLE: f32 = 1e-20;
+
+/// What [`exponentiate`] found.
+pub(super) struct Exponentials {
+    /// The largest scaled value.
+    pub max: f32,
+    pub sum: f32,
+    /// The sum of each exponential times its exponent.
+    moment: f32,
+}
+
+impl Exponentials {
+    pub fn log_sum(&self) -> f32 {
+        self.max + self.sum.ln()
+    }
+
+    fn log_probability(&self, scaled: f32) -> f32 {
+        (scaled - self.max) - self.sum.ln()
+    }
+}
+
+/// Replaces each value by `exp(scale · value - max)`.
+#[inline(always)]
+pub(super) fn exponentiate<V: Lanes>(values: &mut [f32], scale: f32) -> Exponentials {
+    let (whole, tail) = values.as_chunks_mut::<LANES>();
+    // So low that it weighs nothing, and finite so that 0 times it is 0.
+    let mut padded = [-1e30; LANES];
+    padded[..tail.len()].copy_from_slice(tail);
+    let mut largest = V::read(&padded);
+    for chunk in whole.iter() {
+        largest = largest.max(V::read(chunk));
+    }
+    let max = largest.to_array().into_iter().fold(f32::MIN, f32::max) * scale;
+    let (mut sum, mut moment) = (V::splat(0.0), V::splat(0.0));
+    for chunk in whole.iter_mut().chain([&mut padded]) {
+        let exponent = V::read(chunk).mul(V::splat(scale)).sub(V::splat(max));
+        let weight = exponent.exp();
+        // The sums take the unfiltered weight, so that a NaN shows in them.
+        (sum, moment) = (sum.add(weight), weight.mul_add(exponent, moment));
+        weight.at_least(V::splat(NEGLIGIBLE)).write(chunk);
+    }
+    tail.copy_from_slice(&padded[..tail.len()]);
+    Exponentials { max, sum: sum.sum(), moment: moment.sum() }
+}
+
+#[inline(always)]
+fn pick<V: Lanes>(logits: &[f32], target: usize, scale: f32, slopes: &mut [f32]) -> f32 {
+    slopes.copy_from_slice(logits);
+    let exponentials = exponentiate::<V>(slopes, scale);
+    let factor = -scale / exponentials.sum;
+    for slope in slopes.iter_mut() {
+        *slope *= factor;
+    }
+    slopes[target] += scale;
+    exponentials.log_probability(logits[target] * scale)
+}
+
+impl LogSoftmax for Cpu {
+    fn pick(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
+        let (rows, vocab) = logits.dims2()?;
+        let (logits, targets): (&[f32], &[u32]) = (&read(logits)?, &read(targets)?);
+        let mut slopes = vec![0.0; rows * vocab];
+        let pick_row = |(index, slopes): (usize, &mut [f32])| {
+            with_lanes!(self.isa, pick(row(logits, vocab, index), targets[index] as usize, temperature.recip(), slopes))
+        };
+        let picked: Vec<f32> = self.pool.install(|| slopes.par_chunks_mut(vocab).enumerate().map(pick_row).collect());
+        Ok((Tensor::from_vec(picked, rows, &Device::Cpu)?, Tensor::from_vec(slopes, (rows, vocab), &Device::Cpu)?))
+    }
+}
+
+/// The sum of the weights from `cutoff` up.
+#[inline(always)]
+fn mass<V: Lanes>(weights: &[f32], cutoff: f32) -> f32 {
+    let mut sum = V::splat(0.0);
+    for chunk in weights.chunks(LANES) {
+        sum = sum.add(V::read(chunk).at_least(V::splat(cutoff)));
+    }
+    sum.sum()
+}
+
+/// The least weight that the filters keep, where the largest is 1. Only tokens that may stay are sorted.
+#[inline(always)]
+fn cutoff<V: Lanes>(weights: &[f32], sampling: &Sampling) -> f32 {
+    let mut cutoff = 0.0;
+    if (1..weights.len()).contains(&sampling.top_k) {
+        cutoff = *weights.to_vec().select_nth_unstable_by(sampling.top_k - 1, |a, b| b.total_cmp(a)).1;
+    }
+    if sampling.top_p < 1.0 {
+        let total = mass::<V>(weights, cutoff);
+        // All weights below this bound together are less than the share that top-p drops.
+        let bound = cutoff.max((1.0 - sampling.top_p) * total / weights.len() as f32).min(1.0);
+        let mut candidates: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= bound).collect();
+        candidates.sort_unstable_by(|a, b| b.total_cmp(a));
+        let last = reaching(candidates.iter().copied(), f64::from(sampling.top_p * total));
+        cutoff = candidates.get(last).copied().unwrap_or(cutoff);
+    }
+    cutoff.max(sampling.min_p)
+}
+
+#[inline(always)]
+fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &Sampling) -> (u32, [f32; 2]) {
+    /// The search passes over stretches of this many tokens, then over the tokens of one.
+    const STRETCH: usize = 256;
+    let (scale, mut weights) = (sampling.logit_scale(), logits.to_vec());
+    let exponentials = exponentiate::<V>(&mut weights, scale);
+    let token = if sampling.is_greedy() {
+        logits.iter().position(|&logit| logit == exponentials.max).unwrap_or(0)
+    } else {
+        let cutoff = cutoff::<V>(&weights, sampling);
+        let mut masses = Vec::with_capacity(weights.len().div_ceil(STRETCH));
+        for stretch in weights.chunks(STRETCH) {
+            masses.push(mass::<V>(stretch, cutoff));
+        }
+        let mass_before = |stretch: usize| masses[..stretch].iter().copied().map(f64::from).sum::<f64>();
+        let goal = f64::from(draw) * mass_before(masses.len());
+        let stretch = reaching(masses.iter().copied(), goal);
+        let kept = weights[stretch * STRETCH..].iter().take(STRETCH).map(|&w| if w >= cutoff { w } else { 0.0 });
+        stretch * STRETCH + reaching(kept, goal - mass_before(stretch))
+    };
+    let entropy = exponentials.sum.ln() - exponentials.moment / exponentials.sum;
+    (token as u32, [exponentials.log_probability(logits[token] * scale), entropy])
+}
+
+impl Sampler for Cpu {
+    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &Sampling) -> Result<Sampled> {
+        let (rows, vocab) = logits.dims2()?;
+        let (logits, draws): (&[f32], &[f32]) = (&read(logits)?, &read(draws)?);
+        let sample_row = |(logits, &draw): (&[f32], &f32)| with_lanes!(self.isa, sample(logits, draw, sampling));
+        let (tokens, statistics): (Vec<u32>, Vec<[f32; 2]>) =
+            self.pool.install(|| logits.par_chunks(vocab).zip(draws).map(sample_row).unzip());
+        Ok(Sampled {
+            tokens: Tensor::from_vec(tokens, rows, &Device::Cpu)?,
+            statistics: Tensor::from_vec(statistics.into_flattened(), (rows, 2), &Device::Cpu)?,
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Candle's CPU tensors as slices.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::{Deref, Range};
+
+use candle_core::{CpuStorage, InplaceOp1, Layout, Storage, Tensor, WithDType, bail};
+
+use crate::Result;
+
+struct Elements<Guard, T> {
+    storage: Guard,
+    range: Range<usize>,
+    element: PhantomData<T>,
+}
+
+impl<Guard: Deref<Target = Storage>, T: WithDType> Deref for Elements<Guard, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        let Storage::Cpu(storage) = &*self.storage else { unreachable!("`read` checked the device") };
+        &storage.as_slice().expect("`read` checked the type")[self.range.clone()]
+    }
+}
+
+fn extent(layout: &Layout) -> Result<Range<usize>> {
+    let Some((start, end)) = layout.contiguous_offsets() else { bail!("a kernel needs contiguous tensors") };
+    Ok(start..end)
+}
+
+/// Borrows the elements of a contiguous CPU tensor.
+pub fn read<T: WithDType>(tensor: &Tensor) -> Result<impl Deref<Target = [T]> + Sync> {
+    if !tensor.device().is_cpu() || tensor.dtype() != T::DTYPE {
+        bail!("expected {:?} on the CPU, got {:?} on {:?}", T::DTYPE, tensor.dtype(), tensor.device());
+    }
+    let (storage, layout) = tensor.storage_and_layout();
+    Ok(Elements { storage, range: extent(layout)?, element: PhantomData })
+}
+
+struct Change<F>(Cell<Option<F>>);
+
+impl<F: FnOnce(&mut [f32]) -> Result<()>> InplaceOp1 for Change<F> {
+    fn name(&self) -> &'static str {
+        "change"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+        let (CpuStorage::F32(elements), Some(change)) = (storage, self.0.take()) else { bail!("expected f32") };
+        change(&mut elements[extent(layout)?])
+    }
+}
+
+/// Changes a contiguous f32 CPU tensor in place.
+pub fn write(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    tensor.inplace_op1(&Change(Cell::new(Some(change))))
+}
+
+/// Row `index` of a matrix that is `width` wide.
+pub fn row<T>(matrix: &[T], width: usize, index: usize) -> &[T] {
+    &matrix[index * width..][..width]
+}
+
+/// An output whose parts several threads write, where those parts interleave and so cannot be split as slices.
+pub struct Shared<'a> {
+    start: *mut f32,
+    len: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+// SAFETY: the elements are reached only through unsafe methods, whose callers keep to their own parts.
+unsafe impl Sync for Shared<'_> {}
+
+impl<'a> Shared<'a> {
+    pub fn new(elements: &'a mut [f32]) -> Self {
+        Self { start: elements.as_mut_ptr(), len: elements.len(), borrow: PhantomData }
+    }
+
+    /// The address of `len` elements from `offset` on, after a check that they exist.
+    pub fn pointer(&self, offset: usize, len: usize) -> *mut f32 {
+        assert!(offset + len <= self.len);
+        self.start.wrapping_add(offset)
+    }
+
+    /// # Safety
+    /// No other thread may touch these elements while the slice lives.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn part(&self, offset: usize, len: usize) -> &mut [f32] {
+        // SAFETY: in bounds by `pointer`, and exclusive by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(offset, len), len) }
+    }
+}

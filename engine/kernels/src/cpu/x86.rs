@@ -1,0 +1,214 @@
+//! [`Lanes`] in AVX-512 and in AVX2.
+//!
+//! Every unsafe block here rests on one fact: an [`Isa`] reaches a kernel only after `Cpu::new` has found it
+//! on this processor.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+use std::arch::x86_64::*;
+
+use super::lanes::{Isa, LANES, Lanes};
+
+pub fn available() -> Vec<Isa> {
+    let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
+    let bf16 = avx512 && is_x86_feature_detected!("avx512bf16");
+    let found = [(Isa::Avx512Bf16, bf16), (Isa::Avx512, avx512), (Isa::Avx2, avx2)];
+    found.into_iter().filter_map(|(isa, found)| found.then_some(isa)).collect()
+}
+
+macro_rules! with_features {
+    ($name:ident, $features:literal) => {
+        #[inline(always)]
+        pub fn $name<T>(work: impl FnOnce() -> T) -> T {
+            #[target_feature(enable = $features)]
+            fn enabled<T>(work: impl FnOnce() -> T) -> T {
+                work()
+            }
+            unsafe { enabled(work) }
+        }
+    };
+}
+with_features!(with_avx512_bf16, "avx512f,avx512bw,avx512bf16");
+with_features!(with_avx512, "avx512f,avx512bw");
+with_features!(with_avx2, "avx2,fma");
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+impl Avx512 {
+    /// Adds the products of the two bf16 values in each lane of `a` and `b`. Needs [`Isa::Avx512Bf16`].
+    #[inline(always)]
+    pub fn add_pair_products(self, a: Self, b: Self) -> Self {
+        use std::mem::transmute;
+        unsafe {
+            Self(_mm512_dpbf16_ps(self.0, transmute::<__m512, __m512bh>(a.0), transmute::<__m512, __m512bh>(b.0)))
+        }
+    }
+
+    /// Rounds 32 values to bf16, in order, two to a lane. Needs [`Isa::Avx512Bf16`].
+    #[inline(always)]
+    pub fn narrow(first: Self, second: Self) -> Self {
+        unsafe { Self(std::mem::transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(second.0, first.0))) }
+    }
+}
+
+macro_rules! avx512_binary {
+    ($($method:ident: $intrinsic:ident),*) => {$(
+        #[inline(always)]
+        fn $method(self, other: Self) -> Self {
+            unsafe { Self($intrinsic(self.0, other.0)) }
+        }
+    )*};
+}
+
+impl Lanes for Avx512 {
+    const MANY_REGISTERS: bool = true;
+
+    avx512_binary!(add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps, div: _mm512_div_ps, max: _mm512_max_ps);
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        unsafe { Self(_mm512_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, count: usize) -> Self {
+        unsafe {
+            Self(if count >= LANES { _mm512_loadu_ps(from) } else { _mm512_maskz_loadu_ps((1 << count) - 1, from) })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, count: usize) {
+        unsafe {
+            if count >= LANES {
+                _mm512_storeu_ps(to, self.0)
+            } else {
+                _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        unsafe { Self(_mm512_fmadd_ps(self.0, factor.0, term.0)) }
+    }
+
+    #[inline(always)]
+    fn at_least(self, cutoff: Self) -> Self {
+        unsafe { Self(_mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, cutoff.0), self.0)) }
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        unsafe { Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0)))) }
+    }
+
+    #[inline(always)]
+    fn widen_pairs(self) -> (Self, Self) {
+        unsafe {
+            let bits = _mm512_castps_si512(self.0);
+            let second = _mm512_and_si512(bits, _mm512_set1_epi32(-0x1_0000));
+            (Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(bits))), Self(_mm512_castsi512_ps(second)))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256, __m256);
+
+impl Avx2 {
+    /// Which lanes of each half lie below `count`.
+    #[inline(always)]
+    fn masks(count: usize) -> (__m256i, __m256i) {
+        unsafe {
+            let (lanes, count) = (_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), count as i32);
+            (
+                _mm256_cmpgt_epi32(_mm256_set1_epi32(count), lanes),
+                _mm256_cmpgt_epi32(_mm256_set1_epi32(count - 8), lanes),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn shifted<const BITS: i32>(self) -> Self {
+        unsafe {
+            Self(
+                _mm256_castsi256_ps(_mm256_slli_epi32::<BITS>(_mm256_castps_si256(self.0))),
+                _mm256_castsi256_ps(_mm256_slli_epi32::<BITS>(_mm256_castps_si256(self.1))),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        unsafe { Self(_mm256_and_ps(self.0, other.0), _mm256_and_ps(self.1, other.1)) }
+    }
+}
+
+macro_rules! avx2_binary {
+    ($($method:ident: $intrinsic:ident),*) => {$(
+        #[inline(always)]
+        fn $method(self, other: Self) -> Self {
+            unsafe { Self($intrinsic(self.0, other.0), $intrinsic(self.1, other.1)) }
+        }
+    )*};
+}
+
+impl Lanes for Avx2 {
+    const MANY_REGISTERS: bool = false;
+
+    avx2_binary!(add: _mm256_add_ps, sub: _mm256_sub_ps, mul: _mm256_mul_ps, div: _mm256_div_ps, max: _mm256_max_ps);
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        unsafe { Self(_mm256_set1_ps(value), _mm256_set1_ps(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, count: usize) -> Self {
+        unsafe {
+            if count >= LANES {
+                return Self(_mm256_loadu_ps(from), _mm256_loadu_ps(from.add(8)));
+            }
+            let (low, high) = Self::masks(count);
+            Self(_mm256_maskload_ps(from, low), _mm256_maskload_ps(from.wrapping_add(8), high))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, count: usize) {
+        unsafe {
+            if count >= LANES {
+                _mm256_storeu_ps(to, self.0);
+                _mm256_storeu_ps(to.add(8), self.1);
+            } else {
+                let (low, high) = Self::masks(count);
+                _mm256_maskstore_ps(to, low, self.0);
+                _mm256_maskstore_ps(to.wrapping_add(8), high, self.1);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        unsafe { Self(_mm256_fmadd_ps(self.0, factor.0, term.0), _mm256_fmadd_ps(self.1, factor.1, term.1)) }
+    }
+
+    #[inline(always)]
+    fn at_least(self, cutoff: Self) -> Self {
+        unsafe {
+            self.and(Self(_mm256_cmp_ps::<_CMP_GE_OQ>(self.0, cutoff.0), _mm256_cmp_ps::<_CMP_GE_OQ>(self.1, cutoff.1)))
+        }
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        self.shifted::<23>()
+    }
+
+    #[inline(always)]
+    fn widen_pairs(self) -> (Self, Self) {
+        (self.shifted::<16>(), self.and(Self::splat(f32::from_bits(0xffff_0000))))
+    }
+}

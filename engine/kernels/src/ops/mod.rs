@@ -1,0 +1,58 @@
+//! The operations, each as a trait with its reference version.
+
+mod attention;
+mod linear;
+mod log_softmax;
+mod norm;
+mod optimiser;
+mod paged_attention;
+mod rotary;
+mod sampler;
+mod swiglu;
+
+use candle_core::{DType, Device, Tensor};
+
+pub use attention::{Attended, Attention, Heads, Packing, Segment};
+pub(crate) use linear::Weights;
+pub use linear::{Adapter, Columns, Linear, Matrix, Projected};
+pub use log_softmax::LogSoftmax;
+pub use norm::{Norm, Scale};
+pub use optimiser::{AdamState, AdamStep, Optimiser};
+pub use paged_attention::{BLOCK_TOKENS, KvCache, PagedAttention, Paging, Span};
+pub use rotary::{HeadNorms, Rotary, rotary_angles};
+pub(crate) use sampler::reaching;
+pub use sampler::{Sampled, Sampler, Sampling};
+pub use swiglu::SwiGlu;
+
+use crate::Result;
+
+/// A version that has every operation.
+pub(crate) trait All:
+    Linear + Norm + Rotary + SwiGlu + Attention + PagedAttention + LogSoftmax + Sampler + Optimiser + 'static
+{
+}
+
+/// Computes in f32 with plain candle operations, and rounds results to the activations' type.
+pub(crate) struct Reference {
+    pub device: Device,
+    pub activations: DType,
+}
+
+impl All for Reference {}
+
+impl Reference {
+    fn rounded(&self, result: &Tensor) -> Result<Tensor> {
+        result.to_dtype(self.activations)?.contiguous()
+    }
+}
+
+fn wide(tensor: &Tensor) -> Result<Tensor> {
+    tensor.to_dtype(DType::F32)
+}
+
+/// `log(sum(exp(x)))` over the last dimension, which is kept.
+fn log_sum_exp(x: &Tensor) -> Result<Tensor> {
+    let last = x.rank() - 1;
+    let max = x.max_keepdim(last)?;
+    x.broadcast_sub(&max)?.exp()?.sum_keepdim(last)?.log()? + max
+}

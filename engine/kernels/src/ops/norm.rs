@@ -1,0 +1,54 @@
+//! RMSNorm, fused with the addition to the residual stream that comes before it.
+
+use candle_core::{D, Tensor};
+
+use super::{Reference, wide};
+use crate::Result;
+
+/// The f32 weight of an RMSNorm, and its epsilon.
+pub struct Scale {
+    pub weight: Tensor,
+    pub epsilon: f32,
+}
+
+pub trait Norm: Send + Sync {
+    /// Returns `sum = stream + branch` and its normalised form.
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)>;
+
+    /// The gradient of `sum`: through the norm from `d_normed`, plus what the stream already has.
+    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor>;
+}
+
+impl Scale {
+    fn inverse_rms(&self, x: &Tensor) -> Result<Tensor> {
+        (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(self.epsilon))?.sqrt()?.recip()
+    }
+
+    pub(super) fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        x.broadcast_mul(&self.inverse_rms(x)?)?.broadcast_mul(&self.weight)
+    }
+
+    pub(super) fn gradient(&self, x: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let inverse_rms = self.inverse_rms(x)?;
+        let unit = x.broadcast_mul(&inverse_rms)?;
+        let d_unit = dy.broadcast_mul(&self.weight)?;
+        let along = (&d_unit * &unit)?.mean_keepdim(D::Minus1)?;
+        (d_unit - unit.broadcast_mul(&along)?)?.broadcast_mul(&inverse_rms)
+    }
+}
+
+impl Norm for Reference {
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)> {
+        let sum = branch.map_or_else(|| Ok(stream.clone()), |branch| stream + branch)?;
+        let normed = self.rounded(&scale.apply(&wide(&sum)?)?)?;
+        Ok((sum, normed))
+    }
+
+    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
+        let through = scale.gradient(&wide(sum)?, &wide(d_normed)?)?;
+        match d_stream {
+            Some(d_stream) => self.rounded(&(through + wide(d_stream)?)?),
+            None => self.rounded(&through),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Attention over a paged KV cache, for prompts and for decoding alike.
+
+use std::ops::Range;
+
+use candle_core::Tensor;
+
+use super::attention::Scores;
+use super::{Heads, Reference, wide};
+use crate::{Kernels, Result};
+
+/// The tokens in one block of the cache.
+pub const BLOCK_TOKENS: usize = 32;
+
+/// A fixed pool of blocks.
+pub struct KvCache {
+    /// `[blocks, layers, keys and values]`. The order within the last is up to the version that writes it.
+    pub(crate) pool: Tensor,
+    pub(crate) heads: Heads,
+    pub(crate) layers: usize,
+}
+
+impl KvCache {
+    pub fn new(kernels: &Kernels, blocks: usize, layers: usize, heads: Heads) -> Result<Self> {
+        let shape = (blocks, layers, Self::page_len(heads));
+        Ok(Self { pool: Tensor::zeros(shape, kernels.activations, &kernels.device)?, heads, layers })
+    }
+
+    pub fn block_bytes(kernels: &Kernels, layers: usize, heads: Heads) -> usize {
+        layers * Self::page_len(heads) * kernels.activations.size_in_bytes()
+    }
+
+    /// The elements of one block in one layer.
+    pub(crate) fn page_len(heads: Heads) -> usize {
+        2 * BLOCK_TOKENS * heads.key_width()
+    }
+
+    pub fn copy_block(&self, from: u32, to: u32) -> Result<()> {
+        self.pool.slice_set(&self.pool.narrow(0, from as usize, 1)?.force_contiguous()?, 0, to as usize)
+    }
+}
+
+/// The next tokens of one sequence.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub rows: Range<usize>,
+    /// How many of its tokens are in the cache already.
+    pub cached: usize,
+    /// Its blocks, with room for the new tokens. No other span holds a block that this one writes.
+    pub blocks: Vec<u32>,
+}
+
+impl Span {
+    /// The positions of its new tokens.
+    pub(crate) fn positions(&self) -> Range<usize> {
+        self.cached..self.cached + self.rows.len()
+    }
+}
+
+/// Spans that cover all rows in order.
+pub struct Paging {
+    pub spans: Vec<Span>,
+}
+
+impl Paging {
+    pub fn new(spans: Vec<Span>) -> Self {
+        Self { spans }
+    }
+
+    /// Each row's place in its sequence.
+    pub fn positions(&self) -> Vec<u32> {
+        self.spans.iter().flat_map(Span::positions).map(|position| position as u32).collect()
+    }
+}
+
+pub trait PagedAttention: Send + Sync {
+    /// Stores the rows' keys and values, then lets each row attend to its sequence so far.
+    fn forward(&self, qkv: &Tensor, cache: &KvCache, layer: usize, paging: &Paging) -> Result<Tensor>;
+}
+
+impl PagedAttention for Reference {
+    fn forward(&self, qkv: &Tensor, cache: &KvCache, layer: usize, paging: &Paging) -> Result<Tensor> {
+        let heads = cache.heads;
+        // A row for each token: its keys, then its values.
+        let slots = cache.pool.reshape(((), 2 * heads.key_width()))?;
+        let first_slot = |block: u32| (block as usize * cache.layers + layer) * BLOCK_TOKENS;
+        let new = qkv.narrow(1, heads.query_width(), 2 * heads.key_width())?.contiguous()?;
+        let [q, ..] = heads.split(&wide(qkv)?)?;
+        let mut outputs = Vec::new();
+        for span in &paging.spans {
+            let (mut context, positions) = (Vec::new(), span.positions());
+            for (start, &block) in (0..positions.end).step_by(BLOCK_TOKENS).zip(&span.blocks) {
+                let written = start.max(positions.start)..(start + BLOCK_TOKENS).min(positions.end);
+                if !written.is_empty() {
+                    let rows = new.narrow(0, span.rows.start + written.start - span.cached, written.len())?;
+                    slots.slice_set(&rows, 0, first_slot(block) + written.start - start)?;
+                }
+                context.push(slots.narrow(0, first_slot(block), written.end - start)?);
+            }
+            let context = wide(&Tensor::cat(&context, 0)?)?.reshape(((), 2, heads.key_value, heads.dim))?;
+            let (k, v) = (context.get_on_dim(1, 0)?, context.get_on_dim(1, 1)?);
+            outputs.push(Scores::new(&q.narrow(0, span.rows.start, span.rows.len())?, &k, &v, heads)?.output()?);
+        }
+        self.rounded(&Tensor::cat(&outputs, 0)?)
+    }
+}

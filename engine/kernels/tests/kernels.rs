@@ -1,0 +1,142 @@
+use candle_core::{D, Device, Tensor, Var};
+use rollout_kernels::check::{Sizes, compare};
+use rollout_kernels::ops::{Adapter, HeadNorms, Heads, Packing, Sampling, Scale, Segment, rotary_angles};
+use rollout_kernels::{Isa, Kernels, Precision, Result, random};
+
+const RAGGED: Sizes = Sizes {
+    hidden: 37,
+    intermediate: 75,
+    vocab: 301,
+    rank: 3,
+    heads: Heads { query: 6, key_value: 2, dim: 10 },
+    prompt: 45,
+};
+/// Past the blocks that a product is cut into, in rows and in depth.
+const LARGE: Sizes = Sizes {
+    hidden: 96,
+    intermediate: 2112,
+    vocab: 4096,
+    rank: 48,
+    heads: Heads { query: 4, key_value: 4, dim: 64 },
+    prompt: 128,
+};
+
+fn draw(seed: u64, shape: &[usize]) -> Tensor {
+    Tensor::from_vec(random::symmetric(seed, shape.iter().product(), 1.0), shape, &Device::Cpu).unwrap()
+}
+
+fn largest_gap(a: &Tensor, b: &Tensor) -> Result<f32> {
+    (a - b)?.abs()?.max_all()?.to_scalar()
+}
+
+#[test]
+fn every_instruction_set_agrees_with_the_reference() -> Result<()> {
+    for isa in Isa::available() {
+        for precision in [Precision::F32, Precision::Bf16] {
+            for sizes in [RAGGED, LARGE] {
+                for verdict in compare(&Kernels::cpu(isa, precision, 3)?, sizes)? {
+                    assert!(verdict.agrees(), "{isa:?} {precision:?} {sizes:?}: {verdict:?}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_comparison_notices_a_coarser_kernel() -> Result<()> {
+    let mut kernels = Kernels::cpu(Isa::best(), Precision::F32, 1)?;
+    struct Off(Kernels);
+    impl rollout_kernels::ops::SwiGlu for Off {
+        fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
+            self.0.swiglu.forward(gate_up)
+        }
+        fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
+            self.0.swiglu.backward(gate_up, dy)? * 1.001
+        }
+    }
+    kernels.swiglu = std::sync::Arc::new(Off(kernels.clone()));
+    let failed: Vec<_> = compare(&kernels, RAGGED)?.into_iter().filter(|v| !v.agrees()).map(|v| v.operation).collect();
+    assert_eq!(failed, ["swiglu"]);
+    Ok(())
+}
+
+/// The references' hand-written gradients, against candle's autograd through their forward passes.
+#[test]
+fn reference_gradients_match_autograd() -> Result<()> {
+    let kernels = Kernels::reference(&Device::Cpu, Precision::F32);
+    let (heads, rows) = (RAGGED.heads, 11);
+    let x = Var::from_tensor(&draw(1, &[rows, heads.fused_width()]))?;
+    let check = |name: &str, y: Tensor, backward: &dyn Fn(&Tensor) -> Result<Tensor>| -> Result<()> {
+        let dy = draw(2, y.dims());
+        let expected = (y * &dy)?.sum_all()?.backward()?.get(&x).unwrap().clone();
+        let gap = largest_gap(&backward(&dy)?, &expected)?;
+        assert!(gap < 1e-5, "{name}: {gap}");
+        Ok(())
+    };
+    let scale = |seed, width| Scale { weight: draw(seed, &[width]), epsilon: 0.01 };
+
+    let whole = scale(3, heads.fused_width());
+    check("norm", kernels.norm.forward(&x, None, &whole)?.1, &|dy| kernels.norm.backward(&x, &whole, dy, None))?;
+    check("swiglu", kernels.swiglu.forward(&x)?, &|dy| kernels.swiglu.backward(&x, dy))?;
+
+    let packing =
+        Packing::new([(0..4, 0..0), (4..9, 0..4), (9..11, 0..4)].map(|(rows, prefix)| Segment { rows, prefix }).into());
+    let attended = kernels.attention.forward(&x, &packing, heads)?;
+    check("attention", attended.output.clone(), &|dy| kernels.attention.backward(&x, &packing, heads, &attended, dy))?;
+
+    let angles = rotary_angles(&packing.positions(), &[1.0, 0.5, 0.2, 0.1, 0.01], &Device::Cpu)?;
+    let norms = HeadNorms { query: scale(4, heads.dim), key: scale(5, heads.dim) };
+    let turned = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
+    check("rotary", turned, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;
+
+    let (picked, slopes) = kernels.log_softmax.pick(&x, &Tensor::arange(0, rows as u32, &Device::Cpu)?, 0.7)?;
+    check("log-softmax", picked, &|dy| slopes.broadcast_mul(&dy.unsqueeze(D::Minus1)?))
+}
+
+#[test]
+fn a_row_has_the_same_bits_in_any_batch_on_any_threads() -> Result<()> {
+    for isa in Isa::available() {
+        for precision in [Precision::F32, Precision::Bf16] {
+            let product = |threads, x: &Tensor| -> Result<Vec<Vec<f32>>> {
+                let linear = Kernels::cpu(isa, precision, threads)?.linear;
+                let matrix = |seed, shape: [usize; 2]| linear.prepare(&draw(seed, &shape).to_dtype(precision.dtype())?);
+                let adapter = Adapter { down: matrix(1, [5, 70])?, up: matrix(2, [131, 5])? };
+                linear.forward(x, &matrix(3, [131, 70])?, Some(&adapter))?.output.to_vec2()
+            };
+            let x = draw(4, &[110, 70]);
+            assert_eq!(product(3, &x)?[97..100], product(1, &x.narrow(0, 97, 3)?)?, "{isa:?} {precision:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn samples_follow_the_filtered_distribution() -> Result<()> {
+    const DRAWS: usize = 20_000;
+    let kernels = Kernels::cpu(Isa::best(), Precision::F32, 2)?;
+    let logits =
+        Tensor::new(&[[0.1f32, 0.4, 0.05, 0.25, 0.2]], &Device::Cpu)?.log()?.repeat((DRAWS, 1))?.contiguous()?;
+    let draws =
+        Tensor::from_iter((0..DRAWS as u64).map(|sample| random::uniform(random::key(&[7, sample]), 3)), &Device::Cpu)?;
+    let plain = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    for (sampling, weights) in [
+        (plain, [0.1, 0.4, 0.05, 0.25, 0.2]),
+        (Sampling { temperature: 0.5, ..plain }, [0.01, 0.16, 0.0025, 0.0625, 0.04]),
+        (Sampling { temperature: 0.0, ..plain }, [0.0, 1.0, 0.0, 0.0, 0.0]),
+        (Sampling { top_k: 2, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
+        (Sampling { top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.2]),
+        (Sampling { min_p: 0.2, ..plain }, [0.1, 0.4, 0.0, 0.25, 0.2]),
+        // Top-p sees the distribution that top-k left: 0.65 of 0.85 is past 0.7.
+        (Sampling { top_k: 3, top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
+    ] {
+        let tokens = kernels.sampler.sample(&logits, &draws, &sampling)?.tokens.to_vec1::<u32>()?;
+        for (token, weight) in weights.iter().enumerate() {
+            let share = tokens.iter().filter(|&&drawn| drawn as usize == token).count() as f64 / DRAWS as f64;
+            let expected = weight / weights.iter().sum::<f64>();
+            let four_sigma = 4.0 * (expected * (1.0 - expected) / DRAWS as f64).sqrt();
+            assert!((share - expected).abs() <= four_sigma, "{sampling:?}: token {token} has {share}, not {expected}");
+        }
+    }
+    Ok(())
+}

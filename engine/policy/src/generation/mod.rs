@@ -1,0 +1,200 @@
+//! Batched sampling over a paged KV cache.
+//!
+//! Equal prefixes are computed and stored once, and a finished sequence gives its slot to the next.
+//! A draw depends on its request's key and its position alone, so the batch changes no completion.
+
+mod blocks;
+mod scheduler;
+
+use candle_core::Tensor;
+use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampling};
+use rollout_kernels::random;
+
+use crate::error::{Error, Result};
+use crate::policy::Policy;
+use crate::tokenizer::Tokenizer;
+use scheduler::{Batch, Scheduler, Slot};
+
+/// The cache takes no more than this, unless a single sequence needs it.
+const CACHE_BYTES: usize = 4 << 30;
+
+#[derive(Clone, Copy)]
+pub struct GenerationOptions<'a> {
+    pub sampling: Sampling,
+    /// Empty: no token ends a completion.
+    pub eos: &'a [u32],
+    pub stop: Option<StopStrings<'a>>,
+    /// How many sequences decode at one time.
+    pub max_sequences: usize,
+    /// The longest prompt and completion together.
+    pub max_tokens_per_sequence: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct StopStrings<'a> {
+    pub tokenizer: &'a Tokenizer,
+    pub strings: &'a [String],
+}
+
+impl StopStrings<'_> {
+    fn reached(&self, completion: &[u32]) -> Result<bool> {
+        let Some(longest) = self.strings.iter().map(String::len).max() else { return Ok(false) };
+        // A token holds a byte or more. The extra one takes the space that some decoders drop from the start.
+        let tail = self.tokenizer.decode(&completion[completion.len().saturating_sub(longest + 1)..])?;
+        Ok(self.strings.iter().any(|string| tail.contains(string)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Comes back in the completion.
+    pub id: usize,
+    pub prompt: Vec<u32>,
+    pub max_new_tokens: usize,
+    /// From [`random::key`].
+    pub key: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Eos,
+    StopString,
+    Length,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Completion {
+    pub id: usize,
+    /// With the EOS or the stop string that ended it.
+    pub tokens: Vec<u32>,
+    /// Over the whole vocabulary at the sampling temperature, as the trainer computes them.
+    pub log_probs: Vec<f32>,
+    pub entropies: Vec<f32>,
+    pub end: End,
+}
+
+/// Holds the cache, which is given back when this is dropped.
+pub struct Generator<'a> {
+    policy: &'a Policy,
+    options: GenerationOptions<'a>,
+    cache: KvCache,
+    scheduler: Scheduler,
+    computed_tokens: usize,
+}
+
+impl Policy {
+    pub fn generator<'a>(&'a self, options: GenerationOptions<'a>) -> Result<Generator<'a>> {
+        self.generator_within(options, CACHE_BYTES)
+    }
+
+    /// With a cache of at most `cache_bytes`. A small one costs time, and changes no completion.
+    pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
+        let (layers, heads, max_sequences) =
+            (self.architecture.layers, self.decoder.heads, options.max_sequences.max(1));
+        let each = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
+        let affordable = cache_bytes / KvCache::block_bytes(&self.kernels, layers, heads);
+        // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
+        let blocks = (each + 1).saturating_mul(max_sequences.saturating_add(1)).min(affordable).max(each);
+        let cache = KvCache::new(&self.kernels, blocks, layers, heads)?;
+        Ok(Generator {
+            policy: self,
+            options,
+            cache,
+            scheduler: Scheduler::new(blocks, max_sequences),
+            computed_tokens: 0,
+        })
+    }
+}
+
+impl Generator<'_> {
+    pub fn submit(&mut self, request: Request) -> Result<()> {
+        let (prompt, new, limit) = (request.prompt.len(), request.max_new_tokens, self.options.max_tokens_per_sequence);
+        if prompt == 0 || new == 0 || prompt.saturating_add(new) > limit {
+            return Err(Error::Input(format!(
+                "a prompt of {prompt} tokens and a completion of {new} must each have one or more, and together at most {limit}"
+            )));
+        }
+        self.policy.check_tokens(&request.prompt)?;
+        self.scheduler.submit(request);
+        Ok(())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_idle()
+    }
+
+    /// How many tokens have gone through the decoder.
+    pub fn computed_tokens(&self) -> usize {
+        self.computed_tokens
+    }
+
+    /// Fills the free slots, samples a token for every running sequence, and returns those that ended.
+    pub fn advance(&mut self) -> Result<Vec<Completion>> {
+        let policy = self.policy;
+        policy.kernels.run(|| {
+            while let Some(batch) = self.scheduler.next_prefill(policy.micro_batch_tokens()) {
+                self.run(batch)?;
+            }
+            let batch = self.scheduler.next_decode();
+            match self.run(batch)? {
+                Some(hidden) => self.sample(&hidden),
+                None => Ok(()),
+            }
+        })?;
+        Ok(self.scheduler.retire().iter().filter_map(completion).collect())
+    }
+
+    /// Returns the hidden state of each row, if there is any.
+    fn run(&mut self, Batch { copies, ids, spans }: Batch) -> Result<Option<Tensor>> {
+        for (from, to) in copies {
+            self.cache.copy_block(from, to)?;
+        }
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        self.computed_tokens += ids.len();
+        let paging = Paging::new(spans);
+        self.policy.hidden_from_cache(&self.policy.rows(&ids, &paging.positions())?, &self.cache, &paging).map(Some)
+    }
+
+    fn sample(&mut self, hidden: &Tensor) -> Result<()> {
+        let (kernels, running) = (&self.policy.kernels, &mut self.scheduler.running);
+        let draws = running.iter().map(|slot| random::uniform(slot.key, slot.tokens.len() as u32));
+        let logits = kernels.linear.logits(hidden, self.policy.decoder.head())?;
+        let sampled =
+            kernels.sampler.sample(&logits, &Tensor::from_iter(draws, &kernels.device)?, &self.options.sampling)?;
+        for ((slot, token), statistics) in
+            running.iter_mut().zip(sampled.tokens.to_vec1()?).zip(sampled.statistics.to_vec2()?)
+        {
+            slot.tokens.push(token);
+            slot.log_probs.push(statistics[0]);
+            slot.entropies.push(statistics[1]);
+            slot.end = self.options.end_of(slot)?;
+        }
+        Ok(())
+    }
+}
+
+impl GenerationOptions<'_> {
+    fn end_of(&self, slot: &Slot) -> Result<Option<End>> {
+        let completion = &slot.tokens[slot.prompt_len..];
+        Ok(if completion.last().is_some_and(|token| self.eos.contains(token)) {
+            Some(End::Eos)
+        } else if self.stop.map_or(Ok(false), |stop| stop.reached(completion))? {
+            Some(End::StopString)
+        } else {
+            (slot.tokens.len() == slot.max_len).then_some(End::Length)
+        })
+    }
+}
+
+fn completion(slot: &Slot) -> Option<Completion> {
+    let (log_probs, entropies) = (slot.log_probs.clone(), slot.entropies.clone());
+    Some(Completion {
+        id: slot.id,
+        tokens: slot.tokens[slot.prompt_len..].to_vec(),
+        log_probs,
+        entropies,
+        end: slot.end?,
+    })
+}

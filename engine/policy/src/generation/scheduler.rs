@@ -1,0 +1,159 @@
+//! Decides which sequences run, and which parts of the cache they share. It touches no tensor.
+
+use std::collections::VecDeque;
+
+use rollout_kernels::ops::{BLOCK_TOKENS, Span};
+
+use super::blocks::Blocks;
+use super::{End, Request};
+use crate::packing::common_prefix;
+
+/// A sequence waits a pass for another's prefix when that spares it this many tokens, or all of its prompt.
+const WORTH_WAITING: usize = 16;
+
+/// A request and what has been sampled for it.
+pub(super) struct Slot {
+    pub id: usize,
+    pub key: u64,
+    pub tokens: Vec<u32>,
+    pub prompt_len: usize,
+    pub max_len: usize,
+    pub log_probs: Vec<f32>,
+    pub entropies: Vec<f32>,
+    pub end: Option<End>,
+    /// How many of the tokens are in the cache.
+    cached: usize,
+    blocks: Vec<u32>,
+}
+
+impl Slot {
+    /// What must be in the cache before the last token can be decoded.
+    fn context(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - 1]
+    }
+
+    /// Counts the next `count` tokens as cached, and describes them as rows from `first_row` on.
+    fn take_span(&mut self, first_row: usize, count: usize) -> Span {
+        self.cached += count;
+        Span { rows: first_row..first_row + count, cached: self.cached - count, blocks: self.blocks.clone() }
+    }
+}
+
+/// The work of one forward pass.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Blocks to copy first, each from and to.
+    pub copies: Vec<(u32, u32)>,
+    pub ids: Vec<u32>,
+    pub spans: Vec<Span>,
+}
+
+pub(super) struct Scheduler {
+    waiting: VecDeque<Slot>,
+    pub running: Vec<Slot>,
+    /// Ended, but kept until the next admission: the rest of their group may still want their prompt.
+    retired: Vec<Slot>,
+    blocks: Blocks,
+    max_sequences: usize,
+}
+
+impl Scheduler {
+    /// The blocks must hold the longest sequence.
+    pub fn new(blocks: usize, max_sequences: usize) -> Self {
+        let blocks = Blocks::new(blocks);
+        Self { waiting: VecDeque::new(), running: Vec::new(), retired: Vec::new(), blocks, max_sequences }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    pub fn submit(&mut self, Request { id, prompt, max_new_tokens, key }: Request) {
+        let (prompt_len, max_len) = (prompt.len(), prompt.len() + max_new_tokens);
+        let (log_probs, entropies, blocks) = Default::default();
+        self.waiting.push_back(Slot {
+            id,
+            key,
+            tokens: prompt,
+            prompt_len,
+            max_len,
+            log_probs,
+            entropies,
+            end: None,
+            cached: 0,
+            blocks,
+        });
+    }
+
+    /// Admits waiting sequences, and returns the pass of about `max_rows` that fills their contexts.
+    /// Call it until it returns nothing: a sequence joins its group's prompt only once that is computed.
+    pub fn next_prefill(&mut self, max_rows: usize) -> Option<Batch> {
+        let (mut batch, computed, mut next) = (Batch::default(), self.running.len(), 0);
+        // Those passed over keep their claim to a slot.
+        while next < self.waiting.len() && self.running.len() + next < self.max_sequences && batch.ids.len() < max_rows
+        {
+            let context = self.waiting[next].context();
+            let overlap = |slot: &Slot| common_prefix(&slot.tokens[..slot.cached], context);
+            let (ready, in_this_pass) = self.running.split_at(computed);
+            let donor =
+                ready.iter().chain(&self.retired).map(|slot| (overlap(slot), slot)).max_by_key(|&(shared, _)| shared);
+            let (shared, donor_blocks) = donor.map_or((0, &[][..]), |(shared, slot)| (shared, &slot.blocks));
+            let promised = in_this_pass.iter().map(overlap).max().unwrap_or(0);
+            if promised > shared && promised >= context.len().min(shared + WORTH_WAITING) {
+                next += 1;
+                continue;
+            }
+            // A spare block for each running sequence, or this one would soon be evicted again.
+            let (whole, len) = (shared / BLOCK_TOKENS, context.len() + 1);
+            if len.div_ceil(BLOCK_TOKENS) - whole + self.running.len() > self.blocks.free_count() {
+                if !self.running.is_empty() {
+                    break;
+                }
+                self.release_retired();
+                continue;
+            }
+            let mut slot = self.waiting.remove(next)?;
+            (slot.cached, slot.blocks) = (shared, self.blocks.share(&donor_blocks[..whole]));
+            assert!(self.blocks.grow(&mut slot.blocks, len));
+            if shared % BLOCK_TOKENS > 0 {
+                batch.copies.push((donor_blocks[whole], slot.blocks[whole]));
+            }
+            if shared < len - 1 {
+                let first_row = batch.ids.len();
+                batch.ids.extend(&slot.context()[shared..]);
+                batch.spans.push(slot.take_span(first_row, len - 1 - shared));
+            }
+            self.running.push(slot);
+        }
+        (self.running.len() > computed).then_some(batch)
+    }
+
+    /// The pass that reads each running sequence's last token.
+    /// When the cache is full, the youngest go back to wait, and are computed again later.
+    pub fn next_decode(&mut self) -> Batch {
+        self.release_retired();
+        let mut batch = Batch::default();
+        while let Some(slot) = self.running.get_mut(batch.ids.len()) {
+            if self.blocks.grow(&mut slot.blocks, slot.tokens.len()) {
+                batch.spans.push(slot.take_span(batch.ids.len(), 1));
+                batch.ids.extend(slot.tokens.last());
+            } else if let Some(mut youngest) = self.running.pop() {
+                self.blocks.release(&mut youngest.blocks);
+                self.waiting.push_front(Slot { cached: 0, ..youngest });
+            }
+        }
+        batch
+    }
+
+    /// Frees the slots of the sequences that have ended, and shows those.
+    pub fn retire(&mut self) -> &[Slot] {
+        self.retired.extend(self.running.extract_if(.., |slot| slot.end.is_some()));
+        &self.retired
+    }
+
+    fn release_retired(&mut self) {
+        for mut slot in self.retired.drain(..) {
+            self.blocks.release(&mut slot.blocks);
+        }
+    }
+}
