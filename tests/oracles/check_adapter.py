@@ -18,6 +18,7 @@ from transformers import AutoTokenizer
 
 TOLERANCE = 1e-3
 LEAST_EFFECT = 100 * TOLERANCE
+LIKELIEST = 256
 QUESTIONS = ["Repair this SQL query: SELEC name FROM users WHERE age > 30", "What is the capital of France?"]
 
 
@@ -37,6 +38,7 @@ def next_token(model: Any, prefixes: list[list[int]]) -> torch.Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stride", type=int, default=16, help="compare every Nth token; 1 is the whole vocabulary")
     parser.add_argument("adapter", type=Path)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command that runs the example")
     options = parser.parse_args()
@@ -52,11 +54,18 @@ def main() -> None:
         sys.exit("PEFT did not load the adapter's tensors as they are in the file")
 
     prefixes = contexts(model, AutoTokenizer.from_pretrained(options.adapter))
-    command = [*options.command, str(options.adapter.resolve())]
-    output = subprocess.run(command, input=json.dumps(prefixes), stdout=subprocess.PIPE, text=True, check=True)
-    ours, theirs = torch.tensor(json.loads(output.stdout)), next_token(model, prefixes)
+    theirs = next_token(model, prefixes)
     with model.disable_adapter():
         base = next_token(model, prefixes)
+
+    # The engine computes a row of the head for each candidate: take the likeliest, and a spread of all the others.
+    spread = torch.arange(0, theirs.shape[1], options.stride).expand(len(prefixes), -1)
+    candidates = torch.cat([theirs.topk(LIKELIEST).indices, spread], dim=1)
+    theirs, base = theirs.gather(1, candidates), base.gather(1, candidates)
+    queries = [{"context": ids, "candidates": row} for ids, row in zip(prefixes, candidates.tolist(), strict=True)]
+    command = [*options.command, str(options.adapter.resolve())]
+    output = subprocess.run(command, input=json.dumps(queries), stdout=subprocess.PIPE, text=True, check=True)
+    ours = torch.tensor(json.loads(output.stdout))
 
     gap, effect = (ours - theirs).abs().max().item(), (base - theirs).abs().max().item()
     print(f"{theirs.numel()} log-probs: PEFT's differ from ours by up to {gap:.1e}, from the base's by {effect:.2f}")

@@ -67,10 +67,8 @@ def adapter(model: Any) -> Tensors:
     return {name.replace(".default", ""): value for name, value in model.named_parameters() if value.requires_grad}
 
 
-def load(case: Case) -> Any:
-    base = AutoModelForCausalLM.from_pretrained(
-        REAL if case.model == REAL else FIXTURES / case.model, dtype=torch.float32
-    )
+def load(case: Case, dtype: torch.dtype = torch.float32) -> Any:
+    base = AutoModelForCausalLM.from_pretrained(REAL if case.model == REAL else FIXTURES / case.model, dtype=dtype)
     config = LoraConfig(r=case.rank, lora_alpha=case.alpha, target_modules=list(case.targets), task_type="CAUSAL_LM")
     model = get_peft_model(base, config)
     for name, weight in adapter(model).items():
@@ -124,7 +122,7 @@ def real_batch() -> list[Row]:
 
 def log_probs(model: Any, sequence: Row) -> torch.Tensor:
     tokens = torch.tensor(sequence["tokens"])
-    logits: torch.Tensor = model(tokens[None]).logits[0, :-1] / TEMPERATURE
+    logits: torch.Tensor = model(tokens[None]).logits[0, :-1].float() / TEMPERATURE
     return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0][torch.tensor(sequence["mask"][1:]) == 1]
 
 
@@ -135,8 +133,31 @@ def backward(model: Any, batch: list[Row], scale: float = 1.0) -> None:
         loss.backward()
 
 
+def gradients(case: Case, model: Any, batch: list[Row]) -> Tensors:
+    backward(model, batch)
+    found = {name: weight.grad for name, weight in adapter(model).items() if weight.grad is not None}
+    return {name: sketch(name, gradient) for name, gradient in found.items()} if case.model == REAL else found
+
+
+def bf16_errors(case: Case, batch: list[Row], exact: Tensors) -> Row:
+    """How far PyTorch's own bf16 is from its f32: the yardstick for ours."""
+    model = load(case, torch.bfloat16)
+    gaps = torch.cat([log_probs(model, sequence).detach() - torch.tensor(sequence["log_probs"]) for sequence in batch])
+    misses = torch.stack([(value - exact[name]).norm() for name, value in gradients(case, model, batch).items()])
+    norms = torch.stack([value.norm() for value in exact.values()])
+    return {
+        "mean_log_prob": gaps.abs().mean().item(),
+        "worst_log_prob": gaps.abs().max().item(),
+        "whole_gradient": (misses.norm() / norms.norm()).item(),
+        "worst_gradient": (misses / norms).max().item(),
+    }
+
+
 def greedy(model: Any, prompt: list[int]) -> Row:
-    tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=24, eos_token_id=None)
+    ids = torch.tensor([prompt])
+    # Without a mask, generate would hide the prompt's EOS tokens, which are also the padding token.
+    mask = torch.ones_like(ids)
+    tokens = model.generate(ids, attention_mask=mask, do_sample=False, max_new_tokens=24, eos_token_id=None)
     return {"prompt": prompt, "tokens": tokens[0, len(prompt) :].tolist()}
 
 
@@ -199,13 +220,10 @@ def main() -> None:
         for sequence in batch:
             sequence["d_loss"] = [random.randint(-64, 64) / 64 for _ in range(sum(sequence["mask"]))]
             sequence["log_probs"] = short(log_probs(model, sequence))
-        backward(model, batch)
-        gradients = {name: weight.grad for name, weight in adapter(model).items() if weight.grad is not None}
-        if case.model == REAL:
-            gradients = {name: sketch(name, gradient) for name, gradient in gradients.items()}
+        exact = gradients(case, model, batch)
         prompts = [sequence["tokens"][: sequence["mask"].index(1)] for sequence in (batch[0], batch[-1])]
         facts = {"temperature": TEMPERATURE, "batch": batch, "greedy": [greedy(model, prompt) for prompt in prompts]}
-        write(case.name, vars(case) | facts, gradients)
+        write(case.name, vars(case) | facts | {"bf16_errors": bf16_errors(case, batch, exact)}, exact)
 
         if case.name == "subset":
             save_as_peft_does(model, FIXTURES / "peft-adapter", case.model)

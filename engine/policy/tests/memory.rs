@@ -1,0 +1,121 @@
+//! Peak memory with a vocabulary of real size. It is a program of its own, since it counts every allocation.
+#![allow(unsafe_code, reason = "an allocator cannot be written without")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rollout_policy::{
+    Architecture, GenerationOptions, Lora, Policy, PolicyOptions, Precision, Projection, Request, Sampling, Sequence,
+    micro_batches,
+};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+
+const VOCAB: usize = 151_936;
+const WIDTH: usize = 32;
+/// The bytes of one token's logits.
+const LOGITS: usize = VOCAB * size_of::<f32>();
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn write_weights(path: &Path) {
+    let matrices = ["self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o", "mlp.gate", "mlp.up", "mlp.down"];
+    let norms = ["layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm"];
+    let mut shapes = vec![("embed_tokens".to_owned(), vec![VOCAB, WIDTH])];
+    shapes.extend(matrices.map(|name| (format!("layers.0.{name}_proj"), vec![WIDTH, WIDTH])));
+    shapes.extend(norms.map(|name| (name.to_owned(), vec![WIDTH])));
+    let values = (0..VOCAB * WIDTH).map(|index| (index * index % 1009) as f32 / 2018.0 - 0.25);
+    let bytes = Vec::from_iter(values.flat_map(f32::to_le_bytes));
+    let tensors = shapes.into_iter().map(|(name, shape)| {
+        let data = &bytes[..shape.iter().product::<usize>() * 4];
+        (format!("model.{name}.weight"), TensorView::new(Dtype::F32, shape, data).unwrap())
+    });
+    safetensors::serialize_to_file(tensors, None, path).unwrap();
+}
+
+/// The most that `work` holds at once, beyond a policy that has just been loaded.
+fn peak_of(weights: &Path, work: impl FnOnce(&mut Policy)) -> usize {
+    let architecture = Architecture {
+        vocab: VOCAB,
+        hidden: WIDTH,
+        intermediate: WIDTH,
+        layers: 1,
+        heads: 2,
+        kv_heads: 2,
+        head_dim: WIDTH / 2,
+        max_positions: 4096,
+        norm_eps: 1e-6,
+        tied_head: true,
+        rope_frequencies: vec![0.1; WIDTH / 4],
+    };
+    let lora = Lora { rank: 4, alpha: 8.0, targets: Projection::ALL.to_vec() };
+    let options = PolicyOptions { precision: Precision::Bf16, threads: 2, lora, seed: 0 };
+    let mut policy = Policy::load(architecture, &[weights.to_owned()], &options).unwrap();
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    work(&mut policy);
+    PEAK.load(Relaxed) - before
+}
+
+fn train(policy: &mut Policy, group: usize, length: usize, max_tokens: usize) {
+    let tokens = Vec::from_iter((0..group * length).map(|index| (index * 7919 % VOCAB) as u32));
+    let mask = Vec::from_iter((0..length).map(|position| position > 0));
+    let sequences = Vec::from_iter(tokens.chunks(length).map(|tokens| Sequence { tokens, mask: &mask }));
+    for cut in micro_batches(&sequences, max_tokens) {
+        let pass = policy.forward(&sequences[cut.clone()], 1.0).unwrap();
+        policy.backward(pass, &vec![vec![1.0; length - 1]; cut.len()]).unwrap();
+    }
+    assert!(policy.gradients().unwrap().values().flatten().any(|value| value.is_normal()));
+}
+
+fn generate(policy: &mut Policy, group: usize, prompt_length: u32) {
+    let sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    let options =
+        GenerationOptions { sampling, eos: &[], stop: None, max_sequences: group, max_tokens_per_sequence: 1100 };
+    let mut generator = policy.generator(options).unwrap();
+    for id in 0..group {
+        generator
+            .submit(Request { id, prompt: (0..prompt_length).collect(), max_new_tokens: 2, key: id as u64 })
+            .unwrap();
+    }
+    while !generator.is_idle() {
+        generator.advance().unwrap();
+    }
+}
+
+#[test]
+fn memory_does_not_grow_by_tokens_times_vocabulary() {
+    let folder = tempfile::tempdir().unwrap();
+    let weights = folder.path().join("model.safetensors");
+    write_weights(&weights);
+    let compare = |what: &str, added_tokens: usize, small: fn(&mut Policy), large: fn(&mut Policy)| {
+        let (small, large) = (peak_of(&weights, small), peak_of(&weights, large));
+        println!("{what}: {small} bytes, then {large}");
+        assert!(small > 0 && large < small + added_tokens * LOGITS / 20, "{what}");
+    };
+    compare("twice the length", 512, |policy| train(policy, 1, 512, 4096), |policy| train(policy, 1, 1024, 4096));
+    compare("a group of 16, one at a time", 32, |policy| train(policy, 1, 32, 1), |policy| train(policy, 16, 32, 1));
+    compare("twice the prompt", 512, |policy| generate(policy, 16, 512), |policy| generate(policy, 16, 1024));
+}

@@ -1,0 +1,94 @@
+use std::fs;
+use std::path::Path;
+
+use rollout_policy::{Architecture, Lora, ModelFiles, Policy, PolicyOptions, Precision, Projection, Result};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn read_with(changes: Value) -> Result<Architecture> {
+    let copy = copy_of("tiny-llama");
+    edit_json(&copy.path().join("config.json"), &changes);
+    Architecture::read(&locate(copy.path()))
+}
+
+fn load(folder: &Path) -> Result<Policy> {
+    let files = locate(folder);
+    let lora = Lora { rank: 2, alpha: 2.0, targets: Projection::ALL.to_vec() };
+    let options = PolicyOptions { precision: Precision::Bf16, threads: 1, lora, seed: 0 };
+    Policy::load(Architecture::read(&files)?, &files.weights(&|_, _| ())?, &options)
+}
+
+#[test]
+fn both_ways_to_write_rope_theta_are_read() {
+    let four = json!({"rope_parameters": null, "rope_scaling": null, "rope_theta": 256, "head_dim": null});
+    let five = json!({"rope_parameters": {"rope_type": "default", "rope_theta": 256.0}});
+    for config in [four, five] {
+        assert_eq!(read_with(config).unwrap().rope_frequencies, Vec::from_iter((0..8).map(|pair| 0.5f32.powi(pair))));
+    }
+}
+
+#[test]
+fn what_we_do_not_implement_is_refused_by_name() {
+    for (changes, name) in [
+        (json!({"model_type": "gpt2"}), "gpt2"),
+        (json!({"architectures": ["LlamaForSequenceClassification"]}), "LlamaForSequenceClassification"),
+        (json!({"hidden_act": "gelu"}), "hidden_act"),
+        (json!({"attention_bias": true}), "attention_bias"),
+        (json!({"mlp_bias": true}), "mlp_bias"),
+        (json!({"attention_dropout": 0.1}), "attention_dropout"),
+        (json!({"sliding_window": 128}), "sliding_window"),
+        (json!({"rope_scaling": {"type": "linear", "factor": 2.0}}), "rope_scaling"),
+        (json!({"rope_scaling": {"rope_type": "llama3", "factor": 8.0}}), "llama3"),
+        (json!({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4}}), "yarn"),
+        (json!({"quantization_config": {"quant_method": "bitsandbytes"}}), "quantization_config"),
+    ] {
+        assert_refused(read_with(changes), &[name, "Choose"]);
+    }
+}
+
+#[test]
+fn impossible_sizes_are_refused_by_name() {
+    for (key, value) in
+        [("num_attention_heads", 0), ("num_key_value_heads", 3), ("head_dim", 7), ("head_dim", 1u64 << 40)]
+    {
+        assert_refused(read_with(json!({key: value})), &["config.json", key]);
+    }
+}
+
+#[test]
+fn a_path_that_is_no_model_says_what_to_give() {
+    let locate = |name: &str| ModelFiles::locate(fixture(name).to_str().unwrap());
+    assert_refused(locate("absent"), &["absent", "no such folder", "OWNER/NAME"]);
+    assert_refused(locate("expected"), &["no config.json", "save_pretrained"]);
+    assert_refused(locate("tiny-llama/model.safetensors"), &["is a file", "folder"]);
+}
+
+#[test]
+fn missing_or_damaged_weights_are_named() {
+    let copy = copy_of("tiny-llama");
+    let weights = copy.path().join("model.safetensors");
+    fs::write(&weights, &fs::read(&weights).unwrap()[..100_000]).unwrap();
+    assert_refused(load(copy.path()), &["model.safetensors"]);
+    fs::rename(&weights, copy.path().join("pytorch_model.bin")).unwrap();
+    assert_refused(load(copy.path()), &["no model.safetensors", "save_pretrained"]);
+
+    let copy = copy_of("ragged-llama");
+    fs::remove_file(copy.path().join("model-00002-of-00002.safetensors")).unwrap();
+    assert_refused(load(copy.path()), &["model-00002-of-00002.safetensors is missing"]);
+    edit_json(&copy.path().join("model.safetensors.index.json"), &json!({"weight_map": {"a": "../a.safetensors"}}));
+    assert_refused(load(copy.path()), &["not a plain file name"]);
+}
+
+#[test]
+fn weights_that_disagree_with_the_config_are_named() {
+    for (changes, tensor) in [
+        (json!({"intermediate_size": 64}), "mlp"),
+        (json!({"num_hidden_layers": 3}), "layers.2"),
+        (json!({"tie_word_embeddings": false}), "lm_head"),
+    ] {
+        let copy = copy_of("tiny-llama");
+        edit_json(&copy.path().join("config.json"), &changes);
+        assert_refused(load(copy.path()), &[tensor]);
+    }
+}

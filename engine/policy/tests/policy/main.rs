@@ -1,0 +1,10 @@
+//! The policy against transformers, PEFT and PyTorch. The scripts in `tests/oracles` made the expected values.
+
+mod adapter;
+mod architecture;
+mod generation;
+mod gradients;
+mod hub;
+mod optimiser;
+mod support;
+mod tokenizer;

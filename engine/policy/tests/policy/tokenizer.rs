@@ -1,0 +1,130 @@
+use std::fs;
+
+use rollout_policy::Tokenizer;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+fn load(model: &str) -> Tokenizer {
+    Tokenizer::load(&model_files(model)).unwrap()
+}
+
+fn edited(model: &str, file: &str, changes: Value) -> Tokenizer {
+    let copy = copy_of(model);
+    edit_json(&copy.path().join(file), &changes);
+    Tokenizer::load(&locate(copy.path())).unwrap()
+}
+
+fn hello() -> [Value; 1] {
+    [json!({"role": "user", "content": "hello"})]
+}
+
+#[derive(Deserialize)]
+struct Prompt {
+    model: String,
+    prompt: Value,
+    ids: Vec<u32>,
+}
+
+#[test]
+fn prompt_ids_equal_transformers() {
+    let prompts: Vec<Prompt> = expected("prompts");
+    for prompts in prompts.chunk_by(|a, b| a.model == b.model) {
+        let tokenizer = load(&prompts[0].model);
+        for Prompt { model, prompt, ids } in prompts {
+            let ours = match prompt {
+                Value::Array(messages) => tokenizer.encode_chat(messages).unwrap().ids,
+                text => tokenizer.encode_text(text.as_str().unwrap()).unwrap(),
+            };
+            assert_eq!(&ours, ids, "{model}: {prompt}");
+        }
+    }
+}
+
+#[test]
+fn plain_and_chat_prompts_have_one_bos() {
+    let tokenizer = load("tiny-llama");
+    for ids in [tokenizer.encode_text("hello").unwrap(), tokenizer.encode_chat(&hello()).unwrap().ids] {
+        assert_eq!(ids.iter().rposition(|id| *id == 0), Some(0));
+    }
+}
+
+#[test]
+fn an_opened_think_tag_is_the_prefill() {
+    assert_eq!(load("ragged-llama").encode_chat(&hello()).unwrap().prefill, "<think>\n");
+    assert_eq!(load("tiny-llama").encode_chat(&hello()).unwrap().prefill, "");
+}
+
+#[test]
+fn decoding_keeps_markup_and_drops_eos() {
+    let tokenizer = load("ragged-llama");
+    let ids = tokenizer.encode_text("<think>naïve 🦀</think> 42<|end|><|stop|>").unwrap();
+    // The model can sample id 300, which the tokenizer does not have.
+    assert_eq!(tokenizer.decode(&[&ids[1..], &[300]].concat()).unwrap(), "<think>naïve 🦀</think> 42");
+}
+
+#[test]
+fn eos_ids_come_from_all_three_files() {
+    assert_eq!(load("tiny-llama").eos_ids(), [1, 2]);
+    assert_eq!(edited("tiny-llama", "config.json", json!({"eos_token_id": 7})).eos_ids(), [1, 2, 7]);
+    let as_object = json!({"eos_token": {"__type": "AddedToken", "content": "<|turn|>"}});
+    assert_eq!(edited("tiny-llama", "tokenizer_config.json", as_object).eos_ids(), [1, 2, 3]);
+}
+
+#[test]
+fn saved_truncation_and_padding_are_not_applied() {
+    let leftovers = json!({
+        "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0},
+        "padding": {"strategy": {"Fixed": 64}, "direction": "Left", "pad_id": 1, "pad_type_id": 0, "pad_token": "<|end|>"},
+    });
+    let encode = |tokenizer: Tokenizer| tokenizer.encode_text("hello there, he said").unwrap();
+    assert_eq!(encode(edited("tiny-llama", "tokenizer.json", leftovers)), encode(load("tiny-llama")));
+}
+
+#[test]
+fn the_template_is_the_files_or_else_the_one_named_default() {
+    let named =
+        json!({"chat_template": [{"name": "tool_use", "template": "a"}, {"name": "default", "template": "b\r\nc"}]});
+    let render = |tokenizer: Tokenizer| tokenizer.decode(&tokenizer.encode_chat(&hello()).unwrap().ids).unwrap();
+    assert_eq!(render(edited("ragged-llama", "tokenizer_config.json", named.clone())), "b\nc");
+    assert_eq!(render(edited("tiny-llama", "tokenizer_config.json", named)), render(load("tiny-llama")));
+}
+
+#[test]
+fn a_missing_or_broken_template_refuses_chats_only() {
+    for (template, cause) in [(Value::Null, "no chat template"), (json!("{% for %}"), "cannot be read")] {
+        let tokenizer = edited("ragged-llama", "tokenizer_config.json", json!({"chat_template": template}));
+        assert_refused(tokenizer.encode_chat(&hello()), &[cause, "plain string"]);
+        assert!(tokenizer.encode_text("hello").is_ok());
+    }
+}
+
+#[test]
+fn a_templates_own_objection_is_passed_on() {
+    assert_refused(
+        load("tiny-llama").encode_chat(&[json!({"role": "robot", "content": ""})]),
+        &["unknown role: robot"],
+    );
+}
+
+#[test]
+fn a_missing_or_broken_tokenizer_is_named() {
+    let copy = copy_of("tiny-llama");
+    fs::write(copy.path().join("tokenizer.json"), "{").unwrap();
+    assert_refused(Tokenizer::load(&locate(copy.path())), &["tokenizer.json is not valid"]);
+    fs::remove_file(copy.path().join("tokenizer.json")).unwrap();
+    assert_refused(Tokenizer::load(&locate(copy.path())), &["no tokenizer.json", "save_pretrained"]);
+}
+
+#[test]
+fn a_saved_tokenizer_gives_the_same_prompts() {
+    for model in ["tiny-llama", "ragged-llama"] {
+        let (tokenizer, folder) = (load(model), TempDir::new().unwrap());
+        tokenizer.save(folder.path()).unwrap();
+        fs::write(folder.path().join("config.json"), "{}").unwrap();
+        let saved = Tokenizer::load(&locate(folder.path())).unwrap();
+        assert_eq!(saved.encode_chat(&hello()).unwrap(), tokenizer.encode_chat(&hello()).unwrap());
+    }
+}
