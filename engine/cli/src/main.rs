@@ -1,1 +1,65 @@
-fn main() {}
+//! The `engine` command. Results go to standard output, and progress and warnings to standard error.
+
+mod bench;
+mod init;
+mod progress;
+mod run;
+mod score;
+mod settings;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use rollout_engine::internal::printable;
+
+/// A step allocates and frees many large buffers, which the system's allocator would map afresh each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Train a language model with GRPO, from rewards that are sandboxed WASM plugins
+#[derive(Parser)]
+#[command(name = "engine", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a working project: engine.toml and its reward plugins
+    Init(init::Args),
+    /// Train, and evaluate before and after
+    Run(run::Args),
+    /// Score ready-made completions; loads no model
+    Score(score::Args),
+    /// Time training steps on a fixed workload
+    Bench(bench::Args),
+}
+
+/// A fault in what the user asked of the command itself.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Init(args) => init::execute(args),
+        Command::Run(args) => run::execute(args),
+        Command::Score(args) => score::execute(args),
+        Command::Bench(args) => bench::execute(args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+    let is_input = error.is::<UsageError>() || error.downcast_ref().is_some_and(rollout_engine::Error::is_input);
+    ExitCode::from(if is_input { 2 } else { 1 })
+}
+
+/// Writes a command's result. A reader that has gone, such as `head`, is no fault.
+fn print_result(text: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}

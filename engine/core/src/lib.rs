@@ -1,0 +1,51 @@
+//! Trains a language model with GRPO, from rewards that are sandboxed WASM components.
+//!
+//! Make a [`Config`], then start a `Training` with it, or score ready-made completions with [`FileScores`].
+//! Without the default `train` feature, only scoring is built. The library never prints and never exits.
+//!
+//! | module | job |
+//! |---|---|
+//! | `config` | the settings, and the layers that they come from |
+//! | `data` | data files, and their rows as tasks |
+//! | `scoring`, `builtin` | from plugin arguments to rewards; the plugins that are carried along |
+//! | `grpo`, `statistics` | the maths, as pure functions |
+//! | `train` | the step, and the run around it |
+
+// Scoring alone leaves most settings, and parts of the data reader, unused.
+#![cfg_attr(not(feature = "train"), allow(dead_code, unused_imports))]
+
+mod builtin;
+mod config;
+mod data;
+mod error;
+#[cfg(feature = "train")]
+mod grpo;
+mod scoring;
+#[cfg(feature = "train")]
+mod statistics;
+#[cfg(feature = "train")]
+mod train;
+
+pub use config::{Config, ConfigBuilder};
+pub use error::{Error, Result};
+pub use scoring::{Failure, FailureKind, FileScores, LogLine, Outcome, Score, ScoredRow};
+#[cfg(feature = "train")]
+pub use {
+    statistics::Estimate,
+    train::evaluation::{Evaluation, Scores},
+    train::events::{BeforeAndAfter, EvaluationReport, Event, StepReport, Summary},
+    train::run::Training,
+};
+
+/// What only the `engine` command needs. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use rollout_sandbox::printable;
+
+    #[cfg(feature = "train")]
+    pub use crate::train::bench::bench;
+
+    pub fn builtin_component(name: &str) -> Option<&'static [u8]> {
+        crate::builtin::component(name)
+    }
+}

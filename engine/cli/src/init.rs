@@ -1,0 +1,56 @@
+//! `engine init`: a project that runs as it is.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rollout_engine::internal::builtin_component;
+
+use crate::settings::DEFAULT_FILE;
+use crate::{UsageError, print_result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The project's folder
+    dir: PathBuf,
+    /// What to start from
+    #[arg(long, value_enum, default_value_t = Recipe::Quickstart)]
+    recipe: Recipe,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Recipe {
+    /// A 135M model learns to repair SQL, in minutes on a CPU
+    Quickstart,
+}
+
+impl Recipe {
+    fn settings_and_plugins(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Self::Quickstart => (include_str!("../recipes/quickstart.toml"), &["sql"]),
+        }
+    }
+}
+
+pub fn execute(Args { dir, recipe }: Args) -> Result<()> {
+    let (settings, plugins) = recipe.settings_and_plugins();
+    let rewards = dir.join("rewards");
+    let mut files = vec![(dir.join(DEFAULT_FILE), settings.as_bytes())];
+    for name in plugins {
+        let component = builtin_component(name).with_context(|| format!("this build lacks the plugin {name}"))?;
+        files.push((rewards.join(format!("{name}.wasm")), component));
+    }
+
+    // A file that is already as we would write it is fine, so that the command can be repeated.
+    let is_taken = |(path, bytes): &&(PathBuf, &[u8])| path.exists() && fs::read(path).ok().as_deref() != Some(bytes);
+    if let Some((path, _)) = files.iter().find(is_taken) {
+        return Err(UsageError(format!("{} already exists. Choose another folder, or move it", path.display())).into());
+    }
+    fs::create_dir_all(&rewards)
+        .map_err(|cause| UsageError(format!("cannot make the folder {}: {cause}", rewards.display())))?;
+    for (path, bytes) in &files {
+        fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+        print_result(&format!("wrote {}", path.display()))?;
+    }
+    Ok(print_result(&format!("To train, go to {} and run: engine run", dir.display()))?)
+}

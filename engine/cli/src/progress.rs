@@ -1,0 +1,93 @@
+//! Shows a run's events on standard error: a bar on a terminal, and plain lines elsewhere.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use rollout_engine::internal::printable;
+use rollout_engine::{Event, StepReport};
+
+pub struct Progress {
+    /// Hidden when standard error is no terminal.
+    bar: ProgressBar,
+    downloading: bool,
+    max_steps: u64,
+    training_since: Instant,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let bar = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
+        let progress = Self { bar, downloading: false, max_steps: 0, training_since: Instant::now() };
+        progress.restyle("{spinner} {msg}", "loading", 0);
+        if !progress.bar.is_hidden() {
+            progress.bar.enable_steady_tick(Duration::from_millis(250));
+        }
+        progress
+    }
+
+    pub fn show(&mut self, event: &Event) {
+        match *event {
+            Event::Note(text) => self.line(text),
+            Event::Warning(text) => self.line(&format!("warning: {text}")),
+            Event::Downloading { bytes, total_bytes, .. } => {
+                if !std::mem::replace(&mut self.downloading, true) {
+                    self.line(&format!("downloading {} of weights", HumanBytes(total_bytes)));
+                    self.restyle("{bytes}/{total_bytes} {wide_bar} {eta} left", "", total_bytes);
+                }
+                self.bar.update(|state| {
+                    state.set_len(total_bytes);
+                    state.set_pos(bytes);
+                });
+            }
+            Event::Evaluating { tasks, .. } => {
+                self.restyle("{spinner} {msg}", &format!("evaluating on {tasks} held-out tasks"), 0);
+            }
+            Event::Evaluated(report) => {
+                let sampled = format!("{} sampled", number(report.results.sampled.reward));
+                let greedy = report.results.greedy.as_ref().map(|scores| format!(", {} greedy", number(scores.reward)));
+                self.line(&format!("held-out reward at step {}: {sampled}{}", report.step, greedy.unwrap_or_default()));
+            }
+            Event::Training { max_steps, .. } => {
+                (self.max_steps, self.training_since) = (max_steps, Instant::now());
+                self.restyle("{msg} {wide_bar}", &format!("reward - | step 0/{max_steps}"), max_steps);
+            }
+            Event::Stepped(report) if self.bar.is_hidden() => self.line(&self.status(report)),
+            Event::Stepped(report) => {
+                self.bar.set_message(self.status(report));
+                self.bar.set_position(report.step);
+            }
+            _ => {}
+        }
+    }
+
+    /// Reward leads. The loss is left out: in GRPO it stays near 0 however well the run goes.
+    fn status(&self, StepReport { step, metrics, .. }: &StepReport) -> String {
+        let per_step = self.training_since.elapsed().as_secs_f64() / *step as f64;
+        let left = (per_step * (self.max_steps - step) as f64).round() as u64;
+        format!(
+            "reward {} | {}m{:02}s left | step {step}/{} | length {:.0} | {per_step:.1} s/step",
+            number(Some(metrics["reward"])),
+            left / 60,
+            left % 60,
+            self.max_steps,
+            metrics["completions/mean_length"],
+        )
+    }
+
+    fn restyle(&self, template: &str, message: &str, length: u64) {
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are fixed"));
+        self.bar.set_message(message.to_owned());
+        self.bar.set_length(length);
+        self.bar.reset();
+    }
+
+    fn line(&self, text: &str) {
+        // A closed standard error must not end a run.
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{}", printable(text)));
+    }
+}
+
+fn number(value: Option<f64>) -> String {
+    value.filter(|value| value.is_finite()).map_or("-".into(), |value| format!("{value:.3}"))
+}

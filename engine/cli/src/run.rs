@@ -1,0 +1,85 @@
+//! `engine run`: trains, and prints the summary.
+
+use anyhow::Result;
+use rollout_engine::internal::printable;
+use rollout_engine::{Scores, Summary, Training};
+
+use crate::print_result;
+use crate::progress::Progress;
+use crate::settings::{ConfigArgs, with_flag};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// A name on the Hugging Face hub, or a folder
+    #[arg(long)]
+    model: Option<String>,
+    /// Tasks, as JSONL [default: those that the plugins bring]
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
+    /// The run folder [default: runs/default]
+    #[arg(long, value_name = "DIR")]
+    out: Option<String>,
+    /// How many steps to train
+    #[arg(long, value_name = "N")]
+    steps: Option<String>,
+    /// If the run folder holds a run, move that aside
+    #[arg(long)]
+    fresh: bool,
+}
+
+pub fn execute(args: Args) -> Result<()> {
+    let mut builder = args.config.builder()?;
+    let flags = [("model", args.model), ("data", args.data), ("output_dir", args.out), ("max_steps", args.steps)];
+    for (key, value) in flags {
+        builder = with_flag(builder, key, value.as_deref())?;
+    }
+    let mut progress = Progress::new();
+    let summary =
+        Training::new(builder.build()?).fresh(args.fresh).subscribe(move |event| progress.show(event)).run()?;
+    Ok(print_result(&describe(&summary))?)
+}
+
+fn describe(summary: &Summary) -> String {
+    let mut lines = vec![format!("Finished {} steps in {:.0} s.", summary.steps, summary.seconds)];
+    if let (Some(before), Some(after)) = (&summary.eval.before, &summary.eval.after) {
+        let mut rows = compare("sampled", &before.sampled, &after.sampled);
+        if let (Some(before), Some(after)) = (&before.greedy, &after.greedy) {
+            rows.extend(compare("greedy", before, after));
+        }
+        rows.insert(
+            0,
+            [format!("{} held-out tasks", after.sampled.tasks), "before [95%]".into(), "after [95%]".into()],
+        );
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let (name_width, width) = (width(0), width(1));
+        lines.extend(rows.iter().map(|[name, before, after]| format!("{name:name_width$}  {before:width$}  {after}")));
+    }
+    lines.join("\n")
+}
+
+fn compare(kind: &str, before: &Scores, after: &Scores) -> Vec<[String; 3]> {
+    let reward = |scores: &Scores| cell(scores.reward, scores.reward_interval);
+    let mut rows = vec![[format!("{kind} reward"), reward(before), reward(after)]];
+    let new_names = after.metrics.keys().filter(|name| !before.metrics.contains_key(*name));
+    for name in before.metrics.keys().chain(new_names) {
+        let metric = |scores: &Scores| {
+            let estimate = scores.metrics.get(name);
+            cell(estimate.map(|estimate| estimate.mean), estimate.and_then(|estimate| estimate.interval))
+        };
+        rows.push([format!("{kind} {}", printable(name)), metric(before), metric(after)]);
+    }
+    if before.unscored + after.unscored > 0 {
+        rows.push([format!("{kind}, not scored"), before.unscored.to_string(), after.unscored.to_string()]);
+    }
+    rows
+}
+
+fn cell(mean: Option<f64>, interval: Option<[f64; 2]>) -> String {
+    match (mean, interval) {
+        (Some(mean), Some([low, high])) => format!("{mean:.3} [{low:.3}, {high:.3}]"),
+        (Some(mean), None) => format!("{mean:.3}"),
+        (None, _) => "-".into(),
+    }
+}

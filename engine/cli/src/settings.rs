@@ -1,0 +1,60 @@
+//! The flags that every command with settings shares, and the order in which settings override each other.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rollout_engine::{Config, ConfigBuilder};
+
+pub const DEFAULT_FILE: &str = "engine.toml";
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// Plugins: .wasm files, folders of them, or builtin:NAME
+    #[arg(long, num_args = 1.., value_name = "PLUGIN")]
+    plugins: Vec<String>,
+    /// The settings file [default: engine.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl ConfigArgs {
+    /// The file, then `ENGINE_*` variables, then these flags. A command adds its own flags last.
+    pub fn builder(&self) -> Result<ConfigBuilder> {
+        let mut builder = Config::builder();
+        if let Some(file) = self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists())) {
+            builder = builder.file(file)?;
+        }
+        let variables = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
+        builder = self.overrides.apply(builder.environment(variables)?)?;
+        Ok(if self.plugins.is_empty() { builder } else { builder.plugins(&self.plugins) })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Overrides {
+    /// Set any setting, such as learning_rate=1e-4 or plugins.sql.weight=2; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+}
+
+impl Overrides {
+    pub fn apply(&self, builder: ConfigBuilder) -> Result<ConfigBuilder> {
+        Ok(self.set.iter().try_fold(builder, |builder, (key, value)| builder.set(key, value))?)
+    }
+}
+
+/// Sets `key` to the text of a flag, if that was given.
+pub fn with_flag(builder: ConfigBuilder, key: &str, value: Option<&str>) -> Result<ConfigBuilder> {
+    Ok(match value {
+        Some(value) => builder.set(key, value)?,
+        None => builder,
+    })
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, such as max_steps=10")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,61 @@
+//! What to say about a key that is not a setting.
+
+use serde::Serialize;
+
+use super::Settings;
+use crate::scoring::PluginSettings;
+
+const BATCH: &str = "the batch is `prompts_per_step` x `num_generations`, and the engine cuts it to fit memory \
+    (`micro_batch_tokens`). For TRL's batch, set prompts_per_step = per_device_train_batch_size x \
+    gradient_accumulation_steps x processes / num_generations";
+
+/// Names that users bring from TRL, PEFT and our own flags, where spelling would suggest the wrong setting.
+fn equivalent(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "per_device_train_batch_size" | "gradient_accumulation_steps" | "steps_per_generation" => BATCH,
+        "generation_batch_size" => "set prompts_per_step = generation_batch_size / num_generations",
+        "per_device_eval_batch_size" => "`max_concurrent_sequences` limits how many completions are sampled at once",
+        "warmup_ratio" => "give the share as `warmup_steps`, such as warmup_steps = 0.1",
+        "reward_weights" => "set `weight` in each plugin's table, [plugins.NAME]",
+        "bf16" | "torch_dtype" => "set `dtype` to \"bfloat16\" or \"float32\"",
+        "model_name_or_path" => "the setting is `model`",
+        "r" | "lora_rank" => "the setting is `lora_r`",
+        "target_modules" => "the setting is `lora_target_modules`",
+        "steps" => "the setting is `max_steps`",
+        "out" => "the setting is `output_dir`",
+        _ => return None,
+    })
+}
+
+pub(super) struct UnknownKey {
+    pub message: String,
+    /// Whether it looks like an attempt at one of our settings.
+    pub is_near_miss: bool,
+}
+
+/// `path` is a dotted key, split. What lies below a plugin's `config` is that plugin's business.
+pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
+    let (key, known, advice) = match path {
+        [plugins, _, key, ..] if plugins == "plugins" => (key, field_names(&PluginSettings::default()), None),
+        [key, ..] => (key, field_names(&Settings::default()), equivalent(key)),
+        [] => return Ok(()),
+    };
+    if known.contains(key) {
+        return Ok(());
+    }
+    let likeness = |name: &String| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), name);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).cloned().unwrap_or_default();
+    let suggestion = format!("the nearest is `{nearest}`");
+    Err(UnknownKey {
+        message: format!("`{}` is not a setting: {}", path.join("."), advice.unwrap_or(&suggestion)),
+        is_near_miss: advice.is_some() || likeness(&nearest) >= 0.7,
+    })
+}
+
+/// Through JSON, which unlike TOML keeps the fields that are unset.
+fn field_names(defaults: &impl Serialize) -> Vec<String> {
+    match serde_json::to_value(defaults) {
+        Ok(serde_json::Value::Object(fields)) => fields.into_iter().map(|(name, _)| name).collect(),
+        _ => Vec::new(),
+    }
+}

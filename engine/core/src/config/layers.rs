@@ -1,0 +1,170 @@
+//! Lays files, variables and single settings over the defaults.
+
+use std::fs;
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::{Config, Settings, keys};
+use crate::{Error, Result};
+
+/// Collects settings. A later call overrides an earlier one, key by key, and each is checked as it is given.
+///
+/// ```
+/// let config = rollout_engine::Config::builder().set("max_steps", "10")?.set("plugins.sql.weight", "2")?.build()?;
+/// # Ok::<(), rollout_engine::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ConfigBuilder {
+    table: Table,
+}
+
+impl ConfigBuilder {
+    /// Reads a TOML file. Paths in it are relative to its folder.
+    pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let in_file = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
+        let text = fs::read_to_string(path).map_err(Error::reading(path))?;
+        let table = text.parse::<Table>().map_err(|error| in_file(error.to_string()))?;
+        for (key, mut value) in leaves(table) {
+            rebase(&key, &mut value, path.parent().unwrap_or(Path::new("")));
+            self.insert(&key, value).map_err(in_file)?;
+        }
+        Ok(self)
+    }
+
+    /// Takes the `ENGINE_*` variables among `variables`: `ENGINE_MAX_STEPS`, `ENGINE_PLUGINS__SQL__WEIGHT`.
+    ///
+    /// Other programs use that prefix too, so a name that resembles no setting is passed over.
+    pub fn environment(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        for (name, text) in variables {
+            let Some(key) = name.strip_prefix("ENGINE_") else { continue };
+            let key: Vec<String> = key.split("__").map(str::to_lowercase).collect();
+            if key[0] == "plugins" || !keys::check(&key).is_err_and(|unknown| !unknown.is_near_miss) {
+                self.insert_text(&key, &text).map_err(|problem| Error::Input(format!("{name}: {problem}")))?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// Sets one dotted key. `value` is read as TOML where the setting takes that, and otherwise as plain text.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
+        let key: Vec<String> = key.split('.').map(|part| part.trim().to_owned()).collect();
+        self.insert_text(&key, value).map_err(Error::Input)?;
+        Ok(self)
+    }
+
+    /// Sets `plugin_paths`: `.wasm` files, folders of them, or `builtin:NAME`.
+    pub fn plugins(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let paths = paths.into_iter().map(|path| Value::String(path.into())).collect();
+        self.table.insert("plugin_paths".into(), Value::Array(paths));
+        self
+    }
+
+    pub fn build(self) -> Result<Config> {
+        Ok(Config { settings: parse(self.table).map_err(Error::Input)? })
+    }
+
+    fn insert_text(&mut self, key: &[String], text: &str) -> Result<(), String> {
+        match text.parse::<Value>() {
+            // `output_dir=2024` parses as a number, and is meant as a name.
+            Ok(value) => self.insert(key, value).or_else(|problem| self.insert(key, text.into()).or(Err(problem))),
+            Err(_) => self.insert(key, text.into()),
+        }
+    }
+
+    fn insert(&mut self, key: &[String], value: Value) -> Result<(), String> {
+        keys::check(key).map_err(|unknown| unknown.message)?;
+        let setting = format!("{} = {value}", key.join("."));
+        if key == ["plugins"] && !value.is_table() {
+            return Err(format!("{setting}: `plugins` holds each plugin's settings; list the files as `plugin_paths`"));
+        }
+        let nest = |value, part: &String| Value::Table(Table::from_iter([(part.clone(), value)]));
+        let alone = Table::from_iter([(key[0].clone(), key[1..].iter().rfold(value, nest))]);
+        parse(alone.clone()).map_err(|problem| format!("{setting}: {problem}"))?;
+        merge(&mut self.table, alone);
+        Ok(())
+    }
+}
+
+fn parse(table: Table) -> Result<Settings, String> {
+    let settings: Settings = table.try_into().map_err(|error: toml::de::Error| plain_words(error.message()))?;
+    settings.broken_rule().map_or(Ok(settings), Err)
+}
+
+/// Serde names the Rust type that it wanted.
+fn plain_words(message: &str) -> String {
+    [("usize", "a whole number, 0 or more"), ("u64", "a whole number, 0 or more"), ("f64", "a number")]
+        .into_iter()
+        .chain([("a sequence", "a list, such as [\"a\", \"b\"]")])
+        .fold(message.replace("unknown variant", "unknown value"), |message, (rust, plain)| {
+            message.replace(&format!("expected {rust}"), &format!("expected {plain}"))
+        })
+}
+
+/// Each setting with its whole key: the top-level ones, and those of each plugin.
+fn leaves(table: Table) -> Vec<(Vec<String>, Value)> {
+    let mut found = Vec::new();
+    let mut pending: Vec<_> = table.into_iter().map(|(key, value)| (vec![key], value)).collect();
+    while let Some((key, value)) = pending.pop() {
+        match value {
+            Value::Table(inner) if key[0] == "plugins" && key.len() < 3 && !inner.is_empty() => {
+                pending.extend(inner.into_iter().map(|(part, value)| ([key.clone(), vec![part]].concat(), value)));
+            }
+            value => found.push((key, value)),
+        }
+    }
+    found
+}
+
+fn merge(base: &mut Table, layer: Table) {
+    for (key, value) in layer {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(old)), Value::Table(new)) => merge(old, new),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+/// Makes a path that a file in `folder` gives usable from the working folder.
+fn rebase(key: &[String], value: &mut Value, folder: &Path) {
+    let text = match value {
+        Value::Array(items) => return items.iter_mut().for_each(|item| rebase(key, item, folder)),
+        Value::String(text) if !text.is_empty() => text,
+        _ => return,
+    };
+    let is_path = match key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["data" | "eval_data" | "output_dir"] | ["plugins", _, "files"] => true,
+        ["plugin_paths"] => !text.starts_with("builtin:"),
+        ["model"] => text.starts_with('.') || folder.join(&text).is_dir(),
+        _ => false,
+    };
+    if is_path {
+        *text = folder.join(&text).to_string_lossy().into_owned();
+    }
+}
+
+#[cfg(feature = "train")]
+impl Settings {
+    /// The same settings, usable from any folder.
+    pub fn with_absolute_paths(&self) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let if_local = |name: &String| match Path::new(name) {
+            path if path.exists() => absolute(path).to_string_lossy().into_owned(),
+            _ => name.clone(),
+        };
+        Self {
+            model: if_local(&self.model),
+            plugin_paths: self.plugin_paths.iter().map(if_local).collect(),
+            data: self.data.as_deref().map(absolute),
+            eval_data: self.eval_data.as_deref().map(absolute),
+            output_dir: absolute(&self.output_dir),
+            ..self.clone()
+        }
+    }
+
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(|error| Error::Input(format!("the settings cannot be written as TOML: {error}")))
+    }
+}

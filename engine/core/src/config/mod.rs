@@ -1,0 +1,221 @@
+//! Every setting, its default and its valid range. `docs/configuration.md` says what each does.
+
+mod keys;
+mod layers;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::layers::ConfigBuilder;
+use crate::scoring::PluginSettings;
+
+const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
+
+/// Checked settings. They are set by name through [`Config::builder`], as in `engine.toml`.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub(crate) settings: Settings,
+}
+
+impl Config {
+    /// Starts from the defaults, which are the quickstart's.
+    pub fn builder() -> ConfigBuilder {
+        ConfigBuilder::default()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub model: String,
+    pub dtype: Dtype,
+    pub lora_r: usize,
+    pub lora_alpha: f64,
+    pub lora_target_modules: Vec<String>,
+
+    pub data: Option<PathBuf>,
+    pub prompt_column: String,
+    pub system_prompt: Option<String>,
+    /// The plugins whose tasks are used when there is no `data`. Empty means all that bring some.
+    pub tasks: Vec<String>,
+    /// Files, folders and `builtin:NAME`.
+    pub plugin_paths: Vec<String>,
+
+    pub max_steps: u64,
+    pub prompts_per_step: usize,
+    pub num_generations: usize,
+    pub seed: u64,
+
+    pub max_completion_length: usize,
+    pub temperature: f64,
+    pub top_p: f64,
+    pub top_k: usize,
+    pub min_p: f64,
+    pub stop_strings: Vec<String>,
+
+    pub loss_type: LossType,
+    pub scale_rewards: RewardScaling,
+    pub epsilon: f64,
+    pub mask_truncated_completions: bool,
+
+    pub learning_rate: f64,
+    pub lr_scheduler_type: Scheduler,
+    pub warmup_steps: f64,
+    pub adam_beta1: f64,
+    pub adam_beta2: f64,
+    pub adam_epsilon: f64,
+    pub weight_decay: f64,
+    pub max_grad_norm: f64,
+
+    pub eval_tasks: usize,
+    pub eval_data: Option<PathBuf>,
+    pub eval_share: f64,
+    pub eval_greedy: bool,
+    pub num_generations_eval: usize,
+    pub eval_temperature: Option<f64>,
+    pub eval_top_p: Option<f64>,
+    pub eval_top_k: Option<usize>,
+    pub eval_min_p: Option<f64>,
+
+    pub output_dir: PathBuf,
+    pub threads: usize,
+    pub micro_batch_tokens: Option<usize>,
+    pub max_concurrent_sequences: usize,
+
+    pub plugins: BTreeMap<String, PluginSettings>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            model: "HuggingFaceTB/SmolLM2-135M-Instruct".into(),
+            dtype: Dtype::Bfloat16,
+            lora_r: 16,
+            lora_alpha: 32.0,
+            lora_target_modules: PROJECTIONS.map(String::from).into(),
+            data: None,
+            prompt_column: "prompt".into(),
+            system_prompt: None,
+            tasks: Vec::new(),
+            plugin_paths: Vec::new(),
+            max_steps: 40,
+            prompts_per_step: 4,
+            num_generations: 8,
+            seed: 42,
+            max_completion_length: 48,
+            temperature: 1.0,
+            top_p: 1.0,
+            top_k: 0,
+            min_p: 0.0,
+            stop_strings: Vec::new(),
+            loss_type: LossType::Dapo,
+            scale_rewards: RewardScaling::Group,
+            epsilon: 0.2,
+            mask_truncated_completions: false,
+            learning_rate: 3e-4,
+            lr_scheduler_type: Scheduler::Linear,
+            warmup_steps: 0.0,
+            adam_beta1: 0.9,
+            adam_beta2: 0.999,
+            adam_epsilon: 1e-8,
+            weight_decay: 0.0,
+            max_grad_norm: 1.0,
+            eval_tasks: 100,
+            eval_data: None,
+            eval_share: 0.1,
+            eval_greedy: true,
+            num_generations_eval: 1,
+            eval_temperature: None,
+            eval_top_p: None,
+            eval_top_k: None,
+            eval_min_p: None,
+            output_dir: "runs/default".into(),
+            threads: 0,
+            micro_batch_tokens: None,
+            max_concurrent_sequences: 64,
+            plugins: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Dtype {
+    Bfloat16,
+    Float32,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LossType {
+    Dapo,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RewardScaling {
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scheduler {
+    Linear,
+    Cosine,
+    Constant,
+    ConstantWithWarmup,
+}
+
+impl Settings {
+    /// The first rule that a value breaks. No rule ties two settings, so each is checked where it is given.
+    fn broken_rule(&self) -> Option<String> {
+        let count = |n: usize, least: usize, most: usize| {
+            (!(least..=most).contains(&n)).then(|| format!("it must be from {least} to {most}"))
+        };
+        let rule = |holds: bool, text: &str| (!holds).then(|| text.to_owned());
+        let positive = |x: f64| rule(x > 0.0 && x.is_finite(), "it must be above 0");
+        let not_negative = |x: f64| rule(x >= 0.0 && x.is_finite(), "it must be 0 or more");
+        let below_one = |x: f64| rule((0.0..1.0).contains(&x), "it must be at least 0 and below 1");
+        let top_p = |x: f64| rule(x > 0.0 && x <= 1.0, "it must be above 0 and at most 1");
+        let min_p = |x: f64| rule((0.0..=1.0).contains(&x), "it must be from 0 to 1");
+        let targets = &self.lora_target_modules;
+        let known_targets = !targets.is_empty() && targets.iter().all(|name| PROJECTIONS.contains(&name.as_str()));
+        let rules = [
+            rule(!self.model.is_empty(), "it must be a name on the Hugging Face hub, or a folder"),
+            count(self.lora_r, 1, 1024),
+            positive(self.lora_alpha),
+            rule(known_targets, &format!("it must list some of {}", PROJECTIONS.join(", "))),
+            rule(!self.prompt_column.is_empty(), "it must name a column"),
+            rule(self.max_steps > 0, "it must be 1 or more"),
+            count(self.prompts_per_step, 1, 65_536),
+            count(self.num_generations, 2, 4096),
+            count(self.max_completion_length, 1, 1 << 20),
+            rule(self.temperature >= 1e-3, "training has to sample, so it must be 0.001 or more; see `eval_greedy`"),
+            positive(self.temperature),
+            top_p(self.top_p),
+            min_p(self.min_p),
+            rule(self.stop_strings.iter().all(|text| !text.is_empty()), "a stop string cannot be empty"),
+            not_negative(self.epsilon),
+            not_negative(self.learning_rate),
+            not_negative(self.warmup_steps),
+            below_one(self.adam_beta1),
+            below_one(self.adam_beta2),
+            positive(self.adam_epsilon),
+            not_negative(self.weight_decay),
+            not_negative(self.max_grad_norm),
+            count(self.eval_tasks, 0, 1_000_000),
+            below_one(self.eval_share),
+            count(self.num_generations_eval, 1, 4096),
+            self.eval_temperature.and_then(not_negative),
+            self.eval_top_p.and_then(top_p),
+            self.eval_min_p.and_then(min_p),
+            rule(!self.output_dir.as_os_str().is_empty(), "it must name a folder"),
+            count(self.threads, 0, 1024),
+            rule(self.micro_batch_tokens != Some(0), "it must be 1 or more"),
+            count(self.max_concurrent_sequences, 1, 65_536),
+        ];
+        rules.into_iter().flatten().next()
+    }
+}

@@ -1,0 +1,19 @@
+//! The learning rate of each step.
+
+use std::f64::consts::PI;
+
+use crate::config::Scheduler;
+
+/// The share of `learning_rate` for `step`, counted from 0. A `warmup_steps` below 1 is a share of `total`.
+pub(crate) fn rate_factor(scheduler: Scheduler, warmup_steps: f64, step: u64, total: u64) -> f64 {
+    let (step, total) = (step as f64, total as f64);
+    let warmup = if warmup_steps < 1.0 { (warmup_steps * total).ceil() } else { warmup_steps.floor() };
+    let progress = (step - warmup) / (total - warmup).max(1.0);
+    match scheduler {
+        Scheduler::Constant => 1.0,
+        _ if step < warmup => step / warmup,
+        Scheduler::ConstantWithWarmup => 1.0,
+        Scheduler::Linear => 1.0 - progress,
+        Scheduler::Cosine => 0.5 * (1.0 + (PI * progress).cos()),
+    }
+}

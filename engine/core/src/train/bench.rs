@@ -1,0 +1,47 @@
+//! The step of a real run, on a workload that is the same whatever the model says.
+
+use rollout_policy::random;
+
+use super::draws::{Purpose, key};
+use super::events::{Event, Subscribers};
+use super::judge::Judge;
+use super::model::Model;
+use super::tasks::TrainingTasks;
+use super::trainer::Trainer;
+use crate::scoring::{Prompt, Task};
+use crate::{Config, Result};
+
+/// After a space, each is one token in the usual vocabularies.
+const WORDS: [&str; 20] = [
+    "the", "of", "and", "to", "in", "is", "that", "for", "it", "as", "with", "was", "on", "be", "by", "at", "this",
+    "from", "or", "an",
+];
+
+/// Makes `max_steps` steps on prompts of `prompt_words` random words, and writes nothing.
+///
+/// Every completion runs to `max_completion_length`, and a random reward gives each an advantage.
+pub fn bench(config: Config, prompt_words: u64, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<()> {
+    let mut settings = config.settings;
+    settings.stop_strings.clear();
+    settings.mask_truncated_completions = false;
+    let mut subscribers = Subscribers::default();
+    subscribers.add(subscriber);
+
+    let task = |index: u64| {
+        let word = |nth| WORDS[(key(settings.seed, Purpose::Workload, &[index, nth]) % WORDS.len() as u64) as usize];
+        Task::new(index.to_string(), Prompt::Text((0..prompt_words).flat_map(|nth| [" ", word(nth)]).collect()))
+    };
+    let count = settings.max_steps.min(1000) * settings.prompts_per_step as u64;
+    let tasks = TrainingTasks::of_rows((0..count).map(task).collect());
+    let judge = Judge::Native(|rollout| random::uniform(rollout.seed, 0).into());
+
+    let model = Model::locate(&settings)?;
+    let policy = model.load_policy(&settings, &mut subscribers)?;
+    subscribers.tell(&Event::Note(&format!("{} on {}", settings.model, policy.describe())));
+    let mut trainer = Trainer::new(settings, model, policy, judge, tasks)?;
+    trainer.eos_ids.clear();
+
+    let max_steps = trainer.settings.max_steps;
+    subscribers.tell(&Event::Training { max_steps });
+    (0..max_steps).try_for_each(|step| trainer.step(step).map(|report| subscribers.tell(&Event::Stepped(&report))))
+}

@@ -1,0 +1,100 @@
+//! How the policy does on the held-out tasks.
+
+use std::collections::BTreeMap;
+
+use rollout_policy::Sampling;
+use serde::Serialize;
+
+use super::collect::Plan;
+use super::draws::Purpose;
+use super::episode::{Group, Problem};
+use super::judge::Rewards;
+use super::metrics::plugin_metrics;
+use super::samples::{self, Sample};
+use super::trainer::Trainer;
+use crate::Result;
+use crate::scoring::total_reward;
+use crate::statistics::{Estimate, Spread};
+
+/// The results of one evaluation.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// With the evaluation's sampling settings, which are the training's unless set.
+    #[serde(flatten)]
+    pub sampled: Scores,
+    /// With the likeliest token each time, if `eval_greedy` is set.
+    pub greedy: Option<Scores>,
+}
+
+/// Means over the held-out tasks.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// `None` if no completion was scored.
+    pub reward: Option<f64>,
+    /// The reward's 95% interval.
+    pub reward_interval: Option<[f64; 2]>,
+    /// Each plugin's metrics, as `PLUGIN/METRIC`.
+    pub metrics: BTreeMap<String, Estimate>,
+    pub tasks: usize,
+    /// Completions that are left out of `reward`, because a plugin failed on them or none applied.
+    pub unscored: usize,
+}
+
+/// The completions behind an [`Evaluation`].
+#[derive(Clone, Debug)]
+pub(crate) struct EvaluationSamples {
+    pub sampled: Vec<Sample>,
+    pub greedy: Vec<Sample>,
+}
+
+impl Trainer {
+    /// The draws do not depend on the step, so two evaluations differ only by what was learnt.
+    pub(super) fn evaluate(&mut self, problems: &[Problem]) -> Result<(Evaluation, EvaluationSamples)> {
+        let settings = &self.settings;
+        let sampling = Sampling {
+            temperature: settings.eval_temperature.unwrap_or(settings.temperature) as f32,
+            top_p: settings.eval_top_p.unwrap_or(settings.top_p) as f32,
+            top_k: settings.eval_top_k.unwrap_or(settings.top_k),
+            min_p: settings.eval_min_p.unwrap_or(settings.min_p) as f32,
+        };
+        let sampled =
+            Plan { sampling, group_size: settings.num_generations_eval, purpose: Purpose::Evaluation, step: 0 };
+        let greedy = Plan { sampling: Sampling { temperature: 0.0, ..sampling }, group_size: 1, ..sampled };
+        let (wants_greedy, rewards) = (settings.eval_greedy, self.judge.rewards());
+
+        let mut measure = |plan: Plan| -> Result<_> {
+            let groups = self.collect(problems, &plan)?.groups;
+            Ok((Scores::of(&groups, &rewards), samples::of_groups(&groups, None, &rewards)))
+        };
+        let (sampled, sampled_samples) = measure(sampled)?;
+        let (greedy, greedy_samples) = wants_greedy.then(|| measure(greedy)).transpose()?.unzip();
+        let samples = EvaluationSamples { sampled: sampled_samples, greedy: greedy_samples.unwrap_or_default() };
+        Ok((Evaluation { sampled, greedy }, samples))
+    }
+}
+
+impl Scores {
+    /// A task's completions are not independent, so each task counts once, with their mean.
+    fn of(groups: &[Group], rewards: &Rewards) -> Self {
+        let (mut task_rewards, mut unscored) = (Vec::new(), 0);
+        let mut task_metrics: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+        for Group { outcomes, .. } in groups {
+            let spread = Spread::of(outcomes.iter().filter_map(|outcomes| total_reward(outcomes, &rewards.weights)));
+            unscored += outcomes.len() - spread.as_ref().map_or(0, |spread| spread.count);
+            task_rewards.extend(spread.map(|spread| spread.mean));
+            for (name, mean) in plugin_metrics(outcomes, rewards) {
+                task_metrics.entry(name).or_default().push(mean);
+            }
+        }
+        let reward = Estimate::of(&task_rewards);
+        Self {
+            reward: reward.map(|estimate| estimate.mean),
+            reward_interval: reward.and_then(|estimate| estimate.interval),
+            metrics: task_metrics.into_iter().filter_map(|(name, means)| Some((name, Estimate::of(&means)?))).collect(),
+            tasks: groups.len(),
+            unscored,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A step's figures, under TRL's names where it has them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rollout_policy::Update;
+
+use super::episode::{Episode, Group};
+use super::gradient::Passes;
+use super::judge::Rewards;
+use crate::scoring::{Outcome, total_reward};
+use crate::statistics::Spread;
+
+/// A figure that is always given is NaN in a step where it has no value.
+#[derive(Default)]
+pub(super) struct Metrics(BTreeMap<String, f64>);
+
+impl Metrics {
+    pub fn of_groups(groups: &[Group], advantages: &[Vec<f64>], rewards: &Rewards) -> Self {
+        let mut metrics = Self::default();
+        metrics.add_rewards(&groups.iter().flat_map(|group| &group.outcomes).collect::<Vec<_>>(), rewards);
+        metrics.add_episodes(&groups.iter().flat_map(|group| &group.episodes).collect::<Vec<_>>());
+        let flat_groups = advantages.iter().filter(|group| group.iter().all(|&advantage| advantage == 0.0));
+        metrics.set("frac_reward_zero_std", flat_groups.count() as f64 / groups.len() as f64);
+        metrics
+    }
+
+    pub fn add_update(&mut self, passes: &Passes, learning_rate: f64, update: &Update) {
+        self.set("loss", passes.loss);
+        self.set("grad_norm", update.grad_norm);
+        self.set("learning_rate", learning_rate);
+        self.set("update_skipped", f64::from(!update.applied));
+        if let Some(gap) = Spread::of(passes.log_prob_gaps.iter().copied()) {
+            self.set("sampling/sampling_logp_difference/mean", gap.mean);
+            self.set("sampling/sampling_logp_difference/max", gap.max);
+        }
+        self.set_seconds("time/forward", passes.forward);
+        self.set_seconds("time/backward", passes.backward);
+    }
+
+    pub fn set_seconds(&mut self, name: &str, time: Duration) {
+        self.set(name, time.as_secs_f64());
+    }
+
+    pub fn into_values(self) -> BTreeMap<String, f64> {
+        self.0
+    }
+
+    fn add_rewards(&mut self, outcomes: &[&Vec<Outcome>], rewards: &Rewards) {
+        let totals = outcomes.iter().filter_map(|outcomes| total_reward(outcomes, &rewards.weights));
+        self.set_mean_and_std("reward", "reward_std", Spread::of(totals));
+        for (index, name) in rewards.names.iter().enumerate() {
+            let own = || outcomes.iter().map(|outcomes| &outcomes[index]);
+            let spread = Spread::of(own().filter_map(Outcome::value));
+            self.set_mean_and_std(&format!("rewards/{name}/mean"), &format!("rewards/{name}/std"), spread);
+            self.set(&format!("rewards/{name}/failures"), own().filter_map(Outcome::failure).count() as f64);
+        }
+        for (name, mean) in plugin_metrics(outcomes.iter().copied(), rewards) {
+            self.set(&format!("plugins/{name}"), mean);
+        }
+    }
+
+    fn add_episodes(&mut self, episodes: &[&Episode]) {
+        let length = |episode: &&Episode| episode.sampled_tokens() as f64;
+        let terminated = || episodes.iter().filter(|episode| !episode.truncated);
+        self.set_lengths("length", Spread::of(episodes.iter().map(length)));
+        self.set_lengths("terminated_length", Spread::of(terminated().map(length)));
+        self.set("completions/clipped_ratio", 1.0 - terminated().count() as f64 / episodes.len() as f64);
+        self.set("step_tokens", episodes.iter().map(|episode| episode.ids.len() as f64).sum());
+        let entropies = episodes.iter().flat_map(|episode| &episode.entropies).map(|&entropy| entropy.into());
+        self.set("entropy", Spread::of(entropies).map_or(f64::NAN, |spread| spread.mean));
+    }
+
+    fn set_mean_and_std(&mut self, mean: &str, std: &str, spread: Option<Spread>) {
+        self.set(mean, spread.as_ref().map_or(f64::NAN, |spread| spread.mean));
+        self.set(std, spread.and_then(|spread| spread.std).unwrap_or(f64::NAN));
+    }
+
+    /// With no completion of the kind, TRL logs zeros.
+    fn set_lengths(&mut self, kind: &str, spread: Option<Spread>) {
+        let values = spread.map_or([0.0; 3], |spread| [spread.mean, spread.min, spread.max]);
+        for (statistic, value) in ["mean", "min", "max"].into_iter().zip(values) {
+            self.set(&format!("completions/{statistic}_{kind}"), value);
+        }
+    }
+
+    fn set(&mut self, name: &str, value: f64) {
+        self.0.insert(name.to_owned(), value);
+    }
+}
+
+/// The mean of each metric that a plugin gave for these episodes, as `PLUGIN/METRIC`.
+pub(super) fn plugin_metrics<'a>(
+    outcomes: impl IntoIterator<Item = &'a Vec<Outcome>>,
+    rewards: &Rewards,
+) -> impl Iterator<Item = (String, f64)> {
+    let mut values: BTreeMap<String, Vec<f64>> = BTreeMap::new();
+    for (plugin, outcome) in outcomes.into_iter().flat_map(|outcomes| rewards.names.iter().zip(outcomes)) {
+        for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
+            values.entry(format!("{plugin}/{metric}")).or_default().push(*value);
+        }
+    }
+    values.into_iter().filter_map(|(name, values)| Some((name, Spread::of(values)?.mean)))
+}

@@ -1,0 +1,33 @@
+//! A training run. Read `trainer` first: it holds the step.
+//!
+//! | file | job |
+//! |---|---|
+//! | `run` | a whole run: checks, loading, evaluation, steps, saving |
+//! | `trainer` | one step |
+//! | `tasks`, `draws` | where tasks come from; their order, and the key of every random draw |
+//! | `model` | the model's files, and tasks as token ids |
+//! | `episode`, `collect`, `judge` | what is sampled; sampling it; scoring it |
+//! | `gradient` | the forward and backward passes |
+//! | `metrics`, `evaluation`, `health` | a step's figures; held-out results; warnings |
+//! | `events`, `folder`, `samples` | what subscribers are told; the run folder; its `samples.jsonl` |
+//! | `bench` | the same step on a fixed workload |
+
+pub(crate) mod bench;
+mod collect;
+mod draws;
+mod episode;
+pub(crate) mod evaluation;
+pub(crate) mod events;
+mod folder;
+mod gradient;
+mod health;
+mod judge;
+mod metrics;
+mod model;
+pub(crate) mod run;
+mod samples;
+mod tasks;
+mod trainer;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,170 @@
+//! Where the tasks come from, which are held out, and which belong to a step.
+
+use std::path::Path;
+
+use super::draws::{Purpose, key, shuffled};
+use crate::config::Settings;
+use crate::data::read_tasks;
+use crate::scoring::{LoadedPlugin, Plugins, Split, Task};
+use crate::{Error, Result};
+
+pub(super) struct Tasks {
+    pub training: TrainingTasks,
+    pub held_out: Vec<Task>,
+    /// What was chosen, for the start of the run.
+    pub description: String,
+}
+
+impl Tasks {
+    pub fn choose(settings: &Settings, plugins: &Plugins) -> Result<Self> {
+        let (sources, mut held_out, origin) = match &settings.data {
+            Some(path) => {
+                let (rows, held_out) = hold_out(file_tasks(path, settings)?, settings);
+                (vec![Source::Rows(rows)], held_out, path.display().to_string())
+            }
+            None => {
+                let names = task_plugins(settings, plugins)?;
+                let sources = |split| Source::of_plugins(plugins, &names, split);
+                let own_held_out = settings.eval_data.is_none() && settings.eval_tasks > 0;
+                let held_out = if own_held_out { pick(&sources(Split::Eval)?, settings.eval_tasks)? } else { vec![] };
+                let plural = if names.len() == 1 { "" } else { "s" };
+                (sources(Split::Train)?, held_out, format!("the plugin{plural} {}", names.join(", ")))
+            }
+        };
+        if let Some(path) = &settings.eval_data {
+            held_out = pick(&[Source::Rows(file_tasks(path, settings)?)], settings.eval_tasks)?;
+        }
+        let count = sources.iter().map(Source::count).fold(0, u64::saturating_add);
+        let description = format!("{count} training tasks from {origin}; {} held-out tasks", held_out.len());
+        Ok(Self { training: TrainingTasks { sources }, held_out, description })
+    }
+}
+
+/// An endless sequence. It takes from each source in turn, and shuffles a source anew for each pass through it.
+pub(super) struct TrainingTasks {
+    sources: Vec<Source>,
+}
+
+impl TrainingTasks {
+    pub fn of_rows(rows: Vec<Task>) -> Self {
+        Self { sources: vec![Source::Rows(rows)] }
+    }
+
+    pub fn for_step(&self, settings: &Settings, step: u64) -> Result<Vec<Task>> {
+        let (per_step, sources) = (settings.prompts_per_step as u64, self.sources.len() as u64);
+        let task = |position: u64| {
+            let (turn, which) = (position / sources, position % sources);
+            let source = &self.sources[which as usize];
+            let order = key(settings.seed, Purpose::TaskOrder, &[which, turn / source.count()]);
+            source.get(shuffled(order, source.count(), turn % source.count()))
+        };
+        (step * per_step..(step + 1) * per_step).map(task).collect()
+    }
+
+    /// The tasks that came from a file. A plugin makes its own only when asked.
+    pub fn rows(&self) -> impl Iterator<Item = &Task> {
+        self.sources.iter().flat_map(|source| match source {
+            Source::Rows(rows) => rows.as_slice(),
+            Source::Plugin { .. } => &[],
+        })
+    }
+}
+
+/// Never empty.
+enum Source {
+    Rows(Vec<Task>),
+    /// Holds its own `Plugins`, so that the tasks stay those of the version that the run began with.
+    Plugin {
+        plugins: Plugins,
+        name: String,
+        split: Split,
+        count: u64,
+    },
+}
+
+impl Source {
+    fn of_plugins(plugins: &Plugins, names: &[&str], split: Split) -> Result<Vec<Self>> {
+        let mut sources = Vec::new();
+        for plugin in plugins.iter().filter(|plugin| names.contains(&plugin.name())) {
+            let (name, count) = (plugin.name().to_owned(), plugin.task_count(split)?);
+            if count > 0 {
+                sources.push(Self::Plugin { plugins: plugins.clone(), name, split, count });
+            }
+        }
+        Ok(sources)
+    }
+
+    fn count(&self) -> u64 {
+        match self {
+            Self::Rows(rows) => rows.len() as u64,
+            Self::Plugin { count, .. } => *count,
+        }
+    }
+
+    fn get(&self, index: u64) -> Result<Task> {
+        match self {
+            Self::Rows(rows) => Ok(rows[index as usize].clone()),
+            Self::Plugin { plugins, name, split, .. } => {
+                Ok(plugins.get(name).expect("the name came from these plugins").task(*split, index)?)
+            }
+        }
+    }
+}
+
+fn file_tasks(path: &Path, settings: &Settings) -> Result<Vec<Task>> {
+    let tasks = read_tasks(path, &settings.prompt_column)?;
+    if tasks.is_empty() {
+        let example = format!("{{{:?}: \"...\"}}", settings.prompt_column);
+        return Err(Error::Input(format!("there are no tasks in {}. Add a line such as {example}", path.display())));
+    }
+    Ok(tasks)
+}
+
+/// The names of the plugins to take training tasks from: at least one.
+fn task_plugins<'a>(settings: &Settings, plugins: &'a Plugins) -> Result<Vec<&'a str>> {
+    let mut offered = Vec::new();
+    for plugin in plugins.iter() {
+        if plugin.task_count(Split::Train)? > 0 {
+            offered.push(plugin.name());
+        }
+    }
+    if offered.is_empty() {
+        let names: Vec<&str> = plugins.iter().map(LoadedPlugin::name).collect();
+        return Err(Error::Input(format!(
+            "there are no tasks to train on: no data file was given, and no plugin ({}) brings any. \
+             Pass --data FILE.jsonl, or add a plugin with tasks, such as builtin:sql",
+            names.join(", ")
+        )));
+    }
+    if let Some(name) = settings.tasks.iter().find(|name| !offered.contains(&name.as_str())) {
+        return Err(Error::Input(format!(
+            "`tasks` names {name:?}, but no plugin of that name brings tasks. Choose from: {}",
+            offered.join(", ")
+        )));
+    }
+    offered.retain(|name| settings.tasks.is_empty() || settings.tasks.iter().any(|chosen| chosen == name));
+    Ok(offered)
+}
+
+/// The seed has no say in what is held out, so that runs compare.
+fn held_out_index(count: u64, position: u64) -> u64 {
+    shuffled(key(0, Purpose::HeldOut, &[]), count, position)
+}
+
+/// Splits rows into those to train on and those to evaluate.
+fn hold_out(rows: Vec<Task>, settings: &Settings) -> (Vec<Task>, Vec<Task>) {
+    let share = if settings.eval_data.is_some() { 0.0 } else { settings.eval_share };
+    let wanted = ((share * rows.len() as f64).round() as usize).min(settings.eval_tasks).min(rows.len() - 1);
+    let count = rows.len() as u64;
+    let mut rows: Vec<Option<Task>> = rows.into_iter().map(Some).collect();
+    let held_out = (0..wanted as u64).filter_map(|nth| rows[held_out_index(count, nth) as usize].take()).collect();
+    (rows.into_iter().flatten().collect(), held_out)
+}
+
+/// Up to `wanted` different tasks, evenly from the sources.
+fn pick(sources: &[Source], wanted: usize) -> Result<Vec<Task>> {
+    let turns = 0..sources.iter().map(Source::count).max().unwrap_or(0);
+    let places = turns.flat_map(|turn| sources.iter().map(move |source| (source, turn)));
+    let places = places.filter(|(source, turn)| *turn < source.count()).take(wanted);
+    places.map(|(source, turn)| source.get(held_out_index(source.count(), turn))).collect()
+}

@@ -1,0 +1,175 @@
+//! The step's parts together, on the tiny model.
+
+use std::sync::Arc;
+
+use super::episode::{Episode, Group};
+use super::events::{StepReport, Subscribers};
+use super::gradient;
+use super::health::Health;
+use super::judge::{Judge, Rewards};
+use super::metrics::Metrics;
+use super::model::Model;
+use super::tasks::TrainingTasks;
+use super::trainer::Trainer;
+use crate::config::Settings;
+use crate::grpo::trl_tests::{assert_close, values};
+use crate::scoring::{Outcome, Prompt, Score, Task};
+
+fn task(text: &str) -> Task {
+    Task::new(text, Prompt::Text(text.into()))
+}
+
+/// An episode after a prompt of three tokens.
+fn episode(length: usize, first_id: u32, truncated: bool) -> Episode {
+    Episode {
+        ids: [0, 7, 8].into_iter().chain((first_id..).take(length)).collect(),
+        mask: [vec![false; 3], vec![true; length]].concat(),
+        log_probs: vec![-1.0; length],
+        entropies: vec![1.0; length],
+        truncated,
+        text: String::new(),
+    }
+}
+
+fn group(episodes: Vec<Episode>, rewards: &[f64]) -> Group {
+    let outcomes = rewards.iter().map(|&reward| vec![Outcome::new(Ok(Score::new(reward)))]).collect();
+    Group { task: Arc::new(task("a")), episodes, outcomes }
+}
+
+fn ragged_group() -> [Group; 1] {
+    let episodes = [5, 1, 9, 3, 12, 2, 7, 4].map(|length| episode(length, 20 * length as u32, false));
+    [group(episodes.into(), &[0.0, 1.0, 0.3, 0.9, 0.1, 0.0, 1.0, 0.6])]
+}
+
+fn trainer(settings: Settings) -> Trainer {
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
+    let settings = Settings { model, dtype: crate::config::Dtype::Float32, threads: 1, ..settings };
+    let model = Model::locate(&settings).unwrap();
+    let policy = model.load_policy(&settings, &mut Subscribers::default()).unwrap();
+    let judge = Judge::Native(|rollout| rollout.seed as f64 / u64::MAX as f64);
+    Trainer::new(settings, model, policy, judge, TrainingTasks::of_rows(vec![task("one"), task("two")])).unwrap()
+}
+
+fn learn(trainer: &mut Trainer, groups: &[Group], advantages: &[Vec<f64>]) -> StepReport {
+    let mut metrics = Metrics::of_groups(groups, advantages, &Rewards { names: vec!["r".into()], weights: vec![1.0] });
+    trainer.learn(0, groups, advantages, &mut metrics).unwrap();
+    StepReport { step: 1, metrics: metrics.into_values(), plugins: None, samples: Vec::new() }
+}
+
+/// A fingerprint of the weights.
+fn log_probs(trainer: &mut Trainer) -> Vec<f64> {
+    let pass = trainer.policy.forward(&[episode(12, 240, false).sequence()], 1.0).unwrap();
+    pass.log_probs()[0].iter().map(|&log_prob| log_prob.into()).collect()
+}
+
+/// The cases are on and off the policy, with none, half and all of the completions masked.
+#[test]
+fn the_loss_and_its_derivative_match_trl() {
+    let values = values();
+    for step in values.steps {
+        let rows = step.log_probs.iter().zip(&step.truncated).zip(0..);
+        let groups = [group(rows.map(|((row, &cut), index)| episode(row.len(), index, cut)).collect(), &[])];
+        let settings = Settings { mask_truncated_completions: step.mask_truncated, ..Settings::default() };
+        let (trained, objective) = gradient::select(&groups, std::slice::from_ref(&step.advantages), &settings);
+
+        let mut loss = 0.0;
+        let mut gradients: Vec<Vec<f64>> = step.log_probs.iter().map(|row| vec![0.0; row.len()]).collect();
+        for (episode, advantage) in trained {
+            let row = episode.ids[3] as usize;
+            for (token, gradient) in gradients[row].iter_mut().enumerate() {
+                let term = objective.term(step.log_probs[row][token], step.old_log_probs[row][token], advantage);
+                (loss, *gradient) = (loss + term.loss, term.gradient);
+            }
+        }
+        assert_close(&[loss], &[step.loss], 1e-8);
+        assert_close(&gradients.concat(), &step.gradients.concat(), 1e-8);
+    }
+}
+
+#[test]
+fn the_update_is_the_same_however_the_batch_is_cut() {
+    let groups = ragged_group();
+    let advantages = [groups[0].advantages(&[1.0])];
+    let sequences: Vec<_> = groups[0].episodes.iter().map(Episode::sequence).collect();
+    let cuts = [1, 20, 1000].map(|budget| rollout_policy::micro_batches(&sequences, budget).len());
+    assert!(cuts[0] == 8 && (2..8).contains(&cuts[1]) && cuts[2] == 1, "{cuts:?}");
+
+    let untrained = log_probs(&mut trainer(Settings::default()));
+    let results = [1, 20, 1000].map(|budget| {
+        // A large epsilon makes the update follow the gradient's size, and not only its sign.
+        let settings = Settings { learning_rate: 0.1, adam_epsilon: 1.0, ..Settings::default() };
+        let mut trainer = trainer(Settings { micro_batch_tokens: Some(budget), ..settings });
+        // The second update has a gradient for both LoRA matrices.
+        let norms = [(); 2].map(|()| learn(&mut trainer, &groups, &advantages).metrics["grad_norm"]);
+        (norms, log_probs(&mut trainer))
+    });
+    for (norms, log_probs) in &results {
+        assert_close(norms, &results[0].0, 1e-4 * norms[0]);
+        assert_close(log_probs, &results[0].1, 1e-4);
+        assert!(log_probs.iter().zip(&untrained).any(|(after, before)| (after - before).abs() > 0.01));
+    }
+}
+
+#[test]
+fn a_flat_group_is_skipped_but_stays_in_the_denominator() {
+    let pair = |rewards| group(vec![episode(4, 10, false), episode(4, 50, false)], rewards);
+    let norm = |groups: &[Group]| {
+        let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&[1.0])).collect();
+        assert_eq!(gradient::select(groups, &advantages, &Settings::default()).0.len(), 2);
+        let report = learn(&mut trainer(Settings::default()), groups, &advantages);
+        assert!(report.metrics["loss"].abs() < 1e-12);
+        report.metrics["grad_norm"]
+    };
+    let (alone, diluted) = (norm(&[pair(&[0.0, 1.0])]), norm(&[pair(&[0.0, 1.0]), pair(&[1.0, 1.0])]));
+    assert!(alone > 0.0);
+    assert_close(&[alone / diluted], &[2.0], 1e-5);
+}
+
+#[test]
+fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
+    let groups = [1.0, 0.0].map(|reward| group(vec![episode(2, 10, false), episode(3, 50, false)], &[reward; 2]));
+    let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&[1.0])).collect();
+    let report = learn(&mut trainer(Settings::default()), &groups, &advantages);
+    assert!(report.metrics["reward_std"] > 0.5);
+    assert_eq!((report.metrics["frac_reward_zero_std"], report.metrics["grad_norm"]), (1.0, 0.0));
+
+    let mut health = Health::default();
+    let warnings: Vec<String> = (0..20).flat_map(|_| health.after_step(&report, false)).collect();
+    assert!(warnings.len() == 2 && warnings[0].contains("the same reward"), "{warnings:?}");
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_reaches_neither_the_weights_nor_adam() {
+    let groups = ragged_group();
+    let advantages = [groups[0].advantages(&[1.0])];
+    let (mut spared, mut hit) = (trainer(Settings::default()), trainer(Settings::default()));
+
+    // What a log-ratio of 100 gives: finite in f64, and infinite in f32.
+    let report = learn(&mut hit, &groups, &[vec![-100f64.exp(); 8]]);
+    assert!(Health::default().after_step(&report, false)[0].contains("not finite"));
+    assert_eq!(log_probs(&mut hit), log_probs(&mut spared));
+
+    learn(&mut hit, &groups, &advantages);
+    learn(&mut spared, &groups, &advantages);
+    assert_eq!(log_probs(&mut hit), log_probs(&mut spared));
+}
+
+#[test]
+fn a_step_of_only_masked_completions_changes_nothing_and_says_so() {
+    let mut trainer = trainer(Settings { mask_truncated_completions: true, ..Settings::default() });
+    let before = log_probs(&mut trainer);
+    let report =
+        learn(&mut trainer, &[group(vec![episode(4, 9, true), episode(4, 50, true)], &[0.0, 1.0])], &[vec![-1.0, 1.0]]);
+    assert_eq!((report.metrics["loss"], report.metrics["grad_norm"]), (0.0, 0.0));
+    assert!(Health::default().after_step(&report, true)[0].contains("cut off"));
+    assert_eq!(log_probs(&mut trainer), before);
+}
+
+#[test]
+fn sampler_and_trainer_agree_under_a_temperature_and_top_p() {
+    let settings = Settings { temperature: 0.6, top_p: 0.8, learning_rate: 0.01, ..Settings::default() };
+    let mut trainer = trainer(Settings { max_completion_length: 8, prompts_per_step: 2, ..settings });
+    for step in 0..3 {
+        assert!(trainer.step(step).unwrap().metrics["sampling/sampling_logp_difference/max"] < 1e-3);
+    }
+}
