@@ -1,4 +1,11 @@
 //! Black-box tests of the `engine` binary. They need the guests that `scripts/build-guests` makes.
 
+mod bench;
 mod builtin_plugins;
+mod configuration;
+mod quickstart;
+mod run_folder;
 mod score;
+mod support;
+mod tasks;
+mod training;
