@@ -84,10 +84,12 @@ fn a_broken_or_missing_file_is_named() {
 
 #[test]
 fn the_manual_lists_every_setting() {
-    let project = Project::tiny();
-    project.succeeds("run --out r");
     let manual = include_str!("../../docs/configuration.md");
-    for key in resolved(&project, "r").keys().filter(|key| *key != "plugins") {
+    // Unlike `config.toml`, this has the settings that are not set.
+    let defaults = format!("{:#?}", rollout_engine::Config::default());
+    let keys: Vec<_> = defaults.lines().filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
+    assert!(keys.contains(&"system_prompt"));
+    for key in keys.into_iter().filter(|key| !["settings", "plugins"].contains(key)) {
         assert!(manual.contains(&format!("`{key}`")), "{key}");
     }
 }

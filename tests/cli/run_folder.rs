@@ -12,7 +12,8 @@ fn the_files_agree_with_each_other() {
     project.succeeds("run --set plugins.probe.weight=2 --set num_generations=32 --set eval_tasks=40");
     let (metrics, samples) = (project.jsonl("runs/default/metrics.jsonl"), project.samples("runs/default", "train"));
     assert_eq!(column(&metrics, "/step"), [1, 2]);
-    assert_eq!(column(&metrics, "/learning_rate"), [3e-4, 1.5e-4]);
+    assert_eq!(column(&metrics, "/learning_rate"), [5e-4, 2.5e-4]);
+    assert_eq!(metrics[1]["num_tokens"], 2.0 * mean(&column(&metrics, "/step_tokens")));
     assert_eq!(samples.len(), 128);
     for (step, samples) in metrics.iter().zip(samples.chunks(64)) {
         let pairs = [
@@ -80,6 +81,13 @@ fn other_files_are_never_overwritten_or_moved() {
     project.refuses("run --out mine --fresh", &["config.toml", "--out"]);
     project.refuses("run --out mine/config.toml", &["cannot make the folder", "--out"]);
     assert_eq!(project.read("mine/config.toml"), "mine");
+
+    project.write("theirs/plugins/notes.txt", "theirs");
+    project.refuses("run --out theirs", &["`plugins`", "--out"]);
+
+    project.succeeds("run --out r");
+    project.write("r/tasks.jsonl", r#"{"prompt": "Hi"}"#);
+    project.refuses("run --out r --fresh --data r/tasks.jsonl", &["holds the data"]);
 
     project.succeeds("run --out .");
     project.refuses("run --out . --fresh", &["working folder"]);

@@ -126,3 +126,10 @@ fn a_bad_last_row_is_reported_before_the_first_step() {
         project.refuses("run --data rows.jsonl", words);
     }
 }
+
+#[test]
+fn an_empty_prompt_is_refused_though_the_tokenizer_adds_a_bos() {
+    let project = Project::tiny();
+    project.write("rows.jsonl", "{\"prompt\": \"Hi\"}\n{\"prompt\": \"\"}");
+    project.refuses("run --data rows.jsonl", &["rows.jsonl:2", "empty"]);
+}

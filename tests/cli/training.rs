@@ -6,18 +6,19 @@ use serde_json::json;
 
 use crate::support::{Project, TINY_MODEL, column, mean};
 
+/// Only one token holds a "z". With a commoner letter, the model settles on whichever word with it comes first.
 #[test]
 fn reward_rises() {
     let project = Project::tiny();
     project.succeeds(
-        "run --out r --steps 60 --set learning_rate=0.01 --set prompts_per_step=4 --set num_generations=8 \
-         --set eval_tasks=50",
+        "run --out r --steps 60 --set learning_rate=0.01 --set prompts_per_step=4 --set num_generations=16 \
+         --set eval_tasks=50 --set plugins.probe.config.letter=z",
     );
     let eval = &project.json("r/summary.json")["eval"];
     let bound = |when: &str, side: usize| eval[when]["reward_interval"][side].as_f64().unwrap();
-    assert!(bound("after", 0) > bound("before", 1) + 0.4, "{eval:#}");
+    assert!(bound("after", 0) > bound("before", 1) + 0.8, "{eval:#}");
     let rewards = column(&project.jsonl("r/metrics.jsonl"), "/reward");
-    assert!(mean(&rewards[50..]) > mean(&rewards[..3]) + 0.4, "{rewards:?}");
+    assert!(mean(&rewards[50..]) > mean(&rewards[..3]) + 0.8, "{rewards:?}");
 }
 
 #[test]

@@ -51,9 +51,14 @@ fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
-    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+    report(&format!("error: {}", lines.join("\n")));
     let is_input = error.is::<UsageError>() || error.downcast_ref().is_some_and(rollout_engine::Error::is_input);
     ExitCode::from(if is_input { 2 } else { 1 })
+}
+
+/// Writes to standard error. Unlike `eprintln!`, it does not panic when that is closed.
+fn report(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// Writes a command's result. A reader that has gone, such as `head`, is no fault.

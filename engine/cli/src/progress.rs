@@ -61,7 +61,7 @@ impl Progress {
         }
     }
 
-    /// Reward leads. The loss is left out: in GRPO it stays near 0 however well the run goes.
+    /// Reward leads. The loss is left out: in GRPO it says nothing of how well the run goes.
     fn status(&self, StepReport { step, metrics, .. }: &StepReport) -> String {
         let per_step = self.training_since.elapsed().as_secs_f64() / *step as f64;
         let left = (per_step * (self.max_steps - step) as f64).round() as u64;

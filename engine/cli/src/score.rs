@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use rollout_engine::{Failure, FileScores, Outcome};
 use serde_json::{Map, Value, json};
 
+use crate::report;
 use crate::settings::ConfigArgs;
 
 #[derive(clap::Args)]
@@ -20,14 +21,14 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<()> {
     let scores = FileScores::open(&args.file, &args.config.builder()?.build()?)?;
     for warning in scores.warnings() {
-        eprintln!("warning: {warning}");
+        report(&format!("warning: {warning}"));
     }
     let mut tallies: Vec<Tally> = scores.plugins().map(|(name, columns)| Tally::new(name, columns)).collect();
     for row in scores {
         let mut plugins = Map::new();
         for (tally, outcome) in tallies.iter_mut().zip(&row.outcomes) {
             for logged in &outcome.log {
-                eprintln!("line {}: {}: {logged}", row.line, tally.name);
+                report(&format!("line {}: {}: {logged}", row.line, tally.name));
             }
             tally.add(row.line, outcome);
             plugins.insert(tally.name.clone(), outcome_json(outcome));
@@ -39,7 +40,7 @@ pub fn execute(args: Args) -> Result<()> {
         }
     }
     for warning in tallies.iter().filter_map(Tally::warning) {
-        eprintln!("warning: {warning}");
+        report(&format!("warning: {warning}"));
     }
     Ok(())
 }

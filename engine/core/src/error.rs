@@ -49,6 +49,7 @@ impl From<rollout_policy::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<PluginError> for Error {
     fn from(error: PluginError) -> Self {
         if error.is_input() { Self::Input(error.to_string()) } else { Self::Engine(error.to_string()) }

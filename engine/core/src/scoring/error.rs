@@ -1,4 +1,4 @@
-use super::Failure;
+use super::{Failure, FailureKind};
 
 /// Why plugins could not be loaded, or could not give their tasks.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,9 @@ pub enum PluginError {
 impl PluginError {
     /// Whether the fault lies in what the user gave: arguments, settings or plugins.
     pub fn is_input(&self) -> bool {
-        !matches!(self, Self::Host(_))
+        match self {
+            Self::Tasks { failure, .. } => !matches!(failure.kind, FailureKind::Timeout | FailureKind::Unavailable),
+            other => !matches!(other, Self::Host(_)),
+        }
     }
 }

@@ -19,6 +19,7 @@ const METRICS: &str = "metrics.jsonl";
 const SAMPLES: &str = "samples.jsonl";
 const SUMMARY: &str = "summary.json";
 const ADAPTER: &str = "adapter";
+const PLUGINS: &str = "plugins";
 
 pub(super) struct RunFolder {
     path: PathBuf,
@@ -27,23 +28,30 @@ pub(super) struct RunFolder {
 }
 
 impl RunFolder {
-    /// Fails if a run at `path` would overwrite anything. Changes nothing.
-    pub fn check(path: &Path, fresh: bool) -> Result<()> {
+    /// Fails if the run would overwrite anything, or move what it needs. Changes nothing.
+    pub fn check(settings: &Settings, fresh: bool) -> Result<()> {
+        let path = &settings.output_dir;
         let refuse = |problem: &str| Err(Error::Input(format!("{} {problem}", path.display())));
         let Some(taken) =
-            [SUMMARY, METRICS, SAMPLES, CONFIG, ADAPTER].into_iter().find(|name| path.join(name).exists())
+            [SUMMARY, METRICS, SAMPLES, CONFIG, ADAPTER, PLUGINS].into_iter().find(|name| path.join(name).exists())
         else {
             return Ok(());
         };
         if !holds_run(path) {
-            return refuse(&format!("holds a {taken} that a run would overwrite. Choose another folder with --out"));
+            return refuse(&format!("holds `{taken}`, which a run would write to. Choose another folder with --out"));
         }
         if !fresh {
             return refuse("already holds a run. Choose another folder with --out, or pass --fresh to move it aside");
         }
-        let (working, folder) = (Path::new(".").canonicalize(), path.canonicalize());
-        if working.is_ok_and(|working| folder.is_ok_and(|folder| working.starts_with(folder))) {
-            return refuse("holds the working folder, so --fresh cannot move it. Choose another folder with --out");
+        let folder = path.canonicalize().map_err(Error::reading(path))?;
+        let needed = [("the working folder", Path::new(".")), ("the model", Path::new(&settings.model))]
+            .into_iter()
+            .chain(settings.data.iter().chain(&settings.eval_data).map(|file| ("the data", file.as_path())))
+            .chain(settings.plugin_paths.iter().map(|plugin| ("a plugin", Path::new(plugin))));
+        for (what, input) in needed {
+            if input.canonicalize().is_ok_and(|input| input.starts_with(&folder)) {
+                return refuse(&format!("holds {what}, so --fresh cannot move it. Choose another folder with --out"));
+            }
         }
         Ok(())
     }
@@ -111,9 +119,9 @@ impl RunFolder {
     }
 
     fn keep_plugins(&self, plugins: &Plugins) -> Result<()> {
-        let folder = self.path.join("plugins");
+        let folder = self.path.join(PLUGINS);
         fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-        plugins.iter().try_for_each(|plugin| self.write(&format!("plugins/{}.wasm", plugin.sha256()), plugin.bytes()))
+        plugins.iter().try_for_each(|plugin| self.write(&format!("{PLUGINS}/{}.wasm", plugin.sha256()), plugin.bytes()))
     }
 
     /// Through a rename, so that a reader never sees half a file.

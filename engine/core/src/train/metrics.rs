@@ -38,6 +38,11 @@ impl Metrics {
         self.set_seconds("time/backward", passes.backward);
     }
 
+    pub fn count_tokens(&mut self, so_far: &mut f64) {
+        *so_far += self.0["step_tokens"];
+        self.set("num_tokens", *so_far);
+    }
+
     pub fn set_seconds(&mut self, name: &str, time: Duration) {
         self.set(name, time.as_secs_f64());
     }

@@ -54,6 +54,7 @@ impl Model {
 
     /// Turns a task into the ids that the model is given.
     pub fn pose(&self, mut task: Task, settings: &Settings) -> Result<Problem> {
+        let is_empty = task.prompt == Prompt::Text(String::new());
         if let Some(system) = &settings.system_prompt {
             task.prompt = with_system_message(task.prompt, system);
         }
@@ -69,7 +70,7 @@ impl Model {
         let (ids, prefill) = encoded.map_err(|error| refused(error.to_string()))?;
 
         let (length, completion, limit) = (ids.len(), settings.max_completion_length, self.architecture.max_positions);
-        if length == 0 {
+        if is_empty || length == 0 {
             return Err(refused("its prompt is empty. Fill it in, or remove the task".into()));
         }
         if length + completion > limit {

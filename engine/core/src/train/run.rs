@@ -66,7 +66,7 @@ impl Training {
     /// The quickest checks come first, and the weights last. An old run is moved only once nothing can refuse this one.
     fn prepare(self) -> Result<Run> {
         let Self { settings, fresh, mut subscribers } = self;
-        RunFolder::check(&settings.output_dir, fresh)?;
+        RunFolder::check(&settings, fresh)?;
 
         let plugins = Plugins::load(&settings.plugin_paths, &settings.plugins)?;
         subscribers.warn(plugins.warnings());
@@ -96,7 +96,10 @@ impl Training {
         if fresh && let Some(aside) = RunFolder::move_aside(&trainer.settings.output_dir)? {
             subscribers.tell(&Event::Note(&format!("moved the earlier run to {}", aside.display())));
         }
-        let settings = trainer.settings.with_absolute_paths();
+        let mut settings = trainer.settings.with_absolute_paths();
+        for plugin in plugins.iter() {
+            settings.plugins.entry(plugin.name().to_owned()).or_default();
+        }
         let folder = RunFolder::create(&settings, &plugins)?;
         let summary = Summary {
             format_version: FORMAT_VERSION,

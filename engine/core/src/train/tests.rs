@@ -155,7 +155,7 @@ fn a_gradient_that_is_not_finite_reaches_neither_the_weights_nor_adam() {
 }
 
 #[test]
-fn a_step_of_only_masked_completions_changes_nothing_and_says_so() {
+fn a_step_of_only_masked_completions_has_no_gradient_and_says_so() {
     let mut trainer = trainer(Settings { mask_truncated_completions: true, ..Settings::default() });
     let before = log_probs(&mut trainer);
     let report =
@@ -172,4 +172,20 @@ fn sampler_and_trainer_agree_under_a_temperature_and_top_p() {
     for step in 0..3 {
         assert!(trainer.step(step).unwrap().metrics["sampling/sampling_logp_difference/max"] < 1e-3);
     }
+}
+
+#[test]
+fn the_eos_that_ends_a_completion_is_trained() {
+    let mut trainer = trainer(Settings { prompts_per_step: 1, ..Settings::default() });
+    // A tenth of the vocabulary, so that random weights end their completions.
+    trainer.eos_ids = (0..1000).step_by(10).collect();
+    let problems = trainer.model.pose_all(vec![task("one")], &trainer.settings).unwrap();
+    let groups = trainer.collect(&problems, &trainer.plan(0)).unwrap().groups;
+    let ended: Vec<_> = groups[0].episodes.iter().filter(|episode| !episode.truncated).collect();
+    assert!(ended.len() >= 4);
+    assert!(ended.iter().all(|episode| episode.ids.last().unwrap() % 10 == 0 && *episode.mask.last().unwrap()));
+
+    let passes = gradient::accumulate(&mut trainer.policy, &groups, &[vec![1.0; 8]], &trainer.settings).unwrap();
+    let completion_tokens = groups[0].episodes.iter().map(|episode| episode.ids.len() - problems[0].ids.len());
+    assert_eq!(passes.log_prob_gaps.len(), completion_tokens.sum::<usize>());
 }

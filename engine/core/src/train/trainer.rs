@@ -26,6 +26,7 @@ pub(super) struct Trainer {
     pub eos_ids: Vec<u32>,
     tasks: TrainingTasks,
     optimizer: AdamW,
+    tokens_so_far: f64,
 }
 
 impl Trainer {
@@ -38,7 +39,7 @@ impl Trainer {
             max_grad_norm: settings.max_grad_norm,
         };
         let (optimizer, eos_ids) = (AdamW::new(&policy, adam)?, model.tokenizer.eos_ids().to_vec());
-        Ok(Self { settings, model, policy, judge, eos_ids, tasks, optimizer })
+        Ok(Self { settings, model, policy, judge, eos_ids, tasks, optimizer, tokens_so_far: 0.0 })
     }
 
     /// Samples, scores and updates once. `step` counts from 0.
@@ -55,6 +56,7 @@ impl Trainer {
         let mut metrics = Metrics::of_groups(groups, &advantages, &rewards);
         self.learn(step, groups, &advantages, &mut metrics)?;
 
+        metrics.count_tokens(&mut self.tokens_so_far);
         metrics.set_seconds("time/generate", collected.generating);
         metrics.set_seconds("time/score", collected.scoring);
         metrics.set_seconds("step_time", started.elapsed());

@@ -144,6 +144,7 @@ unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
     let mut column = 0;
     while column < product.columns {
         let double = V::MANY_REGISTERS && column + 2 * LANES <= product.columns;
+        let whole = column + LANES <= product.columns;
         let mut row = 0;
         for index in 0..tile_count {
             // Even heights: a short last tile would wait on the latency of its few sums.
@@ -151,8 +152,10 @@ unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
             macro_rules! by_height {
                 ($($rows:literal)*) => {
                     match height {
-                        $($rows if double => tile::<V, S, $rows, 2>(product, row, column, index),
-                        $rows if $rows <= 6 || V::MANY_REGISTERS => tile::<V, S, $rows, 1>(product, row, column, index),)*
+                        $($rows if $rows > 6 && !V::MANY_REGISTERS => unreachable!("the tile is too high"),
+                        $rows if double => tile::<V, S, $rows, 2, true>(product, row, column, index),
+                        $rows if whole => tile::<V, S, $rows, 1, true>(product, row, column, index),
+                        $rows => tile::<V, S, $rows, 1, false>(product, row, column, index),)*
                         _ => unreachable!("no tile is {height} rows high"),
                     }
                 };
@@ -167,14 +170,15 @@ unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
-unsafe fn tile<V: Lanes, S: Step<V>, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<V: Lanes, S: Step<V>, const ROWS: usize, const VECTORS: usize, const WHOLE: bool>(
     product: &Product,
     row: usize,
     column: usize,
     index: usize,
 ) {
     let &Product { a_row_stride, a_step_stride, b_stride, c_stride, .. } = product;
-    let count = if VECTORS == 1 { product.columns - column } else { LANES };
+    // A constant where it can be: AVX2's masks would push sums out of the registers.
+    let count = if WHOLE { LANES } else { product.columns - column };
     let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
     // SAFETY: every address that is read or written lies within the product.
     unsafe {

@@ -10,6 +10,8 @@ use rollout_plugin::{Failure, Message, Result, Split, Task};
 use subjects::Subject;
 
 const SYSTEM: &str = "You fix SQL queries.";
+/// A request and its answer. Small models ignore "reply with the query only", but follow an example.
+const EXAMPLE: [&str; 2] = ["SELECT a, b FORM c WHERE d > 1", "SELECT a, b FROM c WHERE d > 1;"];
 const DATABASES: usize = 3;
 
 /// `{name}`, `{kind}`, `{a}` and `{b}` are columns. `{value}` is a kind, and `{pivot}` splits both numbers in half.
@@ -64,8 +66,13 @@ pub fn task(split: Split, index: u64) -> Result<Task> {
     let broken = faults::break_syntax(&gold, &mut random);
     let scripts: Vec<String> = (0..DATABASES).map(|size| script(&subject, pivot, size, &mut random)).collect();
 
-    let request = format!("Broken query: {broken};\n\nWrite the corrected query.");
-    let prompt = vec![Message::new("system", SYSTEM), Message::new("user", request)];
+    let request = |query: &str| Message::new("user", format!("Correct this query: {query};"));
+    let prompt = vec![
+        Message::new("system", SYSTEM),
+        request(EXAMPLE[0]),
+        Message::new("assistant", EXAMPLE[1]),
+        request(&broken),
+    ];
     Ok(Task::new(format!("sql-1-{label}-{index}"), prompt)
         .with_level("1")
         .with_column("gold_sql", gold)

@@ -56,9 +56,9 @@ fn the_gold_query_earns_all_and_an_echo_nothing() {
     for task in tasks(Split::Train).take(500).chain(tasks(Split::Eval)) {
         let Prompt::Chat(messages) = &task.prompt else { panic!("not a chat") };
         let broken = column(&task, "broken_sql");
-        assert!(messages[1].content.contains(&broken));
+        assert!(messages[3].content.contains(&broken));
         assert_eq!(reward(&task, &column(&task, "gold_sql")), 1.0, "{broken}");
-        for echo in [&broken, &format!("```sql\n{broken};\n```"), &messages[1].content] {
+        for echo in [&broken, &format!("```sql\n{broken};\n```"), &messages[3].content] {
             assert_eq!(reward(&task, echo), 0.0, "{echo}");
         }
     }
@@ -73,7 +73,9 @@ fn no_constant_reply_is_right_on_one_task_in_twenty() {
             *uses.entry(column(task, "gold_sql")).or_default() += 1;
         }
         let commonest = uses.iter().max_by_key(|(_, uses)| **uses).unwrap().0;
-        for reply in ["", "SELECT 3", "SELECT NULL", "SELECT 1 WHERE 0", "SELECT * FROM sqlite_master", commonest] {
+        for reply in
+            ["", EXAMPLE[1], "SELECT 3", "SELECT NULL", "SELECT 1 WHERE 0", "SELECT * FROM sqlite_master", commonest]
+        {
             let right = tasks.iter().filter(|task| reward(task, reply) == 1.0).count();
             assert!(right * 20 < tasks.len(), "{reply} is right on {right}");
         }
