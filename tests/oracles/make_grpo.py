@@ -7,6 +7,7 @@ Run from the repository root, with the packages of requirements.txt.
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -20,16 +21,19 @@ REWARDS = [0.0, 1.0, 1.0, 0.0, 1.0, 0.0, None, 0.25, 0.5, 0.5, 0.5, 0.5]
 LENGTHS = [3, 1, 5, 2, 4, 5, 2, 3, 1, 5, 4, 2]
 
 
-def step(truncated, mask_truncated, off_policy):
+def step(truncated: list[bool], mask_truncated: bool, off_policy: bool) -> dict[str, Any]:
     """One generation batch, with its completions and their log-probs dictated."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     word = tokenizer("a", add_special_tokens=False).input_ids[-1]
 
-    def rollouts(prompts, trainer):
-        ids = [[word] * (n - 1) + [word if cut else tokenizer.eos_token_id] for n, cut in zip(LENGTHS, truncated)]
+    def rollouts(prompts: list[str], trainer: object) -> dict[str, Any]:
+        ids = [
+            [word] * (n - 1) + [word if cut else tokenizer.eos_token_id]
+            for n, cut in zip(LENGTHS, truncated, strict=True)
+        ]
         return {"prompt_ids": [[word]] * len(ids), "completion_ids": ids, "logprobs": None}
 
-    def reward(completions, **columns):
+    def reward(completions: list[str], **columns: object) -> list[float | None]:
         return REWARDS
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -61,8 +65,8 @@ def step(truncated, mask_truncated, off_policy):
     loss = trainer._compute_loss(trainer.model, batch)
     loss.backward()
 
-    def ragged(rows):
-        return [row[:n] for row, n in zip(rows.tolist(), LENGTHS)]
+    def ragged(rows: torch.Tensor) -> list[list[float]]:
+        return [row[:n] for row, n in zip(rows.tolist(), LENGTHS, strict=True)]
 
     return {
         "truncated": truncated,
@@ -76,7 +80,7 @@ def step(truncated, mask_truncated, off_policy):
     }
 
 
-def schedule(name, warmup, total):
+def schedule(name: str, warmup: float, total: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         args = trl.GRPOConfig(output_dir=scratch, warmup_steps=warmup, use_cpu=True, bf16=False, report_to="none")
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
@@ -89,7 +93,7 @@ def schedule(name, warmup, total):
     return {"scheduler": name, "warmup_steps": warmup, "factors": factors}
 
 
-def main():
+def main() -> None:
     half = [index % 2 == 0 for index in range(len(REWARDS))]
     values = {
         "trl": trl.__version__,
