@@ -8,7 +8,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: componentize IN.wasm OUT.wasm".into());
     };
     let module = fs::read(input).map_err(|error| format!("cannot read {}: {error}", input.display()))?;
-    let component = wit_component::ComponentEncoder::default().validate(true).module(&module)?.encode()?;
+    let component = rollout_sandbox::componentize(&module)?;
     fs::write(output, component).map_err(|error| format!("cannot write {}: {error}", output.display()))?;
     Ok(())
 }

@@ -1,10 +1,20 @@
 //! The generated bindings, and the conversions to and from them. What a guest returns is checked here.
 
-use crate::{Failure, FailureKind, Info, JsonObject, Message, Prompt, Rollout, Score, Task};
+use std::fmt::Display;
+
+use crate::{
+    Ending, Failure, FailureKind, Info, JsonObject, Message, Opening, Prompt, Rollout, Score, Task, Turn,
+    log::shortened,
+};
 use rollout::plugin::types as wit;
 
 // `wit` is a link to the repository's folder, which `cargo package` follows.
-wasmtime::component::bindgen!({ path: "wit", world: "plugin", exports: { default: async } });
+wasmtime::component::bindgen!({
+    path: "wit",
+    world: "plugin",
+    imports: { "rollout:plugin/models": async },
+    exports: { default: async },
+});
 
 pub(crate) fn json_text(object: &JsonObject) -> String {
     serde_json::to_string(object).expect("a JSON object can always be written")
@@ -14,8 +24,28 @@ fn json_object(text: &str, field: &str) -> Result<JsonObject, Failure> {
     serde_json::from_str(text).map_err(|error| invalid(format!("returned {field} that is no JSON object: {error}")))
 }
 
+fn finite(value: f64, what: impl Display) -> Result<f64, Failure> {
+    if value.is_finite() {
+        Ok(value)
+    } else {
+        Err(invalid(format!("returned {value} as {what}, which must be finite")))
+    }
+}
+
+fn metrics(metrics: Vec<wit::Metric>) -> Result<Vec<(String, f64)>, Failure> {
+    let checked = |wit::Metric { name, value }| {
+        finite(value, format_args!("the metric `{name}`"))?;
+        Ok((name, value))
+    };
+    metrics.into_iter().map(checked).collect()
+}
+
+pub(crate) fn messages(messages: Vec<wit::Message>) -> Result<Vec<Message>, Failure> {
+    messages.into_iter().map(Message::try_from).collect()
+}
+
 pub(crate) fn invalid(message: String) -> Failure {
-    Failure::new(FailureKind::Invalid, message)
+    Failure::new(FailureKind::Invalid, shortened(message))
 }
 
 impl From<&Message> for wit::Message {
@@ -54,12 +84,7 @@ impl TryFrom<wit::Task> for Task {
     fn try_from(task: wit::Task) -> Result<Self, Failure> {
         Ok(Self {
             id: task.id,
-            prompt: match task.prompt {
-                wit::Prompt::Text(text) => Prompt::Text(text),
-                wit::Prompt::Chat(chat) => {
-                    Prompt::Chat(chat.into_iter().map(Message::try_from).collect::<Result<_, _>>()?)
-                }
-            },
+            prompt: task.prompt.try_into()?,
             level: task.level,
             data: json_object(&task.data, "a task's `data`")?,
             extra: json_object(&task.extra, "a task's `extra`")?,
@@ -85,14 +110,65 @@ impl TryFrom<wit::Score> for Score {
     type Error = Failure;
 
     fn try_from(score: wit::Score) -> Result<Self, Failure> {
-        if let Some(value) = score.value.filter(|value| !value.is_finite()) {
-            return Err(invalid(format!("returned {value} as a score, which must be finite")));
-        }
-        if let Some(wit::Metric { name, value }) = score.metrics.iter().find(|metric| !metric.value.is_finite()) {
-            return Err(invalid(format!("returned {value} as the metric `{name}`, which must be finite")));
-        }
-        let metrics = score.metrics.into_iter().map(|metric| (metric.name, metric.value)).collect();
-        Ok(Self { value: score.value, metrics, note: score.note })
+        let value = score.value.map(|value| finite(value, "a score")).transpose()?;
+        Ok(Self { value, metrics: metrics(score.metrics)?, note: score.note })
+    }
+}
+
+impl TryFrom<wit::Prompt> for Prompt {
+    type Error = Failure;
+
+    fn try_from(prompt: wit::Prompt) -> Result<Self, Failure> {
+        Ok(match prompt {
+            wit::Prompt::Text(text) => Self::Text(text),
+            wit::Prompt::Chat(chat) => Self::Chat(messages(chat)?),
+        })
+    }
+}
+
+impl TryFrom<wit::Opening> for Opening {
+    type Error = Failure;
+
+    fn try_from(opening: wit::Opening) -> Result<Self, Failure> {
+        Ok(Self {
+            prompt: opening.prompt.try_into()?,
+            tools: opening.tools.iter().map(|tool| json_object(tool, "a tool")).collect::<Result<_, _>>()?,
+            extra: json_object(&opening.extra, "an opening's `extra`")?,
+        })
+    }
+}
+
+impl TryFrom<wit::Turn> for Turn {
+    type Error = Failure;
+
+    fn try_from(turn: wit::Turn) -> Result<Self, Failure> {
+        Ok(Self {
+            messages: messages(turn.messages)?,
+            fresh_context: turn.fresh_context,
+            reward: finite(turn.reward, "a turn's reward")?,
+            done: turn.done,
+            metrics: metrics(turn.metrics)?,
+            extra: json_object(&turn.extra, "a turn's `extra`")?,
+        })
+    }
+}
+
+impl TryFrom<wit::Outcome> for Ending {
+    type Error = Failure;
+
+    fn try_from(outcome: wit::Outcome) -> Result<Self, Failure> {
+        Ok(Self {
+            reward: finite(outcome.reward, "an outcome's reward")?,
+            metrics: metrics(outcome.metrics)?,
+            state: json_object(&outcome.state, "an outcome's `state`")?,
+            extra: json_object(&outcome.extra, "an outcome's `extra`")?,
+        })
+    }
+}
+
+impl From<Failure> for wit::Failure {
+    fn from(failure: Failure) -> Self {
+        Self { kind: failure.kind.as_str().to_owned(), message: failure.message, extra: "{}".to_owned() }
     }
 }
 
@@ -100,7 +176,7 @@ impl From<wit::Failure> for Failure {
     fn from(failure: wit::Failure) -> Self {
         use FailureKind::{Config, Denied, Plugin, Task, Unavailable};
         let kind = [Task, Config, Unavailable, Denied].into_iter().find(|kind| kind.as_str() == failure.kind);
-        Self::new(kind.unwrap_or(Plugin), failure.message)
+        Self::new(kind.unwrap_or(Plugin), shortened(failure.message))
     }
 }
 

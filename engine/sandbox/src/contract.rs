@@ -177,6 +177,40 @@ impl Score {
     }
 }
 
+/// How an episode begins.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Opening {
+    /// Replaces the task's prompt.
+    pub prompt: Prompt,
+    pub tools: Vec<JsonObject>,
+    pub extra: JsonObject,
+}
+
+/// An environment's answer to one reply. Its numbers are finite.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Turn {
+    /// Appended, or with `fresh_context` replacing all that the model has seen.
+    pub messages: Vec<Message>,
+    pub fresh_context: bool,
+    pub reward: f64,
+    pub done: bool,
+    pub metrics: Vec<(String, f64)>,
+    pub extra: JsonObject,
+}
+
+/// An environment's last word on an episode. Its numbers are finite.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ending {
+    pub reward: f64,
+    pub metrics: Vec<(String, f64)>,
+    /// What rewards see as the rollout's `state`.
+    pub state: JsonObject,
+    pub extra: JsonObject,
+}
+
 /// Whose fault a failure was. A plugin reports the first five; only the host reports the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -193,11 +227,11 @@ pub enum FailureKind {
     Plugin,
     /// The call ran past its time limit.
     Timeout,
-    /// The instance grew past its memory limit.
+    /// The instance grew past its limit on memory or handles.
     Memory,
     /// The plugin crashed.
     Trap,
-    /// The answer breaks the contract: NaN, infinity, a wrong count or bad JSON.
+    /// The answer breaks the contract: NaN, infinity, a wrong count, bad JSON or too many bytes.
     Invalid,
 }
 
@@ -250,7 +284,7 @@ impl Failure {
 pub struct Info {
     pub name: String,
     pub version: String,
-    /// Of "reward", "groupwise", "environment" and "tasks".
+    /// Of "reward", "groupwise", "environment", "tasks" and "reusable".
     pub provides: Vec<String>,
     /// The grants that this configuration needs.
     pub needs: Vec<String>,
@@ -270,6 +304,15 @@ impl Info {
 
     pub fn brings_tasks(&self) -> bool {
         self.lists("tasks")
+    }
+
+    pub fn is_environment(&self) -> bool {
+        self.lists("environment")
+    }
+
+    /// Whether one instance may score many rollouts, one call after another.
+    pub fn is_reusable(&self) -> bool {
+        self.lists("reusable")
     }
 
     fn lists(&self, role: &str) -> bool {

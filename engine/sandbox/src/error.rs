@@ -1,4 +1,6 @@
-use crate::{Failure, printable};
+use std::{io, path::PathBuf};
+
+use crate::{Failure, MAX_COMPONENT_BYTES, limits::MIB, printable};
 
 const CONTRACT: &str = "rollout:plugin@0.1";
 
@@ -12,6 +14,12 @@ pub struct StartError(pub(crate) String);
 pub enum LoadError {
     #[error("the file is empty. Build or copy it again")]
     Empty,
+    #[error(
+        "it is larger than the limit of {} MiB for a component. Build it without debug information, \
+         and move its data to a folder granted with `files`",
+        MAX_COMPONENT_BYTES / MIB
+    )]
+    TooLarge,
     #[error(
         "it is not WebAssembly. A plugin is a compiled WASM component: give the .wasm file that its build produced"
     )]
@@ -30,7 +38,7 @@ pub enum LoadError {
     )]
     OtherWorld(String),
     #[error(
-        "it imports what this host does not offer ({}). A plugin may import {CONTRACT} and WASI 0.2 without HTTP",
+        "it imports what this host does not offer ({}). A plugin may import {CONTRACT} and WASI 0.2",
         printable(.0)
     )]
     Import(String),
@@ -38,6 +46,25 @@ pub enum LoadError {
     Export(String),
     #[error("it provides nothing. Its `describe` must list \"reward\", \"groupwise\", \"environment\" or \"tasks\"")]
     ProvidesNothing,
+    #[error("it needs the `{0}` grant")]
+    MissingGrant(String),
+    #[error(
+        "it needs `{}`, and this host can only grant `files` and `models`. \
+         Correct the plugin's `needs`, or use a newer engine",
+        printable(.0)
+    )]
+    UnknownNeed(String),
+    #[error(
+        "its granted folder {} cannot be opened ({error}). Set `files` to a folder that exists",
+        printable(&path.to_string_lossy())
+    )]
+    Folder { path: PathBuf, error: io::Error },
     #[error("it failed to start: {0}")]
     Start(Failure),
+}
+
+impl LoadError {
+    pub(crate) fn mismatch(error: wasmtime::Error) -> Self {
+        Self::Export(format!("{error:#}"))
+    }
 }

@@ -1,114 +1,65 @@
-//! The state behind one instance, and the contract's imports.
+//! The state behind one instance, and what it is granted.
 
-use wasmtime_wasi::{ResourceTable, WasiCtx, WasiCtxView, WasiView};
-
-use crate::{
-    FailureKind, Limits, LogLine,
-    bindings::rollout::plugin::{files, log, models, types},
-    limits::MemoryMeter,
-    wasi,
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
 };
 
-/// How much of one instance's log is kept.
-const MAX_LOG_BYTES: usize = 64 << 10;
-const MAX_LOG_LINES: usize = 256;
+use crate::{
+    Failure, FailureKind, Limits, LoadError, Models, bindings::rollout::plugin::types, limits::MemoryMeter, log::Log,
+    wasi::Wasi,
+};
+
+/// What a plugin may reach. By default, nothing.
+#[derive(Clone, Default)]
+pub struct Grants {
+    /// A folder to read.
+    pub files: Option<PathBuf>,
+    pub models: Option<Arc<dyn Models>>,
+}
+
+impl Grants {
+    pub(crate) fn cover(&self, needs: &[String]) -> Result<(), LoadError> {
+        let granted = |need: &str| match need {
+            "files" => Some(self.files.is_some()),
+            "models" => Some(self.models.is_some()),
+            _ => None,
+        };
+        // No grant would help here, so this comes before asking for one.
+        if let Some(unknown) = needs.iter().find(|need| granted(need).is_none()) {
+            return Err(LoadError::UnknownNeed(unknown.clone()));
+        }
+        match needs.iter().find(|need| granted(need) == Some(false)) {
+            Some(missing) => Err(LoadError::MissingGrant(missing.clone())),
+            None => Ok(()),
+        }
+    }
+}
 
 pub(crate) struct Host {
     pub memory: MemoryMeter,
     pub log: Log,
-    wasi: WasiCtx,
-    resources: ResourceTable,
+    pub grants: Grants,
+    /// Tells the watchdog whose time is passing.
+    pub awaits_model: Arc<AtomicBool>,
+    pub wasi: Wasi,
 }
 
 impl Host {
-    pub fn new(limits: Limits, seed: u64) -> Self {
-        Self {
+    pub fn new(limits: Limits, grants: &Grants, seed: u64) -> Result<Self, Failure> {
+        let log = Log::default();
+        Ok(Self {
             memory: MemoryMeter::new(limits.memory),
-            log: Log::default(),
-            wasi: wasi::context(seed),
-            resources: ResourceTable::new(),
-        }
-    }
-}
-
-impl WasiView for Host {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Log {
-    lines: Vec<LogLine>,
-    bytes: usize,
-    dropped: u64,
-}
-
-impl Log {
-    fn push(&mut self, line: LogLine) {
-        let bytes = self.bytes + line.level.len() + line.text.len();
-        if bytes <= MAX_LOG_BYTES && self.lines.len() < MAX_LOG_LINES {
-            self.bytes = bytes;
-            self.lines.push(line);
-        } else {
-            self.dropped += 1;
-        }
-    }
-
-    /// The last line written, if that is an error.
-    pub fn final_error(&self) -> Option<&str> {
-        self.lines.last().filter(|line| line.level == "error" && self.dropped == 0).map(|line| line.text.as_str())
-    }
-
-    pub fn into_lines(mut self) -> Vec<LogLine> {
-        if self.dropped > 0 {
-            let text = format!("log lines dropped over the limit: {}", self.dropped);
-            self.lines.push(LogLine { level: "warn".to_owned(), text });
-        }
-        self.lines
+            wasi: Wasi::new(seed, &log, grants.files.as_deref())?,
+            log,
+            grants: grants.clone(),
+            awaits_model: Arc::default(),
+        })
     }
 }
 
 impl types::Host for Host {}
 
-impl log::Host for Host {
-    fn write(&mut self, level: String, text: String) {
-        self.log.push(LogLine { level, text });
-    }
-}
-
-impl files::Host for Host {
-    fn entries(&mut self, _path: String) -> Result<Vec<String>, types::Failure> {
-        Err(denied("files"))
-    }
-
-    fn size(&mut self, _path: String) -> Result<u64, types::Failure> {
-        Err(denied("files"))
-    }
-
-    fn read(&mut self, _path: String, _offset: u64, _length: u32) -> Result<Vec<u8>, types::Failure> {
-        Err(denied("files"))
-    }
-}
-
-impl models::Host for Host {
-    fn embed(&mut self, _texts: Vec<String>, _options: String) -> Result<Vec<Vec<f32>>, types::Failure> {
-        Err(denied("models"))
-    }
-
-    fn entail(&mut self, _: Vec<models::Claim>, _options: String) -> Result<Vec<models::Entailment>, types::Failure> {
-        Err(denied("models"))
-    }
-
-    fn judge(&mut self, _messages: Vec<types::Message>, _options: String) -> Result<types::Message, types::Failure> {
-        Err(denied("models"))
-    }
-}
-
-fn denied(grant: &str) -> types::Failure {
-    types::Failure {
-        kind: FailureKind::Denied.as_str().to_owned(),
-        message: format!("this plugin has no `{grant}` grant"),
-        extra: "{}".to_owned(),
-    }
+pub(crate) fn denied(grant: &str) -> Failure {
+    Failure::new(FailureKind::Denied, format!("this plugin has no `{grant}` grant"))
 }

@@ -1,61 +1,114 @@
-//! One fresh instance under its limits.
+//! One instance under its limits.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use wasmtime::{Store, component::InstancePre};
+use wasmtime::{
+    Store, Trap,
+    component::{self, ResourceTableError},
+};
 
-use crate::{Failure, FailureKind, Limits, LogLine, host::Host, watchdog::Watchdog};
+use crate::{
+    Failure, FailureKind, Grants, LogLine,
+    bindings::invalid,
+    host::Host,
+    limits::{MAX_HANDLES, MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
+    runtime::{Slot, Stay},
+    template::{Linked, Template},
+};
 
-/// A linked component, from which instances are made.
-pub(crate) struct Template {
-    pub linked: InstancePre<Host>,
-    pub limits: Limits,
-    pub watchdog: Arc<Watchdog>,
-}
-
-/// The store of one instance, and what is left of its time. After a failed call it is good only for its log.
 pub(crate) struct Instance {
     store: Store<Host>,
-    timeout: Duration,
-    time_left: Duration,
-    watchdog: Arc<Watchdog>,
+    /// Set once `init` has succeeded.
+    exports: Option<component::Instance>,
+    /// What stopped the guest in the middle of a call. It never runs again after that.
+    stopped: Option<Failure>,
+    linked: Arc<Linked>,
+    template: Arc<Template>,
+    // After `store`, so that it is dropped later.
+    _slot: Option<Slot>,
 }
 
 impl Instance {
-    pub fn new(template: &Template, seed: u64) -> Self {
-        let mut store = Store::new(template.linked.engine(), Host::new(template.limits, seed));
+    pub fn new(template: &Arc<Template>, grants: &Grants, seed: u64, stay: Stay) -> Result<Self, Failure> {
+        let (linked, slot) = template.place(stay)?;
+        let mut store = Store::new(linked.imports.engine(), Host::new(template.limits, grants, seed)?);
         store.limiter(|host| &mut host.memory);
-        store.set_epoch_deadline(1);
+        store.set_hostcall_fuel(MAX_TRANSFER_BYTES as usize);
         store.epoch_deadline_async_yield_and_update(1);
-        let timeout = template.limits.timeout;
-        Self { store, timeout, time_left: timeout, watchdog: Arc::clone(&template.watchdog) }
+        Ok(Self { store, exports: None, stopped: None, linked, template: Arc::clone(template), _slot: slot })
+    }
+
+    /// Makes a call with a full allowance of time. The first one also instantiates the component and calls `init`.
+    pub fn call<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&mut Store<Host>, &Linked, &component::Instance) -> wasmtime::Result<T>,
+    ) -> Result<T, Failure> {
+        let template = Arc::clone(&self.template);
+        let started = self.exports;
+        let (exports, output) = self.run(async |store, linked| {
+            let exports = match started {
+                Some(exports) => exports,
+                None => {
+                    let exports = linked.imports.instantiate_async(&mut *store).await?;
+                    let guest = linked.lifecycle.load(&mut *store, &exports)?;
+                    guest.call_init(&mut *store, &template.config).await?.map_err(Failure::from)?;
+                    exports
+                }
+            };
+            Ok((exports, call(store, linked, &exports).await?))
+        })?;
+        self.exports = Some(exports);
+        Ok(output)
     }
 
     /// The only way into guest code.
-    pub fn run<T>(&mut self, call: impl AsyncFnOnce(&mut Store<Host>) -> wasmtime::Result<T>) -> Result<T, Failure> {
-        let finished = self.watchdog.run(&mut self.time_left, call(&mut self.store));
-        match finished {
-            Some(result) => result.map_err(|error| self.failure_of(&error)),
-            None => Err(Failure::new(
-                FailureKind::Timeout,
-                format!("ran past its time limit of {:?}; the plugin's `timeout` setting raises it", self.timeout),
-            )),
+    pub fn run<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&mut Store<Host>, &Linked) -> wasmtime::Result<T>,
+    ) -> Result<T, Failure> {
+        if let Some(failure) = &self.stopped {
+            return Err(failure.clone());
         }
+        self.store.set_epoch_deadline(1);
+        let awaits_model = Arc::clone(&self.store.data().awaits_model);
+        let Template { runtime, limits, .. } = &*self.template;
+        let finished = runtime.watchdog.run(limits, &awaits_model, call(&mut self.store, &self.linked));
+        let result = finished.and_then(|result| result.map_err(|error| self.failure_of(&error)));
+        self.stopped = result.as_ref().err().cloned();
+        result
     }
 
-    pub fn into_log(self) -> Vec<LogLine> {
-        self.store.into_data().log.into_lines()
+    pub fn stopped(&self) -> Option<&Failure> {
+        self.stopped.as_ref()
     }
 
-    /// The host stops a guest by raising a [`Failure`]; any other error is the guest's crash.
+    /// What was logged since this was last called.
+    pub fn take_log(&mut self) -> Vec<LogLine> {
+        self.store.data().log.take_lines()
+    }
+
+    /// The host stops a guest by raising a [`Failure`]; any other error is one of wasmtime's limits, or a crash.
     fn failure_of(&self, error: &wasmtime::Error) -> Failure {
         if let Some(failure) = error.downcast_ref::<Failure>() {
             return failure.clone();
         }
-        // A panic is a bare `unreachable` to the host, so guests log its message just before.
-        let message = match self.store.data().log.final_error() {
-            Some(text) => format!("{text} ({})", error.root_cause()),
-            None => error.root_cause().to_string(),
+        if let Some(ResourceTableError::Full) = error.downcast_ref() {
+            let message =
+                format!("went over its limit of {MAX_HANDLES} WASI handles; close streams and timers after use");
+            return Failure::new(FailureKind::Memory, message);
+        }
+        let cause = error.root_cause().to_string();
+        // wasmtime keeps this error's type private.
+        if cause.contains("fuel allocated for hostcalls") {
+            return invalid(format!("handed the host more than its limit of {} MiB at once", MAX_TRANSFER_BYTES / MIB));
+        }
+        let message = if let Some(Trap::StackOverflow) = error.downcast_ref() {
+            format!("call stack exhausted: it went over its limit of {} KiB", MAX_STACK_BYTES >> 10)
+        } else if let Some(text) = self.store.data().log.final_error() {
+            // A panic is a bare `unreachable` to the host, so guests log its message just before.
+            format!("{text} ({cause})")
+        } else {
+            cause
         };
         Failure::new(FailureKind::Trap, message)
     }

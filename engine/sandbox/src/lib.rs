@@ -5,30 +5,39 @@
 //! |---|---|
 //! | `contract` | the contract's records as plain Rust |
 //! | `bindings` | generated bindings, and the checks on what a guest returns |
-//! | `sandbox` | what all plugins share: the compiler, its cache and the imports |
-//! | `plugin` | one loaded component and its calls |
-//! | `instance` | one fresh instance, and how its failures are told apart |
-//! | `host`, `wasi` | what an instance can reach |
-//! | `limits`, `watchdog` | the memory limit, and the time limit |
-
-#![forbid(unsafe_code)]
+//! | `sandbox` | from bytes to a plugin |
+//! | `runtime` | what all plugins share: the compiler, its cache and the pool of instances |
+//! | `template` | a linked component, in the pool and outside it |
+//! | `plugin`, `episode` | one loaded component and its calls |
+//! | `instance` | one instance, and how its failures are told apart |
+//! | `host`, `log`, `files`, `models`, `wasi` | what an instance can reach |
+//! | `limits`, `watchdog` | the limits on size, and those on time |
 
 mod bindings;
 mod contract;
+mod episode;
 mod error;
+mod files;
 mod host;
 mod instance;
 mod limits;
+mod log;
+mod models;
 mod plugin;
+mod runtime;
 mod sandbox;
+mod template;
 mod wasi;
 mod watchdog;
 
 pub use contract::{
-    Failure, FailureKind, Info, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, Split, StopReason, Task,
-    printable,
+    Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,
+    StopReason, Task, Turn, printable,
 };
+pub use episode::Episode;
 pub use error::{LoadError, StartError};
-pub use limits::Limits;
+pub use host::Grants;
+pub use limits::{Limits, MAX_COMPONENT_BYTES};
+pub use models::{Claim, Entailment, Models, NoModels};
 pub use plugin::Plugin;
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, componentize};

@@ -4,7 +4,18 @@ use std::time::Duration;
 
 use crate::{Failure, FailureKind};
 
-const MIB: u64 = 1 << 20;
+pub(crate) const MIB: u64 = 1 << 20;
+
+pub const MAX_COMPONENT_BYTES: u64 = 128 * MIB;
+pub(crate) const MAX_STACK_BYTES: usize = 512 << 10;
+/// What a guest can hand over at once: one call's result, or the arguments of one call to an import.
+pub(crate) const MAX_TRANSFER_BYTES: u64 = 16 * MIB;
+/// WASI's streams, timers, files and the like, held by one instance at once.
+pub(crate) const MAX_HANDLES: usize = 1024;
+/// Of those, files and folders. They count against the whole process's allowance, which is often 1024.
+pub(crate) const MAX_OPEN_FILES: usize = 16;
+/// The size of a pooled table. It holds outside the pool too, so that a guest cannot tell where it runs.
+pub(crate) const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -12,11 +23,13 @@ pub struct Limits {
     pub timeout: Duration,
     /// Bytes in all the memories and tables of one instance together.
     pub memory: u64,
+    /// Wall-clock time that one call may spend waiting for the host's models, on top of `timeout`.
+    pub models_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(2), memory: 256 * MIB }
+        Self { timeout: Duration::from_secs(2), memory: 256 * MIB, models_timeout: Duration::from_secs(60) }
     }
 }
 
@@ -33,17 +46,18 @@ impl MemoryMeter {
 
     /// Passing the limit traps. Were the growth only refused, most guests would abort without saying why.
     fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
-        if maximum.is_some_and(|maximum| desired > maximum) {
-            return Ok(false);
-        }
-        self.used = self.used.saturating_add(desired.saturating_sub(current).saturating_mul(unit) as u64);
-        if self.used <= self.limit {
-            return Ok(true);
+        let wanted = self.used.saturating_add(desired.saturating_sub(current).saturating_mul(unit) as u64);
+        if wanted <= self.limit {
+            let possible = maximum.is_none_or(|maximum| desired <= maximum);
+            if possible {
+                self.used = wanted;
+            }
+            return Ok(possible);
         }
         let mib = |bytes: u64| bytes as f64 / MIB as f64;
         let message = format!(
             "asked for {:.2} MiB of memory, over its limit of {:.2} MiB; the plugin's `memory` setting raises it",
-            mib(self.used),
+            mib(wanted),
             mib(self.limit)
         );
         Err(Failure::new(FailureKind::Memory, message).into())
@@ -56,6 +70,7 @@ impl wasmtime::ResourceLimiter for MemoryMeter {
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
-        self.grow(current, desired, maximum, size_of::<usize>())
+        let maximum = maximum.unwrap_or(usize::MAX).min(MAX_TABLE_ELEMENTS);
+        self.grow(current, desired, Some(maximum), size_of::<usize>())
     }
 }

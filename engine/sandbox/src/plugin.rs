@@ -1,65 +1,58 @@
 //! One loaded component and its calls.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use sha2::{Digest, Sha256};
-use wasmtime::{Store, component};
 
 use crate::{
-    Failure, FailureKind, Info, JsonObject, LoadError, Outcome, Rollout, Score, Split, Task,
-    bindings::{
-        exports::rollout::plugin::{lifecycle, reward, tasks},
-        invalid, json_text,
-    },
-    host::Host,
-    instance::{Instance, Template},
+    Episode, Failure, FailureKind, Grants, Info, LoadError, Outcome, Rollout, Score, Split, Task, bindings::invalid,
+    instance::Instance, runtime::Stay, template::Template,
 };
 
-/// A component with its configuration and limits. Every call gets a fresh instance and blocks the calling thread,
-/// and any number of threads may call at once.
+/// A component with its configuration, limits and grants. Every call blocks the calling thread and gets a fresh
+/// instance, unless the plugin is reusable. Any number of threads may call at once.
 pub struct Plugin {
-    template: Template,
-    config: String,
+    template: Arc<Template>,
+    grants: Grants,
     sha256: String,
     info: Info,
-    // Each export is looked up on its own, so that a component of a smaller world loads.
-    lifecycle: lifecycle::GuestIndices,
-    reward: Option<reward::GuestIndices>,
-    tasks: Option<tasks::GuestIndices>,
+    /// A reusable plugin's instances between calls.
+    idle: Mutex<Vec<Instance>>,
 }
 
 impl Plugin {
-    pub(crate) fn new(template: Template, bytes: &[u8], config: &JsonObject) -> Result<Self, LoadError> {
-        let mismatch = |error: wasmtime::Error| LoadError::Export(format!("{error:#}"));
-        let linked = &template.linked;
-        let config = json_text(config);
-        let lifecycle = lifecycle::GuestIndices::new(linked).map_err(mismatch)?;
-
-        let mut instance = Instance::new(&template, 0);
-        let described = instance.run(async |store| {
-            let exports = linked.instantiate_async(&mut *store).await?;
-            match lifecycle.load(&mut *store, &exports) {
-                Ok(guest) => Ok(Ok(Info::from(guest.call_describe(store, &config).await?.map_err(Failure::from)?))),
-                Err(error) => Ok(Err(mismatch(error))),
-            }
-        });
-        let info = described.map_err(LoadError::Start)??;
-        if info.provides.is_empty() {
+    pub(crate) fn new(template: Template, bytes: &[u8], grants: Grants) -> Result<Self, LoadError> {
+        let template = Arc::new(template);
+        let info = describe(&template)?;
+        if !(info.is_reward() || info.is_environment() || info.brings_tasks()) {
             return Err(LoadError::ProvidesNothing);
         }
-
-        let reward = info.is_reward().then(|| reward::GuestIndices::new(linked)).transpose().map_err(mismatch)?;
-        let tasks = info.brings_tasks().then(|| tasks::GuestIndices::new(linked)).transpose().map_err(mismatch)?;
+        grants.cover(&info.needs)?;
         let sha256 = format!("{:x}", Sha256::digest(bytes));
-        let plugin = Self { template, config, sha256, info, lifecycle, reward, tasks };
-
-        // A refused configuration or a mistyped export should show now, and not as a failure of every call.
-        let typed = Instance::new(&plugin.template, 0).run(async |store| {
-            let exports = plugin.start(store).await?;
-            let reward = plugin.reward.as_ref().map(|reward| reward.load(&mut *store, &exports)).transpose();
-            let tasks = plugin.tasks.as_ref().map(|tasks| tasks.load(&mut *store, &exports)).transpose();
-            Ok(reward.and(tasks))
-        });
-        typed.map_err(LoadError::Start)?.map_err(mismatch)?;
+        let plugin = Self { template, grants, sha256, info, idle: Mutex::default() };
+        plugin.try_out()?;
         Ok(plugin)
+    }
+
+    /// A refused configuration or a mistyped export should show at load, and not as a failure of every call.
+    fn try_out(&self) -> Result<(), LoadError> {
+        let mut instance = self.instance(0, Stay::OneCall).map_err(LoadError::Start)?;
+        let typed = instance.call(async |store, linked, exports| {
+            let mut check = || {
+                if self.info.is_reward() {
+                    linked.reward.get()?.load(&mut *store, exports)?;
+                }
+                if self.info.is_environment() {
+                    linked.environment.get()?.load(&mut *store, exports)?;
+                }
+                if self.info.brings_tasks() {
+                    linked.tasks.get()?.load(&mut *store, exports)?;
+                }
+                Ok(())
+            };
+            Ok(check())
+        });
+        typed.map_err(LoadError::Start)?.map_err(LoadError::mismatch)
     }
 
     /// The SHA-256 of the component, in hex.
@@ -71,68 +64,111 @@ impl Plugin {
         &self.info
     }
 
-    /// Gives an outcome per rollout: from an instance each, or from one for all if the plugin is groupwise.
+    /// Gives an outcome per rollout: from a call each, or from one for all if the plugin is groupwise.
     pub fn evaluate(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+        if !self.info.is_reward() {
+            return vec![Outcome::new(Err(not_provided("reward"))); rollouts.len()];
+        }
         let per_call = if self.info.is_groupwise() { rollouts.len().max(1) } else { 1 };
-        rollouts.chunks(per_call).flat_map(|rollouts| self.evaluate_in_one_call(task, rollouts)).collect()
+        let one_call = |rollouts: &[Rollout]| {
+            let outcomes = if self.info.is_reusable() {
+                self.evaluate_reusing(task, rollouts)
+            } else {
+                self.instance(rollouts[0].seed, Stay::OneCall)
+                    .map(|mut fresh| evaluate(&mut fresh, None, task, rollouts))
+            };
+            outcomes.unwrap_or_else(|failure| vec![Outcome::new(Err(failure)); rollouts.len()])
+        };
+        rollouts.chunks(per_call).flat_map(one_call).collect()
     }
 
-    fn evaluate_in_one_call(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
-        let mut instance = Instance::new(&self.template, rollouts[0].seed);
-        let results = instance.run(async |store| {
-            let reward = self.reward.as_ref().ok_or_else(|| not_provided("reward"))?;
-            let exports = self.start(store).await?;
-            let arguments: Vec<_> = rollouts.iter().map(Into::into).collect();
-            let guest = reward.load(&mut *store, &exports)?;
-            let results = guest.call_evaluate(store, &task.into(), &arguments).await?.map_err(Failure::from)?;
-            if results.len() != rollouts.len() {
-                let message = format!("returned {} scores where {} were due", results.len(), rollouts.len());
-                return Err(invalid(message).into());
+    fn evaluate_reusing(&self, task: &Task, rollouts: &[Rollout]) -> Result<Vec<Outcome>, Failure> {
+        let mut used = self.idle().pop();
+        loop {
+            let is_fresh = used.is_none();
+            // One seed for `init`, or an instance's state would depend on which rollout came to it first.
+            let mut instance = used.take().map_or_else(|| self.instance(0, Stay::ManyCalls), Ok)?;
+            let outcomes = evaluate(&mut instance, Some(rollouts[0].seed), task, rollouts);
+            match instance.stopped() {
+                None => self.idle().push(instance),
+                // What earlier calls left behind is not this rollout's fault.
+                Some(failure) if failure.kind == FailureKind::Memory && !is_fresh => continue,
+                Some(_) => {}
             }
-            Ok(results)
-        });
-        let mut outcomes: Vec<Outcome> = match results {
-            Ok(results) => {
-                let checked = results.into_iter().map(|result| result.map_err(Failure::from).and_then(Score::try_from));
-                checked.map(Outcome::new).collect()
-            }
-            Err(failure) => vec![Outcome::new(Err(failure)); rollouts.len()],
-        };
-        outcomes[0].log = instance.into_log();
-        outcomes
+            return Ok(outcomes);
+        }
+    }
+
+    /// One episode of this environment. Its instance starts at [`Episode::reset`].
+    pub fn episode(&self, seed: u64) -> Episode {
+        let provided = if self.info.is_environment() { Ok(()) } else { Err(not_provided("environment")) };
+        Episode::new(provided.map(|()| Arc::clone(&self.template)), self.grants.clone(), seed)
     }
 
     /// How many tasks of its own it has in `split`: 0 if it brings none.
     pub fn task_count(&self, split: Split) -> Result<u64, Failure> {
-        if self.tasks.is_none() {
+        if !self.info.brings_tasks() {
             return Ok(0);
         }
-        Instance::new(&self.template, 0).run(async |store| {
-            let guest = self.start_tasks(store).await?;
-            Ok(guest.call_count(store, split.as_str()).await?.map_err(Failure::from)?)
-        })
+        let count = self.instance(0, Stay::OneCall)?.call(async |store, linked, exports| {
+            linked.tasks.get()?.load(&mut *store, exports)?.call_count(store, split.as_str()).await
+        });
+        Ok(count??)
     }
 
     pub fn task(&self, split: Split, index: u64) -> Result<Task, Failure> {
-        Instance::new(&self.template, index).run(async |store| {
-            let guest = self.start_tasks(store).await?;
-            Ok(Task::try_from(guest.call_get(store, split.as_str(), index).await?.map_err(Failure::from)?)?)
-        })
+        if !self.info.brings_tasks() {
+            return Err(not_provided("tasks"));
+        }
+        let task = self.instance(index, Stay::OneCall)?.call(async |store, linked, exports| {
+            linked.tasks.get()?.load(&mut *store, exports)?.call_get(store, split.as_str(), index).await
+        });
+        task??.try_into()
     }
 
-    /// Instantiates the component and calls `init`.
-    async fn start(&self, store: &mut Store<Host>) -> wasmtime::Result<component::Instance> {
-        let exports = self.template.linked.instantiate_async(&mut *store).await?;
-        let guest = self.lifecycle.load(&mut *store, &exports)?;
-        guest.call_init(store, &self.config).await?.map_err(Failure::from)?;
-        Ok(exports)
+    fn instance(&self, seed: u64, stay: Stay) -> Result<Instance, Failure> {
+        Instance::new(&self.template, &self.grants, seed, stay)
     }
 
-    async fn start_tasks(&self, store: &mut Store<Host>) -> wasmtime::Result<tasks::Guest> {
-        let tasks = self.tasks.as_ref().ok_or_else(|| not_provided("tasks"))?;
-        let exports = self.start(store).await?;
-        tasks.load(store, &exports)
+    fn idle(&self) -> MutexGuard<'_, Vec<Instance>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn describe(template: &Arc<Template>) -> Result<Info, LoadError> {
+    let mut instance = Instance::new(template, &Grants::default(), 0, Stay::OneCall).map_err(LoadError::Start)?;
+    let described = instance.run(async |store, linked| {
+        let exports = linked.imports.instantiate_async(&mut *store).await?;
+        match linked.lifecycle.load(&mut *store, &exports) {
+            Ok(guest) => Ok(Ok(guest.call_describe(store, &template.config).await?.map_err(Failure::from)?.into())),
+            Err(error) => Ok(Err(LoadError::mismatch(error))),
+        }
+    });
+    described.map_err(LoadError::Start)?
+}
+
+/// One call. With a `new_seed`, WASI's randomness starts over from it after `init`.
+fn evaluate(instance: &mut Instance, new_seed: Option<u64>, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+    let answer = instance.call(async |store, linked, exports| {
+        if let Some(seed) = new_seed {
+            store.data_mut().wasi.reseed(seed);
+        }
+        let arguments: Vec<_> = rollouts.iter().map(Into::into).collect();
+        linked.reward.get()?.load(&mut *store, exports)?.call_evaluate(store, &task.into(), &arguments).await
+    });
+    let results = answer.and_then(|answer| match answer? {
+        results if results.len() == rollouts.len() => Ok(results),
+        results => Err(invalid(format!("returned {} scores where {} were due", results.len(), rollouts.len()))),
+    });
+    let mut outcomes: Vec<Outcome> = match results {
+        Ok(results) => {
+            let checked = results.into_iter().map(|result| result.map_err(Failure::from).and_then(Score::try_from));
+            checked.map(Outcome::new).collect()
+        }
+        Err(failure) => vec![Outcome::new(Err(failure)); rollouts.len()],
+    };
+    outcomes[0].log = instance.take_log();
+    outcomes
 }
 
 fn not_provided(role: &str) -> Failure {

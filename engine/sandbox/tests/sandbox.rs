@@ -15,11 +15,12 @@ static PROBE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 const MIB: u64 = 1 << 20;
 /// Enough time for a busy machine.
-const ROOMY: Limits = Limits { timeout: Duration::from_secs(60), memory: 16 * MIB };
+const ROOMY: Limits =
+    Limits { timeout: Duration::from_secs(60), memory: 16 * MIB, models_timeout: Duration::from_secs(60) };
 const HURRIED: Limits = Limits { timeout: Duration::from_millis(500), ..ROOMY };
 
 fn load(bytes: &[u8], config: Value, limits: Limits) -> Result<Plugin, LoadError> {
-    SANDBOX.load(bytes, config.as_object().unwrap(), limits)
+    SANDBOX.load(bytes, config.as_object().unwrap(), limits, Default::default())
 }
 
 fn probe(config: Value, limits: Limits) -> Plugin {
@@ -155,7 +156,8 @@ mod calls {
         // This runtime has no timers, and its only thread is blocked by the calls.
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let work = runtime.spawn(async {
-            let plugin = Sandbox::new().unwrap().load(&PROBE, &Default::default(), HURRIED).unwrap();
+            let plugin =
+                Sandbox::new().unwrap().load(&PROBE, &Default::default(), HURRIED, Default::default()).unwrap();
             assert_eq!(values(&ask_all(&plugin, &["sleep-ms 0", "sleep-ms 5"])), [Some(1.0); 2]);
             assert_fails(&ask(&plugin, "loop"), FailureKind::Timeout, "500ms");
         });
@@ -215,7 +217,7 @@ mod limits {
         let outcomes = ask_all(&probe(json!({}), ROOMY), &["log 2", "log 10000"]);
         let lines = |index: usize| outcomes[index].log.iter().map(ToString::to_string).collect::<Vec<_>>();
         assert_eq!(lines(0), ["info: line 0", "info: line 1"]);
-        assert_eq!(lines(1)[255..], ["info: line 255", "warn: log lines dropped over the limit: 9744"]);
+        assert_eq!(lines(1)[255..], ["info: line 255", "warn: log lines dropped over the limit of 256 lines or 64 KiB: 9744"]);
         assert_eq!(values(&outcomes), [Some(1.0); 2]);
     }
 

@@ -100,8 +100,9 @@ impl LoadedPlugin {
             return Err(failed("its weight must be a finite number".to_owned()));
         }
         let bytes = source.read().map_err(|error| failed(error.to_string()))?;
-        let component =
-            sandbox.load(&bytes, &settings.config, settings.limits()).map_err(|error| failed(error.to_string()))?;
+        let component = sandbox
+            .load(&bytes, &settings.config, settings.limits(), Default::default())
+            .map_err(|error| failed(error.to_string()))?;
         Ok(Self { name: source.name.clone(), weight: settings.weight, bytes, component })
     }
 

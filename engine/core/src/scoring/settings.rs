@@ -29,14 +29,14 @@ pub struct PluginSettings {
 
 impl Default for PluginSettings {
     fn default() -> Self {
-        let Limits { timeout, memory } = Limits::default();
+        let Limits { timeout, memory, .. } = Limits::default();
         Self { enabled: true, weight: 1.0, timeout, memory, config: JsonObject::new() }
     }
 }
 
 impl PluginSettings {
     pub(super) fn limits(&self) -> Limits {
-        Limits { timeout: self.timeout, memory: self.memory }
+        Limits { timeout: self.timeout, memory: self.memory, ..Limits::default() }
     }
 }
 
@@ -136,7 +136,10 @@ mod tests {
         let text = "weight = -2\ntimeout = '1.5 s'\nmemory = '100mb'\nconfig = { level = 1 }";
         let settings: PluginSettings = toml::from_str(text).unwrap();
         assert_eq!(settings.weight, -2.0);
-        assert_eq!(settings.limits(), Limits { timeout: Duration::from_millis(1500), memory: 100_000_000 });
+        assert_eq!(
+            settings.limits(),
+            Limits { timeout: Duration::from_millis(1500), memory: 100_000_000, ..Limits::default() }
+        );
         assert_eq!(settings.config["level"], 1);
         assert_eq!(toml::from_str::<PluginSettings>(&toml::to_string(&settings).unwrap()).unwrap(), settings);
     }

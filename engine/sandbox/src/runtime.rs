@@ -1,0 +1,102 @@
+//! What all plugins of a process share: the compiler, its cache, the pool of instances and the watchdog.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+};
+
+use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
+
+use crate::{
+    limits::{MAX_STACK_BYTES, MAX_TABLE_ELEMENTS, MIB},
+    watchdog::Watchdog,
+};
+
+/// With one memory, what a component may have and still run in the pool. Stock toolchains stay below it.
+const TABLES_PER_SLOT: u32 = 8;
+
+pub(crate) struct Runtime {
+    /// Recycles memories, which is several times faster. `None` where its address space cannot be reserved.
+    pub pooled: Option<Engine>,
+    /// Maps memory for each instance. It takes whatever the pool cannot.
+    pub on_demand: Engine,
+    pub watchdog: Watchdog,
+    slots: u32,
+    slots_taken: AtomicU32,
+}
+
+/// How long an instance is going to live.
+#[derive(Clone, Copy)]
+pub(crate) enum Stay {
+    OneCall,
+    ManyCalls,
+}
+
+impl Runtime {
+    /// A pool reserves over 4 GiB of address space per slot, so a process has one at most.
+    pub fn shared() -> wasmtime::Result<Arc<Self>> {
+        static SHARED: Mutex<Weak<Runtime>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(runtime) = shared.upgrade() {
+            return Ok(runtime);
+        }
+        let runtime = Arc::new(Self::start()?);
+        *shared = Arc::downgrade(&runtime);
+        Ok(runtime)
+    }
+
+    fn start() -> wasmtime::Result<Self> {
+        let mut config = Config::new();
+        config.epoch_interruption(true).max_wasm_stack(MAX_STACK_BYTES).wasm_memory64(false);
+        config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+        // The cache only saves time, so a read-only home is no reason to fail.
+        config.cache(Cache::new(CacheConfig::new()).ok());
+
+        let slots = thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(4).max(32);
+        let pooled = Engine::new(config.clone().allocation_strategy(pool(slots))).ok();
+        if pooled.is_none() {
+            // Address space is short, as under `ulimit -v`: check bounds in code, not with 4 GiB of guard pages.
+            config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 * MIB);
+        }
+        let on_demand = Engine::new(&config)?;
+        let watchdog = Watchdog::start(pooled.iter().chain([&on_demand]).cloned().collect())?;
+        Ok(Self { pooled, on_demand, watchdog, slots, slots_taken: AtomicU32::new(0) })
+    }
+
+    /// Room in the pool for one instance. Long stays get half of it, since short ones gain the most.
+    pub fn take_slot(self: &Arc<Self>, stay: Stay) -> Option<Slot> {
+        let room = match stay {
+            Stay::OneCall => self.slots,
+            Stay::ManyCalls => self.slots / 2,
+        };
+        let one_more = |taken| (taken < room).then_some(taken + 1);
+        self.slots_taken.fetch_update(Ordering::Acquire, Ordering::Relaxed, one_more).ok()?;
+        Some(Slot(Arc::clone(self)))
+    }
+}
+
+/// Must outlive the store that fills it.
+pub(crate) struct Slot(Arc<Runtime>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.slots_taken.fetch_sub(1, Ordering::Release);
+    }
+}
+
+fn pool(slots: u32) -> PoolingAllocationConfig {
+    // Where the kernel can list dirty pages, only those are restored. Elsewhere all that is kept resident is copied.
+    let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 8 << 20 } else { 64 << 10 };
+    let mut pool = PoolingAllocationConfig::new();
+    pool.pagemap_scan(Enabled::Auto).linear_memory_keep_resident(resident).table_keep_resident(resident);
+    pool.max_memories_per_component(1).total_memories(slots);
+    pool.max_tables_per_component(TABLES_PER_SLOT).max_tables_per_module(TABLES_PER_SLOT);
+    pool.total_tables(slots * TABLES_PER_SLOT).table_elements(MAX_TABLE_ELEMENTS);
+    pool.total_stacks(slots).total_component_instances(slots);
+    // These are only counted, and reserve nothing.
+    pool.total_core_instances(u32::MAX).max_core_instance_size(16 << 20).max_component_instance_size(16 << 20);
+    pool
+}

@@ -1,0 +1,112 @@
+//! A linked component, from which instances are made: in the pool, or outside it when that is full.
+
+use std::sync::{Arc, OnceLock};
+
+use wasmtime::{
+    Engine,
+    component::{Component, HasSelf, InstancePre, Linker},
+};
+
+use crate::{
+    Failure, FailureKind, Limits, LoadError,
+    bindings::{
+        self,
+        exports::rollout::plugin::{environment, lifecycle, reward, tasks},
+    },
+    host::Host,
+    runtime::{Runtime, Slot, Stay},
+    wasi,
+};
+
+pub(crate) struct Template {
+    pub runtime: Arc<Runtime>,
+    pub config: String,
+    pub limits: Limits,
+    compiled: Arc<Linked>,
+    /// Where `compiled` runs in the pool, its copy for outside, made when first needed.
+    overflow: Option<OnceLock<Result<Arc<Linked>, Failure>>>,
+}
+
+impl Template {
+    pub fn new(runtime: Arc<Runtime>, bytes: &[u8], config: String, limits: Limits) -> Result<Self, LoadError> {
+        // The pool refuses a valid component that does not fit its slots, such as one with two memories.
+        let (component, overflow) = match runtime.pooled.as_ref().map(|pool| Component::from_binary(pool, bytes)) {
+            Some(Ok(component)) => (Ok(component), Some(OnceLock::new())),
+            _ => (Component::from_binary(&runtime.on_demand, bytes), None),
+        };
+        let component = component.map_err(|error| LoadError::Invalid(format!("{error:#}")))?;
+        Ok(Self { compiled: Arc::new(Linked::new(&component)?), runtime, config, limits, overflow })
+    }
+
+    /// Finds room for one instance.
+    pub fn place(&self, stay: Stay) -> Result<(Arc<Linked>, Option<Slot>), Failure> {
+        let Some(overflow) = &self.overflow else {
+            return Ok((Arc::clone(&self.compiled), None));
+        };
+        if let Some(slot) = self.runtime.take_slot(stay) {
+            return Ok((Arc::clone(&self.compiled), Some(slot)));
+        }
+        let copy = overflow.get_or_init(|| {
+            self.compiled.copy_to(&self.runtime.on_demand).map(Arc::new).map_err(|error| {
+                Failure::new(FailureKind::Unavailable, format!("the host has no room for another instance: {error:#}"))
+            })
+        });
+        Ok((copy.clone()?, None))
+    }
+}
+
+/// Each export is looked up on its own, so that a component of a smaller world loads.
+pub(crate) struct Linked {
+    pub imports: InstancePre<Host>,
+    pub lifecycle: lifecycle::GuestIndices,
+    pub reward: Export<reward::GuestIndices>,
+    pub environment: Export<environment::GuestIndices>,
+    pub tasks: Export<tasks::GuestIndices>,
+}
+
+/// An interface that a plugin may lack.
+pub(crate) struct Export<T>(Result<T, String>);
+
+impl<T> Export<T> {
+    fn new(found: wasmtime::Result<T>) -> Self {
+        Self(found.map_err(|error| format!("{error:#}")))
+    }
+
+    pub fn get(&self) -> wasmtime::Result<&T> {
+        self.0.as_ref().map_err(|reason| wasmtime::Error::msg(reason.clone()))
+    }
+}
+
+impl Linked {
+    fn new(component: &Component) -> Result<Self, LoadError> {
+        if component.get_export_index(None, "rollout:plugin/lifecycle@0.1.0").is_none() {
+            let component_type = component.component_type();
+            let names: Vec<&str> = component_type.exports(component.engine()).map(|(name, _)| name).collect();
+            return Err(LoadError::OtherWorld(if names.is_empty() { "none".to_owned() } else { names.join(", ") }));
+        }
+        let imports = link(component).map_err(|error| LoadError::Import(format!("{error:#}")))?;
+        Ok(Self {
+            lifecycle: lifecycle::GuestIndices::new(&imports).map_err(LoadError::mismatch)?,
+            reward: Export::new(reward::GuestIndices::new(&imports)),
+            environment: Export::new(environment::GuestIndices::new(&imports)),
+            tasks: Export::new(tasks::GuestIndices::new(&imports)),
+            imports,
+        })
+    }
+
+    /// Compiling again would stall scoring for seconds wherever there is no cache.
+    #[allow(unsafe_code)]
+    fn copy_to(&self, engine: &Engine) -> wasmtime::Result<Self> {
+        let code = self.imports.component().serialize()?;
+        // SAFETY: `code` is wasmtime's own output from the line above, and never left this function.
+        let component = unsafe { Component::deserialize(engine, code) }?;
+        Ok(Self::new(&component)?)
+    }
+}
+
+fn link(component: &Component) -> wasmtime::Result<InstancePre<Host>> {
+    let mut linker = Linker::new(component.engine());
+    wasi::add_to_linker(&mut linker, component)?;
+    bindings::Plugin::add_to_linker::<_, HasSelf<Host>>(&mut linker, |host| host)?;
+    linker.instantiate_pre(component)
+}

@@ -1,0 +1,79 @@
+//! WASI 0.2 with next to nothing behind it, so that stock toolchains' components link.
+
+mod clock;
+mod filesystem;
+mod http;
+mod output;
+
+use std::{mem, path::Path};
+
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use wasmtime::component::{Component, Linker};
+use wasmtime_wasi::{FsPerms, ResourceTable, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
+
+use crate::{
+    Failure,
+    files::folder_lost,
+    host::Host,
+    limits::MAX_HANDLES,
+    log::{Log, Stream},
+};
+use clock::VirtualClock;
+use output::Output;
+
+/// Bounds the time that one request for random bytes keeps the host busy, since nothing interrupts it.
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+
+pub(crate) struct Wasi {
+    context: WasiCtx,
+    handles: ResourceTable,
+    clock: VirtualClock,
+    opened: filesystem::Opened,
+}
+
+impl Wasi {
+    /// No network, arguments, environment or input, and nothing that differs between two calls with the same `seed`.
+    pub fn new(seed: u64, log: &Log, folder: Option<&Path>) -> Result<Self, Failure> {
+        let clock = VirtualClock::default();
+        let mut builder = seeded(seed);
+        builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).allow_blocking_current_thread(true);
+        builder.wall_clock(clock.clone());
+        builder.stdout(Output::new(log, Stream::Stdout)).stderr(Output::new(log, Stream::Stderr));
+        if let Some(folder) = folder {
+            builder.preopened_dir(folder, ".", FsPerms::ReadOnly).map_err(folder_lost)?;
+        }
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(MAX_HANDLES);
+        Ok(Self { context: builder.build(), handles, clock, opened: filesystem::Opened::default() })
+    }
+
+    pub fn reseed(&mut self, seed: u64) {
+        mem::swap(self.context.random(), seeded(seed).build().random());
+    }
+}
+
+fn seeded(seed: u64) -> WasiCtxBuilder {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut builder = WasiCtx::builder();
+    builder
+        .max_random_size(MAX_RANDOM_BYTES)
+        .insecure_random_seed(random.random())
+        .insecure_random(Xoshiro256PlusPlus::from_rng(&mut random))
+        .secure_random(random);
+    builder
+}
+
+impl WasiView for Host {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi.context, table: &mut self.wasi.handles }
+    }
+}
+
+/// wasmtime's WASI, with our own functions in place of those that could block or tell the real time.
+pub(crate) fn add_to_linker(linker: &mut Linker<Host>, component: &Component) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    linker.allow_shadowing(true);
+    clock::add_to_linker(linker)?;
+    filesystem::add_to_linker(linker)?;
+    http::add_to_linker(linker, component)
+}
