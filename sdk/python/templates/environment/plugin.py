@@ -1,0 +1,23 @@
+import re
+
+from rollout_plugin import Environment, Message, Opening, Outcome, Task, Turn
+
+
+class GuessMyNumber(Environment):
+    def reset(self, task: Task, seed: int) -> Opening:
+        self.secret = seed % 100 + 1
+        self.guesses = 0
+        return Opening([Message("user", "Guess my number, from 1 to 100.")])
+
+    def step(self, reply: Message, stop_reason: str) -> Turn:
+        self.guesses += 1
+        digits = re.search("[0-9]+", reply.content)
+        if digits is None:
+            return Turn([Message("user", "Reply with a number.")])
+        guess = float(digits[0])  # `int` would refuse thousands of digits
+        if guess == self.secret:
+            return Turn(reward=1.0, done=True)
+        return Turn([Message("user", "Higher." if guess < self.secret else "Lower.")])
+
+    def finish(self, stop_reason: str) -> Outcome:
+        return Outcome(metrics={"guesses": self.guesses})
