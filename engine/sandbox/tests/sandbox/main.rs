@@ -1,0 +1,14 @@
+//! Real components in the real sandbox. `scripts/build-guests` builds the guests.
+
+mod calls;
+mod episodes;
+#[cfg(unix)]
+mod files;
+mod limits;
+mod loading;
+mod models;
+#[cfg(target_os = "linux")]
+mod process;
+mod reuse;
+mod support;
+mod wasi;
