@@ -3,9 +3,12 @@
 mod bench;
 mod builtin_plugins;
 mod configuration;
+mod failures;
+mod grants;
 mod quickstart;
 mod run_folder;
 mod score;
 mod support;
+mod swap;
 mod tasks;
 mod training;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const TINY_MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama");
-const PROBE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/guests/probe.wasm");
+pub const PROBE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/guests/probe.wasm");
 
 pub struct Project(TempDir);
 
@@ -37,6 +37,11 @@ impl Project {
         "#;
         project.write("engine.toml", format!("model = {TINY_MODEL:?}{settings}"));
         project
+    }
+
+    /// Adds lines to `engine.toml`.
+    pub fn configure(&self, lines: &str) {
+        self.write("engine.toml", format!("{}\n{lines}\n", self.read("engine.toml")));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,11 +1,16 @@
 //! Shows a run's events on standard error: a bar on a terminal, and plain lines elsewhere.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use rollout_engine::internal::printable;
-use rollout_engine::{Event, StepReport};
+use rollout_engine::{Event, LogLine, StepReport};
+
+/// How much of a plugin's log is shown for one step or evaluation. `samples.jsonl` has the rest.
+const LOG_LINES: usize = 10;
+const LOG_LINE_CHARACTERS: usize = 300;
 
 pub struct Progress {
     /// Hidden when standard error is no terminal.
@@ -13,12 +18,15 @@ pub struct Progress {
     downloading: bool,
     max_steps: u64,
     training_since: Instant,
+    /// How many lines each plugin has logged since the last report.
+    logged: BTreeMap<String, usize>,
 }
 
 impl Progress {
     pub fn new() -> Self {
         let bar = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
-        let progress = Self { bar, downloading: false, max_steps: 0, training_since: Instant::now() };
+        let progress =
+            Self { bar, downloading: false, max_steps: 0, training_since: Instant::now(), logged: BTreeMap::new() };
         progress.restyle("{spinner} {msg}", "loading", 0);
         if !progress.bar.is_hidden() {
             progress.bar.enable_steady_tick(Duration::from_millis(250));
@@ -27,7 +35,12 @@ impl Progress {
     }
 
     pub fn show(&mut self, event: &Event) {
+        if matches!(event, Event::Stepped(_) | Event::Evaluated(_)) {
+            self.end_logs();
+        }
         match *event {
+            Event::Swapped(swap) => self.line(&swap.to_string()),
+            Event::Logged { plugin, line, .. } => self.log(plugin, line),
             Event::Note(text) => self.line(text),
             Event::Warning(text) => self.line(&format!("warning: {text}")),
             Event::Downloading { bytes, total_bytes, .. } => {
@@ -46,7 +59,9 @@ impl Progress {
             Event::Evaluated(report) => {
                 let sampled = format!("{} sampled", number(report.results.sampled.reward));
                 let greedy = report.results.greedy.as_ref().map(|scores| format!(", {} greedy", number(scores.reward)));
-                self.line(&format!("held-out reward at step {}: {sampled}{}", report.step, greedy.unwrap_or_default()));
+                let how = if report.rescored { ", scored again with the final rewards" } else { "" };
+                let results = sampled + &greedy.unwrap_or_default();
+                self.line(&format!("held-out reward at step {}{how}: {results}", report.step));
             }
             Event::Training { max_steps, .. } => {
                 (self.max_steps, self.training_since) = (max_steps, Instant::now());
@@ -58,6 +73,25 @@ impl Progress {
                 self.bar.set_position(report.step);
             }
             _ => {}
+        }
+    }
+
+    fn log(&mut self, plugin: &str, line: &LogLine) {
+        if line.level == "debug" {
+            return;
+        }
+        let count = self.logged.entry(plugin.to_owned()).or_default();
+        *count += 1;
+        if *count <= LOG_LINES {
+            let text = line.to_string();
+            let cut = if text.chars().count() > LOG_LINE_CHARACTERS { "..." } else { "" };
+            self.line(&format!("[{plugin}] {text:.LOG_LINE_CHARACTERS$}{cut}"));
+        }
+    }
+
+    fn end_logs(&mut self) {
+        for (plugin, count) in std::mem::take(&mut self.logged).into_iter().filter(|(_, count)| *count > LOG_LINES) {
+            self.line(&format!("[{plugin}] {} more lines are in samples.jsonl", count - LOG_LINES));
         }
     }
 

@@ -43,6 +43,16 @@ pub fn execute(args: Args) -> Result<()> {
 
 fn describe(summary: &Summary) -> String {
     let mut lines = vec![format!("Finished {} steps in {:.0} s.", summary.steps, summary.seconds)];
+    let failures = summary.failures.iter();
+    lines.extend(
+        failures.map(|(plugin, count)| format!("`{plugin}` failed on {count} completions: see samples.jsonl.")),
+    );
+    if summary.dropped_groups > 0 {
+        lines.push(format!("{} groups were dropped, because of a broken task or an outage.", summary.dropped_groups));
+    }
+    if summary.eval.before_original.is_some() {
+        lines.push("The rewards changed during the run. Before and after are both scored with the final ones.".into());
+    }
     if let (Some(before), Some(after)) = (&summary.eval.before, &summary.eval.after) {
         let mut rows = compare("sampled", &before.sampled, &after.sampled);
         if let (Some(before), Some(after)) = (&before.greedy, &after.greedy) {

@@ -19,6 +19,9 @@ pub enum Error {
     #[error("cannot write {}: {cause}", path.display())]
     #[non_exhaustive]
     Write { path: PathBuf, cause: io::Error },
+    /// A plugin's failures ended the run: it kept failing, or its `on_failure` is "stop".
+    #[error("{0}")]
+    Plugin(String),
     /// The machine, the network or the engine itself failed.
     #[error("{0}")]
     Engine(String),

@@ -8,6 +8,7 @@
 //! | `config` | the settings, and the layers that they come from |
 //! | `data` | data files, and their rows as tasks |
 //! | `scoring`, `builtin` | from plugin arguments to rewards; the plugins that are carried along |
+//! | `swap` | new versions of plugins, during a run |
 //! | `grpo`, `statistics` | the maths, as pure functions |
 //! | `train` | the step, and the run around it |
 
@@ -24,6 +25,8 @@ mod scoring;
 #[cfg(feature = "train")]
 mod statistics;
 #[cfg(feature = "train")]
+mod swap;
+#[cfg(feature = "train")]
 mod train;
 
 pub use config::{Config, ConfigBuilder};
@@ -32,6 +35,7 @@ pub use scoring::{Failure, FailureKind, FileScores, LogLine, Outcome, Score, Sco
 #[cfg(feature = "train")]
 pub use {
     statistics::Estimate,
+    swap::{PluginSwap, Swapper},
     train::evaluation::{Evaluation, Scores},
     train::events::{BeforeAndAfter, EvaluationReport, Event, StepReport, Summary},
     train::run::Training,

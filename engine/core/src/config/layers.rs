@@ -1,7 +1,7 @@
 //! Lays files, variables and single settings over the defaults.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
@@ -17,20 +17,22 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ConfigBuilder {
+    layers: Vec<Layer>,
+}
+
+/// Checked settings from one source.
+#[derive(Clone, Debug)]
+pub(super) struct Layer {
     table: Table,
+    /// Where it can be read again. A pipe cannot.
+    file: Option<PathBuf>,
 }
 
 impl ConfigBuilder {
-    /// Reads a TOML file. Paths in it are relative to its folder.
+    /// Reads a TOML file. Paths in it are relative to its folder. A run reloads its `[plugins.*]` between steps.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let in_file = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
-        let text = fs::read_to_string(path).map_err(Error::reading(path))?;
-        let table = text.parse::<Table>().map_err(|error| in_file(error.to_string()))?;
-        for (key, mut value) in leaves(table) {
-            rebase(&key, &mut value, path.parent().unwrap_or(Path::new("")));
-            self.insert(&key, value).map_err(in_file)?;
-        }
+        self.layers.push(Layer { table: read_file(path)?, file: path.is_file().then(|| path.to_owned()) });
         Ok(self)
     }
 
@@ -50,42 +52,81 @@ impl ConfigBuilder {
 
     /// Sets one dotted key. `value` is read as TOML where the setting takes that, and otherwise as plain text.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        let key: Vec<String> = key.split('.').map(|part| part.trim().to_owned()).collect();
-        self.insert_text(&key, value).map_err(Error::Input)?;
+        self.insert_text(&split_key(key), value).map_err(Error::Input)?;
         Ok(self)
     }
 
     /// Sets `plugin_paths`: `.wasm` files, folders of them, or `builtin:NAME`.
     pub fn plugins(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let paths = paths.into_iter().map(|path| Value::String(path.into())).collect();
-        self.table.insert("plugin_paths".into(), Value::Array(paths));
+        self.layers.push(Layer { table: Table::from_iter([("plugin_paths".into(), Value::Array(paths))]), file: None });
         self
     }
 
     pub fn build(self) -> Result<Config> {
-        Ok(Config { settings: parse(self.table).map_err(Error::Input)? })
+        let tables = self.layers.iter().map(|layer| layer.table.clone());
+        Ok(Config { settings: parse(merged(tables)).map_err(Error::Input)?, layers: self.layers })
     }
 
     fn insert_text(&mut self, key: &[String], text: &str) -> Result<(), String> {
-        match text.parse::<Value>() {
+        let table = match text.parse::<Value>() {
             // `output_dir=2024` parses as a number, and is meant as a name.
-            Ok(value) => self.insert(key, value).or_else(|problem| self.insert(key, text.into()).or(Err(problem))),
-            Err(_) => self.insert(key, text.into()),
-        }
-    }
-
-    fn insert(&mut self, key: &[String], value: Value) -> Result<(), String> {
-        keys::check(key).map_err(|unknown| unknown.message)?;
-        let setting = format!("{} = {value}", key.join("."));
-        if key == ["plugins"] && !value.is_table() {
-            return Err(format!("{setting}: `plugins` holds each plugin's settings; list the files as `plugin_paths`"));
-        }
-        let nest = |value, part: &String| Value::Table(Table::from_iter([(part.clone(), value)]));
-        let alone = Table::from_iter([(key[0].clone(), key[1..].iter().rfold(value, nest))]);
-        parse(alone.clone()).map_err(|problem| format!("{setting}: {problem}"))?;
-        merge(&mut self.table, alone);
+            Ok(value) => setting(key, value).or_else(|problem| setting(key, text.into()).or(Err(problem))),
+            Err(_) => setting(key, text.into()),
+        }?;
+        self.layers.push(Layer { table, file: None });
         Ok(())
     }
+}
+
+impl Config {
+    /// The settings with each file as it is now. What overrode a file still does.
+    pub(crate) fn reread(&self) -> Result<Settings> {
+        let reread = |layer: &Layer| {
+            let Some(path) = &layer.file else { return Ok(layer.table.clone()) };
+            let table = read_file(path)?;
+            // An editor empties a file before it writes it.
+            if table.is_empty() && !layer.table.is_empty() {
+                return Err(Error::Input(format!("{} holds no settings", path.display())));
+            }
+            Ok(table)
+        };
+        parse(merged(self.layers.iter().map(reread).collect::<Result<Vec<_>>>()?)).map_err(Error::Input)
+    }
+}
+
+fn read_file(path: &Path) -> Result<Table> {
+    let in_file = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
+    let text = fs::read_to_string(path).map_err(Error::reading(path))?;
+    let table = text.parse::<Table>().map_err(|error| in_file(error.to_string()))?;
+    let settings = leaves(table).into_iter().map(|(key, mut value)| {
+        rebase(&key, &mut value, path.parent().unwrap_or(Path::new("")));
+        setting(&key, value).map_err(in_file)
+    });
+    Ok(merged(settings.collect::<Result<Vec<_>>>()?))
+}
+
+/// As in TOML, a part in double quotes may hold dots: `plugins."sql.v2".weight`.
+fn split_key(key: &str) -> Vec<String> {
+    let mut quoted = false;
+    let parts = key.split(|character| {
+        quoted ^= character == '"';
+        character == '.' && !quoted
+    });
+    parts.map(|part| part.trim().trim_matches('"').to_owned()).collect()
+}
+
+/// A table of just this setting, once it is checked.
+fn setting(key: &[String], value: Value) -> Result<Table, String> {
+    keys::check(key).map_err(|unknown| unknown.message)?;
+    let setting = format!("{} = {value}", key.join("."));
+    if key == ["plugins"] && !value.is_table() {
+        return Err(format!("{setting}: `plugins` holds each plugin's settings; list the files as `plugin_paths`"));
+    }
+    let nest = |value, part: &String| Value::Table(Table::from_iter([(part.clone(), value)]));
+    let alone = Table::from_iter([(key[0].clone(), key[1..].iter().rfold(value, nest))]);
+    parse(alone.clone()).map_err(|problem| format!("{setting}: {problem}"))?;
+    Ok(alone)
 }
 
 fn parse(table: Table) -> Result<Settings, String> {
@@ -116,6 +157,12 @@ fn leaves(table: Table) -> Vec<(Vec<String>, Value)> {
         }
     }
     found
+}
+
+fn merged(layers: impl IntoIterator<Item = Table>) -> Table {
+    let mut table = Table::new();
+    layers.into_iter().for_each(|layer| merge(&mut table, layer));
+    table
 }
 
 fn merge(base: &mut Table, layer: Table) {
@@ -160,6 +207,7 @@ impl Settings {
             data: self.data.as_deref().map(absolute),
             eval_data: self.eval_data.as_deref().map(absolute),
             output_dir: absolute(&self.output_dir),
+            plugins: self.plugins.iter().map(|(name, plugin)| (name.clone(), plugin.with_absolute_paths())).collect(),
             ..self.clone()
         }
     }

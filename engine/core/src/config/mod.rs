@@ -4,25 +4,36 @@ mod keys;
 mod layers;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::layers::ConfigBuilder;
-use crate::scoring::PluginSettings;
+use self::layers::Layer;
+use crate::scoring::{PluginSettings, duration};
 
 const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
 
 /// Checked settings. They are set by name through [`Config::builder`], as in `engine.toml`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Config {
     pub(crate) settings: Settings,
+    /// Where they came from, so that a run can read its files again.
+    layers: Vec<Layer>,
 }
 
 impl Config {
     /// Starts from the defaults, which are the quickstart's.
     pub fn builder() -> ConfigBuilder {
         ConfigBuilder::default()
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Config").field("settings", &self.settings).finish_non_exhaustive()
     }
 }
 
@@ -42,6 +53,8 @@ pub(crate) struct Settings {
     pub tasks: Vec<String>,
     /// Files, folders and `builtin:NAME`.
     pub plugin_paths: Vec<String>,
+    #[serde(with = "duration")]
+    pub swap_wait: Duration,
 
     pub max_steps: u64,
     pub prompts_per_step: usize,
@@ -100,6 +113,7 @@ impl Default for Settings {
             system_prompt: None,
             tasks: Vec::new(),
             plugin_paths: Vec::new(),
+            swap_wait: Duration::from_secs(5),
             max_steps: 32,
             prompts_per_step: 4,
             num_generations: 8,

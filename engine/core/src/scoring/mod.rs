@@ -13,6 +13,7 @@
 mod completions;
 mod error;
 mod file_scores;
+mod loader;
 mod plugins;
 mod rewards;
 mod scorer;
@@ -21,10 +22,12 @@ mod sources;
 
 pub use error::PluginError;
 pub use file_scores::{FileScores, ScoredRow};
+pub use loader::{Loader, unused_settings};
 pub use plugins::{LoadedPlugin, Plugins};
-pub use rewards::{rewards_for_advantages, total_reward};
+pub use rewards::{applies, dropping_failure, rewards_for_advantages, total_reward};
 pub use rollout_sandbox::{
     Failure, FailureKind, Info, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, Split, StopReason, Task,
 };
 pub use scorer::{PendingGroup, Scorer};
-pub use settings::PluginSettings;
+pub use settings::{OnFailure, PluginSettings, duration, table_name};
+pub use sources::{Source, components_in, read_component, resolve};

@@ -1,15 +1,10 @@
 //! The loaded set of plugins.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
-use rayon::prelude::*;
-use rollout_sandbox::{Plugin, Sandbox, printable};
+use rollout_sandbox::Plugin;
 
-use super::{
-    Failure, Info, PluginError, PluginSettings, Split, Task,
-    scorer::worker_pool,
-    sources::{self, Source},
-};
+use super::{Failure, Info, Loader, PluginError, PluginSettings, Split, Task, sources};
 
 /// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.
 #[derive(Clone, Debug)]
@@ -25,36 +20,11 @@ impl Plugins {
         settings: &BTreeMap<String, PluginSettings>,
     ) -> Result<Self, PluginError> {
         let sources = sources::resolve(arguments)?;
-        let defaults = PluginSettings::default();
-        let enabled: Vec<(&Source, &PluginSettings)> = sources
-            .iter()
-            .map(|source| (source, settings.get(&source.name).unwrap_or(&defaults)))
-            .filter(|(_, settings)| settings.enabled)
-            .collect();
-        if enabled.is_empty() {
-            return Err(PluginError::Usage(format!(
-                "every plugin is switched off. Set plugins.{}.enabled = true, or give another plugin",
-                sources[0].name
-            )));
-        }
+        Loader::new()?.load_all(&sources, settings)
+    }
 
-        let sandbox = Sandbox::new().map_err(|error| PluginError::Host(error.to_string()))?;
-        // The compiler uses whichever rayon pool it is called in, and must not start the global one.
-        let results: Vec<_> = worker_pool(0)?.install(|| {
-            enabled.par_iter().map(|(source, settings)| LoadedPlugin::load(&sandbox, source, settings)).collect()
-        });
-        let loaded = results.into_iter().map(|result| result.map(Arc::new)).collect::<Result<Vec<_>, _>>()?;
-
-        let names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
-        let unused = settings.keys().filter(|name| !names.contains(&name.as_str())).map(|name| {
-            format!("the settings in plugins.{} are unused: the plugins are {}", printable(name), names.join(", "))
-        });
-        let ungranted = loaded.iter().filter(|plugin| !plugin.info().needs.is_empty()).map(|plugin| {
-            let needs = printable(&plugin.info().needs.join(" and "));
-            format!("the plugin `{}` needs {needs}, which this host denies", plugin.name)
-        });
-        let warnings = unused.chain(ungranted).collect();
-        Ok(Self { loaded, warnings })
+    pub fn new(loaded: Vec<Arc<LoadedPlugin>>, warnings: Vec<String>) -> Self {
+        Self { loaded, warnings }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &LoadedPlugin> {
@@ -80,6 +50,10 @@ impl Plugins {
         &self.warnings
     }
 
+    pub fn shared(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
+        self.loaded.iter()
+    }
+
     pub(super) fn shared_rewards(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
         self.loaded.iter().filter(|plugin| plugin.info().is_reward())
     }
@@ -88,22 +62,25 @@ impl Plugins {
 /// One version of a plugin, with its settings.
 pub struct LoadedPlugin {
     name: String,
-    weight: f64,
-    bytes: Cow<'static, [u8]>,
-    pub(super) component: Plugin,
+    settings: PluginSettings,
+    bytes: Arc<[u8]>,
+    pub(crate) component: Arc<Plugin>,
 }
 
 impl LoadedPlugin {
-    fn load(sandbox: &Sandbox, source: &Source, settings: &PluginSettings) -> Result<Self, PluginError> {
-        let failed = |reason: String| PluginError::Load { origin: source.to_string(), reason };
-        if !settings.weight.is_finite() {
-            return Err(failed("its weight must be a finite number".to_owned()));
-        }
-        let bytes = source.read().map_err(|error| failed(error.to_string()))?;
-        let component = sandbox
-            .load(&bytes, &settings.config, settings.limits(), Default::default())
-            .map_err(|error| failed(error.to_string()))?;
-        Ok(Self { name: source.name.clone(), weight: settings.weight, bytes, component })
+    pub(super) fn new(name: &str, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
+        Self { name: name.to_owned(), settings: settings.clone(), bytes, component: Arc::new(component) }
+    }
+
+    /// The same component under `settings`, if they differ only in what the sandbox never sees.
+    pub fn reweighted(&self, settings: &PluginSettings) -> Option<Self> {
+        let PluginSettings { weight, on_failure, max_failed_steps, .. } = *settings;
+        (*settings == PluginSettings { weight, on_failure, max_failed_steps, ..self.settings.clone() }).then(|| Self {
+            name: self.name.clone(),
+            settings: settings.clone(),
+            bytes: Arc::clone(&self.bytes),
+            component: Arc::clone(&self.component),
+        })
     }
 
     /// The stem of its file.
@@ -112,7 +89,11 @@ impl LoadedPlugin {
     }
 
     pub fn weight(&self) -> f64 {
-        self.weight
+        self.settings.weight
+    }
+
+    pub fn settings(&self) -> &PluginSettings {
+        &self.settings
     }
 
     /// The SHA-256 of [`Self::bytes`], in hex.
@@ -121,12 +102,20 @@ impl LoadedPlugin {
     }
 
     /// The component as it was loaded, whatever has become of its file.
-    pub fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &Arc<[u8]> {
         &self.bytes
     }
 
     pub fn info(&self) -> &Info {
         self.component.info()
+    }
+
+    /// For a message, as a sentence without its full stop.
+    pub fn columns_read(&self) -> String {
+        match self.info().columns.as_slice() {
+            [] => "It names no columns that it reads".to_owned(),
+            columns => format!("It reads the columns {columns:?}"),
+        }
     }
 
     /// How many tasks of its own it has in `split`: 0 if it brings none.

@@ -1,6 +1,11 @@
 //! What outcomes are worth, in a report and in training.
 
-use super::{FailureKind, Outcome};
+use super::{Failure, FailureKind, OnFailure, Outcome};
+
+/// Whether the plugin took the task for one of its own: it scored, or it failed.
+pub fn applies(outcome: &Outcome) -> bool {
+    outcome.value().is_some() || outcome.failure().is_some()
+}
 
 /// The weighted sum of one rollout's scores, for reports.
 /// `None` if no plugin applies, or if any failed: a failure never passes for a score.
@@ -12,31 +17,45 @@ pub fn total_reward(outcomes: &[Outcome], weights: &[f64]) -> Option<f64> {
     weighted.reduce(|sum, term| sum + term).filter(|sum| sum.is_finite())
 }
 
-/// Turns a group's `outcomes[rollout][plugin]` into unweighted `rewards[rollout][plugin]`, for the advantages only.
-///
-/// A completion must not gain by making a plugin fail, so a failed call takes that plugin's score with the worst
-/// weighted value in the group. An entry is `None` where the plugin does not apply, or scored nothing in the group.
-/// The whole result is `None` when a broken task or an outage drops the group.
-pub fn rewards_for_advantages(outcomes: &[Vec<Outcome>], weights: &[f64]) -> Option<Vec<Vec<Option<f64>>>> {
-    let mut failures = outcomes.iter().flatten().filter_map(Outcome::failure);
-    if failures.any(|failure| matches!(failure.kind, FailureKind::Task | FailureKind::Unavailable)) {
-        return None;
+/// The failure that drops a group of `outcomes[rollout][plugin]`, with its plugin: a broken task or an outage.
+/// A plugin of weight 0 only reports, so it drops nothing.
+pub fn dropping_failure<'a>(outcomes: &'a [Vec<Outcome>], weights: &[f64]) -> Option<(usize, &'a Failure)> {
+    let calls = outcomes.iter().flat_map(|rollout| rollout.iter().enumerate());
+    calls.filter_map(|(plugin, outcome)| Some((plugin, outcome.failure()?))).find(|(plugin, failure)| {
+        weights[*plugin] != 0.0 && matches!(failure.kind, FailureKind::Task | FailureKind::Unavailable)
+    })
+}
+
+/// Each rollout's reward for the advantages only, where a failed call is worth what its plugin's policy says.
+/// `None` leaves a rollout out, as it does all of a dropped group.
+pub fn rewards_for_advantages(outcomes: &[Vec<Outcome>], weights: &[f64], policies: &[OnFailure]) -> Vec<Option<f64>> {
+    if dropping_failure(outcomes, weights).is_some() {
+        return vec![None; outcomes.len()];
     }
     let worst = |plugin: usize| {
-        let values = outcomes.iter().filter_map(|rollout| rollout[plugin].value());
-        values.reduce(if weights[plugin] < 0.0 { f64::max } else { f64::min })
+        outcomes.iter().filter_map(|rollout| Some(rollout[plugin].value()? * weights[plugin])).reduce(f64::min)
     };
-    let reward = |(plugin, outcome): (usize, &Outcome)| match &outcome.result {
-        Ok(score) => score.value,
-        Err(_) => worst(plugin),
+    let reward = |rollout: &Vec<Outcome>| {
+        let mut terms = Vec::new();
+        for (plugin, outcome) in rollout.iter().enumerate().filter(|&(plugin, _)| weights[plugin] != 0.0) {
+            terms.extend(match (&outcome.result, policies[plugin]) {
+                (Ok(score), _) => score.value.map(|value| value * weights[plugin]),
+                (Err(_), OnFailure::Worst) => worst(plugin),
+                (Err(_), OnFailure::Value(value)) => Some(value * weights[plugin]),
+                (Err(_), OnFailure::Skip | OnFailure::Stop) => return None,
+            });
+        }
+        terms.into_iter().reduce(|sum, term| sum + term)
     };
-    Some(outcomes.iter().map(|rollout| rollout.iter().enumerate().map(reward).collect()).collect())
+    outcomes.iter().map(reward).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scoring::{Failure, Score};
+    use crate::scoring::Score;
+
+    const WORST: [OnFailure; 2] = [OnFailure::Worst; 2];
 
     fn scored(value: f64) -> Outcome {
         Outcome::new(Ok(Score::new(value)))
@@ -53,25 +72,35 @@ mod tests {
     #[test]
     fn a_failed_call_takes_the_worst_weighted_score_of_its_plugin() {
         let group = [
-            vec![scored(0.2), scored(0.3)],
+            vec![scored(2.0), scored(3.0)],
             vec![failed(FailureKind::Timeout), failed(FailureKind::Invalid)],
-            vec![scored(0.9), scored(0.8)],
-            vec![skipped(), scored(0.5)],
+            vec![scored(9.0), scored(8.0)],
+            vec![skipped(), scored(5.0)],
         ];
-        let expected = [[Some(0.2), Some(0.3)], [Some(0.2), Some(0.8)], [Some(0.9), Some(0.8)], [None, Some(0.5)]];
-        assert_eq!(rewards_for_advantages(&group, &[2.0, -1.0]).unwrap(), expected);
+        assert_eq!(rewards_for_advantages(&group, &[2.0, -1.0], &WORST), [1.0, -4.0, 10.0, -5.0].map(Some));
+    }
+
+    #[test]
+    fn a_policy_may_leave_the_rollout_out_or_state_a_value() {
+        let group = [vec![scored(2.0), scored(1.0)], vec![failed(FailureKind::Trap), scored(5.0)]];
+        let with = |policy| rewards_for_advantages(&group, &[2.0, 1.0], &[policy, OnFailure::Worst]);
+        assert_eq!(with(OnFailure::Skip), [Some(5.0), None]);
+        assert_eq!(with(OnFailure::Value(-1.0)), [Some(5.0), Some(3.0)]);
     }
 
     #[test]
     fn a_plugin_that_scored_nothing_gives_no_reward() {
-        let group = [vec![failed(FailureKind::Trap), scored(1.0)], vec![failed(FailureKind::Memory), scored(0.0)]];
-        assert_eq!(rewards_for_advantages(&group, &[1.0, 1.0]).unwrap(), [[None, Some(1.0)], [None, Some(0.0)]]);
+        let group = [vec![failed(FailureKind::Trap), scored(1.0)], vec![failed(FailureKind::Memory), skipped()]];
+        assert_eq!(rewards_for_advantages(&group, &[1.0, 1.0], &WORST), [Some(1.0), None]);
     }
 
     #[test]
-    fn a_broken_task_or_an_outage_drops_the_group() {
+    fn a_broken_task_or_an_outage_drops_the_group_unless_the_plugin_only_reports() {
         for kind in [FailureKind::Task, FailureKind::Unavailable] {
-            assert_eq!(rewards_for_advantages(&[vec![scored(1.0)], vec![failed(kind)]], &[1.0]), None);
+            let group = [vec![scored(1.0), scored(1.0)], vec![failed(kind), scored(2.0)]];
+            let policies = [OnFailure::Value(0.0), OnFailure::Worst];
+            assert_eq!(rewards_for_advantages(&group, &[1.0, 1.0], &policies), [None, None]);
+            assert_eq!(rewards_for_advantages(&group, &[0.0, 1.0], &[OnFailure::Skip; 2]), [Some(1.0), Some(2.0)]);
         }
     }
 

@@ -1,8 +1,8 @@
 //! The `[plugins.NAME]` table.
 
-use std::time::Duration;
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use rollout_sandbox::Limits;
+use rollout_sandbox::{Grants, Limits, Models, NoModels, printable};
 use serde::{Deserialize, Serialize};
 
 use super::JsonObject;
@@ -17,8 +17,18 @@ pub struct PluginSettings {
     /// Multiplies the plugin's score in the total reward.
     #[serde(deserialize_with = "finite")]
     pub weight: f64,
+    pub on_failure: OnFailure,
+    /// The run ends after this many steps with failures and no score. 0 is never.
+    pub max_failed_steps: u64,
+    /// A grant: this folder, read-only.
+    pub files: Option<PathBuf>,
+    /// A grant: the host's models.
+    pub models: bool,
+    /// How long one call may wait for the host's models.
+    #[serde(with = "duration")]
+    pub models_timeout: Duration,
     /// The time limit of one call, written as "2s" or "500ms".
-    #[serde(with = "timeout")]
+    #[serde(with = "duration")]
     pub timeout: Duration,
     /// The memory limit of one instance in bytes, written as "256MiB".
     #[serde(with = "memory")]
@@ -29,14 +39,75 @@ pub struct PluginSettings {
 
 impl Default for PluginSettings {
     fn default() -> Self {
-        let Limits { timeout, memory, .. } = Limits::default();
-        Self { enabled: true, weight: 1.0, timeout, memory, config: JsonObject::new() }
+        let Limits { timeout, memory, models_timeout } = Limits::default();
+        Self {
+            enabled: true,
+            weight: 1.0,
+            on_failure: OnFailure::Worst,
+            max_failed_steps: 3,
+            files: None,
+            models: false,
+            models_timeout,
+            timeout,
+            memory,
+            config: JsonObject::new(),
+        }
     }
 }
 
 impl PluginSettings {
     pub(super) fn limits(&self) -> Limits {
-        Limits { timeout: self.timeout, memory: self.memory, ..Limits::default() }
+        Limits { timeout: self.timeout, memory: self.memory, models_timeout: self.models_timeout }
+    }
+
+    pub(super) fn grants(&self) -> Grants {
+        Grants { files: self.files.clone(), models: self.models.then(|| Arc::new(NoModels) as Arc<dyn Models>) }
+    }
+
+    /// The same settings, usable from any folder.
+    pub fn with_absolute_paths(&self) -> Self {
+        let files = self.files.clone().map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+        Self { files, ..self.clone() }
+    }
+
+    /// As a run records them.
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self.with_absolute_paths()).unwrap_or_default()
+    }
+}
+
+/// The key of a plugin's table, as a settings file and `--set` take it.
+pub fn table_name(plugin: &str) -> String {
+    let is_bare = plugin.chars().all(|character| character.is_ascii_alphanumeric() || "-_".contains(character));
+    let plugin = printable(plugin);
+    if is_bare { format!("plugins.{plugin}") } else { format!("plugins.\"{plugin}\"") }
+}
+
+/// What a failed call is worth in the advantages.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// The plugin's worst weighted score in the group.
+    Worst,
+    /// The rollout is left out.
+    Skip,
+    /// The run ends.
+    Stop,
+    /// This score, before the weight.
+    #[serde(untagged)]
+    Value(f64),
+}
+
+impl<'de> Deserialize<'de> for OnFailure {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        match (value.as_str(), value.as_f64()) {
+            (Some("worst"), _) => Ok(Self::Worst),
+            (Some("skip"), _) => Ok(Self::Skip),
+            (Some("stop"), _) => Ok(Self::Stop),
+            (_, Some(score)) => Ok(Self::Value(score)),
+            _ => Err(serde::de::Error::custom(r#"it must be "worst", "skip", "stop" or a finite number"#)),
+        }
     }
 }
 
@@ -97,7 +168,7 @@ impl serde::de::Visitor<'_> for Quantity {
     }
 }
 
-mod timeout {
+pub mod duration {
     use super::{Duration, MILLISECONDS};
 
     pub fn serialize<S: serde::Serializer>(timeout: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -128,18 +199,18 @@ mod tests {
     #[test]
     fn defaults_are_written_as_documented() {
         let text = toml::to_string(&PluginSettings::default()).unwrap();
-        assert_eq!(text, "enabled = true\nweight = 1.0\ntimeout = \"2s\"\nmemory = \"256MiB\"\n\n[config]\n");
+        let expected = "enabled = true\nweight = 1.0\non_failure = \"worst\"\nmax_failed_steps = 3\nmodels = false\n\
+            models_timeout = \"1m\"\ntimeout = \"2s\"\nmemory = \"256MiB\"\n\n[config]\n";
+        assert_eq!(text, expected);
     }
 
     #[test]
     fn settings_survive_being_written_and_read() {
-        let text = "weight = -2\ntimeout = '1.5 s'\nmemory = '100mb'\nconfig = { level = 1 }";
+        let text =
+            "weight = -2\non_failure = -1\nfiles = 'db'\ntimeout = '1.5 s'\nmemory = '100mb'\nconfig = { level = 1 }";
         let settings: PluginSettings = toml::from_str(text).unwrap();
-        assert_eq!(settings.weight, -2.0);
-        assert_eq!(
-            settings.limits(),
-            Limits { timeout: Duration::from_millis(1500), memory: 100_000_000, ..Limits::default() }
-        );
+        assert_eq!((settings.weight, settings.on_failure), (-2.0, OnFailure::Value(-1.0)));
+        assert_eq!((settings.limits().timeout, settings.limits().memory), (Duration::from_millis(1500), 100_000_000));
         assert_eq!(settings.config["level"], 1);
         assert_eq!(toml::from_str::<PluginSettings>(&toml::to_string(&settings).unwrap()).unwrap(), settings);
     }
@@ -155,6 +226,8 @@ mod tests {
             ("memory = '2s'", "such as \"256MiB\""),
             ("memory = 'lots'", "such as \"256MiB\""),
             ("weight = nan", "finite"),
+            ("on_failure = nan", "finite"),
+            ("on_failure = 'zero'", "\"skip\""),
             ("wieght = 1", "unknown field"),
         ] {
             let error = toml::from_str::<PluginSettings>(text).unwrap_err();

@@ -43,5 +43,5 @@ pub fn bench(config: Config, prompt_words: u64, subscriber: impl FnMut(&Event) +
 
     let max_steps = trainer.settings.max_steps;
     subscribers.tell(&Event::Training { max_steps });
-    (0..max_steps).try_for_each(|step| trainer.step(step).map(|report| subscribers.tell(&Event::Stepped(&report))))
+    (0..max_steps).try_for_each(|step| trainer.step(step).map(|(report, _)| subscribers.tell(&Event::Stepped(&report))))
 }

@@ -54,24 +54,23 @@ impl Trainer {
         }
 
         let mut verdicts: Vec<_> = problems.iter().map(|problem| self.judge.open(&problem.task, size)).collect();
-        let mut episodes: Vec<Option<Episode>> = (0..count).map(|_| None).collect();
+        let mut episodes: Vec<Option<(Episode, Rollout)>> = (0..count).map(|_| None).collect();
         while !generator.is_idle() {
             for completion in generator.advance()? {
                 let (id, text) = (completion.id, tokenizer.decode(&completion.tokens)?);
                 let problem = &problems[id / size];
                 let episode = Episode::of_one_turn(&problem.ids, completion, text);
-                let seed = key(key_of(id), Purpose::Scoring, &[]);
-                verdicts[id / size].submit(id % size, rollout(problem, &episode).with_seed(seed));
-                episodes[id] = Some(episode);
+                let rollout = rollout(problem, &episode).with_seed(key(key_of(id), Purpose::Scoring, &[]));
+                verdicts[id / size].submit(id % size, rollout.clone());
+                episodes[id] = Some((episode, rollout));
             }
         }
         let generating = started.elapsed();
 
         let mut episodes = episodes.into_iter().flatten();
-        let groups = problems.iter().zip(verdicts).map(|(problem, verdicts)| Group {
-            task: Arc::clone(&problem.task),
-            episodes: episodes.by_ref().take(size).collect(),
-            outcomes: verdicts.wait(),
+        let groups = problems.iter().zip(verdicts).map(|(problem, verdicts)| {
+            let (episodes, rollouts) = episodes.by_ref().take(size).unzip();
+            Group { task: Arc::clone(&problem.task), episodes, rollouts, outcomes: verdicts.wait() }
         });
         Ok(Collected { groups: groups.collect(), generating, scoring: started.elapsed() - generating })
     }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use rollout_policy::{Completion, Sequence};
 
+use super::judge::Rewards;
 use crate::grpo::advantages::group_advantages;
-use crate::scoring::{Outcome, Task, rewards_for_advantages};
+use crate::scoring::{Outcome, Rollout, Task, rewards_for_advantages};
+use crate::swap::{RECENT_CALLS, Recent};
 
 /// A task as the model sees it.
 #[derive(Clone)]
@@ -56,19 +58,21 @@ impl Episode {
 pub(super) struct Group {
     pub task: Arc<Task>,
     pub episodes: Vec<Episode>,
+    /// The episodes as plugins see them.
+    pub rollouts: Vec<Rollout>,
     /// `outcomes[episode][reward]`.
     pub outcomes: Vec<Vec<Outcome>>,
 }
 
 impl Group {
     /// One for each episode. All are 0 if a broken task or an outage drops the group.
-    pub fn advantages(&self, weights: &[f64]) -> Vec<f64> {
-        let weighted_sum = |rewards: &Vec<Option<f64>>| {
-            rewards.iter().zip(weights).filter_map(|(reward, weight)| Some((*reward)? * weight)).reduce(|a, b| a + b)
-        };
-        match rewards_for_advantages(&self.outcomes, weights) {
-            Some(rewards) => group_advantages(&rewards.iter().map(weighted_sum).collect::<Vec<_>>()),
-            None => vec![0.0; self.episodes.len()],
-        }
+    pub fn advantages(&self, rewards: &Rewards) -> Vec<f64> {
+        group_advantages(&rewards_for_advantages(&self.outcomes, &rewards.weights, &rewards.policies))
     }
+}
+
+/// What new versions of plugins are tried on.
+pub(super) fn recent(groups: &[Group]) -> Vec<Recent> {
+    let copy = |group: &Group| Recent { task: Arc::clone(&group.task), rollouts: group.rollouts.clone() };
+    groups.iter().take(RECENT_CALLS).map(copy).collect()
 }

@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::collect::Plan;
 use super::draws::Purpose;
 use super::episode::{Group, Problem};
-use super::judge::Rewards;
+use super::failures::stop_if_asked;
+use super::judge::{Judge, Rewards};
 use super::metrics::plugin_metrics;
 use super::samples::{self, Sample};
 use super::trainer::Trainer;
@@ -49,9 +50,33 @@ pub(crate) struct EvaluationSamples {
     pub greedy: Vec<Sample>,
 }
 
+/// The groups of one evaluation.
+pub(super) struct Attempts {
+    pub sampled: Vec<Group>,
+    greedy: Option<Vec<Group>>,
+}
+
+impl Attempts {
+    pub fn rescore(&mut self, judge: &Judge) {
+        judge.rescore(&mut self.sampled);
+        self.greedy.iter_mut().for_each(|groups| judge.rescore(groups));
+    }
+
+    pub fn measure(&self, rewards: &Rewards) -> Result<(Evaluation, EvaluationSamples)> {
+        let measure = |groups: &Vec<Group>| -> Result<_> {
+            stop_if_asked(groups, rewards)?;
+            Ok((Scores::of(groups, rewards), samples::of_groups(groups, None, rewards)))
+        };
+        let (sampled, sampled_samples) = measure(&self.sampled)?;
+        let (greedy, greedy_samples) = self.greedy.as_ref().map(measure).transpose()?.unzip();
+        let samples = EvaluationSamples { sampled: sampled_samples, greedy: greedy_samples.unwrap_or_default() };
+        Ok((Evaluation { sampled, greedy }, samples))
+    }
+}
+
 impl Trainer {
     /// The draws do not depend on the step, so two evaluations differ only by what was learnt.
-    pub(super) fn evaluate(&mut self, problems: &[Problem]) -> Result<(Evaluation, EvaluationSamples)> {
+    pub(super) fn attempt(&mut self, problems: &[Problem]) -> Result<Attempts> {
         let settings = &self.settings;
         let sampling = Sampling {
             temperature: settings.eval_temperature.unwrap_or(settings.temperature) as f32,
@@ -62,16 +87,10 @@ impl Trainer {
         let sampled =
             Plan { sampling, group_size: settings.num_generations_eval, purpose: Purpose::Evaluation, step: 0 };
         let greedy = Plan { sampling: Sampling { temperature: 0.0, ..sampling }, group_size: 1, ..sampled };
-        let (wants_greedy, rewards) = (settings.eval_greedy, self.judge.rewards());
+        let greedy = settings.eval_greedy.then_some(greedy);
 
-        let mut measure = |plan: Plan| -> Result<_> {
-            let groups = self.collect(problems, &plan)?.groups;
-            Ok((Scores::of(&groups, &rewards), samples::of_groups(&groups, None, &rewards)))
-        };
-        let (sampled, sampled_samples) = measure(sampled)?;
-        let (greedy, greedy_samples) = wants_greedy.then(|| measure(greedy)).transpose()?.unzip();
-        let samples = EvaluationSamples { sampled: sampled_samples, greedy: greedy_samples.unwrap_or_default() };
-        Ok((Evaluation { sampled, greedy }, samples))
+        let mut collect = |plan: Plan| self.collect(problems, &plan).map(|collected| collected.groups);
+        Ok(Attempts { sampled: collect(sampled)?, greedy: greedy.map(collect).transpose()? })
     }
 }
 

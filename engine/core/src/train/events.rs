@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::evaluation::{Evaluation, EvaluationSamples};
 use super::samples::Sample;
-use crate::scoring::Plugins;
+use crate::scoring::{LogLine, Plugins};
+use crate::swap::PluginSwap;
 
 /// Something that happened in a run. Text in an event may quote a plugin or a data file.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +35,14 @@ pub enum Event<'a> {
         max_steps: u64,
     },
     Stepped(&'a StepReport),
+    /// A plugin changed, between two steps. A version that was refused is a [`Event::Warning`].
+    Swapped(&'a PluginSwap),
+    /// A plugin wrote to its log. The lines of a step or an evaluation come just before its report.
+    #[non_exhaustive]
+    Logged {
+        plugin: &'a str,
+        line: &'a LogLine,
+    },
 }
 
 /// One finished step.
@@ -53,6 +62,8 @@ pub struct StepReport {
 pub struct EvaluationReport {
     /// How many steps came before it.
     pub step: u64,
+    /// Whether these are the completions from before training, scored again because a reward has changed.
+    pub rescored: bool,
     pub results: Evaluation,
     pub(crate) samples: EvaluationSamples,
 }
@@ -69,15 +80,34 @@ pub struct Summary {
     pub steps: u64,
     /// From when the weights were loaded.
     pub seconds: f64,
+    /// How many calls failed in the steps, for each plugin that had a failure.
+    pub failures: BTreeMap<String, u64>,
+    /// How many groups were not trained on, because of a broken task or an outage.
+    pub dropped_groups: u64,
     pub eval: BeforeAndAfter,
+}
+
+impl Summary {
+    pub(super) fn count_step(&mut self, report: &StepReport) {
+        self.steps = report.step;
+        self.dropped_groups += report.metrics["dropped_groups"] as u64;
+        let outcomes = report.samples.iter().flat_map(|sample| &sample.outcomes);
+        for (plugin, _) in outcomes.filter(|(_, outcome)| outcome.failure().is_some()) {
+            *self.failures.entry(plugin.clone()).or_default() += 1;
+        }
+    }
 }
 
 /// Each is `None` if no task is held out.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct BeforeAndAfter {
+    /// Scored with the same rewards as `after`, once there is one.
     pub before: Option<Evaluation>,
     pub after: Option<Evaluation>,
+    /// What `before` was with the rewards that the run began with, if they have changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_original: Option<Evaluation>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -100,6 +130,12 @@ impl Subscribers {
 
     pub fn tell(&mut self, event: &Event) {
         self.0.iter_mut().for_each(|subscriber| subscriber(event));
+    }
+
+    pub fn tell_logs<'a>(&mut self, samples: impl IntoIterator<Item = &'a Sample>) {
+        for (plugin, outcome) in samples.into_iter().flat_map(|sample| &sample.outcomes) {
+            outcome.log.iter().for_each(|line| self.tell(&Event::Logged { plugin, line }));
+        }
     }
 
     pub fn warn(&mut self, warnings: &[String]) {

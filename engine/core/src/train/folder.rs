@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rollout_policy::{Policy, Tokenizer};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::events::{Event, StepReport, Summary};
 use crate::config::Settings;
-use crate::scoring::Plugins;
+use crate::scoring::{LoadedPlugin, Plugins};
 use crate::{Error, Result};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -25,6 +25,8 @@ pub(super) struct RunFolder {
     path: PathBuf,
     metrics: Lines,
     samples: Lines,
+    /// As the last line of the metrics that has them gave them.
+    plugin_settings: Value,
 }
 
 impl RunFolder {
@@ -47,7 +49,8 @@ impl RunFolder {
         let needed = [("the working folder", Path::new(".")), ("the model", Path::new(&settings.model))]
             .into_iter()
             .chain(settings.data.iter().chain(&settings.eval_data).map(|file| ("the data", file.as_path())))
-            .chain(settings.plugin_paths.iter().map(|plugin| ("a plugin", Path::new(plugin))));
+            .chain(settings.plugin_paths.iter().map(|plugin| ("a plugin", Path::new(plugin))))
+            .chain(settings.plugins.values().filter_map(|plugin| Some(("a plugin's files", plugin.files.as_deref()?))));
         for (what, input) in needed {
             if input.canonicalize().is_ok_and(|input| input.starts_with(&folder)) {
                 return refuse(&format!("holds {what}, so --fresh cannot move it. Choose another folder with --out"));
@@ -78,8 +81,12 @@ impl RunFolder {
     pub fn create(settings: &Settings, plugins: &Plugins) -> Result<Self> {
         let path = settings.output_dir.clone();
         Self::reserve(&path)?;
-        let folder =
-            Self { metrics: Lines::create(path.join(METRICS))?, samples: Lines::create(path.join(SAMPLES))?, path };
+        let folder = Self {
+            metrics: Lines::create(path.join(METRICS))?,
+            samples: Lines::create(path.join(SAMPLES))?,
+            path,
+            plugin_settings: Value::Null,
+        };
         let header = format!("# Every setting of this run, as resolved. Run folder format {FORMAT_VERSION}.\n");
         folder.write(CONFIG, (header + &settings.to_toml()?).as_bytes())?;
         folder.keep_plugins(plugins)?;
@@ -90,12 +97,16 @@ impl RunFolder {
     pub fn record(&mut self, event: &Event) -> Result<()> {
         match event {
             Event::Stepped(report) => {
+                report.plugins.iter().try_for_each(|plugins| self.keep_plugins(plugins))?;
                 self.samples.append(report.samples.iter().map(|sample| sample.to_json(report.step, "train")))?;
-                self.metrics.append([metrics_line(report)])
+                let line = self.metrics_line(report);
+                self.metrics.append([line])
             }
             Event::Evaluated(report) => {
-                let phases = [("eval", &report.samples.sampled), ("eval_greedy", &report.samples.greedy)];
-                phases.into_iter().try_for_each(|(phase, samples)| {
+                let names =
+                    if report.rescored { ["eval_rescored", "eval_greedy_rescored"] } else { ["eval", "eval_greedy"] };
+                let mut phases = names.into_iter().zip([&report.samples.sampled, &report.samples.greedy]);
+                phases.try_for_each(|(phase, samples)| {
                     self.samples.append(samples.iter().map(|sample| sample.to_json(report.step, phase)))
                 })
             }
@@ -121,7 +132,23 @@ impl RunFolder {
     fn keep_plugins(&self, plugins: &Plugins) -> Result<()> {
         let folder = self.path.join(PLUGINS);
         fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-        plugins.iter().try_for_each(|plugin| self.write(&format!("{PLUGINS}/{}.wasm", plugin.sha256()), plugin.bytes()))
+        let files = plugins.iter().map(|plugin| (format!("{PLUGINS}/{}.wasm", plugin.sha256()), plugin.bytes()));
+        files.filter(|(name, _)| !self.path.join(name).exists()).try_for_each(|(name, bytes)| self.write(&name, bytes))
+    }
+
+    fn metrics_line(&mut self, report: &StepReport) -> Value {
+        let by_name = |value: fn(&LoadedPlugin) -> Value| -> Value {
+            report.plugins.iter().flat_map(Plugins::rewards).map(|plugin| (plugin.name(), value(plugin))).collect()
+        };
+        let metrics = report.metrics.iter().map(|(name, value)| (name.as_str(), json!(value)));
+        let mut line: Value = [("step", json!(report.step))].into_iter().chain(metrics).collect();
+        line["plugins"] = by_name(|plugin| json!(plugin.sha256()));
+        let settings = by_name(|plugin| plugin.settings().to_json());
+        if settings != self.plugin_settings {
+            line["plugin_settings"] = settings.clone();
+            self.plugin_settings = settings;
+        }
+        line
     }
 
     /// Through a rename, so that a reader never sees half a file.
@@ -134,13 +161,6 @@ impl RunFolder {
 
 fn holds_run(path: &Path) -> bool {
     [METRICS, SAMPLES].iter().all(|name| path.join(name).exists())
-}
-
-fn metrics_line(report: &StepReport) -> Value {
-    let plugins = report.plugins.iter().flat_map(Plugins::rewards);
-    let hashes: Map<_, _> = plugins.map(|plugin| (plugin.name().to_owned(), json!(plugin.sha256()))).collect();
-    let metrics = report.metrics.iter().map(|(name, value)| (name.as_str(), json!(value)));
-    [("step", json!(report.step))].into_iter().chain(metrics).chain([("plugins", hashes.into())]).collect()
 }
 
 /// A JSONL file that only grows.

@@ -1,27 +1,30 @@
 //! Says in plain words when a run is not learning, without saying it at every step.
 
-use std::collections::BTreeSet;
-
 use rollout_sandbox::printable;
 
+use super::episode::Group;
 use super::events::StepReport;
-use super::samples::Sample;
-use crate::scoring::FailureKind;
+use super::judge::Rewards;
+use crate::scoring::dropping_failure;
 
 #[derive(Default)]
 pub(super) struct Health {
     flat_steps: u64,
     skipped_updates: u64,
     masked_steps: u64,
-    reported_failures: BTreeSet<(String, FailureKind)>,
+    dropping_steps: u64,
 }
 
 impl Health {
     pub fn after_step(&mut self, report: &StepReport, masks_truncated: bool) -> Vec<String> {
-        let mut warnings = self.new_failures(&report.samples);
+        let mut warnings = Vec::new();
         let (step, metric) = (report.step, |name: &str| report.metrics[name]);
-        if metric("frac_reward_zero_std") == 1.0 && is_due(&mut self.flat_steps) {
-            let cause = if metric("reward").is_nan() {
+        // Dropped groups have their own warning.
+        if metric("frac_reward_zero_std") == 1.0 && metric("dropped_groups") == 0.0 && is_due(&mut self.flat_steps) {
+            let mut outcomes = report.samples.iter().flat_map(|sample| &sample.outcomes);
+            let cause = if outcomes.any(|(_, outcome)| outcome.failure().is_some()) {
+                "plugins failed, and the scores that were left did not differ within any group: see samples.jsonl"
+            } else if metric("reward").is_nan() {
                 "no completion got a reward. Check that the plugins apply to these tasks: see samples.jsonl"
             } else {
                 "within each group, all completions got the same reward. If that goes on, the tasks are too hard or \
@@ -46,28 +49,26 @@ impl Health {
         warnings
     }
 
-    /// One warning for the first failure of each kind in each plugin.
-    pub fn new_failures<'a>(&mut self, samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for sample in samples {
-            for (plugin, outcome) in &sample.outcomes {
-                let Some(failure) = outcome.failure() else { continue };
-                if self.reported_failures.insert((plugin.clone(), failure.kind)) {
-                    warnings.push(format!(
-                        "the plugin `{plugin}` failed on sample {} of task {}: {failure}. \
-                         Further failures of this kind are only recorded, in samples.jsonl",
-                        sample.index,
-                        printable(&sample.task.id)
-                    ));
-                }
-            }
-        }
-        warnings
+    pub fn dropped_groups(&mut self, step: u64, groups: &[Group], rewards: &Rewards) -> Option<String> {
+        let causes = groups.iter().map(|group| Some((group, dropping_failure(&group.outcomes, &rewards.weights)?)));
+        let dropped: Vec<_> = causes.flatten().collect();
+        let (group, (plugin, failure)) = dropped.first()?;
+        is_due(&mut self.dropping_steps).then(|| {
+            format!(
+                "step {step} dropped {} of {} groups{}, because of a broken task or an outage. \
+                 On task {}, `{}` said: {failure}",
+                dropped.len(),
+                groups.len(),
+                so_far(self.dropping_steps),
+                printable(&group.task.id),
+                rewards.names[*plugin],
+            )
+        })
     }
 }
 
 /// Counts one more, and is true the 1st, 10th, 100th... time.
-fn is_due(count: &mut u64) -> bool {
+pub(super) fn is_due(count: &mut u64) -> bool {
     *count += 1;
     10u64.pow(count.ilog10()) == *count
 }

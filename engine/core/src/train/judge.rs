@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::scoring::{Outcome, PendingGroup, Plugins, Rollout, Score, Scorer, Task};
+use super::episode::Group;
+use crate::scoring::{OnFailure, Outcome, PendingGroup, Plugins, Rollout, Score, Scorer, Task};
 
 pub(super) enum Judge {
     Plugins(Plugins, Scorer),
@@ -15,6 +16,13 @@ pub(super) enum Judge {
 pub(super) struct Rewards {
     pub names: Vec<String>,
     pub weights: Vec<f64>,
+    pub policies: Vec<OnFailure>,
+}
+
+impl Rewards {
+    pub fn native() -> Self {
+        Self { names: vec!["native".into()], weights: vec![1.0], policies: vec![OnFailure::Worst] }
+    }
 }
 
 impl Judge {
@@ -23,8 +31,9 @@ impl Judge {
             Self::Plugins(plugins, _) => Rewards {
                 names: plugins.rewards().map(|plugin| plugin.name().to_owned()).collect(),
                 weights: plugins.weights(),
+                policies: plugins.rewards().map(|plugin| plugin.settings().on_failure).collect(),
             },
-            Self::Native(_) => Rewards { names: vec!["native".into()], weights: vec![1.0] },
+            Self::Native(_) => Rewards::native(),
         }
     }
 
@@ -33,6 +42,24 @@ impl Judge {
             Self::Plugins(plugins, _) => Some(plugins),
             Self::Native(_) => None,
         }
+    }
+
+    /// Scores with these versions from now on. A group that is open keeps the old ones.
+    pub fn adopt(&mut self, versions: Plugins) {
+        if let Self::Plugins(plugins, _) = self {
+            *plugins = versions;
+        }
+    }
+
+    /// Replaces each group's outcomes with those of the present versions.
+    pub fn rescore(&self, groups: &mut [Group]) {
+        let submit = |group: &Group| {
+            let mut verdicts = self.open(&group.task, group.rollouts.len());
+            group.rollouts.iter().enumerate().for_each(|(index, rollout)| verdicts.submit(index, rollout.clone()));
+            verdicts
+        };
+        let pending: Vec<Verdicts> = groups.iter().map(submit).collect();
+        groups.iter_mut().zip(pending).for_each(|(group, verdicts)| group.outcomes = verdicts.wait());
     }
 
     pub fn open(&self, task: &Arc<Task>, size: usize) -> Verdicts {

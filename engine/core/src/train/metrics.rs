@@ -8,7 +8,7 @@ use rollout_policy::Update;
 use super::episode::{Episode, Group};
 use super::gradient::Passes;
 use super::judge::Rewards;
-use crate::scoring::{Outcome, total_reward};
+use crate::scoring::{Outcome, dropping_failure, total_reward};
 use crate::statistics::Spread;
 
 /// A figure that is always given is NaN in a step where it has no value.
@@ -22,6 +22,8 @@ impl Metrics {
         metrics.add_episodes(&groups.iter().flat_map(|group| &group.episodes).collect::<Vec<_>>());
         let flat_groups = advantages.iter().filter(|group| group.iter().all(|&advantage| advantage == 0.0));
         metrics.set("frac_reward_zero_std", flat_groups.count() as f64 / groups.len() as f64);
+        let dropped = groups.iter().filter_map(|group| dropping_failure(&group.outcomes, &rewards.weights));
+        metrics.set("dropped_groups", dropped.count() as f64);
         metrics
     }
 
@@ -59,6 +61,7 @@ impl Metrics {
             let spread = Spread::of(own().filter_map(Outcome::value));
             self.set_mean_and_std(&format!("rewards/{name}/mean"), &format!("rewards/{name}/std"), spread);
             self.set(&format!("rewards/{name}/failures"), own().filter_map(Outcome::failure).count() as f64);
+            self.set(&format!("rewards/{name}/weight"), rewards.weights[index]);
         }
         for (name, mean) in plugin_metrics(outcomes.iter().copied(), rewards) {
             self.set(&format!("plugins/{name}"), mean);

@@ -9,6 +9,7 @@
 //! | `episode`, `collect`, `judge` | what is sampled; sampling it; scoring it |
 //! | `gradient` | the forward and backward passes |
 //! | `metrics`, `evaluation`, `health` | a step's figures; held-out results; warnings |
+//! | `failures`, `relevance` | when failed calls end a run; refusing a plugin that applies to no task |
 //! | `events`, `folder`, `samples` | what subscribers are told; the run folder; its `samples.jsonl` |
 //! | `bench` | the same step on a fixed workload |
 
@@ -18,12 +19,14 @@ mod draws;
 mod episode;
 pub(crate) mod evaluation;
 pub(crate) mod events;
+mod failures;
 mod folder;
 mod gradient;
 mod health;
 mod judge;
 mod metrics;
 mod model;
+mod relevance;
 pub(crate) mod run;
 mod samples;
 mod tasks;

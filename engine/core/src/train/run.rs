@@ -1,18 +1,22 @@
 //! A whole run: check everything, load the model, evaluate, train, save, evaluate again.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::episode::Problem;
-use super::evaluation::Evaluation;
+use super::episode::{Problem, recent};
+use super::evaluation::{Attempts, Evaluation};
 use super::events::{BeforeAndAfter, EvaluationReport, Event, Status, Subscribers, Summary};
+use super::failures::Failures;
 use super::folder::{FORMAT_VERSION, RunFolder};
 use super::health::Health;
 use super::judge::Judge;
 use super::model::Model;
+use super::relevance::Relevance;
 use super::tasks::Tasks;
 use super::trainer::Trainer;
-use crate::config::Settings;
 use crate::scoring::{Plugins, Scorer};
+use crate::swap::{RECENT_CALLS, Recent, Reloader, Swapper, Watcher, changes, trial_reply};
 use crate::{Config, Error, Result};
 
 /// A training run that has not started yet.
@@ -33,14 +37,15 @@ use crate::{Config, Error, Result};
 /// ```
 #[must_use]
 pub struct Training {
-    settings: Settings,
+    config: Config,
     fresh: bool,
+    swapper: Swapper,
     subscribers: Subscribers,
 }
 
 impl Training {
     pub fn new(config: Config) -> Self {
-        Self { settings: config.settings, fresh: false, subscribers: Subscribers::default() }
+        Self { config, fresh: false, swapper: Swapper::new(), subscribers: Subscribers::default() }
     }
 
     /// Whether to move aside a run that `output_dir` already holds. Otherwise that is an error.
@@ -54,6 +59,11 @@ impl Training {
         self
     }
 
+    /// A handle with which to replace plugins while this runs.
+    pub fn swapper(&self) -> Swapper {
+        self.swapper.clone()
+    }
+
     /// Trains to the end, and leaves the results in `output_dir`.
     pub fn run(self) -> Result<Summary> {
         let mut run = self.prepare()?;
@@ -65,10 +75,11 @@ impl Training {
 
     /// The quickest checks come first, and the weights last. An old run is moved only once nothing can refuse this one.
     fn prepare(self) -> Result<Run> {
-        let Self { settings, fresh, mut subscribers } = self;
+        let Self { config, fresh, swapper, mut subscribers } = self;
+        let settings = config.settings.clone();
         RunFolder::check(&settings, fresh)?;
 
-        let plugins = Plugins::load(&settings.plugin_paths, &settings.plugins)?;
+        let (reloader, plugins) = Reloader::load(config)?;
         subscribers.warn(plugins.warnings());
         if plugins.rewards().next().is_none() {
             return Err(Error::Input("none of the plugins gives a reward. Add one that does to --plugins".into()));
@@ -83,9 +94,11 @@ impl Training {
 
         let model = Model::locate(&settings)?;
         let held_out = model.pose_all(held_out, &settings)?;
-        for task in training.rows().cloned().chain(training.for_step(&settings, 0)?) {
+        let first_tasks = training.for_step(&settings, 0)?;
+        for task in training.rows().chain(&first_tasks).cloned() {
             model.pose(task, &settings)?;
         }
+        Relevance { settings: &settings, training: &training, held_out: &held_out }.check_before_loading(&plugins)?;
         RunFolder::reserve(&settings.output_dir)?;
 
         let policy = model.load_policy(&settings, &mut subscribers)?;
@@ -108,18 +121,40 @@ impl Training {
             model: settings.model,
             steps: 0,
             seconds: 0.0,
+            failures: BTreeMap::new(),
+            dropped_groups: 0,
             eval: BeforeAndAfter::default(),
         };
-        Ok(Run { trainer, held_out, folder, subscribers, health: Health::default(), summary, started: Instant::now() })
+        let rollouts = vec![trial_reply(); trainer.settings.num_generations];
+        let made_up = first_tasks.into_iter().map(|task| Recent { task: Arc::new(task), rollouts: rollouts.clone() });
+        Ok(Run {
+            watcher: Watcher::start(reloader, made_up.take(RECENT_CALLS).collect(), swapper)?,
+            trainer,
+            held_out,
+            plugins,
+            recent: Vec::new(),
+            folder,
+            subscribers,
+            health: Health::default(),
+            failures: Failures::default(),
+            summary,
+            started: Instant::now(),
+        })
     }
 }
 
 struct Run {
     trainer: Trainer,
     held_out: Vec<Problem>,
+    /// The versions that score now.
+    plugins: Plugins,
+    watcher: Watcher,
+    /// The rollouts that the watcher has yet to be given.
+    recent: Vec<Recent>,
     folder: RunFolder,
     subscribers: Subscribers,
     health: Health,
+    failures: Failures,
     summary: Summary,
     started: Instant,
 }
@@ -127,37 +162,83 @@ struct Run {
 impl Run {
     fn evaluate_train_evaluate(&mut self) -> Result<()> {
         self.write_summary()?;
-        self.summary.eval.before = self.evaluate()?;
+        let first_plugins = self.plugins.clone();
+        let (before, results) = self.evaluate()?.unzip();
+        self.summary.eval.before = results;
 
         let max_steps = self.trainer.settings.max_steps;
         self.emit(&Event::Training { max_steps })?;
-        let trained = (0..max_steps).try_for_each(|step| self.step(step));
+        let trained = (0..max_steps).try_for_each(|step| self.adopt_changes(step).and_then(|()| self.step(step)));
+        self.watcher.close();
         // What was learnt is kept, also when a step has failed.
         let saved = if self.summary.steps > 0 { self.save_adapter() } else { Ok(()) };
         trained.and(saved)?;
 
-        self.summary.eval.after = self.evaluate()?;
+        if let Some(mut before) = before.filter(|_| !changes(&first_plugins, &self.plugins, max_steps).is_empty()) {
+            before.rescore(&self.trainer.judge);
+            let rescored = self.report(&before, 0, true)?;
+            self.summary.eval.before_original = self.summary.eval.before.replace(rescored);
+        }
+        self.summary.eval.after = self.evaluate()?.map(|(_, results)| results);
+        Ok(())
+    }
+
+    /// The only place where plugins change, so that no step is scored by two versions.
+    fn adopt_changes(&mut self, step: u64) -> Result<()> {
+        let commits = self.watcher.commits(std::mem::take(&mut self.recent), self.trainer.settings.swap_wait)?;
+        commits.ready.iter().for_each(|plugins| self.subscribers.warn(plugins.warnings()));
+        if commits.gave_up {
+            self.emit(&Event::Note(
+                "a changed plugin is still being compiled and checked. Training goes on meanwhile",
+            ))?;
+        }
+        let Some(plugins) = commits.ready.last() else { return Ok(()) };
+        self.trainer.judge.adopt(plugins.clone());
+        for swap in changes(&std::mem::replace(&mut self.plugins, plugins.clone()), plugins, step + 1) {
+            self.failures.forget(&swap.plugin);
+            self.emit(&Event::Swapped(&swap))?;
+        }
         Ok(())
     }
 
     fn step(&mut self, step: u64) -> Result<()> {
-        let report = self.trainer.step(step)?;
-        self.summary.steps = report.step;
+        let (report, groups) = self.trainer.step(step)?;
+        self.recent = recent(&groups);
+        self.summary.count_step(&report);
+        self.subscribers.tell_logs(&report.samples);
         self.emit(&Event::Stepped(&report))?;
-        self.subscribers.warn(&self.health.after_step(&report, self.trainer.settings.mask_truncated_completions));
+
+        let Trainer { settings, tasks, judge, .. } = &self.trainer;
+        if step == 0 {
+            Relevance { settings, training: tasks, held_out: &self.held_out }
+                .check_after_first_step(&self.plugins, &groups)?;
+        }
+        self.subscribers.warn(&self.failures.first_of_their_kind(&report.samples));
+        self.subscribers.warn(self.health.dropped_groups(report.step, &groups, &judge.rewards()).as_slice());
+        self.subscribers.warn(&self.health.after_step(&report, settings.mask_truncated_completions));
+        self.subscribers.warn(&self.failures.after_step(&report.samples, &self.plugins)?);
         self.write_summary()
     }
 
-    fn evaluate(&mut self) -> Result<Option<Evaluation>> {
+    fn evaluate(&mut self) -> Result<Option<(Attempts, Evaluation)>> {
         if self.held_out.is_empty() {
             return Ok(None);
         }
         self.emit(&Event::Evaluating { tasks: self.held_out.len() })?;
-        let (results, samples) = self.trainer.evaluate(&self.held_out)?;
-        self.subscribers.warn(&self.health.new_failures(samples.sampled.iter().chain(&samples.greedy)));
-        let report = EvaluationReport { step: self.summary.steps, results, samples };
+        let attempts = self.trainer.attempt(&self.held_out)?;
+        self.recent = recent(&attempts.sampled);
+        let results = self.report(&attempts, self.summary.steps, false)?;
+        Ok(Some((attempts, results)))
+    }
+
+    fn report(&mut self, attempts: &Attempts, step: u64, rescored: bool) -> Result<Evaluation> {
+        let (results, samples) = attempts.measure(&self.trainer.judge.rewards())?;
+        let all = || samples.sampled.iter().chain(&samples.greedy);
+        self.subscribers.tell_logs(all());
+        self.subscribers.warn(&self.failures.first_of_their_kind(all()));
+        let report = EvaluationReport { step, rescored, results, samples };
         self.emit(&Event::Evaluated(&report))?;
-        Ok(Some(report.results))
+        Ok(report.results)
     }
 
     fn save_adapter(&mut self) -> Result<()> {

@@ -25,7 +25,7 @@ pub(crate) struct Sample {
 
 pub(super) fn of_groups(groups: &[Group], advantages: Option<&[Vec<f64>]>, rewards: &Rewards) -> Vec<Sample> {
     let mut samples = Vec::new();
-    for (group, Group { task, episodes, outcomes }) in groups.iter().enumerate() {
+    for (group, Group { task, episodes, outcomes, .. }) in groups.iter().enumerate() {
         samples.extend(episodes.iter().zip(outcomes).enumerate().map(|(index, (episode, outcomes))| Sample {
             group,
             index,

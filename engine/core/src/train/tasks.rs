@@ -54,11 +54,21 @@ impl TrainingTasks {
         let (per_step, sources) = (settings.prompts_per_step as u64, self.sources.len() as u64);
         let task = |position: u64| {
             let (turn, which) = (position / sources, position % sources);
-            let source = &self.sources[which as usize];
-            let order = key(settings.seed, Purpose::TaskOrder, &[which, turn / source.count()]);
-            source.get(shuffled(order, source.count(), turn % source.count()))
+            self.sources[which as usize].at_turn(settings.seed, which, turn)
         };
         (step * per_step..(step + 1) * per_step).map(task).collect()
+    }
+
+    /// Every row of a file, or every task that the plugins will be asked for in this run.
+    pub fn all(&self, settings: &Settings) -> impl Iterator<Item = Result<Task>> {
+        let in_run = settings.max_steps.saturating_mul(settings.prompts_per_step as u64);
+        self.sources.iter().zip(0..).flat_map(move |(source, which)| {
+            let wanted = match source {
+                Source::Rows(_) => source.count(),
+                Source::Plugin { count, .. } => in_run.div_ceil(self.sources.len() as u64).min(*count),
+            };
+            (0..wanted).map(move |turn| source.at_turn(settings.seed, which, turn))
+        })
     }
 
     /// The tasks that came from a file. A plugin makes its own only when asked.
@@ -99,6 +109,12 @@ impl Source {
             Self::Rows(rows) => rows.len() as u64,
             Self::Plugin { count, .. } => *count,
         }
+    }
+
+    /// The task that source number `which` gives when it is asked for the `turn`th time.
+    fn at_turn(&self, seed: u64, which: u64, turn: u64) -> Result<Task> {
+        let order = key(seed, Purpose::TaskOrder, &[which, turn / self.count()]);
+        self.get(shuffled(order, self.count(), turn % self.count()))
     }
 
     fn get(&self, index: u64) -> Result<Task> {

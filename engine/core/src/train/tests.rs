@@ -33,7 +33,7 @@ fn episode(length: usize, first_id: u32, truncated: bool) -> Episode {
 
 fn group(episodes: Vec<Episode>, rewards: &[f64]) -> Group {
     let outcomes = rewards.iter().map(|&reward| vec![Outcome::new(Ok(Score::new(reward)))]).collect();
-    Group { task: Arc::new(task("a")), episodes, outcomes }
+    Group { task: Arc::new(task("a")), episodes, rollouts: Vec::new(), outcomes }
 }
 
 fn ragged_group() -> [Group; 1] {
@@ -51,7 +51,7 @@ fn trainer(settings: Settings) -> Trainer {
 }
 
 fn learn(trainer: &mut Trainer, groups: &[Group], advantages: &[Vec<f64>]) -> StepReport {
-    let mut metrics = Metrics::of_groups(groups, advantages, &Rewards { names: vec!["r".into()], weights: vec![1.0] });
+    let mut metrics = Metrics::of_groups(groups, advantages, &Rewards::native());
     trainer.learn(0, groups, advantages, &mut metrics).unwrap();
     StepReport { step: 1, metrics: metrics.into_values(), plugins: None, samples: Vec::new() }
 }
@@ -89,7 +89,7 @@ fn the_loss_and_its_derivative_match_trl() {
 #[test]
 fn the_update_is_the_same_however_the_batch_is_cut() {
     let groups = ragged_group();
-    let advantages = [groups[0].advantages(&[1.0])];
+    let advantages = [groups[0].advantages(&Rewards::native())];
     let sequences: Vec<_> = groups[0].episodes.iter().map(Episode::sequence).collect();
     let cuts = [1, 20, 1000].map(|budget| rollout_policy::micro_batches(&sequences, budget).len());
     assert!(cuts[0] == 8 && (2..8).contains(&cuts[1]) && cuts[2] == 1, "{cuts:?}");
@@ -114,7 +114,7 @@ fn the_update_is_the_same_however_the_batch_is_cut() {
 fn a_flat_group_is_skipped_but_stays_in_the_denominator() {
     let pair = |rewards| group(vec![episode(4, 10, false), episode(4, 50, false)], rewards);
     let norm = |groups: &[Group]| {
-        let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&[1.0])).collect();
+        let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&Rewards::native())).collect();
         assert_eq!(gradient::select(groups, &advantages, &Settings::default()).0.len(), 2);
         let report = learn(&mut trainer(Settings::default()), groups, &advantages);
         assert!(report.metrics["loss"].abs() < 1e-12);
@@ -128,7 +128,7 @@ fn a_flat_group_is_skipped_but_stays_in_the_denominator() {
 #[test]
 fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
     let groups = [1.0, 0.0].map(|reward| group(vec![episode(2, 10, false), episode(3, 50, false)], &[reward; 2]));
-    let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&[1.0])).collect();
+    let advantages: Vec<_> = groups.iter().map(|group| group.advantages(&Rewards::native())).collect();
     let report = learn(&mut trainer(Settings::default()), &groups, &advantages);
     assert!(report.metrics["reward_std"] > 0.5);
     assert_eq!((report.metrics["frac_reward_zero_std"], report.metrics["grad_norm"]), (1.0, 0.0));
@@ -141,7 +141,7 @@ fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
 #[test]
 fn a_gradient_that_is_not_finite_reaches_neither_the_weights_nor_adam() {
     let groups = ragged_group();
-    let advantages = [groups[0].advantages(&[1.0])];
+    let advantages = [groups[0].advantages(&Rewards::native())];
     let (mut spared, mut hit) = (trainer(Settings::default()), trainer(Settings::default()));
 
     // What a log-ratio of 100 gives: finite in f64, and infinite in f32.
@@ -170,7 +170,7 @@ fn sampler_and_trainer_agree_under_a_temperature_and_top_p() {
     let settings = Settings { temperature: 0.6, top_p: 0.8, learning_rate: 0.01, ..Settings::default() };
     let mut trainer = trainer(Settings { max_completion_length: 8, prompts_per_step: 2, ..settings });
     for step in 0..3 {
-        assert!(trainer.step(step).unwrap().metrics["sampling/sampling_logp_difference/max"] < 1e-3);
+        assert!(trainer.step(step).unwrap().0.metrics["sampling/sampling_logp_difference/max"] < 1e-3);
     }
 }
 

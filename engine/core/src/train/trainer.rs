@@ -12,7 +12,7 @@ use super::judge::Judge;
 use super::metrics::Metrics;
 use super::model::Model;
 use super::tasks::TrainingTasks;
-use super::{gradient, samples};
+use super::{failures, gradient, samples};
 use crate::Result;
 use crate::config::Settings;
 use crate::grpo::schedule::rate_factor;
@@ -24,7 +24,7 @@ pub(super) struct Trainer {
     pub judge: Judge,
     /// The ids that end a completion.
     pub eos_ids: Vec<u32>,
-    tasks: TrainingTasks,
+    pub tasks: TrainingTasks,
     optimizer: AdamW,
     tokens_so_far: f64,
 }
@@ -42,16 +42,17 @@ impl Trainer {
         Ok(Self { settings, model, policy, judge, eos_ids, tasks, optimizer, tokens_so_far: 0.0 })
     }
 
-    /// Samples, scores and updates once. `step` counts from 0.
-    pub fn step(&mut self, step: u64) -> Result<StepReport> {
+    /// Samples, scores and updates once. `step` counts from 0. The judge's plugins change only between steps.
+    pub fn step(&mut self, step: u64) -> Result<(StepReport, Vec<Group>)> {
         let started = Instant::now();
         let rewards = self.judge.rewards();
 
         let problems = self.model.pose_all(self.tasks.for_step(&self.settings, step)?, &self.settings)?;
         let collected = self.collect(&problems, &self.plan(step))?;
         let groups = &collected.groups;
+        failures::stop_if_asked(groups, &rewards)?;
 
-        let advantages: Vec<Vec<f64>> = groups.iter().map(|group| group.advantages(&rewards.weights)).collect();
+        let advantages: Vec<Vec<f64>> = groups.iter().map(|group| group.advantages(&rewards)).collect();
 
         let mut metrics = Metrics::of_groups(groups, &advantages, &rewards);
         self.learn(step, groups, &advantages, &mut metrics)?;
@@ -60,12 +61,13 @@ impl Trainer {
         metrics.set_seconds("time/generate", collected.generating);
         metrics.set_seconds("time/score", collected.scoring);
         metrics.set_seconds("step_time", started.elapsed());
-        Ok(StepReport {
+        let report = StepReport {
             step: step + 1,
             metrics: metrics.into_values(),
             plugins: self.judge.plugins().cloned(),
             samples: samples::of_groups(groups, Some(&advantages), &rewards),
-        })
+        };
+        Ok((report, collected.groups))
     }
 
     /// The backward pass, then clipping and the update. A gradient that is not finite changes nothing.

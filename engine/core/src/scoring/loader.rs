@@ -1,0 +1,80 @@
+//! Makes plugins from bytes and settings.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rayon::{ThreadPool, prelude::*};
+use rollout_sandbox::{LoadError, Sandbox};
+
+use super::{LoadedPlugin, PluginError, PluginSettings, Plugins, scorer::worker_pool, sources::Source, table_name};
+
+/// One sandbox, for every version of every plugin of a command.
+pub struct Loader {
+    sandbox: Sandbox,
+    /// The compiler uses whichever rayon pool it is called in, and must not start the global one.
+    pub workers: ThreadPool,
+}
+
+impl Loader {
+    pub fn new() -> Result<Self, PluginError> {
+        let sandbox = Sandbox::new().map_err(|error| PluginError::Host(error.to_string()))?;
+        Ok(Self { sandbox, workers: worker_pool(0)? })
+    }
+
+    /// Loads those of `sources` that are enabled. `settings` go by plugin name.
+    pub fn load_all(
+        &self,
+        sources: &[Source],
+        settings: &BTreeMap<String, PluginSettings>,
+    ) -> Result<Plugins, PluginError> {
+        let defaults = PluginSettings::default();
+        let enabled: Vec<(&Source, &PluginSettings)> = sources
+            .iter()
+            .map(|source| (source, settings.get(&source.name).unwrap_or(&defaults)))
+            .filter(|(_, settings)| settings.enabled)
+            .collect();
+        if enabled.is_empty() {
+            return Err(PluginError::Usage(format!(
+                "every plugin is switched off. Set {}.enabled = true, or give another plugin",
+                table_name(&sources[0].name)
+            )));
+        }
+        let load = |&(source, settings): &(&Source, &PluginSettings)| {
+            let bytes = source.read().map_err(|error| error.to_string());
+            let loaded = bytes.and_then(|bytes| self.load(&source.name, bytes, settings));
+            loaded.map(Arc::new).map_err(|reason| PluginError::Load { origin: source.to_string(), reason })
+        };
+        let results: Vec<_> = self.workers.install(|| enabled.par_iter().map(load).collect());
+        let names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
+        Ok(Plugins::new(results.into_iter().collect::<Result<_, _>>()?, unused_settings(settings, &names)))
+    }
+
+    /// The error is the reason, with its fix.
+    pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin, String> {
+        let load = || self.sandbox.load(&bytes, &settings.config, settings.limits(), settings.grants());
+        let component = self.workers.install(load).map_err(|error| match error {
+            LoadError::MissingGrant(grant) => missing_grant(name, &grant),
+            other => other.to_string(),
+        })?;
+        Ok(LoadedPlugin::new(name, settings, bytes, component))
+    }
+}
+
+/// A warning for each table that belongs to none of `names`.
+pub fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names: &[&str]) -> Vec<String> {
+    let unused = settings.keys().filter(|name| !names.contains(&name.as_str()));
+    unused
+        .map(|name| format!("the settings in {} are unused: the plugins are {}", table_name(name), names.join(", ")))
+        .collect()
+}
+
+fn missing_grant(name: &str, grant: &str) -> String {
+    let table = table_name(name);
+    let (what, in_file, in_flag) = match grant {
+        "files" => ("read a folder", "\"FOLDER\"", "FOLDER"),
+        _ => ("use the host's models", "true", "true"),
+    };
+    format!(
+        "it needs the grant `{grant}`, to {what}. To allow that, add the line `{grant} = {in_file}` under [{table}] \
+         in engine.toml, or pass --set {table}.{grant}={in_flag}"
+    )
+}

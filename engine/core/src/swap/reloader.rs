@@ -1,0 +1,131 @@
+//! Works out which plugins there should be now.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rollout_sandbox::printable;
+
+use super::slot::{Slot, Workshop};
+use super::trial::Recent;
+use super::watched_settings::WatchedSettings;
+use crate::scoring::{Loader, PluginSettings, Plugins, Source, components_in, resolve, unused_settings};
+use crate::{Config, Error, Result};
+
+pub(crate) struct Reloader {
+    workshop: Workshop,
+    settings: WatchedSettings,
+    slots: Vec<Slot>,
+    /// Those that were given as plugins.
+    folders: Vec<PathBuf>,
+    /// Those of the files that were named one by one.
+    parents: BTreeSet<PathBuf>,
+    in_use: Plugins,
+    /// The warnings that held last time. One is given when it starts to hold.
+    standing: BTreeSet<String>,
+}
+
+impl Reloader {
+    /// Loads the versions that a run starts with.
+    pub fn load(config: Config) -> Result<(Self, Plugins)> {
+        let arguments = &config.settings.plugin_paths;
+        let sources = resolve(arguments)?;
+        let loader = Loader::new()?;
+        let plugins = loader.load_all(&sources, &config.settings.plugins)?;
+
+        let folders = arguments.iter().map(PathBuf::from).filter(|path| path.is_dir()).collect();
+        let named = sources.iter().filter(|source| !source.in_folder).filter_map(Source::path);
+        let parents = named.map(|path| path.parent().unwrap_or(Path::new("")).to_owned()).collect();
+        let slot = |source: Source| {
+            let loaded = plugins.shared().find(|plugin| plugin.name() == source.name).cloned();
+            Slot::new(source, loaded)
+        };
+        let mut reloader = Self {
+            workshop: Workshop { loader, recent: Vec::new() },
+            settings: WatchedSettings::new(config),
+            slots: sources.into_iter().map(slot).collect(),
+            folders,
+            parents,
+            in_use: plugins.clone(),
+            standing: BTreeSet::new(),
+        };
+        reloader.standing = reloader.conditions();
+        Ok((reloader, plugins))
+    }
+
+    pub(super) fn set_recent(&mut self, recent: Vec<Recent>) {
+        self.workshop.recent = recent;
+    }
+
+    /// Compiles and tries whatever has changed. Nothing takes effect, and nothing is said, before [`Self::commit`].
+    pub(super) fn prepare(&mut self) {
+        self.settings.poll();
+        for source in self.folders.iter().flat_map(|folder| components_in(folder).unwrap_or_default()) {
+            if self.slot(&source.name).is_none() {
+                self.slots.push(Slot::new(source, None));
+            }
+        }
+        let defaults = PluginSettings::default();
+        for slot in &mut self.slots {
+            slot.refresh(self.settings.plugins.get(&slot.source.name).unwrap_or(&defaults), &self.workshop);
+        }
+    }
+
+    /// The plugins for the next step, with what a user should be told. The last step began at `step_began`.
+    pub(super) fn commit(&mut self, step_began: Instant) -> Plugins {
+        self.prepare();
+        self.slots.retain(|slot| {
+            let gone = |since| since < step_began || self.in_use.get(&slot.source.name).is_none();
+            !(slot.source.in_folder && slot.missing_since.is_some_and(gone))
+        });
+        let mut conditions = self.conditions();
+        let versions: Vec<_> = self.slots.iter().filter_map(Slot::version).cloned().collect();
+        let versions = if versions.iter().any(|plugin| plugin.info().is_reward()) {
+            versions
+        } else {
+            conditions.insert("no reward would be left, so the plugins stay as they were".to_owned());
+            self.in_use.shared().cloned().collect()
+        };
+        let mut warnings: Vec<String> = conditions.difference(&self.standing).cloned().collect();
+        warnings.extend(self.slots.iter_mut().filter_map(|slot| slot.warning.take()));
+        (self.standing, self.in_use) = (conditions, Plugins::new(versions, warnings));
+        self.in_use.clone()
+    }
+
+    pub(super) fn offer(&mut self, name: &str, bytes: Arc<[u8]>) -> Result<String> {
+        // Otherwise an earlier change of the file, not yet noticed, would overrule this.
+        self.prepare();
+        let refused = |reason: String| Error::Input(format!("cannot swap the plugin `{}`: {reason}", printable(name)));
+        match self.slots.iter_mut().find(|slot| slot.source.name == name) {
+            Some(slot) => slot.offer(bytes, &self.workshop).map_err(refused),
+            None => Err(refused(format!("the plugins are {}", self.names().join(", ")))),
+        }
+    }
+
+    /// What is amiss now, apart from the plugins' own files.
+    fn conditions(&self) -> BTreeSet<String> {
+        let listed = self.folders.iter().chain(&self.parents).flat_map(|it| components_in(it).unwrap_or_default());
+        let strays = listed.filter_map(|file| match self.slot(&file.name) {
+            None => Some(format!(
+                "the new file {file} is not used, since the plugins beside it were named one by one. \
+                 Give --plugins their folder, and a run takes in new files"
+            )),
+            Some(slot) if !slot.source.is_same_file(&file) => Some(format!(
+                "the new file {file} is not used, since {} has the name `{}`. Rename it",
+                slot.source, file.name
+            )),
+            Some(_) => None,
+        });
+        let unused = unused_settings(&self.settings.plugins, &self.names());
+        strays.chain(unused).chain(self.settings.problem.clone()).collect()
+    }
+
+    fn slot(&self, name: &str) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.source.name == name)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.slots.iter().map(|slot| slot.source.name.as_str()).collect()
+    }
+}

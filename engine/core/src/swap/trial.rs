@@ -1,0 +1,59 @@
+//! Tries a new version on recent rollouts, before it may score a step.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use rollout_sandbox::printable;
+
+use crate::scoring::{LoadedPlugin, OnFailure, Outcome, Rollout, Task, applies};
+
+/// The most calls in a trial. It bounds how long a version that hangs can hold up later changes.
+pub(crate) const RECENT_CALLS: usize = 16;
+
+/// One group of rollouts.
+pub(crate) struct Recent {
+    pub task: Arc<Task>,
+    pub rollouts: Vec<Rollout>,
+}
+
+/// Stands in where the model has not said anything yet.
+pub(crate) fn trial_reply() -> Rollout {
+    Rollout::reply("The answer is 1.").with_tokens(6)
+}
+
+/// Refuses `new`, with the reason, if it fails more often than it scores. A failure that `old` shares does not count.
+/// Otherwise gives whether it applied to any of the rollouts. Runs in the caller's rayon pool.
+pub(super) fn check(new: &LoadedPlugin, old: Option<&LoadedPlugin>, recent: &[Recent]) -> Result<bool, String> {
+    let try_call = |(task, rollouts): (&Task, &[Rollout])| {
+        let outcomes = new.component.evaluate(task, rollouts);
+        let old = old.filter(|_| outcomes.iter().any(|outcome| outcome.failure().is_some()));
+        let before = old.map(|old| old.component.evaluate(task, rollouts)).unwrap_or_default();
+        let failed_before = |index: usize| before.get(index).and_then(Outcome::failure).is_some();
+        outcomes.into_iter().enumerate().map(|(index, new)| (task.id.clone(), new, failed_before(index))).collect()
+    };
+    let results: Vec<Vec<_>> = calls(recent, new.info().is_groupwise()).into_par_iter().map(try_call).collect();
+    let results = results.concat();
+
+    let scores = results.iter().filter(|(_, outcome, _)| outcome.value().is_some()).count();
+    let counted = results.iter().filter(|(.., failed_before)| !failed_before);
+    let failures: Vec<_> = counted.filter_map(|(task, outcome, _)| Some((task, outcome.failure()?))).collect();
+    // Under `stop`, one failure would end the run.
+    let tolerated = if new.settings().on_failure == OnFailure::Stop { 0 } else { scores };
+    if failures.len() > tolerated {
+        let ((task, failure), failed, tried) = (failures[0], failures.len(), results.len());
+        return Err(format!(
+            "it failed on {failed} of {tried} recent rollouts, as on task {}: {failure}",
+            printable(task)
+        ));
+    }
+    Ok(results.iter().any(|(_, outcome, _)| applies(outcome)))
+}
+
+/// Whole groups, or else single rollouts from each group in turn.
+fn calls(recent: &[Recent], groupwise: bool) -> Vec<(&Task, &[Rollout])> {
+    if groupwise {
+        return recent.iter().map(|group| (&*group.task, &group.rollouts[..])).take(RECENT_CALLS).collect();
+    }
+    let nth = |nth: usize| recent.iter().filter_map(move |group| Some((&*group.task, group.rollouts.get(nth..=nth)?)));
+    (0..RECENT_CALLS).flat_map(nth).take(RECENT_CALLS).collect()
+}

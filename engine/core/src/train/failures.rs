@@ -1,0 +1,97 @@
+//! Counts failed calls, says so, and decides when they end the run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollout_sandbox::printable;
+
+use super::episode::Group;
+use super::health::is_due;
+use super::judge::Rewards;
+use super::samples::Sample;
+use crate::scoring::{Failure, FailureKind, OnFailure, Plugins, table_name};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(super) struct Failures(BTreeMap<String, Record>);
+
+/// How a plugin has fared since it last changed.
+#[derive(Default)]
+struct Record {
+    reported: BTreeSet<FailureKind>,
+    steps_with_failures: u64,
+    /// Steps with failures since its last score.
+    failed_steps: u64,
+}
+
+impl Failures {
+    /// A changed plugin starts afresh.
+    pub fn forget(&mut self, plugin: &str) {
+        self.0.remove(plugin);
+    }
+
+    /// One warning for the first failure of each kind in each plugin.
+    pub fn first_of_their_kind<'a>(&mut self, samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for sample in samples {
+            for (plugin, outcome) in &sample.outcomes {
+                let Some(failure) = outcome.failure() else { continue };
+                if self.0.entry(plugin.clone()).or_default().reported.insert(failure.kind) {
+                    let what = failed_on(plugin, sample.index, &sample.task.id, failure);
+                    warnings
+                        .push(format!("{what}. Further failures of this kind are counted, and kept in samples.jsonl"));
+                }
+            }
+        }
+        warnings
+    }
+
+    /// Gives reminders of failures that go on, or the error that ends the run.
+    pub fn after_step(&mut self, samples: &[Sample], plugins: &Plugins) -> Result<Vec<String>> {
+        let mut reminders = Vec::new();
+        for (index, plugin) in plugins.rewards().enumerate() {
+            let (name, limit) = (plugin.name(), plugin.settings().max_failed_steps);
+            let outcomes = || samples.iter().map(|sample| &sample.outcomes[index].1);
+            let failures: Vec<&Failure> = outcomes().filter_map(|outcome| outcome.failure()).collect();
+            let record = self.0.entry(name.to_owned()).or_default();
+            let scored = outcomes().any(|outcome| outcome.value().is_some());
+            record.failed_steps = if scored { 0 } else { record.failed_steps + u64::from(!failures.is_empty()) };
+            let Some(last) = failures.last() else { continue };
+            if limit > 0 && record.failed_steps >= limit {
+                let table = table_name(name);
+                return Err(Error::Plugin(format!(
+                    "the plugin `{name}` keeps failing: in {} steps it gave failures and no score, lastly: {last}. \
+                     Fix it, set {table}.enabled = false, or raise {table}.max_failed_steps",
+                    record.failed_steps
+                )));
+            }
+            if is_due(&mut record.steps_with_failures) && record.steps_with_failures > 1 {
+                reminders.push(format!(
+                    "the plugin `{name}` has had failures in {} steps, now on {} of {} completions, lastly: {last}",
+                    record.steps_with_failures,
+                    failures.len(),
+                    samples.len()
+                ));
+            }
+        }
+        Ok(reminders)
+    }
+}
+
+/// Fails if a plugin did whose policy is to stop.
+pub(super) fn stop_if_asked(groups: &[Group], rewards: &Rewards) -> Result<()> {
+    let stopping = rewards.names.iter().enumerate().filter(|&(index, _)| rewards.policies[index] == OnFailure::Stop);
+    for (index, name) in stopping {
+        for Group { task, outcomes, .. } in groups {
+            let mut own = outcomes.iter().enumerate();
+            if let Some((sample, failure)) = own.find_map(|(sample, all)| Some((sample, all[index].failure()?))) {
+                let what = failed_on(name, sample, &task.id, failure);
+                return Err(Error::Plugin(format!("{what}. The run ends, as {}.on_failure asks", table_name(name))));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn failed_on(plugin: &str, sample: usize, task: &str, failure: &Failure) -> String {
+    format!("the plugin `{plugin}` failed on sample {sample} of task {}: {failure}", printable(task))
+}

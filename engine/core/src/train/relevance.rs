@@ -1,0 +1,68 @@
+//! Refuses a plugin that applies to no task. It is asked about every task first, since one is enough to keep it.
+
+use std::collections::BTreeSet;
+use std::slice;
+
+use super::episode::{Group, Problem};
+use super::tasks::TrainingTasks;
+use crate::config::Settings;
+use crate::scoring::{LoadedPlugin, Plugins, Rollout, Task, applies, table_name};
+use crate::swap::trial_reply;
+use crate::{Error, Result};
+
+pub(super) struct Relevance<'a> {
+    pub settings: &'a Settings,
+    pub training: &'a TrainingTasks,
+    pub held_out: &'a [Problem],
+}
+
+impl Relevance<'_> {
+    /// A plugin may pass over a made-up reply for the reply's sake, so it is refused only if it also lacks a column.
+    pub fn check_before_loading(&self, plugins: &Plugins) -> Result<()> {
+        for plugin in plugins.rewards().filter(|plugin| !plugin.info().columns.is_empty()) {
+            let mut unseen: BTreeSet<&String> = plugin.info().columns.iter().collect();
+            self.expect_a_task(plugin, |task| {
+                unseen.retain(|column| task.data.get(*column).is_none_or(serde_json::Value::is_null));
+                unseen.is_empty() || applies_to(plugin, task, &[trial_reply()])
+            })?;
+        }
+        Ok(())
+    }
+
+    /// For a plugin that applied to nothing in `groups`, tries the model's own replies on every task.
+    pub fn check_after_first_step(&self, plugins: &Plugins, groups: &[Group]) -> Result<()> {
+        for (index, plugin) in plugins.rewards().enumerate() {
+            if !groups.iter().flat_map(|group| &group.outcomes).any(|outcomes| applies(&outcomes[index])) {
+                let mut replies = groups.iter().flat_map(|group| &group.rollouts).cycle();
+                self.expect_a_task(plugin, |task| {
+                    let reply = replies.next().map(slice::from_ref).unwrap_or_default();
+                    applies_to(plugin, task, reply) || applies_to(plugin, task, &[trial_reply()])
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn expect_a_task(&self, plugin: &LoadedPlugin, mut suits: impl FnMut(&Task) -> bool) -> Result<()> {
+        let held_out = self.held_out.iter().map(|problem| Ok(Task::clone(&problem.task)));
+        let mut columns = BTreeSet::new();
+        for task in held_out.chain(self.training.all(self.settings)) {
+            let task = task?;
+            if suits(&task) {
+                return Ok(());
+            }
+            columns.extend(task.data.into_iter().map(|(name, _)| name));
+        }
+        Err(Error::Input(format!(
+            "the plugin `{}` applies to no task. {}, and the tasks have {columns:?}. \
+             Give it tasks that suit it, or switch it off with --set {}.enabled=false",
+            plugin.name(),
+            plugin.columns_read(),
+            table_name(plugin.name()),
+        )))
+    }
+}
+
+fn applies_to(plugin: &LoadedPlugin, task: &Task, rollouts: &[Rollout]) -> bool {
+    plugin.component.evaluate(task, rollouts).iter().any(applies)
+}
