@@ -4,22 +4,25 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{PROBE, Project};
+use crate::support::Project;
+
+const BARE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/guests/bare.wasm");
 
 #[test]
 fn a_missing_grant_is_refused_with_the_line_to_add() {
     let project = Project::tiny();
-    project.write("rows.jsonl", r#"{"completion": "a"}"#);
-    project.write("my.v2.wasm", fs::read(PROBE).unwrap());
+    project.write("rows.jsonl", r#"{"completion": "say hello"}"#);
+    project.write("my.v2.wasm", fs::read(BARE).expect("run scripts/build-guests"));
     project.write("notes/a", "text");
     let score = r#"score rows.jsonl --plugins my.v2.wasm --set plugins."my.v2".config.needs=["files"]"#;
     project.refuses(score, &[r#"`files = "FOLDER"` under [plugins."my.v2"]"#, r#"--set plugins."my.v2".files=FOLDER"#]);
     project.refuses(&format!(r#"{score} --set plugins."my.v2".files=gone"#), &["gone", "`files`"]);
     project.succeeds(&format!(r#"{score} --set plugins."my.v2".files=notes"#));
 
-    let run = r#"run --set plugins.probe.config.needs=["models"]"#;
-    project.refuses(run, &["`models = true` under [plugins.probe]"]);
-    project.succeeds(&format!("{run} --set plugins.probe.models=true --set plugins.probe.models_timeout=5s"));
+    project.write("rewards/bare.wasm", fs::read(BARE).unwrap());
+    project.configure("plugins.bare.config.needs = ['models']");
+    project.refuses("run", &["`models = true` under [plugins.bare]"]);
+    project.succeeds("score rows.jsonl --set plugins.bare.models=true --set plugins.bare.models_timeout=5s");
 }
 
 #[test]

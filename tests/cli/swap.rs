@@ -1,6 +1,8 @@
 //! Plugins that change during a run. A subscriber makes each change, and the run waits for it, so timing has no say.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -128,6 +130,7 @@ fn files_come_and_go_in_a_folder_and_the_tasks_stay() {
         2 => project.write("rewards/extra.wasm", version(1)),
         3 => fs::remove_file(project.path("rewards/probe.wasm")).unwrap(),
         5 => fs::remove_dir_all(project.path("rewards")).unwrap(),
+        7 => project.configure("plugins.exrta.weight = 2"),
         _ => {}
     });
     let names = ["probe", "probe", "probe extra", "probe extra", "extra", "extra", "extra", "extra"];
@@ -139,6 +142,7 @@ fn files_come_and_go_in_a_folder_and_the_tasks_stay() {
         (3, "missing"),
         (5, "missing"),
         (6, "no reward would be left"),
+        (7, "plugins.exrta are unused"),
     ]);
     let last = live.project.samples("r", "train").pop().unwrap();
     assert!(last["task"]["id"].as_str().unwrap().starts_with("train-") && last["reward"] == 1.0);
@@ -243,4 +247,19 @@ fn training_goes_on_while_a_version_that_hangs_is_checked() {
         }
     });
     assert!(live.metrics.len() == 6 && live.swaps.is_empty());
+}
+
+#[test]
+fn the_command_says_when_it_has_swapped() {
+    let project = Project::tiny();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+    command.args(["run", "--steps", "2000", "--set", "swap_wait=1h"]).current_dir(project.path(""));
+    let mut engine = command.stderr(Stdio::piped()).spawn().unwrap();
+    // The pipe holds fewer lines than the run has steps, so the run cannot end before the file is written.
+    let mut lines = BufReader::new(engine.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let stepped = lines.any(|line| line.contains("step 1/"));
+    project.write("rewards/probe.wasm", version(1));
+    let swapped = lines.any(|line| line.contains("the plugin `probe` is swapped from version"));
+    engine.kill().and_then(|()| engine.wait()).unwrap();
+    assert!(stepped && swapped);
 }

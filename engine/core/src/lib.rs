@@ -38,7 +38,7 @@ pub use {
     swap::{PluginSwap, Swapper},
     train::evaluation::{Evaluation, Scores},
     train::events::{BeforeAndAfter, EvaluationReport, Event, StepReport, Summary},
-    train::run::Training,
+    train::training::Training,
 };
 
 /// What only the `engine` command needs. It may change in any release.

@@ -24,6 +24,8 @@ pub(crate) struct Reloader {
     in_use: Plugins,
     /// The warnings that held last time. One is given when it starts to hold.
     standing: BTreeSet<String>,
+    /// The `[plugins.*]` tables of last time. An unused one is warned of when it is new.
+    tables: BTreeSet<String>,
 }
 
 impl Reloader {
@@ -43,6 +45,7 @@ impl Reloader {
         };
         let mut reloader = Self {
             workshop: Workshop { loader, recent: Vec::new() },
+            tables: config.settings.plugins.keys().cloned().collect(),
             settings: WatchedSettings::new(config),
             slots: sources.into_iter().map(slot).collect(),
             folders,
@@ -88,6 +91,10 @@ impl Reloader {
             self.in_use.shared().cloned().collect()
         };
         let mut warnings: Vec<String> = conditions.difference(&self.standing).cloned().collect();
+        let mut new_tables = self.settings.plugins.clone();
+        let old_tables = std::mem::replace(&mut self.tables, new_tables.keys().cloned().collect());
+        new_tables.retain(|name, _| !old_tables.contains(name));
+        warnings.extend(unused_settings(&new_tables, &self.names()));
         warnings.extend(self.slots.iter_mut().filter_map(|slot| slot.warning.take()));
         (self.standing, self.in_use) = (conditions, Plugins::new(versions, warnings));
         self.in_use.clone()
@@ -117,8 +124,7 @@ impl Reloader {
             )),
             Some(_) => None,
         });
-        let unused = unused_settings(&self.settings.plugins, &self.names());
-        strays.chain(unused).chain(self.settings.problem.clone()).collect()
+        strays.chain(self.settings.problem.clone()).collect()
     }
 
     fn slot(&self, name: &str) -> Option<&Slot> {

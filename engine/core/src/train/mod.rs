@@ -2,7 +2,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `run` | a whole run: checks, loading, evaluation, steps, saving |
+//! | `training`, `run` | checks and loading; then evaluation, swaps, steps and saving |
 //! | `trainer` | one step |
 //! | `tasks`, `draws` | where tasks come from; their order, and the key of every random draw |
 //! | `model` | the model's files, and tasks as token ids |
@@ -27,10 +27,11 @@ mod judge;
 mod metrics;
 mod model;
 mod relevance;
-pub(crate) mod run;
+mod run;
 mod samples;
 mod tasks;
 mod trainer;
+pub(crate) mod training;
 
 #[cfg(test)]
 mod tests;

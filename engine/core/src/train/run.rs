@@ -1,7 +1,6 @@
-//! A whole run: check everything, load the model, evaluate, train, save, evaluate again.
+//! A run under way: evaluate, train, save, evaluate again.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::episode::{Problem, recent};
@@ -10,140 +9,13 @@ use super::events::{BeforeAndAfter, EvaluationReport, Event, Status, Subscribers
 use super::failures::Failures;
 use super::folder::{FORMAT_VERSION, RunFolder};
 use super::health::Health;
-use super::judge::Judge;
-use super::model::Model;
 use super::relevance::Relevance;
-use super::tasks::Tasks;
 use super::trainer::Trainer;
-use crate::scoring::{Plugins, Scorer};
-use crate::swap::{RECENT_CALLS, Recent, Reloader, Swapper, Watcher, changes, trial_reply};
-use crate::{Config, Error, Result};
+use crate::scoring::Plugins;
+use crate::swap::{Recent, Watcher, changes};
+use crate::{Error, Result};
 
-/// A training run that has not started yet.
-///
-/// ```no_run
-/// use rollout_engine::{Config, Event, Training};
-///
-/// let config = Config::builder().plugins(["builtin:sql"]).set("max_steps", "10")?.build()?;
-/// let summary = Training::new(config)
-///     .subscribe(|event| {
-///         if let Event::Stepped(report) = event {
-///             println!("step {}: reward {}", report.step, report.metrics["reward"]);
-///         }
-///     })
-///     .run()?;
-/// println!("{:?}", summary.eval.after);
-/// # Ok::<(), rollout_engine::Error>(())
-/// ```
-#[must_use]
-pub struct Training {
-    config: Config,
-    fresh: bool,
-    swapper: Swapper,
-    subscribers: Subscribers,
-}
-
-impl Training {
-    pub fn new(config: Config) -> Self {
-        Self { config, fresh: false, swapper: Swapper::new(), subscribers: Subscribers::default() }
-    }
-
-    /// Whether to move aside a run that `output_dir` already holds. Otherwise that is an error.
-    pub fn fresh(self, fresh: bool) -> Self {
-        Self { fresh, ..self }
-    }
-
-    /// Calls `subscriber` with each event. The run waits for it.
-    pub fn subscribe(mut self, subscriber: impl FnMut(&Event) + Send + 'static) -> Self {
-        self.subscribers.add(subscriber);
-        self
-    }
-
-    /// A handle with which to replace plugins while this runs.
-    pub fn swapper(&self) -> Swapper {
-        self.swapper.clone()
-    }
-
-    /// Trains to the end, and leaves the results in `output_dir`.
-    pub fn run(self) -> Result<Summary> {
-        let mut run = self.prepare()?;
-        let outcome = run.evaluate_train_evaluate();
-        run.summary.status = if outcome.is_ok() { Status::Finished } else { Status::Failed };
-        run.summary.error = outcome.as_ref().err().map(Error::to_string);
-        outcome.and(run.write_summary()).map(|()| run.summary)
-    }
-
-    /// The quickest checks come first, and the weights last. An old run is moved only once nothing can refuse this one.
-    fn prepare(self) -> Result<Run> {
-        let Self { config, fresh, swapper, mut subscribers } = self;
-        let settings = config.settings.clone();
-        RunFolder::check(&settings, fresh)?;
-
-        let (reloader, plugins) = Reloader::load(config)?;
-        subscribers.warn(plugins.warnings());
-        if plugins.rewards().next().is_none() {
-            return Err(Error::Input("none of the plugins gives a reward. Add one that does to --plugins".into()));
-        }
-        let Tasks { training, held_out, description } = Tasks::choose(&settings, &plugins)?;
-        subscribers.tell(&Event::Note(&description));
-        if held_out.is_empty() && settings.eval_tasks > 0 {
-            subscribers.tell(&Event::Warning(
-                "no task is held out, so nothing will be evaluated. Set `eval_data`, or `eval_tasks = 0`",
-            ));
-        }
-
-        let model = Model::locate(&settings)?;
-        let held_out = model.pose_all(held_out, &settings)?;
-        let first_tasks = training.for_step(&settings, 0)?;
-        for task in training.rows().chain(&first_tasks).cloned() {
-            model.pose(task, &settings)?;
-        }
-        Relevance { settings: &settings, training: &training, held_out: &held_out }.check_before_loading(&plugins)?;
-        RunFolder::reserve(&settings.output_dir)?;
-
-        let policy = model.load_policy(&settings, &mut subscribers)?;
-        subscribers.tell(&Event::Note(&format!("{} on {}", settings.model, policy.describe())));
-        let judge = Judge::Plugins(plugins.clone(), Scorer::new(settings.threads)?);
-        let trainer = Trainer::new(settings, model, policy, judge, training)?;
-
-        if fresh && let Some(aside) = RunFolder::move_aside(&trainer.settings.output_dir)? {
-            subscribers.tell(&Event::Note(&format!("moved the earlier run to {}", aside.display())));
-        }
-        let mut settings = trainer.settings.with_absolute_paths();
-        for plugin in plugins.iter() {
-            settings.plugins.entry(plugin.name().to_owned()).or_default();
-        }
-        let folder = RunFolder::create(&settings, &plugins)?;
-        let summary = Summary {
-            format_version: FORMAT_VERSION,
-            status: Status::Running,
-            error: None,
-            model: settings.model,
-            steps: 0,
-            seconds: 0.0,
-            failures: BTreeMap::new(),
-            dropped_groups: 0,
-            eval: BeforeAndAfter::default(),
-        };
-        let rollouts = vec![trial_reply(); trainer.settings.num_generations];
-        let made_up = first_tasks.into_iter().map(|task| Recent { task: Arc::new(task), rollouts: rollouts.clone() });
-        Ok(Run {
-            watcher: Watcher::start(reloader, made_up.take(RECENT_CALLS).collect(), swapper)?,
-            trainer,
-            held_out,
-            plugins,
-            recent: Vec::new(),
-            folder,
-            subscribers,
-            health: Health::default(),
-            failures: Failures::default(),
-            summary,
-            started: Instant::now(),
-        })
-    }
-}
-
-struct Run {
+pub(super) struct Run {
     trainer: Trainer,
     held_out: Vec<Problem>,
     /// The versions that score now.
@@ -160,6 +32,51 @@ struct Run {
 }
 
 impl Run {
+    /// Makes the run folder.
+    pub fn new(
+        trainer: Trainer,
+        held_out: Vec<Problem>,
+        plugins: Plugins,
+        watcher: Watcher,
+        subscribers: Subscribers,
+    ) -> Result<Self> {
+        let mut settings = trainer.settings.with_absolute_paths();
+        for plugin in plugins.iter() {
+            settings.plugins.entry(plugin.name().to_owned()).or_default();
+        }
+        Ok(Self {
+            folder: RunFolder::create(&settings, &plugins)?,
+            trainer,
+            held_out,
+            plugins,
+            watcher,
+            recent: Vec::new(),
+            subscribers,
+            health: Health::default(),
+            failures: Failures::default(),
+            summary: Summary {
+                format_version: FORMAT_VERSION,
+                status: Status::Running,
+                error: None,
+                model: settings.model,
+                steps: 0,
+                seconds: 0.0,
+                failures: BTreeMap::new(),
+                dropped_groups: 0,
+                eval: BeforeAndAfter::default(),
+            },
+            started: Instant::now(),
+        })
+    }
+
+    /// Runs to the end, and records how it ended.
+    pub fn finish(mut self) -> Result<Summary> {
+        let outcome = self.evaluate_train_evaluate();
+        self.summary.status = if outcome.is_ok() { Status::Finished } else { Status::Failed };
+        self.summary.error = outcome.as_ref().err().map(Error::to_string);
+        outcome.and(self.write_summary()).map(|()| self.summary)
+    }
+
     fn evaluate_train_evaluate(&mut self) -> Result<()> {
         self.write_summary()?;
         let first_plugins = self.plugins.clone();
