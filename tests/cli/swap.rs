@@ -176,6 +176,7 @@ fn weights_and_configs_are_reloaded_and_before_is_scored_again() {
         _ => {}
     });
     live.assert_warnings(&[(2, "engine.toml"), (5, "failed on 8 of 8 recent rollouts"), (7, "`num_generations`")]);
+    assert!(live.warnings[0].1.contains("line 8") && !live.warnings[0].1.contains('\n'), "{:?}", live.warnings);
     assert_eq!(live.swaps[0], "from step 2, the plugin `probe` has weight = 3.0");
     assert_eq!(column(&live.metrics, "/rewards~1probe~1weight"), [1.0, 3.0, 3.0, 3.0, 3.0, 3.0, 3.0, 3.0]);
     let letters: Value =
@@ -247,6 +248,33 @@ fn training_goes_on_while_a_version_that_hangs_is_checked() {
         }
     });
     assert!(live.metrics.len() == 6 && live.swaps.is_empty());
+}
+
+#[test]
+fn a_version_that_misses_its_step_scores_a_later_one() {
+    let live = Live::run(Project::tiny(), &["max_steps=3", "swap_wait=1ms"], |step, project, swapper| {
+        // Requests are served in order, so this waits for whatever the run has asked before.
+        swapper.swap("probe", b"").unwrap_err();
+        if step == 1 {
+            edit(project, r#"letter = "a""#, "always = 'value 7', on_init = 'sleep-ms 20'");
+        }
+    });
+    assert!(live.swaps.len() == 1 && live.metrics[2]["reward"] == 7.0, "{:?}", live.swaps);
+}
+
+#[test]
+fn a_failing_plugin_can_be_replaced_and_then_starts_afresh() {
+    let project = Project::tiny();
+    edit(&project, r#"letter = "a""#, "always = 'fail typo'");
+    let live = Live::run(project, &["max_steps=5", "eval_tasks=0"], |step, project, _| match step {
+        // Still failing, but no worse than before.
+        2 => edit(project, "fail typo", "fail another"),
+        4 => edit(project, "always = 'fail another'", "letter = 'a', groupwise = true"),
+        _ => {}
+    });
+    assert_eq!(column(&live.metrics, "/rewards~1probe~1failures"), [8.0, 8.0, 8.0, 8.0, 0.0]);
+    assert_eq!(live.metrics[4]["plugins/probe/group"], 4.0);
+    live.assert_warnings(&[(1, "typo"), (3, "another")]);
 }
 
 #[test]

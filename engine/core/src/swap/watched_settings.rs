@@ -27,7 +27,11 @@ impl WatchedSettings {
         let settings = match self.config.reread() {
             Ok(settings) => settings,
             Err(error) => {
-                self.problem = Some(format!("the plugins keep their settings, since the file cannot be used: {error}"));
+                // A warning is one line, and the TOML parser draws the place between its first line and its last.
+                let error = error.to_string();
+                let mut lines = error.lines();
+                let cause = lines.next().into_iter().chain(lines.last()).collect::<Vec<_>>().join(": ");
+                self.problem = Some(format!("the plugins keep their settings, since the file cannot be used: {cause}"));
                 return;
             }
         };
