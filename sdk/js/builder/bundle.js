@@ -83,7 +83,8 @@ function locate({ code, map, moduleIds }, folder) {
     const stretches = [];
     for (const { index } of text.matchAll(/[\w$]+/g)) {
       const origin = sourceMap.findEntry(line, index);
-      const known = origin.generatedLine === line && authors.has(resolve(folder, origin.originalSource));
+      const mapped = "originalSource" in origin && origin.generatedLine === line;
+      const known = mapped && authors.has(resolve(folder, origin.originalSource));
       const place = known ? `${origin.originalSource.replaceAll(sep, "/")}:${origin.originalLine + 1}` : null;
       if (place !== (stretches.at(-1)?.[1] ?? null)) stretches.push([index, place]);
     }

@@ -41,14 +41,14 @@ function fakeFiles(contents) {
   const stored = new Map(Object.entries(contents).map(([path, content]) => [normalize(path), content]));
   const open = (/** @type {string} */ path) => {
     const content = stored.get(normalize(path));
-    if (content === undefined) throw Failure.task(`there is no file ${path}`);
+    if (content === undefined) throw Failure.plugin(`there is no file ${path}`);
     return typeof content === "string" ? new TextEncoder().encode(content) : content;
   };
   return {
     entries(path) {
       const prefix = normalize(path) && `${normalize(path)}/`;
       const below = [...stored.keys()].filter((file) => file.startsWith(prefix));
-      if (prefix && below.length === 0) throw Failure.task(`there is no folder ${path}`);
+      if (prefix && below.length === 0) throw Failure.plugin(`there is no folder ${path}`);
       return [...new Set(below.map((file) => file.slice(prefix.length).split("/")[0]))].sort();
     },
     size: (path) => BigInt(open(path).length),
