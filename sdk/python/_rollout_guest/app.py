@@ -9,7 +9,7 @@ from wit_world.imports import types as wit
 
 import rollout_plugin as sdk
 
-from . import BuildError, archive, host, wire
+from . import BuildError, archive, host, native, wire
 from .discovery import Definition
 from .exports import Environment, Lifecycle, Loaded, Reward, Tasks
 from .loading import load
@@ -40,6 +40,7 @@ def _warm_up() -> None:
 def _prepare() -> None:
     manifest = json.loads((_STAGE / "manifest.json").read_bytes())
     logging.root.setLevel(logging.INFO)
+    native.ignore_extensions()
     try:
         definition = load(manifest)
     except BuildError as error:

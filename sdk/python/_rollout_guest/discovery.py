@@ -76,7 +76,7 @@ def _is_plugin_class(value: object) -> bool:
 
 
 def _only_trl_function(module: ModuleType) -> Callable[..., object]:
-    found = {
+    found: dict[str, Callable[..., object]] = {
         name: value
         for name, value in vars(module).items()
         if callable(value) and not isinstance(value, type) and not name.startswith("_") and trl.is_trl_style(value)

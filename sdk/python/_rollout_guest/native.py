@@ -1,16 +1,19 @@
 """Explains imports that cannot work in WASM."""
 
 import os
+import struct
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 # Refused by name, since they may not be installed, and some would fail late or hide the cause if they are.
 _NATIVE_PACKAGES = frozenset(
     """accelerate bitsandbytes cv2 datasets faiss jax jaxlib Levenshtein lxml matplotlib numba numpy onnxruntime orjson
     pandas peft PIL polars pyarrow pydantic_core regex safetensors scipy sentence_transformers sentencepiece sklearn
-    spacy tensorflow tiktoken tokenizers torch torchaudio torchvision transformers triton unsloth vllm""".split()  # noqa: SIM905
+    spacy tensorflow tiktoken tokenizers torch torchaudio torchvision transformers triton trl unsloth vllm""".split()  # noqa: SIM905
 )
 _ADVICE = (
     "A plugin can use only pure Python. For embeddings, entailment or a judge, call the engine's models "
@@ -34,6 +37,25 @@ class KnownNative:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in self.refused:
             raise NativeImportError(name)
+        if name == "sympy.external.gmpy":
+            _lend_ctypes()
+
+
+def _lend_ctypes() -> None:
+    """SymPy is pure Python but for `ctypes.sizeof(c_long)`. Other packages must still find no `ctypes`."""
+
+    def sizeof(code: str) -> int:
+        sys.modules.pop("ctypes", None)
+        return struct.calcsize(code)
+
+    sys.modules["ctypes"] = ModuleType("ctypes")
+    vars(sys.modules["ctypes"]).update(c_long="l", sizeof=sizeof)
+
+
+def ignore_extensions() -> None:
+    """The interpreter would try to load this machine's `.abi3.so` files, and fail without naming them."""
+    sys.path_hooks[:] = [FileFinder.path_hook((SourceFileLoader, SOURCE_SUFFIXES))]
+    sys.path_importer_cache.clear()
 
 
 def explain(error: BaseException, install: str) -> str | None:

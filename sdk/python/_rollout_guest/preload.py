@@ -45,7 +45,8 @@ def preload(own_folders: Sequence[str]) -> None:
                 _import_ahead(tree, sys.modules[name], file)
                 _compile_patterns(tree, sys.modules[name])
             for lazy in _LAZY.get(name, ()):
-                importlib.import_module(lazy)
+                with contextlib.suppress(ModuleNotFoundError):
+                    importlib.import_module(lazy)
 
 
 def _import_ahead(tree: ast.Module, module: ModuleType, file: str) -> None:

@@ -1,7 +1,6 @@
 """Checks what the author's code returned. A value of the wrong type would be a bare trap in the bindings."""
 
 import reprlib
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from rollout_plugin import Failure
@@ -27,10 +26,9 @@ def as_text(value: object, what: str) -> str:
 
 
 def one_each(results: Any, count: int, who: str) -> list[Any]:
-    if type(results) is not list:
-        if not hasattr(results, "__iter__") or isinstance(results, str | Mapping):
-            raise Failure.plugin(f"{who} must return a list with a result per completion, not {reprlib.repr(results)}")
-        results = list(results)
-    if len(results) != count:
-        raise Failure.plugin(f"{who} returned {len(results)} results for {count} completions")
-    return results
+    if not hasattr(results, "__iter__") or isinstance(results, str | dict):
+        raise Failure.plugin(f"{who} must return a list with a result per completion, not {reprlib.repr(results)}")
+    listed = list(results)
+    if len(listed) != count:
+        raise Failure.plugin(f"{who} returned {len(listed)} results for {count} completions")
+    return listed

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, NoReturn
 
 from rollout_plugin import Message, Reward, Rollout, Score, Task
@@ -49,11 +50,40 @@ class _Function:
         self.optional = [each for each in named if each.default is not each.empty and each.name not in _SUPPLIED]
         # With a default, the function has its own way to do without.
         self.skips_state = any(each.name == "trainer_state" and each.default is not each.empty for each in named)
+        self.reads_content = _reads_content(function, set())
         if "environments" in self.columns:
             raise BuildError(
                 f"`{self.name}` takes TRL's `environments`, which a plugin does not get: write the environment as "
                 "a `rollout_plugin.Environment`, and read what its `finish` says in `rollout.state`"
             )
+
+    def run(self, arguments: dict[str, object], chat: bool) -> object:
+        try:
+            return resolve(self.call(**arguments))
+        except (TypeError, AttributeError) as error:
+            if chat != self.reads_content:
+                given, other = ("lists of messages", "strings") if chat else ("strings", "lists of messages")
+                setting = f"conversational = {str(not chat).lower()}"
+                error.add_note(f"The completions were {given}. For {other}, set `{setting}` in the plugin's `config`.")
+            raise
+
+
+def _reads_content(function: Any, seen: set[CodeType]) -> bool:
+    """Whether the string "content" is in a function, or in one of its module that it names."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    if not inspect.isroutine(function):
+        function = function.__call__
+    pending = [function.__code__] if hasattr(function, "__code__") else []
+    while pending:
+        if (code := pending.pop()) in seen:
+            continue
+        seen.add(code)
+        pending += [each for each in code.co_consts if isinstance(each, CodeType)]
+        named = [function.__globals__.get(name) for name in code.co_names]
+        helpers = [each for each in named if inspect.isfunction(each) and each.__module__ == function.__module__]
+        if "content" in code.co_consts or any(_reads_content(helper, seen) for helper in helpers):
+            return True
+    return False
 
 
 def is_trl_style(function: Callable[..., object]) -> bool:
@@ -66,6 +96,10 @@ def is_trl_style(function: Callable[..., object]) -> bool:
 def adapt(callables: Sequence[Callable[..., object]], weights: Sequence[float]) -> tuple[type[Reward], Settings]:
     """A reward that is the weighted sum of these functions, and its settings."""
     functions = [_Function(function, weight) for function, weight in zip(callables, weights, strict=True)]
+    names = [function.name for function in functions]
+    for position, function in enumerate(functions, 1):
+        if names.count(function.name) > 1:
+            function.name += f"_{position}"
 
     class Adapted(_TrlReward):
         columns = tuple(dict.fromkeys(name for function in functions for name in function.columns))
@@ -100,10 +134,11 @@ class _TrlReward(Reward):
                 note.append(f"{column}: {value}")
 
         for function in self.functions:
-            arguments = self._arguments(function, task, rollouts, log_metric=log_metric, log_extra=log_extra)
+            chat = self._is_chat(function, task)
+            arguments = self._arguments(function, task, rollouts, chat, log_metric=log_metric, log_extra=log_extra)
             if any(name not in arguments for name in function.columns):
                 continue
-            results = one_each(resolve(function.call(**arguments)), len(rollouts), f"`{function.name}`")
+            results = one_each(function.run(arguments, chat), len(rollouts), f"`{function.name}`")
             for index, result in enumerate(results):
                 if result is not None:
                     value = as_number(result, f"a reward of `{function.name}`")
@@ -115,11 +150,16 @@ class _TrlReward(Reward):
             for value, named, note in zip(values, metrics, notes, strict=True)
         ]
 
+    def _is_chat(self, function: _Function, task: Task) -> bool:
+        if self.conversational is not None:
+            return self.conversational
+        # TRL goes by the prompt. A row of `engine score` need not have one, and then only the function can tell.
+        return function.reads_content if task.prompt == "" else not isinstance(task.prompt, str)
+
     def _arguments(
-        self, function: _Function, task: Task, rollouts: Sequence[Rollout], **loggers: object
+        self, function: _Function, task: Task, rollouts: Sequence[Rollout], chat: bool, **loggers: object
     ) -> dict[str, object]:
-        chat = not isinstance(task.prompt, str) if self.conversational is None else self.conversational
-        columns = {"id": task.id, **task.columns}
+        columns = dict(task.columns)
         if task.level is not None:
             columns.setdefault("level", task.level)
         arguments: dict[str, object] = {name: [value] * len(rollouts) for name, value in columns.items()}

@@ -19,14 +19,14 @@ def fake_files(contents: Mapping[str, str | bytes]) -> AbstractContextManager[No
 
     def content(path: str) -> bytes:
         if _inside(path) not in stored:
-            raise Failure.task(f"there is no file `{path}`")
+            raise Failure.plugin(f"there is no file `{path}`")
         return stored[_inside(path)]
 
     def entries(path: str) -> list[str]:
         folder = _inside(path)
         names = {file.relative_to(folder).parts[0] for file in stored if folder in file.parents}
         if folder.parts and not names:
-            raise Failure.task(f"there is no folder `{path}`")
+            raise Failure.plugin(f"there is no folder `{path}`")
         return sorted(names)
 
     return _faking(

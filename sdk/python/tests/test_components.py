@@ -1,0 +1,134 @@
+"""Builds real components, and runs them through the engine."""
+
+import shutil
+
+import pytest
+from support import SDK, Component
+
+
+@pytest.fixture(scope="module")
+def probe(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("probe")
+    return Component(shutil.copytree(SDK / "tests/plugins/probe", folder / "project"), folder)
+
+
+def ask(probe, method, *settings):
+    return probe.score([{"completion": method, "worth": 2}], *settings)[0]
+
+
+def test_the_build_leaves_the_project_alone_and_keeps_no_path_of_this_machine(probe):
+    assert {each.name for each in (probe.folder / "project").iterdir()} == {"plugin.py", "pyproject.toml"}
+    component = probe.file.read_bytes()
+    assert bytes(probe.folder) not in component and bytes(SDK) not in component
+
+
+def test_a_score_arrives_whole(probe):
+    expected = {"value": 6.0, "metrics": {"one": 1.0}, "note": "broken ? text", "error": None}
+    assert ask(probe, "scaled", "config.scale=3") == expected
+    assert ask(probe, "skips") == {"value": None, "metrics": {}, "note": None, "error": None}
+
+
+def test_a_wrong_setting_stops_the_load(probe):
+    result = probe.run([{"completion": "skips"}], "config.scal=3")
+    assert result.returncode == 2
+    assert "unknown setting `scal`" in result.stderr and "`scale`" in result.stderr
+
+
+def test_an_exception_comes_back_with_the_authors_frames(probe):
+    error = ask(probe, "raises")["error"]
+    assert error["kind"] == "plugin"
+    assert error["message"].startswith("ZeroDivisionError: division by zero")
+    assert "return divide(0)" in error["message"] and "return 1 / count" in error["message"]
+    assert error["message"].count('File "') == error["message"].count('File "plugin.py"') == 3
+
+
+@pytest.mark.parametrize(
+    "method, kind, message",
+    [
+        ("exits", "plugin", "SystemExit: 3"),
+        ("recurses", "plugin", "RecursionError"),
+        ("blames_task", "task", "no answer"),
+        ("returns_text", "plugin", "a score must be a number, not '1.0'"),
+        ("reads", "denied", "files"),
+        ("embeds", "denied", "models"),
+        ("entails", "denied", "models"),
+        ("judges", "denied", "models"),
+    ],
+)
+def test_no_failure_is_a_bare_trap(probe, method, kind, message):
+    error = ask(probe, method)["error"]
+    assert error["kind"] == kind and message in error["message"]
+
+
+def test_print_and_logging_reach_the_log_once(probe):
+    log = probe.run([{"completion": "talks"}]).stderr
+    assert (log.count("printed é"), log.count("logged 7")) == (1, 1)
+
+
+def test_random_numbers_differ_between_rollouts_and_repeat_for_a_seed(probe):
+    rows = [{"completion": "draws"}] * 4
+    scores = probe.score(rows)
+    assert len({number for score in scores for number in (score["value"], score["metrics"]["own"])}) == 8
+    assert probe.score(rows) == scores
+
+
+def test_modules_and_codecs_load_during_a_call(probe):
+    assert ask(probe, "imports_late")["value"] == 5 / 4
+    assert ask(probe, "imports_by_name")["value"] == "ж".encode("koi8-r")[0]
+    assert "compiled during the call" not in probe.run([{"completion": "imports_late"}]).stderr
+    assert "`html` is compiled during the call" in probe.run([{"completion": "imports_by_name"}]).stderr
+
+
+def test_a_coroutine_runs(probe):
+    assert ask(probe, "waits")["value"] == 3
+
+
+def test_files_are_read_below_the_grant(probe):
+    (probe.folder / "granted").mkdir()
+    (probe.folder / "granted/a.txt").write_text("hello")
+    score = ask(probe, "reads", "files=granted")
+    assert (score["value"], score["note"]) == (5, "['a.txt'] hello b'el'")
+    assert ask(probe, "escapes", "files=granted")["error"]["kind"] == "denied"
+
+
+def test_a_need_without_its_grant_stops_the_load(probe):
+    result = probe.run([{"completion": "skips"}], 'config.grants=["models"]')
+    assert result.returncode == 2 and "models" in result.stderr
+
+
+def test_a_plugin_brings_tasks(probe):
+    def row(split, index):
+        return {"task": {"plugin": "built", "split": split, "index": index}, "completion": "scaled"}
+
+    assert probe.score([row("train", 4)])[0]["value"] == 4
+    assert probe.run([row("eval", 4)]).returncode == 2
+
+
+def test_an_environment_is_played(probe):
+    turns = [{"messages": ["LOOK"], "reward": 0.5, "done": False}, {"done": True}]
+    expect = {"opening": {"prompt": "Seed 7"}, "turns": turns, "outcome": {"reward": 2, "metrics": {"finished": 1}}}
+    probe.write("cases.jsonl", [{"seed": 7, "replies": ["look", "end"], "expect": expect}])
+    result = probe.engine("plugin", "test", probe.file, "--cases", "cases.jsonl")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+    probe.write("cases.jsonl", [{"seed": 7, "replies": ["raise"], "expect": expect}])
+    result = probe.engine("plugin", "test", probe.file, "--cases", "cases.jsonl")
+    assert result.returncode == 1 and "ZeroDivisionError" in result.stdout + result.stderr
+
+
+def test_a_file_for_trl_builds_unchanged(tmp_path):
+    component = Component(SDK / "tests/plugins/trl-style.py", tmp_path)
+    question = {"prompt": [{"role": "user", "content": "2 + 2?"}], "answer": "4"}
+    rows = [{**question, "completion": text} for text in ["<answer>4</answer>", "4", "<answer>5</answer>"]]
+    scores = component.score(rows)
+    assert [score["value"] for score in scores] == [1.25, 1.0, 0.25]
+    assert scores[1]["metrics"] == {"format_reward": 0, "accuracy_reward": 1, "seen": 1}
+    assert [score["metrics"]["seen"] for score in component.score(rows, "config.groupwise=true")] == [3, 3, 3]
+
+
+def test_the_example_uses_its_dependency_on_plain_and_chat_completions(tmp_path):
+    component = Component(SDK / "examples/dates", tmp_path)
+    texts = ["They landed on July 20th, 1969.", "20 Jul 1969", "21 Jul 1969", "Who knows?"]
+    for prompt in ["When?", [{"role": "user", "content": "When?"}]]:
+        scores = component.score([{"prompt": prompt, "date": "1969-07-20", "completion": text} for text in texts])
+        assert [score["value"] for score in scores] == [1, 1, 0, 0]
