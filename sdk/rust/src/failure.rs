@@ -21,6 +21,10 @@ pub enum FailureKind {
     Task,
     /// The plugin's settings are wrong.
     Config,
+    /// Something that the plugin depends on is down.
+    Unavailable,
+    /// The plugin lacks a grant, or a path leaves the granted folder.
+    Denied,
     /// The plugin itself went wrong.
     Plugin,
 }
@@ -34,6 +38,16 @@ impl Failure {
     /// The plugin's settings are wrong.
     pub fn config(message: impl Into<String>) -> Self {
         Self { kind: FailureKind::Config, message: message.into() }
+    }
+
+    /// Something that the plugin depends on is down.
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Unavailable, message: message.into() }
+    }
+
+    /// The plugin lacks a grant.
+    pub fn denied(message: impl Into<String>) -> Self {
+        Self { kind: FailureKind::Denied, message: message.into() }
     }
 
     /// The plugin itself went wrong.

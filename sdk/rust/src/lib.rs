@@ -1,4 +1,4 @@
-//! Write a reward for rollout-engine in Rust.
+//! Write a reward or an environment for rollout-engine in Rust.
 //!
 //! The smallest plugin is one function:
 //!
@@ -19,63 +19,42 @@
 //! assert_eq!(reward(&task, &Rollout::new("4")).unwrap().value, Some(1.0));
 //! ```
 //!
-//! Implement [`Plugin`] to have settings, to score a group at once, or to bring tasks.
+//! Implement [`Plugin`] to have settings, to score a group at once, or to bring tasks, and [`Environment`] for
+//! episodes of several turns. [`log`], [`files`] and [`models`] reach the host; in `cargo test`, a `FakeHost` answers.
 
+mod environment;
+mod export;
 mod failure;
+#[cfg(not(target_arch = "wasm32"))]
+mod fake;
+pub mod files;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod guest;
+mod info;
+pub mod log;
+mod message;
+mod metrics;
+pub mod models;
 mod plugin;
 mod rollout;
 mod score;
 mod task;
+mod turn;
 
+pub use environment::Environment;
 pub use failure::{Failure, FailureKind, Result};
-pub use plugin::{Info, NoConfig, Plugin};
+#[cfg(not(target_arch = "wasm32"))]
+pub use fake::FakeHost;
+#[cfg(not(target_arch = "wasm32"))]
+use fake::imports;
+#[cfg(target_arch = "wasm32")]
+use guest::imports;
+pub use info::Info;
+pub use message::{Message, ToolCall};
+pub use plugin::{NoConfig, Plugin};
 pub use rollout::Rollout;
-pub use score::Score;
-pub use task::{Message, Prompt, Split, Task};
-
-/// Makes this crate a plugin. Call it once, as `export!(Type)` with a type that implements [`Plugin`], or as
-/// `export!(fn name)` with a `fn(&Task, &Rollout) -> Result<Score>`.
-///
-/// The crate needs `crate-type = ["cdylib"]`. On targets other than WASM this only checks the types.
-#[macro_export]
-macro_rules! export {
-    (fn $function:path) => {
-        const _: () = {
-            struct ExportedFunction;
-
-            impl $crate::Plugin for ExportedFunction {
-                type Config = $crate::NoConfig;
-
-                fn new(_: $crate::NoConfig) -> $crate::Result<Self> {
-                    Ok(Self)
-                }
-
-                fn score(&self, task: &$crate::Task, rollout: &$crate::Rollout) -> $crate::Result<$crate::Score> {
-                    $function(task, rollout)
-                }
-            }
-
-            $crate::export!(ExportedFunction);
-        };
-    };
-    ($plugin:ty) => {
-        #[cfg(target_arch = "wasm32")]
-        const _: () = {
-            struct ExportedPackage;
-
-            impl $crate::guest::Package for ExportedPackage {
-                type Plugin = $plugin;
-                const NAME: &'static str = env!("CARGO_PKG_NAME");
-                const VERSION: &'static str = env!("CARGO_PKG_VERSION");
-            }
-
-            type ExportedComponent = $crate::guest::Component<ExportedPackage>;
-    $crate::guest::bindings::export_component!(ExportedComponent with_types_in $crate::guest::bindings);
-        };
-        // Also keeps a native build from calling the plugin dead code.
-        const _: fn(<$plugin as $crate::Plugin>::Config) -> $crate::Result<$plugin> = <$plugin as $crate::Plugin>::new;
-    };
-}
+pub use score::{IntoScore, Score};
+pub use serde_json::{Map, Value, json};
+pub use task::{Prompt, Split, Task};
+pub use turn::{Opening, Outcome, Turn};

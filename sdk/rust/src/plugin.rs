@@ -1,12 +1,12 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Failure, Result, Rollout, Score, Split, Task};
+use crate::{Failure, Info, Result, Rollout, Score, Split, Task};
 
 /// A reward with settings, and perhaps tasks of its own.
 ///
-/// The engine makes a fresh instance for each call, so keep [`new`](Self::new) cheap. A panic fails that one call,
-/// and its message goes to the engine's log.
+/// The engine makes a fresh instance for each call, so keep [`new`](Self::new) cheap, or see [`Info::reusable`].
+/// A panic fails that one call, and its message goes to the engine's log.
 ///
 /// ```
 /// use rollout_plugin::{Plugin, Result, Rollout, Score, Task};
@@ -76,39 +76,3 @@ pub trait Plugin: Sized + 'static {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NoConfig {}
-
-/// What a plugin tells the engine at load. Its name and version come from its `Cargo.toml`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Info {
-    pub(crate) columns: Vec<String>,
-    pub(crate) groupwise: bool,
-    pub(crate) tasks: bool,
-}
-
-impl Info {
-    /// A reward that scores each rollout on its own.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Names the dataset's columns that the plugin reads, for the engine's messages.
-    #[must_use]
-    pub fn with_columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.columns = names.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// The plugin brings tasks, through [`Plugin::task_count`] and [`Plugin::task`].
-    #[must_use]
-    pub fn with_tasks(mut self) -> Self {
-        self.tasks = true;
-        self
-    }
-
-    /// [`Plugin::score_group`] gets all the rollouts of a group in one call.
-    #[must_use]
-    pub fn groupwise(mut self) -> Self {
-        self.groupwise = true;
-        self
-    }
-}

@@ -1,3 +1,5 @@
+use serde_json::{Map, Value};
+
 use crate::Message;
 
 /// What the model did with a task.
@@ -14,6 +16,8 @@ pub struct Rollout {
     pub tokens: u32,
     /// For any randomness that scoring needs.
     pub seed: u64,
+    /// What the environment said at the end: see [`Outcome::with_state`](crate::Outcome::with_state).
+    pub state: Map<String, Value>,
 }
 
 impl Rollout {
@@ -25,6 +29,7 @@ impl Rollout {
             stop_reason: "stop".into(),
             tokens: 0,
             seed: 0,
+            state: Map::new(),
         }
     }
 

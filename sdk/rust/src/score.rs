@@ -1,3 +1,5 @@
+use crate::{Result, metrics};
+
 /// What a plugin thinks of one rollout.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -24,9 +26,7 @@ impl Score {
     /// Sets a metric, replacing any of the same name.
     #[must_use]
     pub fn with_metric(mut self, name: impl Into<String>, value: f64) -> Self {
-        let name = name.into();
-        self.metrics.retain(|(other, _)| *other != name);
-        self.metrics.push((name, value));
+        metrics::set(&mut self.metrics, name.into(), value);
         self
     }
 
@@ -39,13 +39,58 @@ impl Score {
 
     /// The metric of this name.
     pub fn metric(&self, name: &str) -> Option<f64> {
-        self.metrics.iter().find(|(other, _)| other == name).map(|&(_, value)| value)
+        metrics::get(&self.metrics, name)
+    }
+}
+
+/// What a reward function may return: a [`Score`], an `f64` or a `bool`, also inside an `Option`, where `None` means
+/// "does not apply", or inside a [`Result`].
+pub trait IntoScore {
+    fn into_score(self) -> Result<Score>;
+}
+
+impl IntoScore for Score {
+    fn into_score(self) -> Result<Score> {
+        Ok(self)
+    }
+}
+
+impl IntoScore for f64 {
+    fn into_score(self) -> Result<Score> {
+        Ok(Score::new(self))
+    }
+}
+
+impl IntoScore for bool {
+    fn into_score(self) -> Result<Score> {
+        Ok(Score::new(self.into()))
+    }
+}
+
+impl<T: IntoScore> IntoScore for Option<T> {
+    fn into_score(self) -> Result<Score> {
+        self.map_or(Ok(Score::not_applicable()), T::into_score)
+    }
+}
+
+impl<T: IntoScore> IntoScore for Result<T> {
+    fn into_score(self) -> Result<Score> {
+        self?.into_score()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn plain_values_are_scores() {
+        assert_eq!(Ok(Some(0.5)).into_score(), Ok(Score::new(0.5)));
+        assert_eq!(true.into_score(), Ok(Score::new(1.0)));
+        assert_eq!(None::<f64>.into_score(), Ok(Score::not_applicable()));
+        let failure = crate::Failure::task("no answer");
+        assert_eq!(Err::<f64, _>(failure.clone()).into_score(), Err(failure));
+    }
 
     #[test]
     fn a_metric_has_one_value() {

@@ -1,7 +1,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Failure, Result};
+use crate::{Failure, Message, Result};
 
 /// One row of a dataset.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,15 +22,6 @@ pub enum Prompt {
     Text(String),
     /// Goes through the model's chat template.
     Chat(Vec<Message>),
-}
-
-/// One message of a chat.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Usually `"system"`, `"user"` or `"assistant"`.
-    pub role: String,
-    pub content: String,
 }
 
 /// A part of a plugin's own dataset.
@@ -66,12 +57,6 @@ impl Task {
     pub fn column<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = self.columns.get(name).filter(|value| !value.is_null());
         value.map(T::deserialize).transpose().map_err(|error| Failure::task(format!("column `{name}`: {error}")))
-    }
-}
-
-impl Message {
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
     }
 }
 

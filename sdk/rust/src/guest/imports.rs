@@ -1,0 +1,43 @@
+//! The host's capabilities, in the SDK's types.
+
+use super::bindings::rollout::plugin::{files, log, models};
+use super::convert::{all_into, json_text};
+use crate::models::{Entailment, Options};
+use crate::{Message, Result};
+
+pub fn log(level: &str, text: &str) {
+    log::write(level, text);
+}
+
+pub fn entries(path: &str) -> Result<Vec<String>> {
+    files::entries(path).map_err(|failure| failure.into_sdk())
+}
+
+pub fn size(path: &str) -> Result<u64> {
+    files::size(path).map_err(|failure| failure.into_sdk())
+}
+
+pub fn read(path: &str, offset: u64, length: u32) -> Result<Vec<u8>> {
+    files::read(path, offset, length).map_err(|failure| failure.into_sdk())
+}
+
+pub fn embed(texts: &[&str], options: &Options) -> Result<Vec<Vec<f32>>> {
+    let texts: Vec<String> = all_into(texts.iter().copied());
+    models::embed(&texts, &json_text(options.0.clone())).map_err(|failure| failure.into_sdk())
+}
+
+pub fn entail(claims: &[(&str, &str)], options: &Options) -> Result<Vec<Entailment>> {
+    let claim = |&(premise, hypothesis): &(&str, &str)| models::Claim {
+        premise: premise.into(),
+        hypothesis: hypothesis.into(),
+    };
+    let claims: Vec<_> = claims.iter().map(claim).collect();
+    let verdicts = models::entail(&claims, &json_text(options.0.clone())).map_err(|failure| failure.into_sdk())?;
+    let verdict = |models::Entailment { entails, neutral, contradicts }| Entailment { entails, neutral, contradicts };
+    Ok(verdicts.into_iter().map(verdict).collect())
+}
+
+pub fn judge(messages: &[Message], options: &Options) -> Result<Message> {
+    let reply = models::judge(&all_into(messages.iter().cloned()), &json_text(options.0.clone()));
+    reply.map_err(|failure| failure.into_sdk())?.try_into()
+}
