@@ -2,6 +2,7 @@
 
 mod bench;
 mod init;
+mod plugin;
 mod progress;
 mod run;
 mod score;
@@ -33,6 +34,9 @@ enum Command {
     Run(run::Args),
     /// Score ready-made completions; loads no model
     Score(score::Args),
+    /// Start, build, test and inspect plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Time training steps on a fixed workload
     Bench(bench::Args),
 }
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Command::Init(args) => init::execute(args),
         Command::Run(args) => run::execute(args),
         Command::Score(args) => score::execute(args),
+        Command::Plugin(command) => plugin::execute(command),
         Command::Bench(args) => bench::execute(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

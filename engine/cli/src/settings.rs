@@ -12,6 +12,19 @@ pub struct ConfigArgs {
     /// Plugins: .wasm files, folders of them, or builtin:NAME
     #[arg(long, num_args = 1.., value_name = "PLUGIN")]
     plugins: Vec<String>,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+impl ConfigArgs {
+    pub fn builder(&self) -> Result<ConfigBuilder> {
+        let builder = self.settings.builder()?;
+        Ok(if self.plugins.is_empty() { builder } else { builder.plugins(&self.plugins) })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SettingsArgs {
     /// The settings file [default: engine.toml, if there is one]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -19,7 +32,7 @@ pub struct ConfigArgs {
     overrides: Overrides,
 }
 
-impl ConfigArgs {
+impl SettingsArgs {
     /// The file, then `ENGINE_*` variables, then these flags. A command adds its own flags last.
     pub fn builder(&self) -> Result<ConfigBuilder> {
         let mut builder = Config::builder();
@@ -28,8 +41,7 @@ impl ConfigArgs {
         }
         let variables = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
-        builder = self.overrides.apply(builder.environment(variables)?)?;
-        Ok(if self.plugins.is_empty() { builder } else { builder.plugins(&self.plugins) })
+        self.overrides.apply(builder.environment(variables)?)
     }
 }
 

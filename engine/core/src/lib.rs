@@ -11,10 +11,12 @@
 //! | `swap` | new versions of plugins, during a run |
 //! | `grpo`, `statistics` | the maths, as pure functions |
 //! | `train` | the step, and the run around it |
+//! | `authoring` | starting, building, testing and inspecting a plugin |
 
 // Scoring alone leaves most settings, and parts of the data reader, unused.
 #![cfg_attr(not(feature = "train"), allow(dead_code, unused_imports))]
 
+mod authoring;
 mod builtin;
 mod config;
 mod data;
@@ -48,6 +50,10 @@ pub mod internal {
 
     #[cfg(feature = "train")]
     pub use crate::train::bench::bench;
+
+    pub mod authoring {
+        pub use crate::authoring::*;
+    }
 
     pub fn builtin_component(name: &str) -> Option<&'static [u8]> {
         crate::builtin::component(name)

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `contract` | the contract's records as plain Rust |
 //! | `bindings` | generated bindings, and the checks on what a guest returns |
-//! | `sandbox` | from bytes to a plugin |
+//! | `sandbox`, `outline` | from bytes to a plugin, or only to its description |
 //! | `runtime` | what all plugins share: the compiler, its cache and the pool of instances |
 //! | `template` | a linked component, in the pool and outside it |
 //! | `plugin`, `episode` | one loaded component and its calls |
@@ -23,6 +23,7 @@ mod instance;
 mod limits;
 mod log;
 mod models;
+mod outline;
 mod plugin;
 mod runtime;
 mod sandbox;
@@ -39,5 +40,6 @@ pub use error::{LoadError, StartError};
 pub use host::Grants;
 pub use limits::{Limits, MAX_COMPONENT_BYTES};
 pub use models::{Claim, Entailment, Models, NoModels};
+pub use outline::Outline;
 pub use plugin::Plugin;
 pub use sandbox::{Sandbox, componentize};

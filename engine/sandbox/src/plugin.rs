@@ -135,7 +135,7 @@ impl Plugin {
     }
 }
 
-fn describe(template: &Arc<Template>) -> Result<Info, LoadError> {
+pub(crate) fn describe(template: &Arc<Template>) -> Result<Info, LoadError> {
     let mut instance = Instance::new(template, &Grants::default(), 0, Stay::OneCall).map_err(LoadError::Start)?;
     let described = instance.run(async |store, linked| {
         let exports = linked.imports.instantiate_async(&mut *store).await?;

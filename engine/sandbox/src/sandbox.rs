@@ -12,7 +12,7 @@ const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 /// Loads plugins. They may outlive it. All sandboxes of a process share one pool of instances.
 pub struct Sandbox {
-    runtime: Arc<Runtime>,
+    pub(crate) runtime: Arc<Runtime>,
 }
 
 impl Sandbox {
@@ -30,7 +30,7 @@ impl Sandbox {
     }
 }
 
-fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
+pub(crate) fn check_outline(bytes: &[u8]) -> Result<(), LoadError> {
     if bytes.is_empty() {
         Err(LoadError::Empty)
     } else if bytes.len() as u64 > MAX_COMPONENT_BYTES {

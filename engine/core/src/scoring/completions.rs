@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Rollouts of one task, each with the line that it came from.
-pub(super) struct Group {
+pub(crate) struct Group {
     pub task: Task,
     pub lines: Vec<usize>,
     pub rollouts: Vec<Rollout>,
@@ -29,25 +29,24 @@ struct OwnTask {
     index: u64,
 }
 
-/// Each row is a group of its own, unless a plugin is groupwise: then neighbours with the same task join.
 pub(super) fn read_groups(path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
+    let rows = read_rows(path)?;
+    if rows.is_empty() {
+        let example = r#"{"completion": "..."}"#;
+        return Err(Error::Input(format!("{} has no rows. Add a line such as {example}", path.display())));
+    }
+    groups_of(rows, path, plugins, settings)
+}
+
+/// Each row is a group of its own, unless a plugin is groupwise: then neighbours with the same task join.
+pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
     let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
     let mut groups: Vec<Group> = Vec::new();
-    for (position, mut row) in (0..).zip(read_rows(path)?) {
+    for (position, mut row) in (0..).zip(rows) {
         let line = row.line;
         let bad = |problem: String| row_error(path, line, &printable(&problem));
         let rollout = take_completion(&mut row).map_err(bad)?.with_seed(rollout_seed(settings.seed, position));
-        let prompt = row.take_prompt(path, &settings.prompt_column)?;
-        let task = match row.columns.get("task").filter(|task| task.get("plugin").is_some()) {
-            None => row.into_task(path, prompt.unwrap_or(Prompt::Text(String::new()))),
-            Some(pointer) => {
-                let mut task = own_task(pointer, plugins).map_err(bad)?;
-                for (name, value) in row.columns {
-                    task.data.entry(name).or_insert(value);
-                }
-                task
-            }
-        };
+        let task = task_of(row, path, plugins, settings)?;
         match groups.last_mut() {
             Some(group) if groupwise && group.task.prompt == task.prompt && group.task.data == task.data => {
                 group.lines.push(line);
@@ -56,11 +55,20 @@ pub(super) fn read_groups(path: &Path, plugins: &Plugins, settings: &Settings) -
             _ => groups.push(Group { task, lines: vec![line], rollouts: vec![rollout] }),
         }
     }
-    if groups.is_empty() {
-        let example = r#"{"completion": "..."}"#;
-        return Err(Error::Input(format!("{} has no rows. Add a line such as {example}", path.display())));
-    }
     Ok(groups)
+}
+
+/// The row's own task, or the plugin's task that it points to.
+pub(crate) fn task_of(mut row: Row, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Task> {
+    let prompt = row.take_prompt(path, &settings.prompt_column)?;
+    let Some(pointer) = row.columns.get("task").filter(|task| task.get("plugin").is_some()) else {
+        return Ok(row.into_task(path, prompt.unwrap_or(Prompt::Text(String::new()))));
+    };
+    let mut task = own_task(pointer, plugins).map_err(|problem| row_error(path, row.line, &printable(&problem)))?;
+    for (name, value) in row.columns {
+        task.data.entry(name).or_insert(value);
+    }
+    Ok(task)
 }
 
 fn take_completion(row: &mut Row) -> Result<Rollout, String> {

@@ -10,7 +10,7 @@
 //!
 //! Wherever a list has an entry per plugin, it follows [`Plugins::rewards`].
 
-mod completions;
+pub(crate) mod completions;
 mod error;
 mod file_scores;
 mod loader;

@@ -56,7 +56,7 @@ impl Default for PluginSettings {
 }
 
 impl PluginSettings {
-    pub(super) fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> Limits {
         Limits { timeout: self.timeout, memory: self.memory, models_timeout: self.models_timeout }
     }
 

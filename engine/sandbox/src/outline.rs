@@ -1,0 +1,40 @@
+//! What can be told of a component without granting it anything.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, plugin::describe, runtime::Stay,
+    sandbox::check_outline, template::Template,
+};
+
+/// A component's interfaces, and its own word on itself. The names are the plugin's text, and not escaped.
+#[derive(Debug)]
+pub struct Outline {
+    pub sha256: String,
+    pub exports: Vec<String>,
+    pub imports: Vec<String>,
+    /// A failure if `describe` refuses the configuration.
+    pub info: Result<Info, Failure>,
+}
+
+impl Sandbox {
+    /// Compiles a component and calls `describe`, but not `init`.
+    pub fn outline(&self, bytes: &[u8], config: &JsonObject, limits: Limits) -> Result<Outline, LoadError> {
+        check_outline(bytes)?;
+        let template = Arc::new(Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?);
+        let info = match describe(&template) {
+            Err(LoadError::Start(failure)) => Err(failure),
+            described => Ok(described?),
+        };
+        let (linked, _) = template.place(Stay::OneCall).map_err(LoadError::Start)?;
+        let (engine, interfaces) = (linked.imports.engine(), linked.imports.component().component_type());
+        Ok(Outline {
+            sha256: format!("{:x}", Sha256::digest(bytes)),
+            exports: interfaces.exports(engine).map(|(name, _)| name.to_owned()).collect(),
+            imports: interfaces.imports(engine).map(|(name, _)| name.to_owned()).collect(),
+            info,
+        })
+    }
+}
