@@ -1,5 +1,7 @@
 //! Black-box tests of the `engine` binary. They need the guests that `scripts/build-guests` makes.
 
+mod authoring;
+mod authoring_languages;
 mod bench;
 mod builtin_plugins;
 mod configuration;
