@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sha2::{Digest, Sha256};
-
 use crate::{
     Episode, Failure, FailureKind, Grants, Info, LoadError, Outcome, Rollout, Score, Split, Task, bindings::invalid,
     instance::Instance, runtime::Stay, template::Template,
@@ -21,14 +19,13 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    pub(crate) fn new(template: Template, bytes: &[u8], grants: Grants) -> Result<Self, LoadError> {
+    pub(crate) fn new(template: Template, sha256: String, grants: Grants) -> Result<Self, LoadError> {
         let template = Arc::new(template);
         let info = describe(&template)?;
         if !(info.is_reward() || info.is_environment() || info.brings_tasks()) {
             return Err(LoadError::ProvidesNothing);
         }
         grants.cover(&info.needs)?;
-        let sha256 = format!("{:x}", Sha256::digest(bytes));
         let plugin = Self { template, grants, sha256, info, idle: Mutex::default() };
         plugin.try_out()?;
         Ok(plugin)

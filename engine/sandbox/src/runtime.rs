@@ -52,6 +52,8 @@ impl Runtime {
         let mut config = Config::new();
         config.epoch_interruption(true).max_wasm_stack(MAX_STACK_BYTES).wasm_memory64(false);
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+        // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
+        config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
         // The cache only saves time, so a read-only home is no reason to fail.
         config.cache(Cache::new(CacheConfig::new()).ok());
 
