@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{
     Episode, Failure, FailureKind, Grants, Info, LoadError, Outcome, Rollout, Score, Split, Task, bindings::invalid,
-    instance::Instance, runtime::Stay, template::Template,
+    instance::Instance, log::shortened, runtime::Stay, template::Template,
 };
 
 /// A component with its configuration, limits and grants. Every call blocks the calling thread and gets a fresh
@@ -49,7 +49,7 @@ impl Plugin {
             };
             Ok(check())
         });
-        typed.map_err(LoadError::Start)?.map_err(LoadError::mismatch)
+        typed.map_err(|failure| start_failed(failure, &mut instance))?.map_err(LoadError::mismatch)
     }
 
     /// The SHA-256 of the component, in hex.
@@ -141,7 +141,17 @@ pub(crate) fn describe(template: &Arc<Template>) -> Result<Info, LoadError> {
             Err(error) => Ok(Err(LoadError::mismatch(error))),
         }
     });
-    described.map_err(LoadError::Start)?
+    described.map_err(|failure| start_failed(failure, &mut instance))?
+}
+
+/// A failed load has no log to show, and without an SDK a crash explains itself only on stderr.
+fn start_failed(mut failure: Failure, instance: &mut Instance) -> LoadError {
+    let warnings: Vec<_> =
+        instance.take_log().into_iter().filter(|line| line.level == "warn").map(|line| line.text).collect();
+    if failure.kind == FailureKind::Trap && !warnings.is_empty() {
+        failure.message = shortened(format!("{}, after it wrote: {}", failure.message, warnings.join("\n")));
+    }
+    LoadError::Start(failure)
 }
 
 /// One call. With a `new_seed`, WASI's randomness starts over from it after `init`.

@@ -54,8 +54,11 @@ impl Runtime {
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
         // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
         config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
+        // Unpacking is most of a cached load, and the lowest level unpacks fastest.
+        let mut cache = CacheConfig::new();
+        cache.with_baseline_compression_level(1).with_optimized_compression_level(1);
         // The cache only saves time, so a read-only home is no reason to fail.
-        config.cache(Cache::new(CacheConfig::new()).ok());
+        config.cache(Cache::new(cache).ok());
 
         let slots = thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(4).max(32);
         let pooled = Engine::new(config.clone().allocation_strategy(pool(slots))).ok();

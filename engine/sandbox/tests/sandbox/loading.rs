@@ -73,3 +73,11 @@ fn a_plugin_must_export_what_it_provides() {
     assert_fails(&ask(&load(&["environment"]).unwrap(), "say a"), FailureKind::Config, "no reward");
     assert_eq!(load(&["reward"]).unwrap().episode(0).reset(&task()).unwrap_err().kind, FailureKind::Config);
 }
+
+#[test]
+fn a_crash_at_load_shows_what_went_to_stderr() {
+    for when in ["on_describe", "on_init"] {
+        let error = load_bare(json!({when: "err no such level; trap"}), ROOMY, Grants::default()).err().unwrap();
+        assert!(error.to_string().contains("after it wrote: no such level"), "{error}");
+    }
+}
