@@ -30,7 +30,7 @@ fn ten_thousand_mixed_failures_leave_memory_flat() {
         fs::write(folder.path().join("a"), "").unwrap();
         let grants = Grants { files: Some(folder.path().into()), models: Some(Arc::new(NoModels)) };
         let plugin = load_bare(json!({}), Limits { memory: 32 * MIB, ..ROOMY }, grants).unwrap();
-        let hurried = bare(Limits { timeout: Duration::from_millis(100), ..ROOMY });
+        let hurried = bare(Limits { timeout: Duration::from_millis(250), ..ROOMY });
         let quick = [
             ("log-kib 8; trap", FailureKind::Trap),
             ("recurse 100000000", FailureKind::Trap),
