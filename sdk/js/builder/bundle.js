@@ -28,7 +28,7 @@ function entry({ main, name, version }) {
     import { write } from "rollout:plugin/log@0.1.0";
     import { entries, size, read } from "rollout:plugin/files@0.1.0";
     import { embed, entail, judge } from "rollout:plugin/models@0.1.0";
-    await warmUp();
+    await warmUp(write);
     export const { lifecycle, reward, environment, tasks } = component(
       plugin,
       { name: ${quote(name)}, version: ${quote(version)}, locations: ${LOCATIONS} },

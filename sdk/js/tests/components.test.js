@@ -152,6 +152,24 @@ describe("a project with several files and a CommonJS dependency", () => {
     assert.deepEqual(await kinds(["plugins.probe.models=true"]), Array(3).fill("unavailable"));
   });
 
+  test("an episode keeps its state and all 64 bits of its seed", async () => {
+    const seed = String(2n ** 64n - 1n);
+    const played = {
+      opening: { prompt: `seed ${seed}`, tools: [{ name: "look" }] },
+      turns: [{ messages: [seed], done: false }, { done: true }],
+      outcome: { metrics: { ended: 1 }, state: { seed } },
+      return: 3,
+    };
+    const crashed = { error: { kind: "plugin", message: place("lib/faults.js", "crash") } };
+    const cases = jsonLines([
+      { seed: "SEED", replies: ["go", "end"], expect: played },
+      { replies: ["crash"], expect: crashed },
+    ]);
+    const cwd = folderWith({ cases: cases.replace('"SEED"', seed) });
+    const args = ["plugin", "test", wasm("probe"), "--cases", "cases", "--set", "plugins.probe.timeout=60s"];
+    await succeeds(run(process.env.ROLLOUT_ENGINE, args, { cwd }));
+  });
+
   test("fetch is denied", async () => {
     assert.equal((await fetchError("probe")).kind, "denied");
   });

@@ -4,7 +4,13 @@
 import { component } from "./component.js";
 import { NO_EXTRA as extra } from "./convert.js";
 
-export async function warmUp() {
+/** @param {Function} binding Any function of the generated bindings, which have a global object of their own. */
+export async function warmUp(binding) {
+  // A global's classes are made on first use, or when they are listed.
+  const bindingsGlobal = binding.constructor("return globalThis")();
+  for (const global of [globalThis, bindingsGlobal]) Object.getOwnPropertyNames(global);
+  await binding.constructor("return (async () => await new Uint8Array(new ArrayBuffer(1), 0, 1))()")();
+
   /** @type {import("../index.js").Reward} */
   const reward = (_, { reply }) => {
     const words = reply.trim().toLowerCase().replace(/\s+/g, " ").replaceAll(",", "").split(/\s/).filter(Boolean);
