@@ -82,7 +82,7 @@ pub fn obey(verb: &str, argument: &str) -> Result<String, String> {
         "std-print" => println!("{argument}"),
         "std-cat" => return std::fs::read_to_string(argument).map_err(debug),
         "std-sleep" => std::thread::sleep(Duration::from_millis(number(argument))),
-        "std-tcp" => drop(std::net::TcpStream::connect(("127.0.0.1", number(argument))).map_err(debug)?),
+        "std-tcp" => return std::net::TcpStream::connect(("127.0.0.1", number(argument))).map_err(debug).map(debug),
         _ => return Err(format!("there is no command `{verb}`")),
     }
     Ok(String::new())
