@@ -54,7 +54,7 @@ impl Runtime {
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
         // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
         config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
-        // Unpacking is most of a cached load, and the lowest level unpacks fastest.
+        // Time matters more than disk here, and repacking a much-used entry would take a core from the run.
         let mut cache = CacheConfig::new();
         cache.with_baseline_compression_level(1).with_optimized_compression_level(1);
         // The cache only saves time, so a read-only home is no reason to fail.
