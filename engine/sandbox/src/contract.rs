@@ -168,10 +168,12 @@ pub struct Score {
 }
 
 impl Score {
+    #[doc(hidden)]
     pub fn new(value: f64) -> Self {
         Self { value: Some(value), ..Self::default() }
     }
 
+    #[doc(hidden)]
     pub fn not_applicable() -> Self {
         Self::default()
     }
@@ -273,6 +275,7 @@ pub struct Failure {
 }
 
 impl Failure {
+    #[doc(hidden)]
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
@@ -344,6 +347,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    #[doc(hidden)]
     pub fn new(result: Result<Score, Failure>) -> Self {
         Self { result, log: Vec::new() }
     }

@@ -1,5 +1,5 @@
 //! Runs plugins, which are WASM components, so that none can hang or crash its host.
-//! Internal to `rollout-engine`: this API may change in any release.
+//! Internal to `rollout-engine`: this API may change in any release, apart from the types that it re-exports.
 //!
 //! | file | job |
 //! |---|---|

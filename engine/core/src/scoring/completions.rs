@@ -65,7 +65,7 @@ pub(crate) fn task_of(mut row: Row, path: &Path, plugins: &Plugins, settings: &S
         return Ok(row.into_task(path, prompt.unwrap_or(Prompt::Text(String::new()))));
     };
     let mut task = own_task(pointer, plugins).map_err(|problem| row_error(path, row.line, &printable(&problem)))?;
-    for (name, value) in row.columns {
+    for (name, value) in row.columns.into_iter().filter(|(name, _)| name != "task") {
         task.data.entry(name).or_insert(value);
     }
     Ok(task)
