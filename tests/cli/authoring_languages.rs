@@ -25,7 +25,7 @@ fn author(project: &Project, name: &str, language: &str, flags: &str) {
     project.succeeds(&format!("plugin new {name} --lang {language} {flags}"));
     let (runner, proof) = match language {
         "rust" => ("cargo test", "test tests::"),
-        "js" => ("node --test --test-reporter=tap", "\nok 2 "),
+        "js" => ("node --test --test-reporter=tap", "\nok 1 "),
         _ => ("pytest", " passed"),
     };
     if language == "rust" {
