@@ -6,7 +6,7 @@
 //! | `contract` | the contract's records as plain Rust |
 //! | `bindings` | generated bindings, and the checks on what a guest returns |
 //! | `sandbox`, `outline` | from bytes to a plugin, or only to its description |
-//! | `runtime` | what all plugins share: the compiler, its cache and the pool of instances |
+//! | `runtime`, `cache` | what all plugins share: the compiler, its cache and the pool of instances |
 //! | `template` | a linked component, in the pool and outside it |
 //! | `plugin`, `episode` | one loaded component and its calls |
 //! | `instance` | one instance, and how its failures are told apart |
@@ -14,6 +14,7 @@
 //! | `limits`, `watchdog` | the limits on size, and those on time |
 
 mod bindings;
+mod cache;
 mod contract;
 mod episode;
 mod error;

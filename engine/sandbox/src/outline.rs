@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use crate::{
     Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, plugin::describe, runtime::Stay,
     sandbox::check_outline, template::Template,
@@ -31,7 +29,7 @@ impl Sandbox {
         let (linked, _) = template.place(Stay::OneCall).map_err(LoadError::Start)?;
         let (engine, interfaces) = (linked.imports.engine(), linked.imports.component().component_type());
         Ok(Outline {
-            sha256: format!("{:x}", Sha256::digest(bytes)),
+            sha256: template.sha256.clone(),
             exports: interfaces.exports(engine).map(|(name, _)| name.to_owned()).collect(),
             imports: interfaces.imports(engine).map(|(name, _)| name.to_owned()).collect(),
             info,

@@ -12,21 +12,20 @@ use crate::{
 pub struct Plugin {
     template: Arc<Template>,
     grants: Grants,
-    sha256: String,
     info: Info,
     /// A reusable plugin's instances between calls.
     idle: Mutex<Vec<Instance>>,
 }
 
 impl Plugin {
-    pub(crate) fn new(template: Template, sha256: String, grants: Grants) -> Result<Self, LoadError> {
+    pub(crate) fn new(template: Template, grants: Grants) -> Result<Self, LoadError> {
         let template = Arc::new(template);
         let info = describe(&template)?;
         if !(info.is_reward() || info.is_environment() || info.brings_tasks()) {
             return Err(LoadError::ProvidesNothing);
         }
         grants.cover(&info.needs)?;
-        let plugin = Self { template, grants, sha256, info, idle: Mutex::default() };
+        let plugin = Self { template, grants, info, idle: Mutex::default() };
         plugin.try_out()?;
         Ok(plugin)
     }
@@ -54,7 +53,7 @@ impl Plugin {
 
     /// The SHA-256 of the component, in hex.
     pub fn sha256(&self) -> &str {
-        &self.sha256
+        &self.template.sha256
     }
 
     pub fn info(&self) -> &Info {

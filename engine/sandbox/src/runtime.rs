@@ -8,9 +8,10 @@ use std::{
     thread,
 };
 
-use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use crate::{
+    cache::Cache,
     limits::{MAX_STACK_BYTES, MAX_TABLE_ELEMENTS, MIB},
     watchdog::Watchdog,
 };
@@ -23,6 +24,7 @@ pub(crate) struct Runtime {
     pub pooled: Option<Engine>,
     /// Maps memory for each instance. It takes whatever the pool cannot.
     pub on_demand: Engine,
+    pub cache: Cache,
     pub watchdog: Watchdog,
     slots: u32,
     slots_taken: AtomicU32,
@@ -54,11 +56,6 @@ impl Runtime {
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
         // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
         config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
-        // Time matters more than disk here, and repacking a much-used entry would take a core from the run.
-        let mut cache = CacheConfig::new();
-        cache.with_baseline_compression_level(1).with_optimized_compression_level(1);
-        // The cache only saves time, so a read-only home is no reason to fail.
-        config.cache(Cache::new(cache).ok());
 
         let slots = thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(4).max(32);
         let pooled = Engine::new(config.clone().allocation_strategy(pool(slots))).ok();
@@ -68,7 +65,7 @@ impl Runtime {
         }
         let on_demand = Engine::new(&config)?;
         let watchdog = Watchdog::start(pooled.iter().chain([&on_demand]).cloned().collect())?;
-        Ok(Self { pooled, on_demand, watchdog, slots, slots_taken: AtomicU32::new(0) })
+        Ok(Self { pooled, on_demand, cache: Cache::of_user(), watchdog, slots, slots_taken: AtomicU32::new(0) })
     }
 
     /// Room in the pool for one instance. Long stays get half of it, since short ones gain the most.

@@ -1,8 +1,6 @@
 //! From bytes to a plugin.
 
-use std::{sync::Arc, thread};
-
-use sha2::{Digest, Sha256};
+use std::sync::Arc;
 
 use crate::{
     Grants, JsonObject, Limits, LoadError, MAX_COMPONENT_BYTES, Plugin, StartError, bindings::json_text, files,
@@ -27,14 +25,7 @@ impl Sandbox {
     pub fn load(&self, bytes: &[u8], config: &JsonObject, limits: Limits, grants: Grants) -> Result<Plugin, LoadError> {
         check_outline(bytes)?;
         let grants = Grants { files: grants.files.map(files::checked_folder).transpose()?, ..grants };
-        // Hashing a large component is a good part of a cached load, so it runs alongside.
-        thread::scope(|scope| {
-            let hash = || format!("{:x}", Sha256::digest(bytes));
-            let hashing = thread::Builder::new().spawn_scoped(scope, hash);
-            let template = Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?;
-            let sha256 = hashing.ok().and_then(|hashing| hashing.join().ok()).unwrap_or_else(hash);
-            Plugin::new(template, sha256, grants)
-        })
+        Plugin::new(Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?, grants)
     }
 }
 

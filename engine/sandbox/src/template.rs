@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use sha2::{Digest, Sha256};
 use wasmtime::{
     Engine,
     component::{Component, HasSelf, InstancePre, Linker},
@@ -20,6 +21,8 @@ use crate::{
 
 pub(crate) struct Template {
     pub runtime: Arc<Runtime>,
+    /// Of the component, in hex.
+    pub sha256: String,
     pub config: String,
     pub limits: Limits,
     compiled: Arc<Linked>,
@@ -29,13 +32,15 @@ pub(crate) struct Template {
 
 impl Template {
     pub fn new(runtime: Arc<Runtime>, bytes: &[u8], config: String, limits: Limits) -> Result<Self, LoadError> {
+        let sha256 = format!("{:x}", Sha256::digest(bytes));
+        let compile = |engine| runtime.cache.compile(engine, bytes, &sha256);
         // The pool refuses a valid component that does not fit its slots, such as one with two memories.
-        let (component, overflow) = match runtime.pooled.as_ref().map(|pool| Component::from_binary(pool, bytes)) {
+        let (component, overflow) = match runtime.pooled.as_ref().map(compile) {
             Some(Ok(component)) => (Ok(component), Some(OnceLock::new())),
-            _ => (Component::from_binary(&runtime.on_demand, bytes), None),
+            _ => (compile(&runtime.on_demand), None),
         };
         let component = component.map_err(|error| LoadError::Invalid(format!("{error:#}")))?;
-        Ok(Self { compiled: Arc::new(Linked::new(&component)?), runtime, config, limits, overflow })
+        Ok(Self { compiled: Arc::new(Linked::new(&component)?), runtime, sha256, config, limits, overflow })
     }
 
     /// Finds room for one instance.
