@@ -1,20 +1,14 @@
 //! `next_token ADAPTER` reads JSON from standard input: a list of contexts, each with candidates for its next token.
 //! It prints each candidate's log-prob, computed in f32. `tests/oracles/check_adapter.py` compares them with PEFT's.
 
-use std::error::Error;
+mod support;
+
 use std::path::PathBuf;
-use std::{env, fs, io};
+use std::{env, io};
 
-use rollout_policy::{Architecture, Lora, ModelFiles, Policy, PolicyOptions, Precision, Projection, Sequence};
+use rollout_policy::{Precision, Sequence};
 use serde::Deserialize;
-
-#[derive(Deserialize)]
-struct AdapterConfig {
-    base_model_name_or_path: String,
-    r: usize,
-    lora_alpha: f32,
-    target_modules: Vec<String>,
-}
+use support::{Result, load_policy};
 
 #[derive(Deserialize)]
 struct Query {
@@ -22,23 +16,10 @@ struct Query {
     candidates: Vec<u32>,
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<()> {
     let adapter = PathBuf::from(env::args_os().nth(1).ok_or("usage: next_token ADAPTER < queries.json")?);
-    let config: AdapterConfig = serde_json::from_slice(&fs::read(adapter.join("adapter_config.json"))?)?;
     let queries: Vec<Query> = serde_json::from_reader(io::stdin().lock())?;
-
-    let files = ModelFiles::locate(&config.base_model_name_or_path)?;
-    let architecture = Architecture::read(&files)?;
-    let targeted = |projection: &Projection| config.target_modules.iter().any(|name| name == projection.name());
-    let targets = Projection::ALL.into_iter().filter(targeted).collect();
-    let options = PolicyOptions {
-        precision: Precision::F32,
-        threads: 0,
-        lora: Lora { rank: config.r, alpha: config.lora_alpha, targets },
-        seed: 0,
-    };
-    let mut policy = Policy::load(architecture, &files.weights(&|_, _| ())?, &options)?;
-    policy.load_adapter(&adapter)?;
+    let policy = load_policy(None, &adapter, Precision::F32)?;
 
     let mut distributions = Vec::new();
     for Query { context, candidates } in queries {

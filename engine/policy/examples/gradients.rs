@@ -1,0 +1,52 @@
+//! `gradients MODEL ADAPTER CASE.json DTYPE DEVICE OUT.safetensors` runs one forward and backward pass.
+//! It writes `log_probs`, those of all sequences end to end, and each gradient under its PEFT name, all flat and in f32.
+
+mod support;
+
+use std::collections::HashMap;
+use std::env;
+use std::path::Path;
+
+use candle_core::{Device, Tensor};
+use rollout_policy::{Precision, Sequence};
+use serde::Deserialize;
+use support::{Result, load_policy, read_json};
+
+#[derive(Deserialize)]
+struct Case {
+    temperature: f32,
+    sequences: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    tokens: Vec<u32>,
+    mask: Vec<bool>,
+    /// The loss's derivative by each trained token's log-prob.
+    weights: Vec<f32>,
+}
+
+fn main() -> Result<()> {
+    let [model, adapter, case, dtype, device, out] = &Vec::from_iter(env::args().skip(1))[..] else {
+        return Err("usage: gradients MODEL ADAPTER CASE.json DTYPE DEVICE OUT.safetensors".into());
+    };
+    let precision = match dtype.as_str() {
+        "bfloat16" => Precision::Bf16,
+        "float32" => Precision::F32,
+        _ => return Err(format!("DTYPE is {dtype}, and must be bfloat16 or float32").into()),
+    };
+    if device != "cpu" {
+        return Err(format!("DEVICE is {device}, and must be cpu").into());
+    }
+    let Case { temperature, sequences: rows } = read_json(Path::new(case))?;
+    let mut policy = load_policy(Some(model), Path::new(adapter), precision)?;
+
+    let sequences = Vec::from_iter(rows.iter().map(|row| Sequence { tokens: &row.tokens, mask: &row.mask }));
+    let pass = policy.forward(&sequences, temperature)?;
+    let log_probs = pass.log_probs().concat();
+    policy.backward(pass, &Vec::from_iter(rows.into_iter().map(|row| row.weights)))?;
+
+    let results = policy.gradients()?.into_iter().chain([("log_probs".to_owned(), log_probs)]);
+    let tensors = results.map(|(name, values)| Ok((name, Tensor::new(values, &Device::Cpu)?)));
+    Ok(candle_core::safetensors::save(&tensors.collect::<Result<HashMap<_, _>>>()?, out)?)
+}
