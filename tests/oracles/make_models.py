@@ -1,16 +1,18 @@
-"""Write the two random-weight Llama models in tests/fixtures.
+"""Write the three random-weight models in tests/fixtures.
 
 tiny-llama is the plain case. ragged-llama has sizes that fit no vector width, an untied head, bf16 shards,
-and a template, kept in tokenizer_config.json, that opens a think tag.
+and a template, kept in tokenizer_config.json, that opens a think tag. tiny-qwen3 has norms on its heads, which
+together are wider than the model, and Qwen's tokenizer class.
 """
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import GenerationConfig, LlamaForCausalLM, PreTrainedTokenizerFast, Qwen2Tokenizer, Qwen3ForCausalLM
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 BOS, END_OF_TURN, END_OF_TEXT = "<|begin|>", "<|end|>", "<|stop|>"
@@ -74,9 +76,24 @@ def make_tokenizer(vocab: int, template: str) -> PreTrainedTokenizerFast:
     )
 
 
-def make_model(**sizes: Any) -> LlamaForCausalLM:
-    config = LlamaConfig(max_position_embeddings=4096, bos_token_id=0, eos_token_id=1, pad_token_id=1, **sizes)
-    model = LlamaForCausalLM(config)
+def make_qwen_tokenizer(vocab: int) -> Any:
+    """The same tokens, with Qwen's way to split text, and no BOS before a plain prompt."""
+    bpe = json.loads(make_tokenizer(vocab, PLAIN_TEMPLATE).backend_tokenizer.to_str())["model"]
+    return Qwen2Tokenizer(
+        vocab=bpe["vocab"],
+        merges=[(left, right) for left, right in bpe["merges"]],
+        bos_token=BOS,
+        eos_token=END_OF_TURN,
+        pad_token=END_OF_TURN,
+        unk_token=END_OF_TEXT,
+        extra_special_tokens=SPECIAL[3:],
+        chat_template=PLAIN_TEMPLATE,
+    )
+
+
+def make_model(kind: Any = LlamaForCausalLM, **sizes: Any) -> Any:
+    config = kind.config_class(max_position_embeddings=4096, bos_token_id=0, eos_token_id=1, pad_token_id=1, **sizes)
+    model = kind(config)
     # The stock initialisation leaves attention and logits nearly uniform, which would hide mistakes.
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -123,6 +140,21 @@ def main() -> None:
     ).to(torch.bfloat16).save_pretrained(folder, max_shard_size="60KB")
     # As in many real models, the head has more rows than the tokenizer has tokens.
     make_tokenizer(297, THINKING_TEMPLATE).save_pretrained(folder, save_jinja_files=False)
+
+    folder = emptied("tiny-qwen3")
+    make_model(
+        Qwen3ForCausalLM,
+        vocab_size=304,
+        hidden_size=48,
+        head_dim=32,
+        intermediate_size=56,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+        tie_word_embeddings=True,
+    ).to(torch.bfloat16).save_pretrained(folder)
+    make_qwen_tokenizer(297).save_pretrained(folder)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ CASES = [
     Case("tiny", "tiny-llama", 4, 8, ALL, 1 / 8),
     Case("ragged", "ragged-llama", 3, 5, ALL, 1 / 8),
     Case("subset", "tiny-llama", 5, 5, ("k_proj", "up_proj", "down_proj"), 1 / 8),
+    Case("qwen3", "tiny-qwen3", 2, 4, ALL, 1 / 8),
     Case("real", REAL, 16, 32, ALL, 1 / 32),
 ]
 
@@ -227,6 +228,8 @@ def main() -> None:
 
         if case.name == "subset":
             save_as_peft_does(model, FIXTURES / "peft-adapter", case.model)
+        if case.name == "qwen3":
+            save_as_peft_does(model, FIXTURES / "peft-adapter-qwen3", case.model)
         if case.name == "ragged":
             write("sampling", sampling(model, prompts[0]), {})
             write("adamw", adamw(model, batch), adapter(model))

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
-MODELS = ["tiny-llama", "ragged-llama", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+MODELS = ["tiny-llama", "ragged-llama", "tiny-qwen3", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 TEXTS = [
     "hello there",
     "SELECT name FROM users WHERE age > 30 AND id IN (1024, 7);",

@@ -1,6 +1,6 @@
 //! A decoder's shape, read from `config.json`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -18,6 +18,8 @@ pub struct Architecture {
     pub head_dim: usize,
     pub max_positions: usize,
     pub norm_eps: f32,
+    /// Whether each query head and each key head has an RMSNorm before it is turned.
+    pub head_norms: bool,
     /// Whether the head is the embedding table.
     pub tied_head: bool,
     /// The angle per position of each of a head's `head_dim / 2` pairs.
@@ -29,34 +31,59 @@ impl Architecture {
     pub fn read(files: &ModelFiles) -> Result<Self> {
         let path = files.path(CONFIG);
         let json: Value = read_json(&path)?;
-        if let Some(reason) = refusal(&json) {
+        let family = Family::of(&json).map_err(|reason| files.unsupported(reason))?;
+        if let Some(reason) = refusal(&json, family) {
             return Err(files.unsupported(reason));
         }
         let config = Config::deserialize(&json).map_err(|error| Error::malformed(&path, error))?;
-        config.architecture().map_err(|reason| Error::malformed(&path, reason))
+        config.architecture(family).map_err(|reason| Error::malformed(&path, reason))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    Llama,
+    Qwen3,
+}
+
+impl Family {
+    fn of(config: &Value) -> std::result::Result<Self, String> {
+        let advice = "Choose a Llama or dense Qwen3 model, such as HuggingFaceTB/SmolLM2-135M-Instruct";
+        let (model_type, class) = (&config["model_type"], &config["architectures"][0]);
+        let (family, only) = match model_type.as_str() {
+            Some("llama") => (Self::Llama, "LlamaForCausalLM"),
+            Some("qwen3") => (Self::Qwen3, "Qwen3ForCausalLM"),
+            _ => return Err(format!("its architecture (model_type {model_type}) is not supported. {advice}")),
+        };
+        if !class.is_null() && class != only {
+            return Err(format!("its architecture {class} is not supported, only {only:?}. {advice}"));
+        }
+        Ok(family)
     }
 }
 
 /// Why the decoder would not compute what transformers does for this model, if it would not.
-fn refusal(config: &Value) -> Option<String> {
-    let llama = "Choose a Llama model, such as HuggingFaceTB/SmolLM2-135M-Instruct";
-    let (family, class) = (&config["model_type"], &config["architectures"][0]);
-    if family != "llama" {
-        return Some(format!("its architecture (model_type {family}) is not supported. {llama}"));
-    }
-    if !class.is_null() && class != "LlamaForCausalLM" {
-        return Some(format!("its architecture {class} is not supported, only \"LlamaForCausalLM\". {llama}"));
-    }
+fn refusal(config: &Value, family: Family) -> Option<String> {
     if !config["quantization_config"].is_null() {
         return Some("it is quantised (quantization_config). Choose the model that it was made from".to_owned());
     }
+    if let Some(kind) = config["layer_types"].as_array().into_iter().flatten().find(|kind| *kind != "full_attention") {
+        return Some(format!(
+            "its config.json has {kind} in layer_types, and only \"full_attention\" is supported. Choose a model without it"
+        ));
+    }
+    let window = match family {
+        Family::Llama => ("sliding_window", Value::Null),
+        // Its `sliding_window` may hold a size that is not used.
+        Family::Qwen3 => ("use_sliding_window", false.into()),
+    };
     let implemented: [(&str, Value); 13] = [
         ("hidden_act", "silu".into()),
         ("attention_bias", false.into()),
         ("mlp_bias", false.into()),
         ("attention_dropout", 0.into()),
         ("rope_interleaved", false.into()),
-        ("sliding_window", Value::Null),
+        window,
         ("partial_rotary_factor", 1.into()),
         ("rope_scaling/type", "default".into()),
         ("rope_scaling/rope_type", "default".into()),
@@ -82,7 +109,9 @@ struct Config {
     intermediate_size: usize,
     num_hidden_layers: usize,
     num_attention_heads: usize,
-    num_key_value_heads: Option<usize>,
+    /// Qwen3 tells a missing key, the outer `None`, from a null.
+    #[serde(default, deserialize_with = "present")]
+    num_key_value_heads: Option<Option<usize>>,
     head_dim: Option<usize>,
     max_position_embeddings: Option<usize>,
     rms_norm_eps: Option<f32>,
@@ -97,14 +126,22 @@ struct Rope {
     rope_theta: Option<f32>,
 }
 
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<Option<usize>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
 const MAX_HEAD_DIM: usize = 1024;
 
 impl Config {
-    /// The defaults are those of transformers' `LlamaConfig`.
-    fn architecture(self) -> std::result::Result<Architecture, String> {
+    /// The defaults are those of transformers' `LlamaConfig` and `Qwen3Config`.
+    fn architecture(self, family: Family) -> std::result::Result<Architecture, String> {
         let heads = self.num_attention_heads;
-        let kv_heads = self.num_key_value_heads.unwrap_or(heads);
-        let max_positions = self.max_position_embeddings.unwrap_or(2048);
+        let (default_kv_heads, default_head_dim, default_positions) = match family {
+            Family::Llama => (None, None, 2048),
+            Family::Qwen3 => (Some(32), Some(128), 32_768),
+        };
+        let kv_heads = self.num_key_value_heads.unwrap_or(default_kv_heads).unwrap_or(heads);
+        let max_positions = self.max_position_embeddings.unwrap_or(default_positions);
         let norm_eps = self.rms_norm_eps.unwrap_or(1e-6);
         let theta = self.rope_parameters.and_then(|rope| rope.rope_theta).or(self.rope_theta).unwrap_or(10_000.0);
         let positive = [
@@ -124,7 +161,7 @@ impl Config {
         if !heads.is_multiple_of(kv_heads) {
             return Err(format!("num_key_value_heads ({kv_heads}) must divide num_attention_heads ({heads})"));
         }
-        let head_dim = self.head_dim.unwrap_or(self.hidden_size / heads);
+        let head_dim = self.head_dim.or(default_head_dim).unwrap_or(self.hidden_size / heads);
         if !(2..=MAX_HEAD_DIM).contains(&head_dim) || !head_dim.is_multiple_of(2) {
             return Err(format!("head_dim ({head_dim}) must be an even number from 2 to {MAX_HEAD_DIM}"));
         }
@@ -140,6 +177,7 @@ impl Config {
             head_dim,
             max_positions,
             norm_eps,
+            head_norms: family == Family::Qwen3,
             tied_head: self.tie_word_embeddings.unwrap_or(false),
             rope_frequencies: (0..head_dim / 2).map(frequency).collect(),
         })

@@ -1,8 +1,10 @@
-//! The Llama decoder: its frozen weights, and a layer's forward and backward pass.
+//! The Llama and Qwen3 decoder: its frozen weights, and a layer's forward and backward pass.
 
 use candle_core::{DType, Tensor};
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{Attended, Heads, KvCache, Matrix, Packing, Paging, Projected, Scale, rotary_angles};
+use rollout_kernels::ops::{
+    Attended, HeadNorms, Heads, KvCache, Matrix, Packing, Paging, Projected, Scale, rotary_angles,
+};
 
 use crate::architecture::Architecture;
 use crate::error::Result;
@@ -12,6 +14,7 @@ use crate::weights::TensorFiles;
 
 struct Layer {
     attention_norm: Scale,
+    head_norms: Option<HeadNorms>,
     mlp_norm: Scale,
     /// In the order of [`Fused::ALL`].
     products: Vec<Matrix>,
@@ -27,13 +30,13 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub fn load(kernels: &Kernels, architecture: &Architecture, files: &TensorFiles) -> Result<Self> {
-        let &Architecture { vocab, hidden, norm_eps, .. } = architecture;
+        let &Architecture { vocab, hidden, head_dim, norm_eps, .. } = architecture;
         let weight = |module: &str, shape: [usize; 2]| {
             files.read(&format!("{module}.weight"), &shape, kernels.precision.dtype())
         };
         let table = |module: &str| -> Result<Matrix> { Ok(kernels.linear.prepare(&weight(module, [vocab, hidden])?)?) };
-        let norm = |module: &str| -> Result<Scale> {
-            let weight = files.read(&format!("{module}.weight"), &[hidden], DType::F32)?.to_device(&kernels.device)?;
+        let norm = |module: &str, width: usize| -> Result<Scale> {
+            let weight = files.read(&format!("{module}.weight"), &[width], DType::F32)?.to_device(&kernels.device)?;
             Ok(Scale { weight, epsilon: norm_eps })
         };
         let layer = |index: usize| -> Result<Layer> {
@@ -42,9 +45,14 @@ impl Decoder {
                     fused.projections().iter().map(|part| weight(&part.module(index), part.shape(architecture)));
                 Ok(kernels.linear.prepare(&Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)?)
             };
+            let head_norms = || -> Result<HeadNorms> {
+                let of = |part: &str| norm(&format!("model.layers.{index}.self_attn.{part}_norm"), head_dim);
+                Ok(HeadNorms { query: of("q")?, key: of("k")? })
+            };
             Ok(Layer {
-                attention_norm: norm(&format!("model.layers.{index}.input_layernorm"))?,
-                mlp_norm: norm(&format!("model.layers.{index}.post_attention_layernorm"))?,
+                attention_norm: norm(&format!("model.layers.{index}.input_layernorm"), hidden)?,
+                head_norms: architecture.head_norms.then(head_norms).transpose()?,
+                mlp_norm: norm(&format!("model.layers.{index}.post_attention_layernorm"), hidden)?,
                 products: Fused::ALL.into_iter().map(product).collect::<Result<_>>()?,
             })
         };
@@ -52,7 +60,7 @@ impl Decoder {
             heads: Heads { query: architecture.heads, key_value: architecture.kv_heads, dim: architecture.head_dim },
             embedding: table("model.embed_tokens")?,
             layers: (0..architecture.layers).map(layer).collect::<Result<_>>()?,
-            final_norm: norm("model.norm")?,
+            final_norm: norm("model.norm", hidden)?,
             untied_head: (!architecture.tied_head).then(|| table("lm_head")).transpose()?,
         })
     }
@@ -77,6 +85,8 @@ struct Stream {
 /// What a layer's backward pass needs. The norms' and the gate's outputs are cheap to make again, and not kept.
 struct Saved<A> {
     attention_input: Tensor,
+    /// Kept only where the heads have norms.
+    qkv: Option<Tensor>,
     turned: Tensor,
     attended: A,
     mlp_input: Tensor,
@@ -164,7 +174,8 @@ impl Policy {
 
         let (attention_input, normed) = self.norm(&stream, &layer.attention_norm)?;
         let qkv = project(Fused::QueryKeyValue, &normed)?;
-        let turned = kernels.rotary.forward(&qkv, angles, self.decoder.heads, None)?;
+        let turned = kernels.rotary.forward(&qkv, angles, self.decoder.heads, layer.head_norms.as_ref())?;
+        let qkv = layer.head_norms.is_some().then_some(qkv);
         let (mixed, attended) = attend(&turned)?;
         let branch = project(Fused::Output, &mixed)?;
 
@@ -173,7 +184,7 @@ impl Policy {
         let branch = project(Fused::Down, &kernels.swiglu.forward(&gate_up)?)?;
 
         let stream = Stream { sum: mlp_input.clone(), branch: Some(branch) };
-        Ok((stream, Saved { attention_input, turned, attended, mlp_input, gate_up, low_ranks }))
+        Ok((stream, Saved { attention_input, qkv, turned, attended, mlp_input, gate_up, low_ranks }))
     }
 
     fn layer_backward(
@@ -185,7 +196,7 @@ impl Policy {
         packing: &Packing,
     ) -> Result<Tensor> {
         let (kernels, layer, heads) = (&self.kernels, &self.decoder.layers[index], self.decoder.heads);
-        let Saved { attention_input, turned, attended, mlp_input, gate_up, low_ranks } = saved;
+        let Saved { attention_input, qkv, turned, attended, mlp_input, gate_up, low_ranks } = saved;
         // Only an adapter's gradient needs the product's input.
         let project_back =
             |fused: Fused, dy: &Tensor, input: &dyn Fn() -> rollout_kernels::Result<Tensor>| -> Result<Tensor> {
@@ -205,7 +216,7 @@ impl Policy {
 
         let d_mixed = project_back(Fused::Output, &d_stream, &|| Ok(attended.output.clone()))?;
         let d_turned = kernels.attention.backward(&turned, packing, heads, &attended, &d_mixed)?;
-        let d_qkv = kernels.rotary.backward(&d_turned, angles, heads, None)?;
+        let d_qkv = kernels.rotary.backward(&d_turned, angles, heads, layer.head_norms.as_ref().zip(qkv.as_ref()))?;
         let d_normed = project_back(Fused::QueryKeyValue, &d_qkv, &|| normed(&attention_input, &layer.attention_norm))?;
         Ok(kernels.norm.backward(&attention_input, &layer.attention_norm, &d_normed, Some(&d_stream))?)
     }

@@ -12,19 +12,30 @@ use crate::support::*;
 const WEIGHTS: &str = "adapter_model.safetensors";
 const CONFIG: &str = "adapter_config.json";
 
+/// Cases, with the folder that PEFT saved from each.
+const SAVED: [(&str, &str); 2] = [("subset", "peft-adapter"), ("qwen3", "peft-adapter-qwen3")];
+
 #[test]
 fn a_folder_that_peft_saved_loads() {
-    let case = Case::named("subset");
-    let mut policy = case.fresh_policy(Precision::F32, 1);
-    assert!(worst(gaps(&case.log_probs(&policy), &case.expected_log_probs())) > 0.1);
-    policy.load_adapter(&fixture("peft-adapter")).unwrap();
-    assert!(worst(gaps(&case.log_probs(&policy), &case.expected_log_probs())) < 1e-3);
+    for (name, folder) in SAVED {
+        let case = Case::named(name);
+        let mut policy = case.fresh_policy(Precision::F32, 1);
+        assert!(worst(gaps(&case.log_probs(&policy), &case.expected_log_probs())) > 0.1, "{name}");
+        policy.load_adapter(&fixture(folder)).unwrap();
+        assert!(worst(gaps(&case.log_probs(&policy), &case.expected_log_probs())) < 1e-3, "{name}");
+    }
 }
 
 #[test]
 fn our_folder_holds_what_peft_saves() {
-    let (ours, theirs) = (TempDir::new().unwrap(), fixture("peft-adapter"));
-    Case::named("subset").policy(Precision::Bf16, 1).save_adapter(ours.path(), "tiny-llama").unwrap();
+    for (name, folder) in SAVED {
+        assert_saves_as_peft(&Case::named(name), &fixture(folder));
+    }
+}
+
+fn assert_saves_as_peft(case: &Case, theirs: &Path) {
+    let ours = TempDir::new().unwrap();
+    case.policy(Precision::Bf16, 1).save_adapter(ours.path(), &case.model).unwrap();
 
     let tensors = |folder: &Path| {
         let bytes = fs::read(folder.join(WEIGHTS)).unwrap();
@@ -33,7 +44,7 @@ fn our_folder_holds_what_peft_saves() {
             file.iter().map(|(name, view)| (name.to_owned(), (view.shape().to_vec(), view.data().to_vec()))),
         )
     };
-    assert!(tensors(ours.path()) == tensors(&theirs));
+    assert!(tensors(ours.path()) == tensors(theirs));
 
     let (ours, theirs): (Value, Value) = (read_json(&ours.path().join(CONFIG)), read_json(&theirs.join(CONFIG)));
     for key in ["peft_type", "task_type", "base_model_name_or_path", "r"] {

@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn read_with(changes: Value) -> Result<Architecture> {
-    let copy = copy_of("tiny-llama");
+    read_edited("tiny-llama", changes)
+}
+
+fn read_edited(model: &str, changes: Value) -> Result<Architecture> {
+    let copy = copy_of(model);
     edit_json(&copy.path().join("config.json"), &changes);
     Architecture::read(&locate(copy.path()))
 }
@@ -45,6 +49,48 @@ fn what_we_do_not_implement_is_refused_by_name() {
     ] {
         assert_refused(read_with(changes), &[name, "Choose"]);
     }
+}
+
+#[test]
+fn what_we_do_not_implement_of_qwen3_is_refused_by_name() {
+    for (changes, name) in [
+        (json!({"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}), "qwen3_moe"),
+        (json!({"architectures": ["Qwen3ForSequenceClassification"]}), "Qwen3ForSequenceClassification"),
+        (json!({"attention_bias": true}), "attention_bias"),
+        (json!({"use_sliding_window": true, "sliding_window": 128, "layer_types": null}), "use_sliding_window"),
+        (json!({"layer_types": ["full_attention", "sliding_attention"]}), "sliding_attention"),
+        (json!({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}), "yarn"),
+    ] {
+        assert_refused(read_edited("tiny-qwen3", changes), &[name, "Choose"]);
+    }
+}
+
+#[test]
+fn qwen3_is_read_as_transformers_4_writes_it_with_a_window_that_is_off() {
+    let four = json!({
+        "rope_parameters": null, "rope_scaling": null, "rope_theta": 1_000_000, "layer_types": null,
+        "sliding_window": 4096, "use_sliding_window": false, "max_window_layers": 1,
+    });
+    let read = |changes| format!("{:?}", read_edited("tiny-qwen3", changes).unwrap());
+    assert_eq!(read(four), read(json!({})));
+}
+
+#[test]
+fn each_family_has_its_own_defaults() {
+    let defaults = |changes: Value| {
+        let copy = copy_of("tiny-qwen3");
+        let path = copy.path().join("config.json");
+        let sizes = json!({
+            "vocab_size": 8, "hidden_size": 256, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 64,
+        });
+        fs::write(&path, sizes.to_string()).unwrap();
+        edit_json(&path, &changes);
+        let read = Architecture::read(&locate(copy.path())).unwrap();
+        (read.kv_heads, read.head_dim, read.max_positions, read.head_norms)
+    };
+    assert_eq!(defaults(json!({"model_type": "llama"})), (64, 4, 2048, false));
+    assert_eq!(defaults(json!({"model_type": "qwen3"})), (32, 128, 32_768, true));
+    assert_eq!(defaults(json!({"model_type": "qwen3", "num_key_value_heads": null})), (64, 128, 32_768, true));
 }
 
 #[test]
@@ -86,6 +132,7 @@ fn weights_that_disagree_with_the_config_are_named() {
         (json!({"intermediate_size": 64}), "mlp"),
         (json!({"num_hidden_layers": 3}), "layers.2"),
         (json!({"tie_word_embeddings": false}), "lm_head"),
+        (json!({"model_type": "qwen3", "architectures": null}), "q_norm"),
     ] {
         let copy = copy_of("tiny-llama");
         edit_json(&copy.path().join("config.json"), &changes);

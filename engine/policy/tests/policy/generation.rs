@@ -39,7 +39,7 @@ fn ragged_requests(case: &Case) -> Vec<(&[u32], usize)> {
 
 #[test]
 fn greedy_decoding_equals_transformers() {
-    for name in ["tiny", "ragged", "subset", "real"] {
+    for name in ["tiny", "ragged", "subset", "qwen3", "real"] {
         let case = Case::named(name);
         let requests = Vec::from_iter(case.greedy.iter().map(|greedy| (&greedy.prompt[..], greedy.tokens.len())));
         let (completions, _) = generate(&case.policy(Precision::F32, 2), options(GREEDY), &requests);
@@ -51,7 +51,7 @@ fn greedy_decoding_equals_transformers() {
 
 #[test]
 fn the_sampler_records_the_log_probs_that_the_trainer_computes() {
-    for name in ["tiny", "ragged", "real"] {
+    for name in ["tiny", "ragged", "qwen3", "real"] {
         let case = Case::named(name);
         let policy = case.policy(Precision::F32, 2);
         let mut requests = ragged_requests(&case);

@@ -34,7 +34,7 @@ fn errors_against_peft(name: &str, precision: Precision) -> Errors {
 
 #[test]
 fn f32_matches_peft_on_the_tiny_models() {
-    for name in ["tiny", "ragged", "subset"] {
+    for name in ["tiny", "ragged", "subset", "qwen3"] {
         let errors = errors_against_peft(name, Precision::F32);
         assert!(errors.worst_log_prob < 1e-3 && errors.worst_gradient < 1e-3);
     }
@@ -48,7 +48,7 @@ fn f32_matches_peft_on_the_real_model() {
 
 #[test]
 fn bf16_is_closer_to_f32_than_pytorchs_bf16() {
-    for name in ["tiny", "ragged", "subset", "real"] {
+    for name in ["tiny", "ragged", "subset", "qwen3", "real"] {
         let (ours, theirs) = (errors_against_peft(name, Precision::Bf16), Case::named(name).bf16_errors);
         assert!(ours.mean_log_prob < theirs.mean_log_prob && ours.whole_gradient < theirs.whole_gradient);
         assert!(ours.worst_log_prob < theirs.worst_log_prob && ours.worst_gradient < theirs.worst_gradient);
@@ -57,7 +57,7 @@ fn bf16_is_closer_to_f32_than_pytorchs_bf16() {
 
 #[test]
 fn the_gradient_is_the_same_however_the_batch_is_cut() {
-    for name in ["tiny", "ragged"] {
+    for name in ["tiny", "ragged", "qwen3"] {
         let case = Case::named(name);
         let cut_into = |size: usize| {
             let mut policy = case.policy(Precision::F32, 2);
