@@ -67,6 +67,7 @@ fn peak_of(weights: &Path, work: impl FnOnce(&mut Policy)) -> usize {
         head_dim: WIDTH / 2,
         max_positions: 4096,
         norm_eps: 1e-6,
+        head_norms: false,
         tied_head: true,
         rope_frequencies: vec![0.1; WIDTH / 4],
     };
