@@ -6,7 +6,11 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokenizers::SplitDelimiterBehavior;
+use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 
 use crate::error::{Error, Result};
 use crate::files::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG};
@@ -41,13 +45,7 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(|error| Error::malformed(&path, error))?;
 
         let settings: Map<String, Value> = files.json_or_default(TOKENIZER_CONFIG)?;
-        // transformers 5 gives this class GPT-2's own way to split text, whatever tokenizer.json says, and an adapter
-        // should be trained on the ids that it will be used with. In SmolLM2 it changes white space before a digit.
-        if settings.get("tokenizer_class").is_some_and(|class| class == "GPT2Tokenizer" || class == "GPT2TokenizerFast")
-        {
-            let prefix_space = settings.get("add_prefix_space") == Some(&Value::Bool(true));
-            inner.with_pre_tokenizer(Some(ByteLevel::default().add_prefix_space(prefix_space)));
-        }
+        split_as_class_does(&mut inner, &settings).map_err(|error| Error::malformed(&path, error))?;
         let mut special_tokens = named_tokens(&files.json_or_default(SPECIAL_TOKENS)?);
         special_tokens.extend(named_tokens(&settings));
 
@@ -128,6 +126,27 @@ struct EosSetting {
 enum Ids {
     One(u32),
     Many(Vec<u32>),
+}
+
+const QWEN_WORDS: &str =
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+/// transformers 5 gives these classes their own way to split text, whatever tokenizer.json says, and an adapter
+/// should be trained on the ids that it will be used with. In SmolLM2 it changes white space before a digit.
+fn split_as_class_does(tokenizer: &mut tokenizers::Tokenizer, settings: &Map<String, Value>) -> tokenizers::Result<()> {
+    let bytes = ByteLevel::default().add_prefix_space(settings.get("add_prefix_space") == Some(&Value::Bool(true)));
+    match settings.get("tokenizer_class").and_then(Value::as_str) {
+        Some("GPT2Tokenizer" | "GPT2TokenizerFast") => {
+            tokenizer.with_pre_tokenizer(Some(bytes));
+        }
+        Some("Qwen2Tokenizer" | "Qwen2TokenizerFast") => {
+            let words = Split::new(SplitPattern::Regex(QWEN_WORDS.into()), SplitDelimiterBehavior::Isolated, false)?;
+            tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.use_regex(false).into()])));
+            tokenizer.with_normalizer(Some(NFC))?;
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 /// `bos_token` and its like, each of which is saved as a string or as an object with a `content`.

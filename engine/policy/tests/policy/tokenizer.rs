@@ -44,6 +44,26 @@ fn prompt_ids_equal_transformers() {
 }
 
 #[test]
+fn qwens_class_splits_text_its_own_way_whatever_the_file_says() {
+    let bytes = json!({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true});
+    let other_rules = edited("tiny-qwen3", "tokenizer.json", json!({"normalizer": null, "pre_tokenizer": bytes}));
+    let encode = |tokenizer: &Tokenizer, text| tokenizer.encode_text(text).unwrap();
+    assert_eq!(encode(&other_rules, "nai\u{308}ve > 30"), encode(&load("tiny-qwen3"), "na\u{ef}ve > 30"));
+}
+
+#[test]
+fn a_template_may_use_the_constructs_of_qwen3s() {
+    let template = r"{% set seen = namespace(last=-1) %}
+        {%- for turn in messages[::-1] if turn.content is string and not turn.content.startswith('<') %}
+            {%- set seen.last = messages|length - loop.index %}{{ turn.content.strip('\n') }}
+            {%- if turn.thought is string or turn.calls or (thinking is defined and thinking is false) %}!{% endif %}
+        {%- endfor %}{{ seen.last }}";
+    let tokenizer = edited("ragged-llama", "tokenizer_config.json", json!({"chat_template": template}));
+    let messages = ["\na\n", "<b>", "c"].map(|content| json!({"role": "user", "content": content}));
+    assert_eq!(tokenizer.decode(&tokenizer.encode_chat(&messages).unwrap().ids).unwrap(), "ca1");
+}
+
+#[test]
 fn plain_and_chat_prompts_have_one_bos() {
     let tokenizer = load("tiny-llama");
     for ids in [tokenizer.encode_text("hello").unwrap(), tokenizer.encode_chat(&hello()).unwrap().ids] {
