@@ -13,18 +13,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from workloads import PROMPT_AND_COMPLETION_TOKENS
+
 # Which type is faster depends on whether the CPU has bf16 instructions.
 TRL_SETTINGS = ["bfloat16:1", "float32:1"]
 # PyTorch is faster on a CPU when glibc keeps freed memory, so TRL gets that too.
 TRL_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * 10**9)}
 
 
-def measure(command: list[str], environment: dict[str, str]) -> dict[str, Any]:
-    try:
-        output = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"cannot time {command[0]}: {error}")
-    result: dict[str, Any] = json.loads(output.stdout.splitlines()[-1])
+def measure(command: list[str], environment: dict[str, str], timeout: float | None = None) -> dict[str, Any]:
+    output = subprocess.check_output(command, env=os.environ | environment, text=True, timeout=timeout)
+    result: dict[str, Any] = json.loads(output.splitlines()[-1])
     return result
 
 
@@ -37,7 +36,7 @@ def trl_setting(text: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="engine", help="the binary")
-    parser.add_argument("--workload", choices=["prompt-heavy", "decode-heavy"], default="prompt-heavy")
+    parser.add_argument("--workload", choices=PROMPT_AND_COMPLETION_TOKENS, default="prompt-heavy")
     parser.add_argument(
         "--trl",
         nargs="+",
@@ -62,7 +61,10 @@ def main() -> None:
     for _ in range(options.rounds):
         for name, command in commands.items():
             environment = {} if name == "engine" else TRL_ENVIRONMENT
-            runs[name].append(measure([*command, "--workload", options.workload], environment))
+            try:
+                runs[name].append(measure([*command, "--workload", options.workload], environment))
+            except (OSError, subprocess.CalledProcessError) as error:
+                sys.exit(f"cannot time {command[0]}: {error}")
 
     seconds = {name: statistics.median(run["step_seconds"] for run in runs[name]) for name in runs}
     memory = {name: max(run["peak_rss_mib"] for run in runs[name]) for name in runs}

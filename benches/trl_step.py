@@ -21,12 +21,13 @@ import transformers
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
-PROMPT_AND_COMPLETION_TOKENS = {"prompt-heavy": (256, 64), "decode-heavy": (64, 256)}
+from workloads import PROMPT_AND_COMPLETION_TOKENS
+
 WARM_UP_STEPS = 1
 
 
 class Stopwatch(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
-    """Notes the time at both ends of each step, which takes in generation, rewards, gradients and the update."""
+    """Notes the time at both ends of each step, and between them when generation has ended and rewards are due."""
 
     def __init__(self) -> None:
         self.marks: list[float] = []
@@ -38,8 +39,14 @@ class Stopwatch(transformers.TrainerCallback):  # type: ignore[misc, unused-igno
 
     on_step_begin = on_step_end = mark
 
-    def steps(self) -> list[float]:
-        return [end - begin for begin, end in zip(self.marks[::2], self.marks[1::2], strict=True)]
+    def random_reward(self, completions: list[Any], **_: Any) -> list[float | None]:
+        self.mark()
+        return [random.random() for _ in completions]
+
+    def seconds(self, first: int, last: int) -> list[float]:
+        """Between two of the three marks of each timed step."""
+        spans = zip(self.marks[first::3], self.marks[last::3], strict=True)
+        return [end - begin for begin, end in spans][WARM_UP_STEPS:]
 
 
 def make_prompts(tokenizer: Any, count: int, length: int) -> list[str]:
@@ -56,11 +63,30 @@ def make_prompts(tokenizer: Any, count: int, length: int) -> list[str]:
     return prompts
 
 
-def random_reward(completions: list[Any], **_: Any) -> list[float | None]:
-    return [random.random() for _ in completions]
+def load_model(options: argparse.Namespace) -> Any:
+    device = "cuda" if torch.cuda.is_available() else None
+    return transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype, device_map=device)
 
 
-def time_steps(options: argparse.Namespace, scratch: str) -> list[float]:
+def time_steps(model: Any, options: argparse.Namespace) -> dict[str, Any]:
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    random.seed(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        stopwatch = train(model, options, scratch)
+    return {
+        "step_seconds": statistics.median(stopwatch.seconds(0, 2)),
+        "all_steps": stopwatch.seconds(0, 2),
+        "phase_seconds": {
+            "generate": statistics.median(stopwatch.seconds(0, 1)),
+            "train": statistics.median(stopwatch.seconds(1, 2)),
+        },
+        "peak_gpu_mib": torch.cuda.max_memory_reserved() >> 20 if on_gpu else None,
+    }
+
+
+def train(model: Any, options: argparse.Namespace, scratch: str) -> Stopwatch:
     prompt_tokens, completion_tokens = PROMPT_AND_COMPLETION_TOKENS[options.workload]
     steps = WARM_UP_STEPS + options.steps
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(options.model)
@@ -82,8 +108,8 @@ def time_steps(options: argparse.Namespace, scratch: str) -> list[float]:
     )
     stopwatch = Stopwatch()
     trainer = GRPOTrainer(
-        transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype),
-        reward_funcs=random_reward,
+        model,
+        reward_funcs=stopwatch.random_reward,
         args=config,
         train_dataset=datasets.Dataset.from_dict(
             {"prompt": make_prompts(tokenizer, steps * options.prompts, prompt_tokens)}
@@ -96,7 +122,7 @@ def time_steps(options: argparse.Namespace, scratch: str) -> list[float]:
     shortest = {entry.get("completions/min_length") for entry in trainer.state.log_history} - {None}
     if shortest != {completion_tokens}:
         sys.exit(f"completions stopped short of {completion_tokens} tokens, so the timing is void: {shortest}")
-    return stopwatch.steps()[WARM_UP_STEPS:]
+    return stopwatch
 
 
 def main() -> None:
@@ -115,13 +141,10 @@ def main() -> None:
     if options.prompts * options.group % options.micro_batch:
         parser.error("--micro-batch must divide --prompts times --group")
 
-    random.seed(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        seconds = time_steps(options, scratch)
+    result = time_steps(load_model(options), options)
     # macOS counts in bytes, Linux in KiB.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    result = {"step_seconds": statistics.median(seconds), "all_steps": seconds, "peak_rss_mib": round(peak)}
-    print(json.dumps(vars(options) | result))
+    print(json.dumps(vars(options) | result | {"peak_rss_mib": round(peak)}))
 
 
 if __name__ == "__main__":

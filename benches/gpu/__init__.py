@@ -1,0 +1,1 @@
+"""The checks and timings that scripts/gpu-bundle packs for a machine with a GPU."""

@@ -1,0 +1,78 @@
+"""Writes a Qwen3 model with random bf16 weights, as transformers would, without ever holding it whole."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from gpu import vocabulary
+from gpu.session import Session
+from gpu.shapes import SHAPES, Shape
+
+Sizes = dict[str, tuple[int, ...]]
+
+
+def model_folder(session: Session, name: str) -> Path:
+    """Makes the model, unless an earlier call left it there."""
+    shape, folder = SHAPES[name], session.models / name
+    config = json.dumps(shape.config(), indent=2)
+    if (folder / "config.json").is_file() and (folder / "config.json").read_text() == config:
+        return folder
+    started = time.perf_counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    write_tokenizer(shape, folder)
+    # The CPU's generator gives every machine the same weights, but is too slow for a large model.
+    write_weights(shape, folder, session.device if shape.body_weights > 10**8 else "cpu")
+    # Last, because it marks the folder as whole.
+    (folder / "config.json").write_text(config)
+    print(f"made the {name} model in {time.perf_counter() - started:.1f} s")
+    return folder
+
+
+def write_tokenizer(shape: Shape, folder: Path) -> None:
+    tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(vocabulary.words(shape.vocab))}))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": vocabulary.EOS, "pad_token": vocabulary.EOS}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def shards(shape: Shape) -> list[Sizes]:
+    table = (shape.vocab, shape.hidden)
+    ends: list[Sizes] = [{"model.embed_tokens.weight": table, "model.norm.weight": (shape.hidden,)}]
+    if not shape.tied_head:
+        ends.append({"lm_head.weight": table})
+    layer: Sizes = {**shape.layer_matrices(), **{name: (width,) for name, width in shape.layer_norms().items()}}
+    return ends + [
+        {f"model.layers.{index}.{name}.weight": size for name, size in layer.items()} for index in range(shape.layers)
+    ]
+
+
+def write_weights(shape: Shape, folder: Path, device: str) -> None:
+    files = {f"model-{index:05}.safetensors": sizes for index, sizes in enumerate(shards(shape))}
+
+    def write(seed: int, file: str) -> None:
+        generator = torch.Generator(device).manual_seed(seed)
+        tensors = {name: random_weight(size, generator) for name, size in files[file].items()}
+        save_file(tensors, folder / file, {"format": "pt"})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(len(files)), files))
+    torch.cuda.empty_cache()
+    index = {"metadata": {}, "weight_map": {name: file for file, sizes in files.items() for name in sizes}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+
+def random_weight(size: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
+    """The stock initialisation leaves attention and logits nearly uniform, which would hide mistakes."""
+    weight = torch.empty(size, device=generator.device)
+    if len(size) == 1:
+        weight.uniform_(0.5, 1.5, generator=generator)
+    else:
+        weight.normal_(0.0, size[1] ** -0.5, generator=generator)
+    return weight.to(torch.bfloat16).cpu()

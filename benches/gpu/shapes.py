@@ -1,0 +1,79 @@
+"""The sizes of the random Qwen3 models, and of the work that is timed on them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+PROMPTS, GROUP = 8, 8
+
+
+@dataclass(frozen=True)
+class Shape:
+    vocab: int
+    hidden: int
+    intermediate: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    tied_head: bool = False
+    # This many ids end a completion. With several, a random model's completions end at many lengths.
+    eos_ids: int = 1
+    # Completions in each of TRL's backward passes: enough to keep an 80 GB card busy, with no checkpointing.
+    trl_micro_batch: int = 16
+
+    def layer_matrices(self) -> dict[str, tuple[int, int]]:
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        return {
+            "self_attn.q_proj": (queries, self.hidden),
+            "self_attn.k_proj": (keys, self.hidden),
+            "self_attn.v_proj": (keys, self.hidden),
+            "self_attn.o_proj": (self.hidden, queries),
+            "mlp.gate_proj": (self.intermediate, self.hidden),
+            "mlp.up_proj": (self.intermediate, self.hidden),
+            "mlp.down_proj": (self.hidden, self.intermediate),
+        }
+
+    def layer_norms(self) -> dict[str, int]:
+        return {
+            "input_layernorm": self.hidden,
+            "post_attention_layernorm": self.hidden,
+            "self_attn.q_norm": self.head_dim,
+            "self_attn.k_norm": self.head_dim,
+        }
+
+    @property
+    def body_weights(self) -> int:
+        return self.layers * sum(rows * columns for rows, columns in self.layer_matrices().values())
+
+    @property
+    def head_weights(self) -> int:
+        return self.vocab * self.hidden
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "architectures": ["Qwen3ForCausalLM"],
+            "model_type": "qwen3",
+            "dtype": "bfloat16",
+            "vocab_size": self.vocab,
+            "hidden_size": self.hidden,
+            "intermediate_size": self.intermediate,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "head_dim": self.head_dim,
+            "tie_word_embeddings": self.tied_head,
+            "max_position_embeddings": 40960,
+            "rms_norm_eps": 1e-6,
+            "rope_theta": 1e6,
+            "eos_token_id": list(range(self.eos_ids)),
+        }
+
+
+SHAPES = {
+    "tiny": Shape(256, 128, 192, layers=2, heads=2, kv_heads=1, head_dim=64, tied_head=True, eos_ids=12),
+    "small": Shape(4104, 256, 712, layers=3, heads=8, kv_heads=2, head_dim=128, eos_ids=48),
+    "0.6b": Shape(
+        151936, 1024, 3072, layers=28, heads=16, kv_heads=8, head_dim=128, tied_head=True, trl_micro_batch=32
+    ),
+    "8b": Shape(151936, 4096, 12288, layers=36, heads=32, kv_heads=8, head_dim=128),
+}
