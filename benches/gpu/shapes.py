@@ -54,6 +54,8 @@ class Shape:
             "architectures": ["Qwen3ForCausalLM"],
             "model_type": "qwen3",
             "dtype": "bfloat16",
+            # Without this, transformers takes a large tokenizer for an old one of Mistral, and warns.
+            "transformers_version": "5.0.0",
             "vocab_size": self.vocab,
             "hidden_size": self.hidden,
             "intermediate_size": self.intermediate,
