@@ -13,6 +13,8 @@ Case = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 
 TEMPERATURE = 0.7
+# Given "all-linear", PEFT may save each layer's full names, which the engine's example does not read.
+PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
 def make_case(vocab: int) -> Case:
@@ -37,7 +39,7 @@ def load(model: Path, dtype: str, device: str) -> Any:
 
 def write_adapter(model: Path, folder: Path) -> None:
     torch.manual_seed(0)
-    config = peft.LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear")
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=PROJECTIONS)
     adapted: Any = peft.get_peft_model(load(model, "bfloat16", "cpu"), config)
     for name, weight in adapted.named_parameters():
         # PEFT starts B at zero, where the gradient of A is zero too and proves nothing.
