@@ -5,6 +5,7 @@ mod authoring_languages;
 mod bench;
 mod builtin_plugins;
 mod configuration;
+mod device;
 mod failures;
 mod grants;
 mod quickstart;

@@ -59,7 +59,7 @@ pub fn execute(args: Args) -> Result<()> {
     let config = args.overrides.apply(builder)?.set("max_steps", &(u32::from(args.steps) + 1).to_string())?.build()?;
 
     let (mut progress, (sender, receiver)) = (Progress::new(), mpsc::channel());
-    internal::bench(config, prompt_words, move |event| {
+    let peak_gpu_bytes = internal::bench(config, prompt_words, move |event| {
         progress.show(event);
         if let Event::Stepped(report) = event {
             sender.send(report.metrics.clone()).expect("the receiver outlives the benchmark");
@@ -77,6 +77,7 @@ pub fn execute(args: Args) -> Result<()> {
         "all_steps": steps.iter().map(|metrics| metrics["step_time"]).collect::<Vec<_>>(),
         "phase_seconds": phases.collect::<Map<_, _>>(),
         "peak_rss_mib": peak_rss_mib(),
+        "peak_gpu_mib": peak_gpu_bytes.map(|bytes| bytes >> 20),
     });
     Ok(print_result(&result.to_string())?)
 }

@@ -1,6 +1,7 @@
 //! The `engine` command. Results go to standard output, and progress and warnings to standard error.
 
 mod bench;
+mod doctor;
 mod init;
 mod plugin;
 mod progress;
@@ -39,6 +40,8 @@ enum Command {
     Plugin(plugin::Command),
     /// Time training steps on a fixed workload
     Bench(bench::Args),
+    /// Show the device and the kernels in use, and check them
+    Doctor(doctor::Args),
 }
 
 /// A fault in what the user asked of the command itself.
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Score(args) => score::execute(args),
         Command::Plugin(command) => plugin::execute(command),
         Command::Bench(args) => bench::execute(args),
+        Command::Doctor(args) => doctor::execute(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();

@@ -49,7 +49,10 @@ pub mod internal {
     pub use rollout_sandbox::printable;
 
     #[cfg(feature = "train")]
-    pub use crate::train::bench::bench;
+    pub use {
+        crate::train::{bench::bench, hardware::doctor},
+        rollout_policy::{Choice, Examination, Version},
+    };
 
     pub mod authoring {
         pub use crate::authoring::*;

@@ -37,34 +37,50 @@ impl Verdict {
     }
 }
 
-type Exercise = fn(&Inputs) -> Result<Vec<Tensor>>;
+/// One field of [`Kernels`].
+pub(crate) struct Operation {
+    pub name: &'static str,
+    /// Runs it forwards and backwards, and gives all results.
+    exercise: fn(&Inputs) -> Result<Vec<Tensor>>,
+    /// Gives the first kernels the version of the second.
+    pub take: fn(&mut Kernels, &Kernels),
+}
 
-const OPERATIONS: [(&str, Exercise); 9] = [
-    ("linear", linear),
-    ("norm", norm),
-    ("rotary", rotary),
-    ("swiglu", swiglu),
-    ("attention", attention),
-    ("paged attention", paged_attention),
-    ("log-softmax", log_softmax),
-    ("sampler", sampler),
-    ("optimiser", optimiser),
-];
+macro_rules! operations {
+    ($($field:ident: $name:literal),* $(,)?) => {
+        [$(Operation { name: $name, exercise: $field, take: |to, from| to.$field = from.$field.clone() }),*]
+    };
+}
 
-/// Runs every operation of `kernels`, forwards and backwards, beside the reference on the same device.
-pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Verdict>> {
-    let reference = Kernels::reference(&kernels.device, kernels.precision);
-    // In bf16, a few roundings of 2^-8 each.
-    let tolerance = if kernels.precision == Precision::Bf16 { 2e-2 } else { 2e-5 };
-    let verdict = |&(operation, exercise): &(&'static str, Exercise)| {
-        let results = |kernels| exercise(&Inputs { kernels, sizes, drawn: Cell::new(0) });
+pub(crate) const OPERATIONS: [Operation; 9] = operations! {
+    linear: "linear",
+    norm: "norm",
+    rotary: "rotary",
+    swiglu: "swiglu",
+    attention: "attention",
+    paged_attention: "paged attention",
+    log_softmax: "log-softmax",
+    sampler: "sampler",
+    optimiser: "optimiser",
+};
+
+impl Operation {
+    pub fn compare(&self, kernels: &Kernels, reference: &Kernels, sizes: Sizes) -> Result<Verdict> {
+        // In bf16, a few roundings of 2^-8 each.
+        let tolerance = if kernels.precision == Precision::Bf16 { 2e-2 } else { 2e-5 };
+        let results = |kernels| (self.exercise)(&Inputs { kernels, sizes, drawn: Cell::new(0) });
         let mut error = 0.0f32;
-        for (actual, expected) in results(kernels)?.iter().zip(&results(&reference)?) {
+        for (actual, expected) in results(kernels)?.iter().zip(&results(reference)?) {
             error = error.max(relative_error(actual, expected)?);
         }
-        Ok(Verdict { operation, error, tolerance })
-    };
-    OPERATIONS.iter().map(verdict).collect()
+        Ok(Verdict { operation: self.name, error, tolerance })
+    }
+}
+
+/// Runs every operation of `kernels` beside the reference on the same device.
+pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Verdict>> {
+    let reference = Kernels::reference_with(&kernels.device, kernels.precision, kernels.activations);
+    OPERATIONS.iter().map(|operation| operation.compare(kernels, &reference, sizes)).collect()
 }
 
 fn relative_error(actual: &Tensor, expected: &Tensor) -> Result<f32> {

@@ -1,7 +1,7 @@
 //! Tensor operations with their gradients. Internal to `rollout-engine`: nothing here is stable.
 //!
 //! Each file of [`ops`] holds one operation's trait and its reference in plain candle, which runs on any device.
-//! `cpu` holds the tuned versions, and [`check`] compares those with the references. A model calls through
+//! `cpu` and [`gpu`] hold the tuned versions, and [`check`] compares those with the references. A model calls through
 //! [`Kernels`] and does not know which version ran.
 //!
 //! Activations are contiguous `[rows, width]` tensors, one row for each token, never padded.
@@ -9,6 +9,7 @@
 
 pub mod check;
 mod cpu;
+pub mod gpu;
 pub mod ops;
 pub mod random;
 
@@ -55,6 +56,9 @@ pub struct Kernels {
     pub activations: DType,
     pub description: String,
     pool: Option<Arc<rayon::ThreadPool>>,
+    gpu: Option<Arc<gpu::Gpu>>,
+    /// Whether a step can be captured as a graph.
+    can_record: bool,
 }
 
 impl Kernels {
@@ -63,24 +67,26 @@ impl Kernels {
         let cpu = cpu::Cpu::new(isa, precision, threads)?;
         let pool = cpu.pool.clone();
         let description = format!("CPU, {} threads, {}", pool.current_num_threads(), isa.name());
-        Ok(Self { pool: Some(pool), ..Self::of(cpu, Device::Cpu, precision, DType::F32, description) })
+        Ok(Self { pool: Some(pool), ..Self::of(Arc::new(cpu), Device::Cpu, precision, DType::F32, description) })
     }
 
     /// The plain candle version of every operation.
     pub fn reference(device: &Device, precision: Precision) -> Self {
-        let activations = if device.is_cpu() { DType::F32 } else { precision.dtype() };
+        Self::reference_with(device, precision, if device.is_cpu() { DType::F32 } else { precision.dtype() })
+    }
+
+    fn reference_with(device: &Device, precision: Precision, activations: DType) -> Self {
         let reference = ops::Reference { device: device.clone(), activations };
-        Self::of(reference, device.clone(), precision, activations, "reference kernels".into())
+        Self::of(Arc::new(reference), device.clone(), precision, activations, "reference kernels".into())
     }
 
     fn of(
-        version: impl ops::All,
+        version: Arc<impl ops::All>,
         device: Device,
         precision: Precision,
         activations: DType,
         description: String,
     ) -> Self {
-        let version = Arc::new(version);
         Self {
             linear: version.clone(),
             norm: version.clone(),
@@ -96,7 +102,14 @@ impl Kernels {
             activations,
             description,
             pool: None,
+            gpu: None,
+            can_record: false,
         }
+    }
+
+    /// The GPU, if these run on one.
+    pub fn driver(&self) -> Option<&dyn gpu::Driver> {
+        self.gpu.as_ref().map(|gpu| &*gpu.driver)
     }
 
     /// Runs a series of operations on the compute threads, which spares each of them a hand-over.

@@ -8,7 +8,7 @@ use std::env;
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
-use rollout_policy::{Precision, Sequence};
+use rollout_policy::{GpuOptions, Precision, Sequence, require_gpu};
 use serde::Deserialize;
 use support::{Result, load_policy, read_json};
 
@@ -35,11 +35,13 @@ fn main() -> Result<()> {
         "float32" => Precision::F32,
         _ => return Err(format!("DTYPE is {dtype}, and must be bfloat16 or float32").into()),
     };
-    if device != "cpu" {
-        return Err(format!("DEVICE is {device}, and must be cpu").into());
-    }
+    let gpu = match device.as_str() {
+        "cpu" => None,
+        "cuda" => Some(GpuOptions { driver: require_gpu(0)?, memory_share: 0.9, graph: true }),
+        _ => return Err(format!("DEVICE is {device}, and must be cpu or cuda").into()),
+    };
     let Case { temperature, sequences: rows } = read_json(Path::new(case))?;
-    let mut policy = load_policy(Some(model), Path::new(adapter), precision)?;
+    let mut policy = load_policy(Some(model), Path::new(adapter), precision, gpu)?;
 
     let sequences = Vec::from_iter(rows.iter().map(|row| Sequence { tokens: &row.tokens, mask: &row.mask }));
     let pass = policy.forward(&sequences, temperature)?;

@@ -19,7 +19,7 @@ struct Query {
 fn main() -> Result<()> {
     let adapter = PathBuf::from(env::args_os().nth(1).ok_or("usage: next_token ADAPTER < queries.json")?);
     let queries: Vec<Query> = serde_json::from_reader(io::stdin().lock())?;
-    let policy = load_policy(None, &adapter, Precision::F32)?;
+    let policy = load_policy(None, &adapter, Precision::F32, None)?;
 
     let mut distributions = Vec::new();
     for Query { context, candidates } in queries {

@@ -24,11 +24,23 @@ pub enum Error {
     #[error("{0}")]
     Input(String),
 
+    #[error(
+        "the GPU ran out of memory. Lower `max_completion_length` or `lora_r`, shorten the prompts, choose a smaller \
+         `model`, or stop other programs on the GPU"
+    )]
+    OutOfMemory,
+
     #[error(transparent)]
-    Kernel(#[from] rollout_kernels::Error),
+    Kernel(rollout_kernels::Error),
 
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: std::io::Error },
+}
+
+impl From<rollout_kernels::Error> for Error {
+    fn from(error: rollout_kernels::Error) -> Self {
+        if rollout_kernels::gpu::is_out_of_memory(&error) { Self::OutOfMemory } else { Self::Kernel(error) }
+    }
 }
 
 impl Error {
@@ -36,7 +48,7 @@ impl Error {
     pub fn is_input(&self) -> bool {
         match self {
             Self::ModelNotFound { .. } | Self::Unsupported { .. } | Self::Malformed { .. } | Self::Input(_) => true,
-            Self::Download { .. } | Self::Kernel(_) | Self::Io { .. } => false,
+            Self::Download { .. } | Self::OutOfMemory | Self::Kernel(_) | Self::Io { .. } => false,
         }
     }
 

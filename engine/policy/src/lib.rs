@@ -8,10 +8,12 @@
 
 mod architecture;
 mod decoder;
+mod device;
 mod error;
 mod files;
 mod generation;
 mod lora;
+mod memory;
 mod optimiser;
 mod packing;
 mod peft;
@@ -22,6 +24,7 @@ mod training;
 mod weights;
 
 pub use architecture::Architecture;
+pub use device::{Examination, GpuOptions, any_gpu, examine, require_gpu};
 pub use error::{Error, Result};
 pub use files::ModelFiles;
 pub use generation::{Completion, End, GenerationOptions, Generator, Request, StopStrings};
@@ -29,6 +32,7 @@ pub use lora::{Lora, Projection};
 pub use optimiser::{AdamSettings, AdamW, Update};
 pub use packing::{Sequence, micro_batches};
 pub use policy::{Policy, PolicyOptions};
+pub use rollout_kernels::gpu::{Choice, Version};
 pub use rollout_kernels::ops::Sampling;
 pub use rollout_kernels::{Precision, random};
 pub use tokenizer::{ChatPrompt, Tokenizer};

@@ -166,6 +166,10 @@ impl Adapters {
         Ok(adapters)
     }
 
+    pub fn clear_gradient(&self) -> Result<()> {
+        Ok(self.gradient.zero_set()?)
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.sites.iter().flat_map(|site| &site.targets)
     }

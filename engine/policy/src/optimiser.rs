@@ -67,7 +67,8 @@ impl AdamW {
             kernels.optimiser.update(&state, &adapters.gradient, &step)?;
             kernels.run(|| adapters.prepare(kernels))?;
         }
-        adapters.gradient = adapters.gradient.zeros_like()?;
+        adapters.clear_gradient()?;
+        policy.finish_work()?;
         Ok(Update { grad_norm, applied })
     }
 

@@ -8,12 +8,15 @@ use rollout_kernels::{Isa, Kernels, Precision};
 
 use crate::architecture::Architecture;
 use crate::decoder::Decoder;
+use crate::device::{GpuOptions, sizes_of, warnings_about};
 use crate::error::{Error, Result};
 use crate::lora::{Adapters, Lora};
 use crate::weights::TensorFiles;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct PolicyOptions {
+    /// Without one, the policy runs on the CPU.
+    pub gpu: Option<GpuOptions>,
     pub precision: Precision,
     /// 0 is one for each core.
     pub threads: usize,
@@ -27,27 +30,42 @@ pub struct Policy {
     pub(crate) kernels: Kernels,
     pub(crate) decoder: Decoder,
     pub(crate) adapters: Adapters,
+    pub(crate) gpu: Option<GpuOptions>,
+    /// How often memory has run out.
+    pub(crate) halvings: u32,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Policy {
     pub fn load(architecture: Architecture, weights: &[PathBuf], options: &PolicyOptions) -> Result<Self> {
-        let kernels = Kernels::cpu(Isa::best(), options.precision, options.threads)?;
-        let files = TensorFiles::open(weights)?;
+        let (kernels, choices) = match &options.gpu {
+            Some(gpu) => {
+                Kernels::gpu(gpu.driver.clone(), options.precision, sizes_of(&architecture, options.lora.rank))
+            }
+            None => (Kernels::cpu(Isa::best(), options.precision, options.threads)?, Vec::new()),
+        };
+        let warnings = warnings_about(&choices);
+        let files = TensorFiles::open(weights)?.onto(&kernels.device);
         let (adapters, decoder) = kernels.run(|| {
             let adapters = Adapters::new(&kernels, &architecture, &options.lora, options.seed)?;
             Ok::<_, Error>((adapters, Decoder::load(&kernels, &architecture, &files)?))
         })?;
-        Ok(Self { architecture, kernels, decoder, adapters })
+        Ok(Self { architecture, kernels, decoder, adapters, gpu: options.gpu.clone(), halvings: 0, warnings })
+    }
+
+    /// What the user should hear of, since this was last called.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Waits for a GPU, so that a phase's time and errors are its own.
+    pub(crate) fn finish_work(&self) -> Result<()> {
+        Ok(self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.driver.synchronize())?)
     }
 
     /// The device and the kernels in use.
     pub fn describe(&self) -> String {
         format!("{}, {}", self.kernels.description, self.kernels.precision.dtype().as_str())
-    }
-
-    /// How many distinct tokens one training pass takes by default. On a CPU, more are no faster.
-    pub fn micro_batch_tokens(&self) -> usize {
-        1024
     }
 
     /// The adapter's matrices, by PEFT's names and in its layout.

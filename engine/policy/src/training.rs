@@ -8,9 +8,6 @@ use crate::error::{Error, Result};
 use crate::packing::{Packed, Sequence};
 use crate::policy::Policy;
 
-/// The most rows whose logits exist at one time.
-const HEAD_ROWS: usize = 96;
-
 /// A forward pass that waits for its backward pass.
 pub struct Pass {
     log_probs: Vec<Vec<f32>>,
@@ -62,13 +59,14 @@ impl Policy {
 
     fn run_packed(&self, packed: Packed, temperature: f32) -> Result<(Vec<f32>, Option<Kept>)> {
         let (kernels, head, count) = (&self.kernels, self.decoder.head(), packed.targets.len());
+        let head_rows = self.head_rows()?;
         let packing = Packing::new(packed.segments);
         let (predictors, targets) =
             (Tensor::new(packed.predictors, &kernels.device)?, Tensor::new(packed.targets, &kernels.device)?);
         let (hidden, activations) = self.hidden_for_training(self.rows(&packed.ids, &packing.positions())?, packing)?;
         let (mut log_probs, mut slopes) = (Vec::new(), Vec::new());
-        for first in (0..count).step_by(HEAD_ROWS) {
-            let chunk = |all: &Tensor| all.narrow(0, first, HEAD_ROWS.min(count - first));
+        for first in (0..count).step_by(head_rows) {
+            let chunk = |all: &Tensor| all.narrow(0, first, head_rows.min(count - first));
             let logits = kernels.linear.logits(&hidden.index_select(&chunk(&predictors)?, 0)?, head)?;
             let (picked, by_logits) = kernels.log_softmax.pick(&logits, &chunk(&targets)?, temperature)?;
             log_probs.push(picked);
@@ -91,7 +89,8 @@ impl Policy {
             let weighted = slopes.to_dtype(DType::F32)?.broadcast_mul(&weights)?;
             let zeros = Tensor::zeros((pass.rows, self.architecture.hidden), DType::F32, &self.kernels.device)?;
             let d_hidden = zeros.index_add(&predictors, &weighted, 0)?.to_dtype(self.kernels.activations)?;
-            self.hidden_backward(activations, &d_hidden)
+            self.hidden_backward(activations, &d_hidden)?;
+            self.finish_work()
         })
     }
 }

@@ -7,7 +7,10 @@ use candle_core::{DType, Device, Tensor};
 
 use crate::error::{Error, Result};
 
-pub(crate) struct TensorFiles(Vec<(PathBuf, MmapedSafetensors)>);
+pub(crate) struct TensorFiles {
+    files: Vec<(PathBuf, MmapedSafetensors)>,
+    device: Device,
+}
 
 impl TensorFiles {
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
@@ -17,20 +20,27 @@ impl TensorFiles {
             let file = unsafe { MmapedSafetensors::new(path) }.map_err(|error| Error::malformed(path, error))?;
             Ok((path.to_owned(), file))
         };
-        paths.iter().map(|path| open(path.as_ref())).collect::<Result<_>>().map(Self)
+        Ok(Self { files: paths.iter().map(|path| open(path.as_ref())).collect::<Result<_>>()?, device: Device::Cpu })
+    }
+
+    /// Reads into this device's memory, and not the host's.
+    pub fn onto(self, device: &Device) -> Self {
+        Self { device: device.clone(), ..self }
     }
 
     pub fn names(&self) -> impl Iterator<Item = String> {
-        self.0.iter().flat_map(|(_, file)| file.tensors()).map(|(name, _)| name)
+        self.files.iter().flat_map(|(_, file)| file.tensors()).map(|(name, _)| name)
     }
 
-    /// Reads a tensor into the host's memory.
     pub fn read(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
-        let Some((path, file)) = self.0.iter().find(|(_, file)| file.get(name).is_ok()) else {
-            let path = self.0.first().map_or(Path::new("the list of weight files"), |(path, _)| path);
+        let Some((path, file)) = self.files.iter().find(|(_, file)| file.get(name).is_ok()) else {
+            let path = self.files.first().map_or(Path::new("the list of weight files"), |(path, _)| path);
             return Err(Error::malformed(path, format!("it has no tensor {name}")));
         };
-        let tensor = file.load(name, &Device::Cpu).map_err(|error| Error::malformed(path, error))?;
+        let tensor = file.load(name, &self.device).map_err(|error| match Error::from(error) {
+            Error::Kernel(error) => Error::malformed(path, error),
+            other => other,
+        })?;
         if tensor.dims() != shape || !tensor.dtype().is_float() {
             let (found, kind) = (tensor.dims(), tensor.dtype());
             return Err(Error::malformed(

@@ -72,7 +72,7 @@ fn peak_of(weights: &Path, work: impl FnOnce(&mut Policy)) -> usize {
         rope_frequencies: vec![0.1; WIDTH / 4],
     };
     let lora = Lora { rank: 4, alpha: 8.0, targets: Projection::ALL.to_vec() };
-    let options = PolicyOptions { precision: Precision::Bf16, threads: 2, lora, seed: 0 };
+    let options = PolicyOptions { gpu: None, precision: Precision::Bf16, threads: 2, lora, seed: 0 };
     let mut policy = Policy::load(architecture, &[weights.to_owned()], &options).unwrap();
     let before = LIVE.load(Relaxed);
     PEAK.store(before, Relaxed);

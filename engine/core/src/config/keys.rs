@@ -18,6 +18,7 @@ fn equivalent(key: &str) -> Option<&'static str> {
         "warmup_ratio" => "give the share as `warmup_steps`, such as warmup_steps = 0.1",
         "reward_weights" => "set `weight` in each plugin's table, [plugins.NAME]",
         "bf16" | "torch_dtype" => "set `dtype` to \"bfloat16\" or \"float32\"",
+        "use_cpu" | "no_cuda" => "set `device` to \"cpu\"",
         "model_name_or_path" => "the setting is `model`",
         "r" | "lora_rank" => "the setting is `lora_r`",
         "target_modules" => "the setting is `lora_target_modules`",

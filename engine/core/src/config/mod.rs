@@ -1,5 +1,6 @@
 //! Every setting, its default and its valid range. `docs/configuration.md` says what each does.
 
+mod device;
 mod keys;
 mod layers;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::device::Device;
 pub use self::layers::ConfigBuilder;
 use self::layers::Layer;
 use crate::scoring::{PluginSettings, duration};
@@ -93,6 +95,9 @@ pub(crate) struct Settings {
     pub eval_min_p: Option<f64>,
 
     pub output_dir: PathBuf,
+    pub device: Device,
+    pub gpu_memory_utilization: f64,
+    pub cuda_graph: bool,
     pub threads: usize,
     pub micro_batch_tokens: Option<usize>,
     pub max_concurrent_sequences: usize,
@@ -146,6 +151,9 @@ impl Default for Settings {
             eval_top_k: None,
             eval_min_p: None,
             output_dir: "runs/default".into(),
+            device: Device::Auto,
+            gpu_memory_utilization: 0.9,
+            cuda_graph: true,
             threads: 0,
             micro_batch_tokens: None,
             max_concurrent_sequences: 64,
@@ -192,7 +200,7 @@ impl Settings {
         let positive = |x: f64| rule(x > 0.0 && x.is_finite(), "it must be above 0");
         let not_negative = |x: f64| rule(x >= 0.0 && x.is_finite(), "it must be 0 or more");
         let below_one = |x: f64| rule((0.0..1.0).contains(&x), "it must be at least 0 and below 1");
-        let top_p = |x: f64| rule(x > 0.0 && x <= 1.0, "it must be above 0 and at most 1");
+        let share = |x: f64| rule(x > 0.0 && x <= 1.0, "it must be above 0 and at most 1");
         let min_p = |x: f64| rule((0.0..=1.0).contains(&x), "it must be from 0 to 1");
         let targets = &self.lora_target_modules;
         let known_targets = !targets.is_empty() && targets.iter().all(|name| PROJECTIONS.contains(&name.as_str()));
@@ -208,7 +216,7 @@ impl Settings {
             count(self.max_completion_length, 1, 1 << 20),
             rule(self.temperature >= 1e-3, "training has to sample, so it must be 0.001 or more; see `eval_greedy`"),
             positive(self.temperature),
-            top_p(self.top_p),
+            share(self.top_p),
             min_p(self.min_p),
             rule(self.stop_strings.iter().all(|text| !text.is_empty()), "a stop string cannot be empty"),
             not_negative(self.epsilon),
@@ -223,9 +231,10 @@ impl Settings {
             below_one(self.eval_share),
             count(self.num_generations_eval, 1, 4096),
             self.eval_temperature.and_then(not_negative),
-            self.eval_top_p.and_then(top_p),
+            self.eval_top_p.and_then(share),
             self.eval_min_p.and_then(min_p),
             rule(!self.output_dir.as_os_str().is_empty(), "it must name a folder"),
+            share(self.gpu_memory_utilization),
             count(self.threads, 0, 1024),
             rule(self.micro_batch_tokens != Some(0), "it must be 1 or more"),
             count(self.max_concurrent_sequences, 1, 65_536),

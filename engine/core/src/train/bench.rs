@@ -20,7 +20,12 @@ const WORDS: [&str; 20] = [
 /// Makes `max_steps` steps on prompts of `prompt_words` random words, and writes nothing.
 ///
 /// Every completion runs to `max_completion_length`, and a random reward gives each an advantage.
-pub fn bench(config: Config, prompt_words: u64, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<()> {
+/// On a GPU, this returns the most bytes that were in use there.
+pub fn bench(
+    config: Config,
+    prompt_words: u64,
+    subscriber: impl FnMut(&Event) + Send + 'static,
+) -> Result<Option<usize>> {
     let mut settings = config.settings;
     settings.stop_strings.clear();
     settings.mask_truncated_completions = false;
@@ -37,11 +42,15 @@ pub fn bench(config: Config, prompt_words: u64, subscriber: impl FnMut(&Event) +
 
     let model = Model::locate(&settings)?;
     let policy = model.load_policy(&settings, &mut subscribers)?;
-    subscribers.tell(&Event::Note(&format!("{} on {}", settings.model, policy.describe())));
     let mut trainer = Trainer::new(settings, model, policy, judge, tasks)?;
     trainer.eos_ids.clear();
 
     let max_steps = trainer.settings.max_steps;
     subscribers.tell(&Event::Training { max_steps });
-    (0..max_steps).try_for_each(|step| trainer.step(step).map(|(report, _)| subscribers.tell(&Event::Stepped(&report))))
+    for step in 0..max_steps {
+        let (report, _) = trainer.step(step)?;
+        subscribers.tell(&Event::Stepped(&report));
+        subscribers.warn(&trainer.policy.take_warnings());
+    }
+    Ok(trainer.policy.peak_gpu_bytes()?)
 }

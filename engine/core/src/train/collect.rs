@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rollout_policy::{GenerationOptions, Request, Sampling, StopStrings};
+use rollout_policy::{GenerationOptions, Policy, Request, Sampling, StopStrings, Tokenizer};
 
 use super::draws::{Purpose, key};
 use super::episode::{Episode, Group, Problem};
+use super::judge::Judge;
 use super::trainer::Trainer;
 use crate::Result;
+use crate::config::Settings;
 use crate::scoring::{Rollout, StopReason};
 
 /// How to sample one batch.
@@ -29,17 +31,32 @@ pub(super) struct Collected {
 
 impl Trainer {
     pub fn collect(&mut self, problems: &[Problem], plan: &Plan) -> Result<Collected> {
+        let Self { policy, settings, model, judge, eos_ids, .. } = self;
+        let collector = Collector { settings, tokenizer: &model.tokenizer, judge, eos_ids };
+        Ok(policy.within_memory(|policy| collector.collect(policy, problems, plan))?)
+    }
+}
+
+struct Collector<'a> {
+    settings: &'a Settings,
+    tokenizer: &'a Tokenizer,
+    judge: &'a Judge,
+    eos_ids: &'a [u32],
+}
+
+impl Collector<'_> {
+    fn collect(&self, policy: &Policy, problems: &[Problem], plan: &Plan) -> rollout_policy::Result<Collected> {
         let started = Instant::now();
-        let (settings, tokenizer) = (&self.settings, &self.model.tokenizer);
+        let Self { settings, tokenizer, .. } = *self;
         let (size, max_new_tokens) = (plan.group_size, settings.max_completion_length);
         let count = problems.len() * size;
         let key_of = |id: usize| key(settings.seed, plan.purpose, &[plan.step, (id / size) as u64, (id % size) as u64]);
 
         let longest_prompt = problems.iter().map(|problem| problem.ids.len()).max().unwrap_or(0);
         let strings = settings.stop_strings.as_slice();
-        let mut generator = self.policy.generator(GenerationOptions {
+        let mut generator = policy.generator(GenerationOptions {
             sampling: plan.sampling,
-            eos: &self.eos_ids,
+            eos: self.eos_ids,
             stop: (!strings.is_empty()).then_some(StopStrings { tokenizer, strings }),
             max_sequences: settings.max_concurrent_sequences.min(count),
             max_tokens_per_sequence: longest_prompt + max_new_tokens,

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rollout_policy::{Policy, micro_batches};
+use rollout_policy::{Policy, Result, micro_batches};
 
 use super::episode::{Episode, Group};
-use crate::Result;
 use crate::config::Settings;
 use crate::grpo::loss::Objective;
 
@@ -42,7 +41,7 @@ pub(super) fn accumulate(
 ) -> Result<Passes> {
     let (trained, objective) = select(groups, advantages, settings);
     let sequences: Vec<_> = trained.iter().map(|(episode, _)| episode.sequence()).collect();
-    let budget = settings.micro_batch_tokens.unwrap_or_else(|| policy.micro_batch_tokens());
+    let budget = policy.micro_batch_tokens(settings.micro_batch_tokens)?;
 
     let mut passes = Passes::default();
     for batch in micro_batches(&sequences, budget) {

@@ -22,6 +22,7 @@ pub(crate) mod events;
 mod failures;
 mod folder;
 mod gradient;
+pub(crate) mod hardware;
 mod health;
 mod judge;
 mod metrics;

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rollout_policy::{Architecture, Lora, ModelFiles, Policy, PolicyOptions, Precision, Projection, Tokenizer};
+use rollout_policy::{Architecture, GpuOptions, Lora, ModelFiles, Policy, PolicyOptions, Projection, Tokenizer};
 use rollout_sandbox::printable;
 use serde_json::json;
 
 use super::episode::Problem;
 use super::events::{Event, Subscribers};
-use crate::config::{Dtype, Settings};
+use super::hardware::{open_gpu, precision, unused_gpu_warning};
+use crate::config::Settings;
 use crate::scoring::{Message, Prompt, Task};
 use crate::{Error, Result};
 
@@ -16,27 +17,27 @@ pub(super) struct Model {
     files: ModelFiles,
     architecture: Architecture,
     pub tokenizer: Tokenizer,
+    gpu: Option<GpuOptions>,
 }
 
 impl Model {
     pub fn locate(settings: &Settings) -> Result<Self> {
+        let gpu = open_gpu(settings)?;
         let files = ModelFiles::locate(&settings.model)?;
-        Ok(Self { architecture: Architecture::read(&files)?, tokenizer: Tokenizer::load(&files)?, files })
+        Ok(Self { architecture: Architecture::read(&files)?, tokenizer: Tokenizer::load(&files)?, files, gpu })
     }
 
     /// The long part: downloads the weights if need be, and loads them.
     pub fn load_policy(&self, settings: &Settings, subscribers: &mut Subscribers) -> Result<Policy> {
-        let subscribers = Mutex::new(subscribers);
+        let shared = Mutex::new(&mut *subscribers);
         let weights = self.files.weights(&|bytes, total_bytes| {
-            let mut subscribers = subscribers.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut subscribers = shared.lock().unwrap_or_else(PoisonError::into_inner);
             subscribers.tell(&Event::Downloading { bytes, total_bytes });
         })?;
         let is_target = |projection: &Projection| settings.lora_target_modules.iter().any(|t| t == projection.name());
         let options = PolicyOptions {
-            precision: match settings.dtype {
-                Dtype::Bfloat16 => Precision::Bf16,
-                Dtype::Float32 => Precision::F32,
-            },
+            gpu: self.gpu.clone(),
+            precision: precision(settings),
             threads: settings.threads,
             lora: Lora {
                 rank: settings.lora_r,
@@ -45,7 +46,11 @@ impl Model {
             },
             seed: settings.seed,
         };
-        Ok(Policy::load(self.architecture.clone(), &weights, &options)?)
+        let mut policy = Policy::load(self.architecture.clone(), &weights, &options)?;
+        subscribers.tell(&Event::Note(&format!("{} on {}", settings.model, policy.describe())));
+        subscribers.warn(unused_gpu_warning(settings).as_slice());
+        subscribers.warn(&policy.take_warnings());
+        Ok(policy)
     }
 
     pub fn pose_all(&self, tasks: Vec<Task>, settings: &Settings) -> Result<Vec<Problem>> {

@@ -124,6 +124,7 @@ impl Run {
         self.summary.count_step(&report);
         self.subscribers.tell_logs(&report.samples);
         self.emit(&Event::Stepped(&report))?;
+        self.subscribers.warn(&self.trainer.policy.take_warnings());
 
         let Trainer { settings, tasks, judge, .. } = &self.trainer;
         if step == 0 {

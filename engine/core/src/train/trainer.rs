@@ -72,7 +72,8 @@ impl Trainer {
 
     /// The backward pass, then clipping and the update. A gradient that is not finite changes nothing.
     pub fn learn(&mut self, step: u64, groups: &[Group], advantages: &[Vec<f64>], metrics: &mut Metrics) -> Result<()> {
-        let passes = gradient::accumulate(&mut self.policy, groups, advantages, &self.settings)?;
+        let passes =
+            self.policy.within_memory(|policy| gradient::accumulate(policy, groups, advantages, &self.settings))?;
 
         let Settings { learning_rate, lr_scheduler_type, warmup_steps, max_steps, .. } = self.settings;
         let learning_rate = learning_rate * rate_factor(lr_scheduler_type, warmup_steps, step, max_steps);

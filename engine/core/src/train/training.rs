@@ -93,7 +93,6 @@ impl Training {
         RunFolder::reserve(&settings.output_dir)?;
 
         let policy = model.load_policy(&settings, &mut subscribers)?;
-        subscribers.tell(&Event::Note(&format!("{} on {}", settings.model, policy.describe())));
         let judge = Judge::Plugins(plugins.clone(), Scorer::new(settings.threads)?);
         let trainer = Trainer::new(settings, model, policy, judge, training)?;
 

@@ -1,6 +1,7 @@
 //! Causal attention over packed sequences that share prefixes, with its gradient.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use candle_core::{DType, Tensor};
 
@@ -57,11 +58,13 @@ pub struct Segment {
 /// Segments that cover all rows in order. Those that share a prefix follow it directly.
 pub struct Packing {
     pub segments: Vec<Segment>,
+    /// The same on a GPU, once a kernel has needed it.
+    pub(crate) table: OnceLock<Tensor>,
 }
 
 impl Packing {
     pub fn new(segments: Vec<Segment>) -> Self {
-        Self { segments }
+        Self { segments, table: OnceLock::new() }
     }
 
     /// Each row's place in its sequence.

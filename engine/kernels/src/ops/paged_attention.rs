@@ -1,6 +1,7 @@
 //! Attention over a paged KV cache, for prompts and for decoding alike.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use candle_core::Tensor;
 
@@ -59,11 +60,13 @@ impl Span {
 /// Spans that cover all rows in order.
 pub struct Paging {
     pub spans: Vec<Span>,
+    /// The same on a GPU, once a kernel has needed it.
+    pub(crate) table: OnceLock<Tensor>,
 }
 
 impl Paging {
     pub fn new(spans: Vec<Span>) -> Self {
-        Self { spans }
+        Self { spans, table: OnceLock::new() }
     }
 
     /// Each row's place in its sequence.

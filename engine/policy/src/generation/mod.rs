@@ -4,19 +4,16 @@
 //! A draw depends on its request's key and its position alone, so the batch changes no completion.
 
 mod blocks;
+mod decoding;
 mod scheduler;
 
-use candle_core::Tensor;
+use rollout_kernels::gpu::DecodeGraph;
 use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampling};
-use rollout_kernels::random;
 
 use crate::error::{Error, Result};
 use crate::policy::Policy;
 use crate::tokenizer::Tokenizer;
 use scheduler::{Batch, Scheduler, Slot};
-
-/// The cache takes no more than this, unless a single sequence needs it.
-const CACHE_BYTES: usize = 4 << 30;
 
 #[derive(Clone, Copy)]
 pub struct GenerationOptions<'a> {
@@ -51,7 +48,7 @@ pub struct Request {
     pub id: usize,
     pub prompt: Vec<u32>,
     pub max_new_tokens: usize,
-    /// From [`random::key`].
+    /// From [`crate::random::key`].
     pub key: u64,
 }
 
@@ -79,28 +76,33 @@ pub struct Generator<'a> {
     options: GenerationOptions<'a>,
     cache: KvCache,
     scheduler: Scheduler,
+    graph: Option<DecodeGraph>,
+    prefill_rows: usize,
     computed_tokens: usize,
 }
 
 impl Policy {
     pub fn generator<'a>(&'a self, options: GenerationOptions<'a>) -> Result<Generator<'a>> {
-        self.generator_within(options, CACHE_BYTES)
+        self.generator_within(options, self.cache_bytes()?)
     }
 
     /// With a cache of at most `cache_bytes`. A small one costs time, and changes no completion.
     pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
         let (layers, heads, max_sequences) =
-            (self.architecture.layers, self.decoder.heads, options.max_sequences.max(1));
+            (self.architecture.layers, self.decoder.heads, self.cut(options.max_sequences));
         let each = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
         let affordable = cache_bytes / KvCache::block_bytes(&self.kernels, layers, heads);
         // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
         let blocks = (each + 1).saturating_mul(max_sequences.saturating_add(1)).min(affordable).max(each);
+        let prefill_rows = self.micro_batch_tokens(None)?;
         let cache = KvCache::new(&self.kernels, blocks, layers, heads)?;
         Ok(Generator {
             policy: self,
             options,
             cache,
             scheduler: Scheduler::new(blocks, max_sequences),
+            graph: None,
+            prefill_rows,
             computed_tokens: 0,
         })
     }
@@ -128,48 +130,28 @@ impl Generator<'_> {
         self.computed_tokens
     }
 
-    /// Fills the free slots, samples a token for every running sequence, and returns those that ended.
+    /// Fills the free slots, samples for every running sequence, and returns those that ended.
     pub fn advance(&mut self) -> Result<Vec<Completion>> {
         let policy = self.policy;
         policy.kernels.run(|| {
-            while let Some(batch) = self.scheduler.next_prefill(policy.micro_batch_tokens()) {
-                self.run(batch)?;
+            while let Some(batch) = self.scheduler.next_prefill(self.prefill_rows) {
+                self.prefill(batch)?;
             }
-            let batch = self.scheduler.next_decode();
-            match self.run(batch)? {
-                Some(hidden) => self.sample(&hidden),
-                None => Ok(()),
-            }
+            let (batch, steps) =
+                self.scheduler.next_decode(if policy.gpu.is_some() { decoding::BURST_STEPS } else { 1 });
+            if batch.ids.is_empty() { Ok(()) } else { self.decode(batch, steps) }
         })?;
         Ok(self.scheduler.retire().iter().filter_map(completion).collect())
     }
 
-    /// Returns the hidden state of each row, if there is any.
-    fn run(&mut self, Batch { copies, ids, spans }: Batch) -> Result<Option<Tensor>> {
+    fn prefill(&mut self, Batch { copies, ids, spans }: Batch) -> Result<()> {
         for (from, to) in copies {
             self.cache.copy_block(from, to)?;
         }
-        if ids.is_empty() {
-            return Ok(None);
-        }
-        self.computed_tokens += ids.len();
-        let paging = Paging::new(spans);
-        self.policy.hidden_from_cache(&self.policy.rows(&ids, &paging.positions())?, &self.cache, &paging).map(Some)
-    }
-
-    fn sample(&mut self, hidden: &Tensor) -> Result<()> {
-        let (kernels, running) = (&self.policy.kernels, &mut self.scheduler.running);
-        let draws = running.iter().map(|slot| random::uniform(slot.key, slot.tokens.len() as u32));
-        let logits = kernels.linear.logits(hidden, self.policy.decoder.head())?;
-        let sampled =
-            kernels.sampler.sample(&logits, &Tensor::from_iter(draws, &kernels.device)?, &self.options.sampling)?;
-        for ((slot, token), statistics) in
-            running.iter_mut().zip(sampled.tokens.to_vec1()?).zip(sampled.statistics.to_vec2()?)
-        {
-            slot.tokens.push(token);
-            slot.log_probs.push(statistics[0]);
-            slot.entropies.push(statistics[1]);
-            slot.end = self.options.end_of(slot)?;
+        if !ids.is_empty() {
+            self.computed_tokens += ids.len();
+            let paging = Paging::new(spans);
+            self.policy.hidden_from_cache(&self.policy.rows(&ids, &paging.positions())?, &self.cache, &paging)?;
         }
         Ok(())
     }

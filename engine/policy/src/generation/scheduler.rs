@@ -128,13 +128,14 @@ impl Scheduler {
         (self.running.len() > computed).then_some(batch)
     }
 
-    /// The pass that reads each running sequence's last token.
+    /// The pass that reads each running sequence's last token, and how many such steps, up to `most`, have room.
     /// When the cache is full, the youngest go back to wait, and are computed again later.
-    pub fn next_decode(&mut self) -> Batch {
+    pub fn next_decode(&mut self, most: usize) -> (Batch, usize) {
         self.release_retired();
+        let steps = self.running.iter().map(|slot| slot.max_len - slot.tokens.len()).fold(most, usize::min);
         let mut batch = Batch::default();
         while let Some(slot) = self.running.get_mut(batch.ids.len()) {
-            if self.blocks.grow(&mut slot.blocks, slot.tokens.len()) {
+            if self.blocks.grow(&mut slot.blocks, slot.tokens.len() + steps - 1) {
                 batch.spans.push(slot.take_span(batch.ids.len(), 1));
                 batch.ids.extend(slot.tokens.last());
             } else if let Some(mut youngest) = self.running.pop() {
@@ -142,11 +143,13 @@ impl Scheduler {
                 self.waiting.push_front(Slot { cached: 0, ..youngest });
             }
         }
-        batch
+        (batch, steps)
     }
 
     /// Frees the slots of the sequences that have ended, and shows those.
     pub fn retire(&mut self) -> &[Slot] {
+        // Decoding has cached all but the last token, however many steps it took.
+        self.running.iter_mut().for_each(|slot| slot.cached = slot.context().len());
         self.retired.extend(self.running.extract_if(.., |slot| slot.end.is_some()));
         &self.retired
     }

@@ -6,10 +6,10 @@ use serde::Deserialize;
 
 use crate::support::*;
 
-const PLAIN: Sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
-const GREEDY: Sampling = Sampling { temperature: 0.0, ..PLAIN };
+pub const PLAIN: Sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+pub const GREEDY: Sampling = Sampling { temperature: 0.0, ..PLAIN };
 
-fn options(sampling: Sampling) -> GenerationOptions<'static> {
+pub fn options(sampling: Sampling) -> GenerationOptions<'static> {
     GenerationOptions { sampling, eos: &[], stop: None, max_sequences: 16, max_tokens_per_sequence: 512 }
 }
 
@@ -18,7 +18,7 @@ fn generate(policy: &Policy, options: GenerationOptions, requests: &[(&[u32], us
     serve(policy.generator(options).unwrap(), requests)
 }
 
-fn serve(mut generator: Generator, requests: &[(&[u32], usize)]) -> (Vec<Completion>, usize) {
+pub fn serve(mut generator: Generator, requests: &[(&[u32], usize)]) -> (Vec<Completion>, usize) {
     for (index, &(prompt, max_new_tokens)) in requests.iter().enumerate() {
         generator.submit(Request { id: index, prompt: prompt.to_vec(), max_new_tokens, key: index as u64 }).unwrap();
     }

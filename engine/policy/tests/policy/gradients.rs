@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use rollout_policy::{Precision, Sequence, micro_batches};
+use rollout_policy::{Policy, Precision, Sequence, micro_batches};
 
 use crate::support::*;
 
@@ -14,8 +14,11 @@ fn sketch(name: &str, values: &[f32]) -> Vec<f32> {
 }
 
 fn errors_against_peft(name: &str, precision: Precision) -> Errors {
+    errors_of(name, Case::named(name).policy(precision, 2))
+}
+
+pub fn errors_of(name: &str, mut policy: Policy) -> Errors {
     let case = Case::named(name);
-    let mut policy = case.policy(precision, 2);
     let gaps = gaps(&case.accumulate(&mut policy, &case.batch, 1.0), &case.expected_log_probs());
     let (mut ours, theirs) = (policy.gradients().unwrap(), expected_tensors(name));
     if case.model == REAL {
@@ -28,7 +31,7 @@ fn errors_against_peft(name: &str, precision: Precision) -> Errors {
         whole_gradient: relative_error(&whole(&ours), &whole(&theirs)),
         worst_gradient: worst_relative_error(&ours, &theirs),
     };
-    println!("{name}, {precision:?}: {errors:?}");
+    println!("{name}, {}: {errors:?}", policy.describe());
     errors
 }
 

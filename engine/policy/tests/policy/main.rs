@@ -3,6 +3,7 @@
 mod adapter;
 mod architecture;
 mod generation;
+mod gpu;
 mod gradients;
 mod hub;
 mod optimiser;

@@ -3,7 +3,9 @@ use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rollout_policy::{Architecture, Lora, ModelFiles, Policy, PolicyOptions, Precision, Projection, Sequence};
+use rollout_policy::{
+    Architecture, GpuOptions, Lora, ModelFiles, Policy, PolicyOptions, Precision, Projection, Sequence,
+};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
@@ -165,17 +167,29 @@ impl Case {
 
     /// With a new adapter, whose B is zero.
     pub fn fresh_policy(&self, precision: Precision, threads: usize) -> Policy {
+        self.fresh_policy_on(None, precision, threads)
+    }
+
+    pub fn fresh_policy_on(&self, gpu: Option<GpuOptions>, precision: Precision, threads: usize) -> Policy {
         let files = model_files(&self.model);
         let targeted = |projection: &Projection| self.targets.iter().any(|name| name == projection.name());
         let targets = Projection::ALL.into_iter().filter(targeted).collect();
-        let options =
-            PolicyOptions { precision, threads, lora: Lora { rank: self.rank, alpha: self.alpha, targets }, seed: 0 };
+        let options = PolicyOptions {
+            gpu,
+            precision,
+            threads,
+            lora: Lora { rank: self.rank, alpha: self.alpha, targets },
+            seed: 0,
+        };
         Policy::load(Architecture::read(&files).unwrap(), &files.weights(&|_, _| ()).unwrap(), &options).unwrap()
     }
 
     /// With the oracle's adapter, whose B is not zero.
     pub fn policy(&self, precision: Precision, threads: usize) -> Policy {
-        let mut policy = self.fresh_policy(precision, threads);
+        self.adapted(self.fresh_policy(precision, threads))
+    }
+
+    pub fn adapted(&self, mut policy: Policy) -> Policy {
         let tensors = policy.parameters().unwrap().into_iter().map(|(name, values)| {
             let width = values.len() / self.rank;
             let shape = if name.contains("lora_A") { vec![self.rank, width] } else { vec![width, self.rank] };

@@ -1,0 +1,166 @@
+//! A GPU for tests. It runs the source of every CUDA kernel on the host, under the emulation in `host/`.
+//!
+//! Plain loops stand in for cuBLAS. A new tensor holds NaNs, so an element that no kernel writes shows.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use candle_core::{CpuStorage, DType, Device, Storage, Tensor, bail};
+use half::bf16;
+use rollout_kernels::Result;
+use rollout_kernels::gpu::{Argument, Driver, Graph, Memory, Product, View};
+
+unsafe extern "C" {
+    fn emulate(
+        name: *const c_char,
+        x: u32,
+        y: u32,
+        threads: u32,
+        letters: *const c_char,
+        bits: *const u64,
+    ) -> *const c_char;
+}
+
+type Work = Box<dyn Fn() -> Result<()> + Send>;
+
+#[derive(Default)]
+pub struct Emulator {
+    /// A kernel that silently does nothing.
+    pub broken: Option<&'static str>,
+    /// Allocating more than this many bytes at once runs out of memory. 0 is no limit.
+    pub largest_allocation: AtomicUsize,
+    pub replays: Arc<AtomicUsize>,
+    pub captured: Mutex<Option<Vec<Work>>>,
+}
+
+impl Emulator {
+    fn submit(&self, work: Work) -> Result<()> {
+        let mut captured = self.captured.lock().unwrap();
+        let Some(captured) = &mut *captured else { return work() };
+        captured.push(work);
+        Ok(())
+    }
+}
+
+fn address(tensor: &Tensor) -> Result<u64> {
+    let (storage, layout) = tensor.storage_and_layout();
+    let Some((start, _)) = layout.contiguous_offsets() else { bail!("a kernel needs contiguous tensors") };
+    Ok(match &*storage {
+        Storage::Cpu(CpuStorage::BF16(elements)) => elements[start..].as_ptr() as u64,
+        Storage::Cpu(CpuStorage::F32(elements)) => elements[start..].as_ptr() as u64,
+        Storage::Cpu(CpuStorage::U32(elements)) => elements[start..].as_ptr() as u64,
+        _ => bail!("no kernel takes {:?}", tensor.dtype()),
+    })
+}
+
+fn letter(argument: &Argument) -> u8 {
+    match argument {
+        Argument::Pointer(tensor) => match tensor.map(Tensor::dtype) {
+            None => b'0',
+            Some(DType::BF16) => b'h',
+            Some(DType::F32) => b'f',
+            Some(_) => b'i',
+        },
+        Argument::Int(_) => b'I',
+        Argument::Size(_) => b'Z',
+        Argument::Float(_) => b'F',
+    }
+}
+
+/// A view's tensor, and the index there of each of its rows and columns.
+fn indexed(view: View) -> (Tensor, impl Fn(usize, usize) -> usize + Send + use<>) {
+    let View { tensor, offset, stride, transposed } = view;
+    (tensor.clone(), move |row, column| offset + if transposed { column * stride + row } else { row * stride + column })
+}
+
+impl Driver for Emulator {
+    fn name(&self) -> String {
+        "an emulated GPU".into()
+    }
+
+    fn device(&self) -> &Device {
+        &Device::Cpu
+    }
+
+    fn allocate(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        if self.captured.lock().unwrap().is_some() {
+            bail!("allocated during a capture");
+        }
+        let (count, limit) = (shape.iter().product::<usize>(), self.largest_allocation.load(Ordering::Relaxed));
+        if limit > 0 && count * dtype.size_in_bytes() > limit {
+            bail!("CUDA_ERROR_OUT_OF_MEMORY");
+        }
+        Tensor::from_vec(vec![f32::NAN; count], shape, &Device::Cpu)?.to_dtype(dtype)
+    }
+
+    unsafe fn launch(&self, kernel: &str, [x, y]: [usize; 2], threads: usize, arguments: &[Argument]) -> Result<()> {
+        if self.broken == Some(kernel) {
+            return Ok(());
+        }
+        let bits = arguments.iter().map(|argument| argument.bits(address)).collect::<Result<Vec<_>>>()?;
+        let letters = CString::new(arguments.iter().map(letter).collect::<Vec<_>>()).unwrap();
+        let (name, tensors) = (CString::new(kernel).unwrap(), Argument::tensors(arguments));
+        self.submit(Box::new(move || {
+            let _alive = &tensors;
+            // SAFETY: the promise of `launch`'s caller. A fault is a string literal.
+            unsafe {
+                let fault = emulate(name.as_ptr(), x as u32, y as u32, threads as u32, letters.as_ptr(), bits.as_ptr());
+                if !fault.is_null() {
+                    bail!("{name:?}: {:?}", CStr::from_ptr(fault));
+                }
+            }
+            Ok(())
+        }))
+    }
+
+    unsafe fn multiply(&self, product: &Product) -> Result<()> {
+        let &Product { rows, depth, columns, scale, accumulate, .. } = product;
+        let ((result, in_result), (left, in_left), (right, in_right)) =
+            (indexed(product.result), indexed(product.left), indexed(product.right));
+        self.submit(Box::new(move || {
+            let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
+            let (old, left, right, start) = (values(&result)?, values(&left)?, values(&right)?, address(&result)?);
+            for (row, column) in (0..rows * columns).map(|cell| (cell / columns, cell % columns)) {
+                let sum: f32 = (0..depth).map(|step| left[in_left(row, step)] * right[in_right(step, column)]).sum();
+                let index = in_result(row, column);
+                let value = scale * sum + [0.0, old[index]][usize::from(accumulate)];
+                // SAFETY: `old[index]` exists, and nothing else is using the tensor.
+                unsafe {
+                    match result.dtype() {
+                        DType::F32 => *(start as *mut f32).add(index) = value,
+                        _ => *(start as *mut bf16).add(index) = bf16::from_f32(value),
+                    }
+                }
+            }
+            Ok(())
+        }))
+    }
+
+    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>> {
+        *self.captured.lock().unwrap() = Some(Vec::new());
+        let (worked, steps) = (work(), self.captured.lock().unwrap().take().unwrap_or_default());
+        worked.map(|()| Box::new(Captured { steps, replays: self.replays.clone() }) as _)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        Ok(Memory { total: 8 << 30, free: 8 << 30, used: 0, peak: 0 })
+    }
+}
+
+struct Captured {
+    steps: Vec<Work>,
+    replays: Arc<AtomicUsize>,
+}
+
+impl Graph for Captured {
+    fn launch(&self) -> Result<()> {
+        self.replays.fetch_add(1, Ordering::Relaxed);
+        self.steps.iter().try_for_each(|step| step())
+    }
+}

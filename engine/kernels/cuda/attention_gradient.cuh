@@ -1,0 +1,127 @@
+// The gradient of attention, in two kernels that each compute the weights again. Every result has one writer, so
+// there are no atomics, and a prefix collects its gradient from its readers in one fixed order.
+#pragma once
+
+#include "attention.cuh"
+
+struct AttentionPass {
+    bf16* d_qkv;
+    // For each row and query head, the dot product of the output with its gradient.
+    float* pulls;
+    const bf16 *qkv, *output, *d_output;
+    const float* log_sums;
+    Heads heads;
+};
+
+// The grid is tiles by query heads. This also writes `pulls`.
+template <int D>
+DEVICE void query_gradient(AttentionPass pass, Tile tile) {
+    constexpr int KEYS = 32;
+    SHARED KeysAndValues<D, TILE> shared;
+    const Heads heads = pass.heads;
+    const int head = blockIdx.y, own = 16 * warp_index(), count = tile.count - own, end = tile.position + tile.count;
+    const size_t row = tile.row + own;
+    const size_t in_qkv = row * heads.fused_width() + head * heads.dim, in_output = row * heads.query_width() + head * heads.dim;
+    const Operand<D> queries(pass.qkv + in_qkv, heads.fused_width(), count, heads.dim);
+    const Operand<D> d_output(pass.d_output + in_output, heads.query_width(), count, heads.dim);
+    const Operand<D> output(pass.output + in_output, heads.query_width(), count, heads.dim);
+
+    float pulls[2] = {}, log_sums[2] = {};
+    UNROLL for (int step = 0; step < D / 16; step++) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const uint32_t a = output.at[step][i], b = d_output.at[step][i];
+            pulls[i % 2] += first_of(a) * first_of(b) + second_of(a) * second_of(b);
+        }
+    }
+    UNROLL for (int half = 0; half < 2; half++) {
+        pulls[half] = across_lanes<Sum, 4>(pulls[half]);
+        if (fragment_row(half) >= count) continue;
+        const size_t index = (row + fragment_row(half)) * heads.query + head;
+        log_sums[half] = pass.log_sums[index];
+        if (fragment_column() == 0) pass.pulls[index] = pulls[half];
+    }
+
+    const float scale = heads.scale();
+    Sums<D> d_queries;
+    for (int first = 0; first < end; first += TILE) {
+        __syncthreads();
+        shared.template fetch<TILE_THREADS>(PackedKeys{pass.qkv, tile, heads}, heads, head / heads.group(), first, end);
+        __syncthreads();
+        for (int part = 0; part < TILE && count > 0 && first + part < tile.position + own + 16; part += KEYS) {
+            Sums<KEYS> d_scores, d_weights;
+            d_scores.add_dots(queries, shared.keys, part);
+            d_weights.add_dots(d_output, shared.values, part);
+            d_scores.update(d_weights, [&](float dot, int half, int key, float d_weight) {
+                const bool is_visible = first + part + key <= tile.position + own + fragment_row(half);
+                return is_visible ? fast_exp2((dot * scale - log_sums[half]) * LOG2_E) * (d_weight - pulls[half]) * scale : 0.0f;
+            });
+            d_queries.add_mix(d_scores, shared.keys, part);
+        }
+    }
+    d_queries.store(pass.d_qkv + in_qkv, heads.fused_width(), count, heads.dim);
+}
+
+// The grid is tiles by key heads.
+template <int D>
+DEVICE void key_gradient(AttentionPass pass, Tile tile) {
+    constexpr int QUERIES = 16;
+    SHARED SharedRows<D, TILE> queries, d_output;
+    SHARED float log_sums[TILE], pulls[TILE];
+    const Heads heads = pass.heads;
+    const int key_head = blockIdx.y, own = 16 * warp_index(), count = tile.count - own, row = tile.row + own;
+    const size_t of_keys = row * heads.fused_width() + heads.query_width() + key_head * heads.dim;
+    const size_t of_values = of_keys + heads.key_width();
+    const Operand<D> keys(pass.qkv + of_keys, heads.fused_width(), count, heads.dim);
+    const Operand<D> values(pass.qkv + of_values, heads.fused_width(), count, heads.dim);
+
+    const float scale = heads.scale();
+    Sums<D> d_keys, d_values;
+    for (int head = key_head * heads.group(); head < (key_head + 1) * heads.group(); head++) {
+        for (int first = tile.row; first < tile.readers_end; first += TILE) {
+            const int readers = tile.readers_end - first;
+            __syncthreads();
+            queries.template fetch<TILE_THREADS>(readers, heads.dim, [&](int reader) {
+                return pass.qkv + (first + reader) * heads.fused_width() + head * heads.dim;
+            });
+            d_output.template fetch<TILE_THREADS>(readers, heads.dim, [&](int reader) {
+                return pass.d_output + (first + reader) * heads.query_width() + head * heads.dim;
+            });
+            if (const int reader = threadIdx.x; reader < TILE) {
+                const size_t index = size_t(first + reader) * heads.query + head;
+                // A reader that does not exist gets a weight of 0.
+                log_sums[reader] = reader < readers ? pass.log_sums[index] : INFINITY;
+                pulls[reader] = reader < readers ? pass.pulls[index] : 0.0f;
+            }
+            finish_copies();
+            __syncthreads();
+            for (int part = 0; part < smaller(TILE, readers) && count > 0; part += QUERIES) {
+                Sums<QUERIES> weights, d_scores;
+                weights.add_dots(keys, queries, part);
+                weights.update([&](float dot, int half, int reader) {
+                    const bool is_visible = row + fragment_row(half) <= first + part + reader;
+                    return is_visible ? fast_exp2((dot * scale - log_sums[part + reader]) * LOG2_E) : 0.0f;
+                });
+                d_values.add_mix(weights, d_output, part);
+                d_scores.add_dots(values, d_output, part);
+                d_scores.update(weights, [&](float d_weight, int, int reader, float weight) {
+                    return weight * (d_weight - pulls[part + reader]) * scale;
+                });
+                d_keys.add_mix(d_scores, queries, part);
+            }
+        }
+    }
+    d_keys.store(pass.d_qkv + of_keys, heads.fused_width(), count, heads.dim);
+    d_values.store(pass.d_qkv + of_values, heads.fused_width(), count, heads.dim);
+}
+
+#define GRADIENT_KERNEL(name, D)                                                                                         \
+    KERNEL(TILE_THREADS)                                                                                                 \
+    name##_##D(bf16* d_qkv, float* pulls, const bf16* qkv, const bf16* output, const bf16* d_output,                     \
+               const float* log_sums, const int* table, int query_heads, int key_heads, int dim) {                       \
+        name<D>({d_qkv, pulls, qkv, output, d_output, log_sums, {query_heads, key_heads, dim}}, tile_at(table, blockIdx.x)); \
+    }
+
+GRADIENT_KERNEL(query_gradient, 64)
+GRADIENT_KERNEL(query_gradient, 128)
+GRADIENT_KERNEL(key_gradient, 64)
+GRADIENT_KERNEL(key_gradient, 128)

@@ -1,0 +1,80 @@
+// The embedding lookup, RMSNorm with the residual, and SwiGLU.
+#pragma once
+
+#include "common.cuh"
+
+#define EACH_CHUNK(column, width) for (int column = 8 * threadIdx.x; column < width; column += 8 * blockDim.x)
+
+// A block for each row, here and in the norms.
+KERNEL(1024) look_up(bf16* rows, const bf16* table, const uint32_t* ids, int width) {
+    EACH_CHUNK(column, width) {
+        chunk_at(rows + size_t(blockIdx.x) * width + column) = chunk_at(table + size_t(ids[blockIdx.x]) * width + column);
+    }
+}
+
+// Without a branch, `sum` is not written.
+KERNEL(1024)
+norm_forward(bf16* sum, bf16* normed, const bf16* stream, const bf16* branch, const float* weight, float epsilon, int width) {
+    const size_t row = size_t(blockIdx.x) * width;
+    float squares = 0.0f;
+    EACH_CHUNK(column, width) {
+        Chunk x = chunk_at(stream + row + column);
+        if (branch) {
+            const Chunk added = chunk_at(branch + row + column);
+            x = chunk_of([&](int i) { return x[i] + added[i]; });
+            chunk_at(sum + row + column) = x;
+        }
+        UNROLL for (int i = 0; i < 8; i++) squares += x[i] * x[i];
+    }
+    const float inverse_rms = rsqrtf(across_block<Sum>(squares) / width + epsilon);
+    EACH_CHUNK(column, width) {
+        const Chunk x = chunk_at((branch ? sum : stream) + row + column);
+        chunk_at(normed + row + column) = chunk_of([&](int i) { return x[i] * inverse_rms * weight[column + i]; });
+    }
+}
+
+KERNEL(1024)
+norm_backward(bf16* d_sum, const bf16* sum, const bf16* d_normed, const bf16* d_stream, const float* weight, float epsilon,
+              int width) {
+    const size_t row = size_t(blockIdx.x) * width;
+    float squares = 0.0f, along = 0.0f;
+    EACH_CHUNK(column, width) {
+        const Chunk x = chunk_at(sum + row + column), dy = chunk_at(d_normed + row + column);
+        UNROLL for (int i = 0; i < 8; i++) {
+            squares += x[i] * x[i];
+            along += x[i] * dy[i] * weight[column + i];
+        }
+    }
+    const float inverse_rms = rsqrtf(across_block<Sum>(squares) / width + epsilon);
+    const float pull = across_block<Sum>(along) / width * inverse_rms * inverse_rms;
+    EACH_CHUNK(column, width) {
+        const Chunk x = chunk_at(sum + row + column), dy = chunk_at(d_normed + row + column);
+        const Chunk rest = d_stream ? chunk_at(d_stream + row + column) : Chunk{};
+        chunk_at(d_sum + row + column) =
+            chunk_of([&](int i) { return (dy[i] * weight[column + i] - x[i] * pull) * inverse_rms + rest[i]; });
+    }
+}
+
+DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-x * LOG2_E)); }
+
+// The grid is rows by parts of a row.
+KERNEL(256) swiglu_forward(bf16* output, const bf16* gate_up, int width) {
+    const size_t row = size_t(blockIdx.x) * width;
+    const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
+    if (column >= width) return;
+    const Chunk gate = chunk_at(gate_up + 2 * row + column), up = chunk_at(gate_up + 2 * row + width + column);
+    chunk_at(output + row + column) = chunk_of([&](int i) { return gate[i] * sigmoid(gate[i]) * up[i]; });
+}
+
+KERNEL(256) swiglu_backward(bf16* d_gate_up, const bf16* gate_up, const bf16* d_output, int width) {
+    const size_t row = size_t(blockIdx.x) * width;
+    const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
+    if (column >= width) return;
+    const Chunk gate = chunk_at(gate_up + 2 * row + column), up = chunk_at(gate_up + 2 * row + width + column);
+    const Chunk dy = chunk_at(d_output + row + column);
+    chunk_at(d_gate_up + 2 * row + column) = chunk_of([&](int i) {
+        const float open = sigmoid(gate[i]);
+        return dy[i] * up[i] * open * (1.0f + gate[i] * (1.0f - open));
+    });
+    chunk_at(d_gate_up + 2 * row + width + column) = chunk_of([&](int i) { return dy[i] * gate[i] * sigmoid(gate[i]); });
+}

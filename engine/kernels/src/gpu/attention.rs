@@ -1,0 +1,130 @@
+//! Attention for training, and over the cache.
+
+use candle_core::DType::{BF16, F32};
+use candle_core::{Tensor, bail};
+
+use super::choice::{HEADS_SERVED, serves};
+use super::{Gpu, expect, tables};
+use crate::Result;
+use crate::ops::{Attended, Attention, BLOCK_TOKENS, Heads, KvCache, Packing, PagedAttention, Paging, Span};
+
+const TILE_THREADS: usize = 128;
+
+/// Checks a fused projection, and gives its number of rows.
+pub(super) fn fused_rows(qkv: &Tensor, heads: Heads) -> Result<usize> {
+    if !serves(heads) {
+        bail!("{HEADS_SERVED}");
+    }
+    expect([qkv], &[qkv.dim(0)?, heads.fused_width()], BF16)?;
+    qkv.dim(0)
+}
+
+/// The narrowest build of a kernel that holds a head.
+fn sized(kernel: &str, heads: Heads) -> String {
+    format!("{kernel}_{}", heads.dim.next_multiple_of(64))
+}
+
+fn packed_rows(qkv: &Tensor, packing: &Packing, heads: Heads) -> Result<usize> {
+    let rows = fused_rows(qkv, heads)?;
+    if packing.segments.last().map(|segment| segment.rows.end) != Some(rows) {
+        bail!("the segments do not cover the {rows} rows");
+    }
+    Ok(rows)
+}
+
+impl Attention for Gpu {
+    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads) -> Result<Attended> {
+        let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
+        let (table, tiles) = tables::of_packing(packing, qkv.device())?;
+        let (output, log_sums) = (self.activation(rows, heads.query_width())?, self.output(&[rows, query], F32)?);
+        let kernel = &sized("attend_packed", heads);
+        // SAFETY: the table names only rows of `qkv`.
+        unsafe {
+            launch!(self, kernel, [tiles, query], TILE_THREADS, [&output, &log_sums, qkv, table, query, key_value, dim])
+        }?;
+        Ok(Attended { output, log_sums })
+    }
+
+    fn backward(
+        &self,
+        qkv: &Tensor,
+        packing: &Packing,
+        heads: Heads,
+        attended: &Attended,
+        dy: &Tensor,
+    ) -> Result<Tensor> {
+        let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
+        let Attended { output, log_sums } = attended;
+        expect([output, dy], &[rows, heads.query_width()], BF16)?;
+        expect([log_sums], &[rows, query], F32)?;
+        let (table, tiles) = tables::of_packing(packing, qkv.device())?;
+        let (d_qkv, pulls) = (self.activation(rows, heads.fused_width())?, self.output(&[rows, query], F32)?);
+        for (kernel, head_count) in [("query_gradient", query), ("key_gradient", key_value)] {
+            // SAFETY: the table names only rows of `qkv`, and the other tensors have as many.
+            unsafe {
+                launch!(
+                    self,
+                    &sized(kernel, heads),
+                    [tiles, head_count],
+                    TILE_THREADS,
+                    [&d_qkv, &pulls, qkv, output, dy, log_sums, table, query, key_value, dim]
+                )
+            }?;
+        }
+        Ok(d_qkv)
+    }
+}
+
+/// Checks that the spans' tokens have blocks, and that those exist.
+pub(super) fn check_spans(spans: &[Span], pool_blocks: usize) -> Result<()> {
+    let fits = |span: &Span| {
+        span.positions().end <= span.blocks.len() * BLOCK_TOKENS
+            && span.blocks.iter().all(|&block| (block as usize) < pool_blocks)
+    };
+    if !spans.iter().all(fits) {
+        bail!("a sequence lies outside the cache");
+    }
+    Ok(())
+}
+
+impl PagedAttention for Gpu {
+    fn forward(&self, qkv: &Tensor, cache: &KvCache, layer: usize, paging: &Paging) -> Result<Tensor> {
+        let &KvCache { ref pool, heads, layers } = cache;
+        let (rows, Heads { query, key_value, dim }) = (fused_rows(qkv, heads)?, heads);
+        expect([pool], &[pool.dim(0)?, layers, KvCache::page_len(heads)], BF16)?;
+        if layer >= layers || paging.spans.last().map(|span| span.rows.end) != Some(rows) {
+            bail!("the spans do not cover the {rows} rows, or the cache has no layer {layer}");
+        }
+        if paging.table.get().is_none() {
+            check_spans(&paging.spans, pool.dim(0)?)?;
+        }
+        let (table, tiles) = tables::of_paging(paging, qkv.device())?;
+        let output = self.activation(rows, heads.query_width())?;
+        let (kernel, head_count) = if paging.spans.len() == rows {
+            ("decode", key_value)
+        } else {
+            // SAFETY: the table names only rows of `qkv` and blocks of the pool.
+            unsafe {
+                launch!(
+                    self,
+                    "cache_prompts",
+                    [tiles, key_value],
+                    TILE_THREADS,
+                    [pool, qkv, table, layer, layers, query, key_value, dim]
+                )
+            }?;
+            ("attend_cached", query)
+        };
+        // SAFETY: the table names only rows of `qkv` and blocks of the pool.
+        unsafe {
+            launch!(
+                self,
+                &sized(kernel, heads),
+                [tiles, head_count],
+                TILE_THREADS,
+                [&output, pool, qkv, table, layer, layers, query, key_value, dim]
+            )
+        }?;
+        Ok(output)
+    }
+}

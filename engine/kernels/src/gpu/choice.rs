@@ -1,0 +1,95 @@
+//! Decides, for each operation, between the tuned version and the reference.
+
+use std::sync::Arc;
+
+use candle_core::DType;
+
+use super::{Driver, Gpu};
+use crate::check::{OPERATIONS, Sizes, Verdict};
+use crate::ops::Heads;
+use crate::{Kernels, Precision, Result};
+
+/// Which version of an operation is in use, and why.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub operation: &'static str,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug)]
+pub enum Version {
+    /// It agreed with the reference on this device.
+    Tuned(Verdict),
+    /// The reference, since no tuned version serves this case.
+    Unsupported(&'static str),
+    /// The tuned version disagreed with the reference, or failed to run.
+    Faulty(String),
+}
+
+impl From<Result<Verdict>> for Version {
+    fn from(verdict: Result<Verdict>) -> Self {
+        match verdict {
+            Ok(verdict) if verdict.agrees() => Self::Tuned(verdict),
+            Ok(Verdict { error, tolerance, .. }) => {
+                Self::Faulty(format!("it is off by {error:.1e}, where {tolerance:.0e} is allowed"))
+            }
+            Err(error) => Self::Faulty(error.to_string()),
+        }
+    }
+}
+
+impl Kernels {
+    /// The tuned kernels that suit a model of these sizes and agree with their references, and references for the rest.
+    pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> (Self, Vec<Choice>) {
+        let (device, description) = (driver.device().clone(), driver.name());
+        let reference = Self::reference_with(&device, precision, precision.dtype());
+        let gpu = Arc::new(Gpu { driver, buffers: Default::default() });
+        let tuned = Self::of(gpu.clone(), device, precision, DType::BF16, String::new());
+
+        let (mut kernels, mut choices) = (Self { gpu: Some(gpu), description, ..reference.clone() }, Vec::new());
+        for operation in &OPERATIONS {
+            let version = match refusal(operation.name, precision, model) {
+                Some(reason) => Version::Unsupported(reason),
+                None => operation.compare(&tuned, &reference, quick(model)).into(),
+            };
+            if let Version::Tuned(_) = version {
+                (operation.take)(&mut kernels, &tuned);
+            }
+            choices.push(Choice { operation: operation.name, version });
+        }
+        // The references copy to and from the host, which a graph cannot.
+        kernels.can_record = choices.iter().all(|choice| matches!(choice.version, Version::Tuned(_)));
+        (kernels, choices)
+    }
+}
+
+fn refusal(operation: &str, precision: Precision, model: Sizes) -> Option<&'static str> {
+    let in_chunks = |width: usize| width.is_multiple_of(8);
+    let (fits, reason) = match operation {
+        _ if precision == Precision::F32 => (false, "the tuned kernels are for bfloat16"),
+        "linear" | "norm" => (in_chunks(model.hidden), "hidden_size is no multiple of 8"),
+        "swiglu" => (in_chunks(model.intermediate), "intermediate_size is no multiple of 8"),
+        "rotary" | "attention" | "paged attention" => (serves(model.heads), HEADS_SERVED),
+        _ => return None,
+    };
+    (!fits).then_some(reason)
+}
+
+pub(super) const HEADS_SERVED: &str =
+    "head_dim must be a multiple of 8 up to 128, with up to 16 query heads for each key head";
+
+pub(super) fn serves(heads: Heads) -> bool {
+    heads.dim.is_multiple_of(8) && heads.dim <= 128 && heads.group() <= 16
+}
+
+/// Small sizes that take the same paths through the kernels as the model's.
+fn quick(model: Sizes) -> Sizes {
+    let key_value = model.heads.key_value.min(2);
+    Sizes {
+        intermediate: 264,
+        vocab: model.vocab.min(9001),
+        rank: model.rank.min(48),
+        heads: Heads { query: key_value * model.heads.group(), key_value, dim: model.heads.dim },
+        ..model
+    }
+}

@@ -1,0 +1,112 @@
+//! One step of decoding as a graph: its hundreds of launches are captured once, and replayed on new inputs.
+
+use std::fmt::Display;
+use std::mem::replace;
+use std::sync::PoisonError;
+
+use candle_core::{DType, Tensor, bail};
+
+use super::attention::check_spans;
+use super::{Gpu, Graph, tables};
+use crate::ops::{KvCache, Paging, Sampled, Span};
+use crate::{Error, Kernels, Result};
+
+/// All that differs between two steps of decoding. Each tensor has a row for each sequence.
+pub struct DecodeInputs {
+    pub ids: Tensor,
+    pub angles: Tensor,
+    pub draws: Tensor,
+    pub paging: Paging,
+}
+
+/// Where the kernels' outputs come from. A graph needs fixed addresses, so it is given those of a trial run.
+#[derive(Default)]
+pub(super) enum Buffers {
+    #[default]
+    Fresh,
+    Keeping(Vec<Tensor>),
+    Repeating(std::vec::IntoIter<Tensor>),
+}
+
+impl Buffers {
+    pub fn next(&mut self, allocate: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        match self {
+            Self::Fresh => allocate(),
+            Self::Keeping(kept) => allocate().inspect(|tensor| kept.push(tensor.clone())),
+            Self::Repeating(kept) => kept.next().map_or_else(|| bail!("the capture differs from its trial run"), Ok),
+        }
+    }
+}
+
+impl Gpu {
+    /// Returns what `work` did, and the state that it left the buffers in.
+    fn with_buffers<T>(&self, buffers: Buffers, work: impl FnOnce() -> T) -> (T, Buffers) {
+        let swap = |new| replace(&mut *self.buffers.lock().unwrap_or_else(PoisonError::into_inner), new);
+        swap(buffers);
+        (work(), swap(Buffers::Fresh))
+    }
+}
+
+/// A captured step, with the tensors that it reads and writes.
+pub struct DecodeGraph {
+    graph: Box<dyn Graph>,
+    inputs: DecodeInputs,
+    table: Tensor,
+    sampled: Sampled,
+    pool_blocks: usize,
+}
+
+/// A graph serves a range of batch sizes, since reading the weights costs the same for all of them.
+fn padded(rows: usize) -> usize {
+    if rows <= 64 { rows.next_power_of_two().max(16) } else { rows.next_multiple_of(64) }
+}
+
+impl DecodeGraph {
+    /// Captures `step` for batches about as large as `like`, with up to `most_blocks` blocks for each sequence.
+    /// It gives nothing where the kernels cannot be captured.
+    pub fn record<E: From<Error> + Display>(
+        kernels: &Kernels,
+        cache: &KvCache,
+        like: &DecodeInputs,
+        most_blocks: usize,
+        step: impl Fn(&DecodeInputs) -> std::result::Result<Sampled, E>,
+    ) -> std::result::Result<Option<Self>, E> {
+        let Some(gpu) = kernels.gpu.as_ref().filter(|_| kernels.can_record) else { return Ok(None) };
+        let (rows, device) = (padded(like.paging.spans.len()), &kernels.device);
+        // Every tile is empty, so the trial run leaves the cache alone.
+        let table = Tensor::zeros(rows * (tables::TILE_WORDS + most_blocks), DType::U32, device)?;
+        let spans = (0..rows).map(|row| Span { rows: row..row + 1, cached: 0, blocks: Vec::new() }).collect();
+        let inputs = DecodeInputs {
+            ids: Tensor::zeros(rows, DType::U32, device)?,
+            angles: Tensor::zeros((rows, like.angles.dim(1)?), DType::F32, device)?,
+            draws: Tensor::zeros(rows, DType::F32, device)?,
+            paging: Paging { spans, table: table.clone().into() },
+        };
+        let (sampled, Buffers::Keeping(buffers)) = gpu.with_buffers(Buffers::Keeping(Vec::new()), || step(&inputs))
+        else {
+            return Err(Error::msg("two graphs are being recorded at once").into());
+        };
+        let sampled = sampled?;
+        let capture = || gpu.driver.capture(&mut || step(&inputs).map(drop).map_err(Error::msg));
+        let graph = gpu.with_buffers(Buffers::Repeating(buffers.into_iter()), capture).0?;
+        Ok(Some(Self { graph, inputs, table, sampled, pool_blocks: cache.pool.dim(0)? }))
+    }
+
+    pub fn suits(&self, inputs: &DecodeInputs) -> bool {
+        padded(inputs.paging.spans.len()) == self.inputs.paging.spans.len()
+    }
+
+    /// Queues one step. Nothing here waits for the device.
+    pub fn replay(&self, inputs: &DecodeInputs) -> Result<Sampled> {
+        let (fixed, spans) = (&self.inputs, &inputs.paging.spans);
+        check_spans(spans, self.pool_blocks)?;
+        let table = Tensor::new(tables::paging_words(spans, fixed.paging.spans.len()), self.table.device())?;
+        self.table.slice_set(&table, 0, 0)?;
+        fixed.ids.slice_set(&inputs.ids, 0, 0)?;
+        fixed.angles.slice_set(&inputs.angles, 0, 0)?;
+        fixed.draws.slice_set(&inputs.draws, 0, 0)?;
+        self.graph.launch()?;
+        let copy = |all: &Tensor| all.narrow(0, 0, spans.len())?.force_contiguous();
+        Ok(Sampled { tokens: copy(&self.sampled.tokens)?, statistics: copy(&self.sampled.statistics)? })
+    }
+}

@@ -1,0 +1,101 @@
+//! Products, through the driver's matrix library.
+
+use candle_core::{DType, Tensor, bail};
+
+use super::{Gpu, Product, View, expect, rowwise::chunks};
+use crate::Result;
+use crate::ops::{Adapter, Columns, Linear, Matrix, Projected, Weights};
+
+/// A whole bf16 matrix, and its rows and columns as the product reads them.
+fn whole(tensor: &Tensor, transposed: bool) -> Result<(View<'_>, usize, usize)> {
+    let (rows, columns) = tensor.dims2()?;
+    expect([tensor], &[rows, columns], DType::BF16)?;
+    let view = View { tensor, offset: 0, stride: columns, transposed };
+    Ok(if transposed { (view, columns, rows) } else { (view, rows, columns) })
+}
+
+impl Gpu {
+    /// `x · weight`, or `x · weightᵀ`, as a new tensor of `dtype` or added to `onto`.
+    fn product(
+        &self,
+        x: &Tensor,
+        weight: &Matrix,
+        transposed: bool,
+        dtype: DType,
+        onto: Option<Tensor>,
+    ) -> Result<Tensor> {
+        let ((left, rows, depth), (right, weight_depth, columns)) =
+            (whole(x, false)?, whole(weight.dense()?, transposed)?);
+        if depth != weight_depth {
+            bail!("the shapes of a matrix product do not fit");
+        }
+        let accumulate = onto.is_some();
+        let output = onto.map_or_else(|| self.output(&[rows, columns], dtype), Ok)?;
+        expect([&output], &[rows, columns], dtype)?;
+        let result = View { tensor: &output, offset: 0, stride: columns, transposed: false };
+        // SAFETY: each view is a whole tensor of the checked shape.
+        unsafe {
+            self.driver.multiply(&Product { result, left, right, rows, depth, columns, scale: 1.0, accumulate })
+        }?;
+        Ok(output)
+    }
+
+    /// The adapter's term comes first: the large product then adds to it while it has arithmetic to hide that behind.
+    fn adapted(&self, x: &Tensor, whole: &Matrix, halves: Option<[&Matrix; 2]>, transposed: bool) -> Result<Projected> {
+        let product = |x: &Tensor, weight, onto| self.product(x, weight, transposed, DType::BF16, onto);
+        let Some([first, second]) = halves else {
+            return Ok(Projected { output: product(x, whole, None)?, low_rank: None });
+        };
+        let low_rank = product(x, first, None)?;
+        Ok(Projected { output: product(x, whole, Some(product(&low_rank, second, None)?))?, low_rank: Some(low_rank) })
+    }
+}
+
+impl Linear for Gpu {
+    fn prepare(&self, weight: &Tensor) -> Result<Matrix> {
+        Ok(Matrix(Weights::Dense(weight.to_device(self.driver.device())?.contiguous()?)))
+    }
+
+    fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor> {
+        let ((table, _, width), rows) = (whole(table.dense()?, false)?, ids.dims1()?);
+        expect([ids], &[rows], DType::U32)?;
+        let output = self.activation(rows, width)?;
+        // SAFETY: the policy checks every id against the vocabulary, and the sampler gives no others.
+        unsafe { launch!(self, "look_up", [rows, 1], chunks(width)?.threads, [&output, table.tensor, ids, width]) }?;
+        Ok(output)
+    }
+
+    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+        self.adapted(x, weight, adapter.map(|Adapter { down, up }| [down, up]), true)
+    }
+
+    fn logits(&self, x: &Tensor, weight: &Matrix) -> Result<Tensor> {
+        self.product(x, weight, true, DType::F32, None)
+    }
+
+    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+        self.adapted(dy, weight, adapter.map(|Adapter { down, up }| [up, down]), false)
+    }
+
+    fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()> {
+        let (Columns(left, rows), Columns(right, columns)) = (left, right);
+        let ((left, left_width, depth), (right, right_depth, right_width)) = (whole(left, true)?, whole(right, false)?);
+        expect([gradient], &[gradient.elem_count()], DType::F32)?;
+        let end = offset + rows.len() * columns.len();
+        if depth != right_depth || rows.end > left_width || columns.end > right_width || end > gradient.elem_count() {
+            bail!("the shapes of a weight's gradient do not fit");
+        }
+        let product = Product {
+            result: View { tensor: gradient, offset, stride: columns.len(), transposed: false },
+            left: View { offset: rows.start, ..left },
+            right: View { offset: columns.start, ..right },
+            rows: rows.len(),
+            depth,
+            columns: columns.len(),
+            scale,
+            accumulate: true,
+        };
+        // SAFETY: the three ranges were checked above.
+        unsafe { self.driver.multiply(&product) }
+    }
+}

@@ -1,0 +1,77 @@
+//! The tuned GPU version of each operation: the kernels of `cuda/`, and cuBLAS. Activations are bf16.
+
+/// Launches a kernel. The caller vouches for its arguments' sizes.
+macro_rules! launch {
+    ($gpu:expr, $kernel:expr, $grid:expr, $threads:expr, [$($argument:expr),* $(,)?]) => {
+        $gpu.driver.launch($kernel, $grid, $threads, &[$($crate::gpu::Argument::from($argument)),*])
+    };
+}
+
+mod attention;
+mod choice;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod driver;
+mod graph;
+mod linear;
+mod optimiser;
+mod rowwise;
+mod softmax;
+mod tables;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use candle_core::{DType, Tensor, bail};
+
+pub use choice::{Choice, Version};
+#[cfg(feature = "cuda")]
+pub use cuda::open;
+pub use driver::{Argument, Driver, Graph, Memory, Product, View};
+pub use graph::{DecodeGraph, DecodeInputs};
+
+use crate::{Error, Result, ops};
+
+pub(crate) struct Gpu {
+    pub driver: Arc<dyn Driver>,
+    buffers: Mutex<graph::Buffers>,
+}
+
+impl ops::All for Gpu {}
+
+impl Gpu {
+    /// A tensor for a kernel to fill.
+    fn output(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        self.buffers.lock().unwrap_or_else(PoisonError::into_inner).next(|| self.driver.allocate(shape, dtype))
+    }
+
+    fn activation(&self, rows: usize, width: usize) -> Result<Tensor> {
+        self.output(&[rows, width], DType::BF16)
+    }
+}
+
+/// Kernels trust their arguments, so each operation checks them with this first.
+fn expect<'a>(tensors: impl IntoIterator<Item = &'a Tensor>, shape: &[usize], dtype: DType) -> Result<()> {
+    for tensor in tensors {
+        if tensor.dims() != shape || tensor.dtype() != dtype {
+            bail!("a kernel needs {shape:?} of {dtype:?}, and got {:?} of {:?}", tensor.dims(), tensor.dtype());
+        }
+    }
+    Ok(())
+}
+
+/// Enough whole warps for `items`, within the size of a block.
+fn threads_for(items: usize) -> usize {
+    items.next_multiple_of(32).clamp(64, 1024)
+}
+
+/// A build without CUDA finds no GPU.
+#[cfg(not(feature = "cuda"))]
+pub fn open(_index: usize) -> Result<Option<Arc<dyn Driver>>> {
+    Ok(None)
+}
+
+/// candle and cuBLAS report this only in their messages.
+pub fn is_out_of_memory(error: &Error) -> bool {
+    let message = error.to_string();
+    message.contains("CUDA_ERROR_OUT_OF_MEMORY") || message.contains("CUBLAS_STATUS_ALLOC_FAILED")
+}

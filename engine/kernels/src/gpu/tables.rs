@@ -1,0 +1,64 @@
+//! Tells the attention kernels which rows belong to which sequence. `Tile` in `attention.cuh` reads these.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use candle_core::{Device, Tensor};
+
+use crate::Result;
+use crate::ops::{Packing, Paging, Segment, Span};
+
+const TILE_ROWS: usize = 64;
+pub(super) const TILE_WORDS: usize = 6;
+
+/// A table on the device, and the number of tiles at its start.
+pub(super) type Table<'a> = (&'a Tensor, usize);
+
+fn tiles(rows: &Range<usize>, position: usize, rest: [usize; 3]) -> impl Iterator<Item = u32> + use<> {
+    let (start, end) = (rows.start, rows.end);
+    let tile = move |row: usize| [row, TILE_ROWS.min(end - row), position + row - start].into_iter().chain(rest);
+    rows.clone().step_by(TILE_ROWS).flat_map(tile).map(|word| word as u32)
+}
+
+fn tile_count<'a>(sequences: impl Iterator<Item = &'a Range<usize>>) -> usize {
+    sequences.map(|rows| rows.len().div_ceil(TILE_ROWS)).sum()
+}
+
+/// All layers of a pass read one upload.
+fn uploaded<'a>(cell: &'a OnceLock<Tensor>, device: &Device, words: impl FnOnce() -> Vec<u32>) -> Result<&'a Tensor> {
+    if let Some(table) = cell.get() {
+        return Ok(table);
+    }
+    let table = Tensor::new(words(), device)?;
+    Ok(cell.get_or_init(|| table))
+}
+
+pub(super) fn of_packing<'a>(packing: &'a Packing, device: &Device) -> Result<Table<'a>> {
+    let segments = &packing.segments;
+    let words = || {
+        let of_segment = |(index, segment): (usize, &Segment)| {
+            let readers = segments[index + 1..].iter().take_while(|later| later.prefix == segment.rows);
+            let readers_end = readers.last().unwrap_or(segment).rows.end;
+            tiles(&segment.rows, segment.prefix.len(), [segment.prefix.start, segment.prefix.len(), readers_end])
+        };
+        segments.iter().enumerate().flat_map(of_segment).collect()
+    };
+    Ok((uploaded(&packing.table, device, words)?, tile_count(segments.iter().map(|segment| &segment.rows))))
+}
+
+pub(super) fn of_paging<'a>(paging: &'a Paging, device: &Device) -> Result<Table<'a>> {
+    let count = tile_count(paging.spans.iter().map(|span| &span.rows));
+    Ok((uploaded(&paging.table, device, || paging_words(&paging.spans, count))?, count))
+}
+
+/// The spans' tiles, then empty ones up to `tile_count`, then each span's blocks.
+pub(super) fn paging_words(spans: &[Span], tile_count: usize) -> Vec<u32> {
+    let (mut words, mut origin) = (Vec::new(), tile_count * TILE_WORDS);
+    for span in spans {
+        words.extend(tiles(&span.rows, span.cached, [origin, 0, 0]));
+        origin += span.blocks.len();
+    }
+    words.resize(tile_count * TILE_WORDS, 0);
+    words.extend(spans.iter().flat_map(|span| &span.blocks));
+    words
+}

@@ -1,0 +1,92 @@
+//! Which device a policy runs on, and with which kernels.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rollout_kernels::check::{Sizes, compare};
+use rollout_kernels::gpu::{self, Choice, Driver, Version};
+use rollout_kernels::ops::Heads;
+use rollout_kernels::{Isa, Kernels, Precision};
+
+use crate::architecture::Architecture;
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub struct GpuOptions {
+    pub driver: Arc<dyn Driver>,
+    /// The share of the card's memory that the cache and the passes may fill it to.
+    pub memory_share: f64,
+    /// Whether decoding replays a graph.
+    pub graph: bool,
+}
+
+/// The first GPU, if this build can use one and the machine has one.
+pub fn any_gpu() -> Result<Option<Arc<dyn Driver>>> {
+    gpu::open(0)
+        .map_err(|error| Error::Input(format!("cannot use the GPU: {error}. Mend that, or set `device` to \"cpu\"")))
+}
+
+pub fn require_gpu(index: usize) -> Result<Arc<dyn Driver>> {
+    let reason = match gpu::open(index) {
+        Ok(Some(driver)) => return Ok(driver),
+        Ok(None) if cfg!(feature = "cuda") => {
+            "the driver shows no such GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES".into()
+        }
+        Ok(None) => "this build has no CUDA support. Build it with `--features cuda`".into(),
+        Err(error) => format!("{error}. Mend that"),
+    };
+    Err(Error::Input(format!("cannot use the device cuda:{index}: {reason}, or set `device` to \"cpu\"")))
+}
+
+/// Past one tile of attention, and ragged.
+const CHECKED_PROMPT: usize = 77;
+
+pub(crate) fn sizes_of(architecture: &Architecture, rank: usize) -> Sizes {
+    let &Architecture { hidden, intermediate, vocab, heads, kv_heads, head_dim, .. } = architecture;
+    let heads = Heads { query: heads, key_value: kv_heads, dim: head_dim };
+    Sizes { hidden, intermediate, vocab, rank, heads, prompt: CHECKED_PROMPT }
+}
+
+/// One warning for each faulty kernel, and one for each reason why others cannot serve.
+pub(crate) fn warnings_about(choices: &[Choice]) -> Vec<String> {
+    let warning = |Choice { operation, version }: &Choice| match version {
+        Version::Tuned(_) => None,
+        Version::Unsupported(reason) => Some(format!("slow reference kernels are in use: {reason}")),
+        Version::Faulty(fault) => Some(format!(
+            "THE {operation} KERNEL IS FAULTY ON THIS GPU: {fault}. Its slow reference is used instead. \
+             Please report this, with the output of `engine doctor`"
+        )),
+    };
+    choices.iter().filter_map(warning).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// How the kernels fared for heads of one width.
+pub struct Examination {
+    pub device: String,
+    pub head_dim: usize,
+    pub choices: Vec<Choice>,
+}
+
+/// Compares every tuned kernel with its reference, for the two usual widths of a head.
+pub fn examine(gpu: Option<&Arc<dyn Driver>>, precision: Precision, threads: usize) -> Result<Vec<Examination>> {
+    let examine = |head_dim: usize| {
+        let heads = Heads { query: 8, key_value: 2, dim: head_dim };
+        let sizes =
+            Sizes { hidden: 9 * head_dim, intermediate: 264, vocab: 9001, rank: 16, heads, prompt: CHECKED_PROMPT };
+        let (kernels, choices) = match gpu {
+            Some(driver) => Kernels::gpu(driver.clone(), precision, sizes),
+            None => {
+                let kernels = Kernels::cpu(Isa::best(), precision, threads)?;
+                let verdicts = compare(&kernels, sizes)?.into_iter();
+                (
+                    kernels,
+                    verdicts
+                        .map(|verdict| Choice { operation: verdict.operation, version: Ok(verdict).into() })
+                        .collect(),
+                )
+            }
+        };
+        Ok(Examination { device: kernels.description, head_dim, choices })
+    };
+    [64, 128].into_iter().map(examine).collect()
+}

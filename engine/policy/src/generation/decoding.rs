@@ -1,0 +1,64 @@
+//! A burst of decoding steps. Each step reads the last one's tokens where they lie, so a GPU never waits for the host.
+
+use candle_core::Tensor;
+use rollout_kernels::gpu::{DecodeGraph, DecodeInputs};
+use rollout_kernels::ops::{BLOCK_TOKENS, Paging, Sampled, Span, rotary_angles};
+use rollout_kernels::random;
+
+use super::Generator;
+use super::scheduler::Batch;
+use crate::decoder::Rows;
+use crate::error::Result;
+
+/// On a GPU. A sequence that ends in a burst wastes the rest of it.
+pub(super) const BURST_STEPS: usize = 8;
+
+impl Generator<'_> {
+    /// Samples up to `steps` tokens for each running sequence.
+    pub(super) fn decode(&mut self, batch: Batch, steps: usize) -> Result<()> {
+        let (device, rows) = (&self.policy.kernels.device, batch.ids.len());
+        let (mut ids, mut tokens, mut statistics) = (Tensor::new(batch.ids, device)?, Vec::new(), Vec::new());
+        for step in 0..steps {
+            let moved_on = |span: &Span| Span { cached: span.cached + step, ..span.clone() };
+            let paging = Paging::new(batch.spans.iter().map(moved_on).collect());
+            let angles = rotary_angles(&paging.positions(), &self.policy.architecture.rope_frequencies, device)?;
+            let draws =
+                self.scheduler.running.iter().map(|slot| random::uniform(slot.key, (slot.tokens.len() + step) as u32));
+            let sampled = self.step(&DecodeInputs { ids, angles, draws: Tensor::from_iter(draws, device)?, paging })?;
+            ids = sampled.tokens.clone();
+            tokens.push(sampled.tokens);
+            statistics.push(sampled.statistics);
+        }
+        self.computed_tokens += steps * rows;
+
+        let (tokens, statistics) = (Tensor::cat(&tokens, 0)?.to_vec1()?, Tensor::cat(&statistics, 0)?.to_vec2()?);
+        for (index, (token, statistics)) in tokens.into_iter().zip(statistics).enumerate() {
+            let slot = &mut self.scheduler.running[index % rows];
+            if slot.end.is_none() {
+                slot.tokens.push(token);
+                slot.log_probs.push(statistics[0]);
+                slot.entropies.push(statistics[1]);
+                slot.end = self.options.end_of(slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, inputs: &DecodeInputs) -> Result<Sampled> {
+        let Self { policy, cache, options, graph, .. } = self;
+        let step = |inputs: &DecodeInputs| -> Result<Sampled> {
+            let rows = Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() };
+            let hidden = policy.hidden_from_cache(&rows, cache, &inputs.paging)?;
+            let logits = policy.kernels.linear.logits(&hidden, policy.decoder.head())?;
+            Ok(policy.kernels.sampler.sample(&logits, &inputs.draws, &options.sampling)?)
+        };
+        if policy.gpu.as_ref().is_some_and(|gpu| gpu.graph) && !graph.as_ref().is_some_and(|graph| graph.suits(inputs))
+        {
+            // The old one's memory goes first.
+            *graph = None;
+            let most_blocks = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
+            *graph = DecodeGraph::record(&policy.kernels, cache, inputs, most_blocks, step)?;
+        }
+        graph.as_ref().map_or_else(|| step(inputs), |graph| Ok(graph.replay(inputs)?))
+    }
+}
