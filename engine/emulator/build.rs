@@ -4,9 +4,11 @@ fn main() {
     cc::Build::new()
         .cpp(true)
         .std("c++17")
-        .opt_level(2)
+        .opt_level(3)
         // The kernels read one buffer as several types, as CUDA allows.
         .flag("-fno-strict-aliasing")
+        // The checked `_longjmp` refuses to change stacks.
+        .flag("-U_FORTIFY_SOURCE")
         .warnings_into_errors(true)
         .include("../kernels/cuda")
         .file("host/launch.cpp")

@@ -77,9 +77,12 @@ inline void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, 
     const auto of = block.exchange(offer);
     for (int i = 0; i < 4; i++) {
         const int row = threadIdx.x % 32 / 4 + 8 * (i / 2), column = 2 * (threadIdx.x % 4) + i % 2;
-        for (int k = 0; k < 16; k++) {
-            const auto half = [&](uint32_t word) { return __uint_as_float(k % 2 ? word & 0xffff0000 : word << 16); };
-            sums[i] += half(of(row % 8 * 4 + k % 8 / 2).words[row / 8 + 2 * (k / 8)]) * half(of(column * 4 + k % 8 / 2).words[4 + k / 8]);
+        // Each word holds depths 2k and 2k + 1.
+        for (int k = 0; k < 8; k++) {
+            const uint32_t left = of(row % 8 * 4 + k % 4).words[row / 8 + 2 * (k / 4)];
+            const uint32_t right = of(column * 4 + k % 4).words[4 + k / 4];
+            sums[i] += __uint_as_float(left << 16) * __uint_as_float(right << 16) +
+                       __uint_as_float(left & 0xffff0000) * __uint_as_float(right & 0xffff0000);
         }
     }
 }

@@ -4,6 +4,7 @@
 // missing barrier gives a wrong result here, and not only now and then on a GPU.
 #pragma once
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <cstdint>
@@ -29,8 +30,9 @@ union Offer {
 };
 
 struct Thread {
-    enum State { Ready, AtWarpBarrier, AtBlockBarrier, Done } state;
-    ucontext_t context;
+    enum State { Ready, AtWarpBarrier, AtBlockBarrier, Done } state = Ready;
+    // `swapcontext` makes a system call at each switch, so it only starts a thread, and these do the rest.
+    jmp_buf place;
     std::unique_ptr<char[]> stack;
     std::vector<PendingCopy> copies;
     // Two in turn, so that a fast lane does not overwrite what a slow one has yet to read.
@@ -47,7 +49,7 @@ class Block {
 
     void wait(Thread::State state) {
         current().state = state;
-        swapcontext(&current().context, &scheduler);
+        if (!_setjmp(current().place)) _longjmp(scheduler, 1);
     }
 
     // Shows `offer` to the warp, and returns a function from a lane to its offer.
@@ -63,29 +65,43 @@ class Block {
   private:
     static constexpr size_t STACK_BYTES = 64 << 10;
     std::vector<Thread> threads = std::vector<Thread>(1024);
-    ucontext_t scheduler;
+    jmp_buf scheduler;
     const std::function<void()>* body;
 
     static void enter();
-    void start(Thread& thread);
+    void start();
+    void resume();
     bool run_warp(unsigned first);
 };
 
 inline thread_local Block block;
 
+// A thread serves one block after another.
 inline void Block::enter() {
-    (*block.body)();
-    block.wait(Thread::Done);
+    for (;;) {
+        block.wait(Thread::Done);
+        (*block.body)();
+    }
 }
 
-inline void Block::start(Thread& thread) {
-    if (!thread.stack) thread.stack.reset(new char[STACK_BYTES]);
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack.get(), 0, STACK_BYTES};
-    makecontext(&thread.context, enter, 0);
-    thread.state = Thread::Ready;
-    thread.turn = 0;
-    thread.copies.clear();
+inline void Block::start() {
+    // It is new, or a fault has left it in the middle of a kernel.
+    if (current().state != Thread::Done && !_setjmp(scheduler)) {
+        current().stack.reset(new char[STACK_BYTES]);
+        ucontext_t context;
+        getcontext(&context);
+        context.uc_stack.ss_sp = current().stack.get();
+        context.uc_stack.ss_size = STACK_BYTES;
+        makecontext(&context, enter, 0);
+        setcontext(&context);
+    }
+    current().state = Thread::Ready;
+    current().turn = 0;
+    current().copies.clear();
+}
+
+inline void Block::resume() {
+    if (!_setjmp(scheduler)) _longjmp(current().place, 1);
 }
 
 // Returns whether the warp stopped at a barrier of the block, and has more to do.
@@ -93,7 +109,7 @@ inline bool Block::run_warp(unsigned first) {
     for (;;) {
         int counts[4] = {};
         for (threadIdx.x = first; threadIdx.x < first + 32; threadIdx.x++) {
-            if (current().state != Thread::Done) swapcontext(&scheduler, &current().context);
+            if (current().state != Thread::Done) resume();
             counts[current().state]++;
         }
         if (counts[Thread::AtWarpBarrier] == 0) return counts[Thread::AtBlockBarrier] > 0;
@@ -103,7 +119,7 @@ inline bool Block::run_warp(unsigned first) {
 
 inline void Block::run(const std::function<void()>& kernel, bool backwards) {
     body = &kernel;
-    for (unsigned index = 0; index < blockDim.x; index++) start(threads[index]);
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) start();
     for (bool waiting = true; waiting && !fault;) {
         waiting = false;
         for (unsigned first = 0; first < blockDim.x; first += 32) waiting |= run_warp(backwards ? blockDim.x - 32 - first : first);
