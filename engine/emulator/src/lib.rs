@@ -27,7 +27,7 @@ type Work = Box<dyn Fn() -> Result<()> + Send>;
 
 #[derive(Default)]
 pub struct Emulator {
-    /// A kernel that silently does nothing.
+    /// A kernel, or "graph", that silently does nothing.
     pub broken: Option<&'static str>,
     /// Allocating more than this many bytes at once runs out of memory. 0 is no limit.
     pub largest_allocation: AtomicUsize,
@@ -138,10 +138,11 @@ impl Driver for Emulator {
         }))
     }
 
-    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>> {
+    fn capture(&self, work: &mut dyn FnMut()) -> Result<Box<dyn Graph>> {
         *self.captured.lock().unwrap() = Some(Vec::new());
-        let (worked, steps) = (work(), self.captured.lock().unwrap().take().unwrap_or_default());
-        worked.map(|()| Box::new(Captured { steps, replays: self.replays.clone() }) as _)
+        work();
+        let steps = self.captured.lock().unwrap().take().filter(|_| self.broken != Some("graph")).unwrap_or_default();
+        Ok(Box::new(Captured { steps, replays: self.replays.clone() }))
     }
 
     fn synchronize(&self) -> Result<()> {

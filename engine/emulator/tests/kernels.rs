@@ -26,7 +26,7 @@ fn with_references(choices: &[Choice]) -> Vec<&str> {
 
 #[test]
 fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
-    let (kernels, choices) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, SMALL);
+    let (kernels, choices) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, SMALL).unwrap();
     assert!(with_references(&choices).is_empty(), "{choices:?}");
     // Rows past one tile and on its border; padded and full heads; loops over long rows; the largest group.
     for sizes in [
@@ -49,10 +49,11 @@ fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
 
 #[test]
 fn a_faulty_kernel_is_replaced_by_its_reference() {
-    for (kernel, operation) in [("swiglu_backward", "swiglu"), ("decode_64", "paged attention"), ("adamw", "optimiser")]
+    for (kernel, operation) in
+        [("swiglu_backward", "swiglu"), ("decode_64", "paged attention"), ("adamw", "optimiser"), ("graph", "graph")]
     {
         let emulator = Emulator { broken: Some(kernel), ..Emulator::default() };
-        let (kernels, choices) = Kernels::gpu(Arc::new(emulator), Precision::Bf16, SMALL);
+        let (kernels, choices) = Kernels::gpu(Arc::new(emulator), Precision::Bf16, SMALL).unwrap();
         assert_eq!(with_references(&choices), [operation]);
         assert!(choices.iter().any(|choice| matches!(choice.version, Version::Faulty(_))));
         assert!(compare(&kernels, SMALL).unwrap().iter().all(|verdict| verdict.agrees()));
@@ -61,7 +62,7 @@ fn a_faulty_kernel_is_replaced_by_its_reference() {
 
 #[test]
 fn what_no_kernel_serves_goes_to_the_references() {
-    let choose = |precision, sizes| Kernels::gpu(Arc::new(Emulator::default()), precision, sizes).1;
+    let choose = |precision, sizes| Kernels::gpu(Arc::new(Emulator::default()), precision, sizes).unwrap().1;
     let odd = choose(Precision::Bf16, Sizes { intermediate: 75, heads: Heads { dim: 10, ..SMALL.heads }, ..SMALL });
     assert_eq!(with_references(&odd), ["rotary", "swiglu", "attention", "paged attention"]);
     assert!(!odd.iter().any(|choice| matches!(choice.version, Version::Faulty(_))));
@@ -71,7 +72,7 @@ fn what_no_kernel_serves_goes_to_the_references() {
 /// The next lookup trusts the id.
 #[test]
 fn the_sampler_stays_within_the_vocabulary_and_off_impossible_tokens() {
-    let (kernels, _) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, SMALL);
+    let (kernels, _) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, SMALL).unwrap();
     let mut rows = vec![vec![f32::NEG_INFINITY; 70]; 2];
     rows.iter_mut().for_each(|row| (row[9], row[41]) = (0.0, 0.0));
     rows.extend([vec![f32::NAN; 70], vec![f32::INFINITY; 70]]);

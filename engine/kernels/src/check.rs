@@ -32,6 +32,21 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub(crate) fn of(
+        operation: &'static str,
+        precision: Precision,
+        actual: &[Tensor],
+        expected: &[Tensor],
+    ) -> Result<Self> {
+        // In bf16, a few roundings of 2^-8 each.
+        let tolerance = if precision == Precision::Bf16 { 2e-2 } else { 2e-5 };
+        let mut error = 0.0f32;
+        for (actual, expected) in actual.iter().zip(expected) {
+            error = error.max(relative_error(actual, expected)?);
+        }
+        Ok(Self { operation, error, tolerance })
+    }
+
     pub fn agrees(&self) -> bool {
         self.error <= self.tolerance
     }
@@ -65,22 +80,18 @@ pub(crate) const OPERATIONS: [Operation; 9] = operations! {
 };
 
 impl Operation {
-    pub fn compare(&self, kernels: &Kernels, reference: &Kernels, sizes: Sizes) -> Result<Verdict> {
-        // In bf16, a few roundings of 2^-8 each.
-        let tolerance = if kernels.precision == Precision::Bf16 { 2e-2 } else { 2e-5 };
+    /// The outer error is the reference's, and the inner one that of `kernels`.
+    pub fn compare(&self, kernels: &Kernels, reference: &Kernels, sizes: Sizes) -> Result<Result<Verdict>> {
         let results = |kernels| (self.exercise)(&Inputs { kernels, sizes, drawn: Cell::new(0) });
-        let mut error = 0.0f32;
-        for (actual, expected) in results(kernels)?.iter().zip(&results(reference)?) {
-            error = error.max(relative_error(actual, expected)?);
-        }
-        Ok(Verdict { operation: self.name, error, tolerance })
+        let expected = results(reference)?;
+        Ok(results(kernels).and_then(|actual| Verdict::of(self.name, kernels.precision, &actual, &expected)))
     }
 }
 
 /// Runs every operation of `kernels` beside the reference on the same device.
 pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Verdict>> {
     let reference = Kernels::reference_with(&kernels.device, kernels.precision, kernels.activations);
-    OPERATIONS.iter().map(|operation| operation.compare(kernels, &reference, sizes)).collect()
+    OPERATIONS.iter().map(|operation| operation.compare(kernels, &reference, sizes)?).collect()
 }
 
 fn relative_error(actual: &Tensor, expected: &Tensor) -> Result<f32> {

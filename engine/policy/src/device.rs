@@ -47,6 +47,21 @@ pub(crate) fn sizes_of(architecture: &Architecture, rank: usize) -> Sizes {
     Sizes { hidden, intermediate, vocab, rank, heads, prompt: CHECKED_PROMPT }
 }
 
+pub(crate) fn gpu_kernels(
+    driver: &Arc<dyn Driver>,
+    precision: Precision,
+    sizes: Sizes,
+) -> Result<(Kernels, Vec<Choice>)> {
+    Kernels::gpu(driver.clone(), precision, sizes).map_err(|error| match error.into() {
+        Error::Kernel(error) => Error::Input(format!(
+            "cannot run on {}: {error}. Build on this machine or with its CUDA_COMPUTE_CAP, and with a toolkit that is no \
+             newer than its driver",
+            driver.name()
+        )),
+        other => other,
+    })
+}
+
 /// One warning for each faulty kernel, and one for each reason why others cannot serve.
 pub(crate) fn warnings_about(choices: &[Choice]) -> Vec<String> {
     let warning = |Choice { operation, version }: &Choice| match version {
@@ -74,7 +89,7 @@ pub fn examine(gpu: Option<&Arc<dyn Driver>>, precision: Precision, threads: usi
         let sizes =
             Sizes { hidden: 9 * head_dim, intermediate: 264, vocab: 9001, rank: 16, heads, prompt: CHECKED_PROMPT };
         let (kernels, choices) = match gpu {
-            Some(driver) => Kernels::gpu(driver.clone(), precision, sizes),
+            Some(driver) => gpu_kernels(driver, precision, sizes)?,
             None => {
                 let kernels = Kernels::cpu(Isa::best(), precision, threads)?;
                 let verdicts = compare(&kernels, sizes)?.into_iter();

@@ -8,7 +8,7 @@ use rollout_kernels::{Isa, Kernels, Precision};
 
 use crate::architecture::Architecture;
 use crate::decoder::Decoder;
-use crate::device::{GpuOptions, sizes_of, warnings_about};
+use crate::device::{GpuOptions, gpu_kernels, sizes_of, warnings_about};
 use crate::error::{Error, Result};
 use crate::lora::{Adapters, Lora};
 use crate::weights::TensorFiles;
@@ -39,9 +39,7 @@ pub struct Policy {
 impl Policy {
     pub fn load(architecture: Architecture, weights: &[PathBuf], options: &PolicyOptions) -> Result<Self> {
         let (kernels, choices) = match &options.gpu {
-            Some(gpu) => {
-                Kernels::gpu(gpu.driver.clone(), options.precision, sizes_of(&architecture, options.lora.rank))
-            }
+            Some(gpu) => gpu_kernels(&gpu.driver, options.precision, sizes_of(&architecture, options.lora.rank))?,
             None => (Kernels::cpu(Isa::best(), options.precision, options.threads)?, Vec::new()),
         };
         let warnings = warnings_about(&choices);

@@ -40,17 +40,18 @@ impl From<Result<Verdict>> for Version {
 
 impl Kernels {
     /// The tuned kernels that suit a model of these sizes and agree with their references, and references for the rest.
-    pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> (Self, Vec<Choice>) {
+    pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> Result<(Self, Vec<Choice>)> {
         let (device, description) = (driver.device().clone(), driver.name());
         let reference = Self::reference_with(&device, precision, precision.dtype());
         let gpu = Arc::new(Gpu { driver, buffers: Default::default() });
         let tuned = Self::of(gpu.clone(), device, precision, DType::BF16, String::new());
 
-        let (mut kernels, mut choices) = (Self { gpu: Some(gpu), description, ..reference.clone() }, Vec::new());
+        let (mut kernels, mut choices) =
+            (Self { gpu: Some(gpu.clone()), description, ..reference.clone() }, Vec::new());
         for operation in &OPERATIONS {
             let version = match refusal(operation.name, precision, model) {
                 Some(reason) => Version::Unsupported(reason),
-                None => operation.compare(&tuned, &reference, quick(model)).into(),
+                None => operation.compare(&tuned, &reference, quick(model))?.into(),
             };
             if let Version::Tuned(_) = version {
                 (operation.take)(&mut kernels, &tuned);
@@ -58,8 +59,12 @@ impl Kernels {
             choices.push(Choice { operation: operation.name, version });
         }
         // The references copy to and from the host, which a graph cannot.
-        kernels.can_record = choices.iter().all(|choice| matches!(choice.version, Version::Tuned(_)));
-        (kernels, choices)
+        if choices.iter().all(|choice| matches!(choice.version, Version::Tuned(_))) {
+            let version = gpu.check_replay().into();
+            kernels.can_record = matches!(version, Version::Tuned(_));
+            choices.push(Choice { operation: "graph", version });
+        }
+        Ok((kernels, choices))
     }
 }
 

@@ -164,12 +164,12 @@ impl Driver for Cuda {
         .w()
     }
 
-    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>> {
+    fn capture(&self, work: &mut dyn FnMut()) -> Result<Box<dyn Graph>> {
         self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).w()?;
         *self.captured() = Some(Vec::new());
-        let (worked, graph) = (work(), self.stream.end_capture(sys::CUgraphInstantiate_flags(0)));
+        work();
+        let graph = self.stream.end_capture(sys::CUgraphInstantiate_flags(0));
         let tensors = self.captured().take();
-        worked?;
         let Some(graph) = graph.w()? else { bail!("nothing was captured") };
         Ok(Box::new(Captured { graph, _tensors: tensors }))
     }

@@ -23,7 +23,7 @@ pub trait Driver: Send + Sync {
     unsafe fn multiply(&self, product: &Product) -> Result<()>;
 
     /// Notes the launches and products of `work` in place of running them. `work` may use the device in no other way.
-    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>>;
+    fn capture(&self, work: &mut dyn FnMut()) -> Result<Box<dyn Graph>>;
 
     fn synchronize(&self) -> Result<()>;
 

@@ -1,6 +1,5 @@
 //! One step of decoding as a graph: its hundreds of launches are captured once, and replayed on new inputs.
 
-use std::fmt::Display;
 use std::mem::replace;
 use std::sync::PoisonError;
 
@@ -8,8 +7,9 @@ use candle_core::{DType, Tensor, bail};
 
 use super::attention::check_spans;
 use super::{Gpu, Graph, tables};
-use crate::ops::{KvCache, Paging, Sampled, Span};
-use crate::{Error, Kernels, Result};
+use crate::check::Verdict;
+use crate::ops::{KvCache, Linear, Paging, Sampled, Span, SwiGlu};
+use crate::{Error, Kernels, Precision, Result, random};
 
 /// All that differs between two steps of decoding. Each tensor has a row for each sequence.
 pub struct DecodeInputs {
@@ -45,6 +45,35 @@ impl Gpu {
         swap(buffers);
         (work(), swap(Buffers::Fresh))
     }
+
+    /// Runs `work` once and captures it. Each launch of the graph writes anew the tensors that it returned.
+    fn record<T, E: From<Error>>(
+        &self,
+        work: impl Fn() -> std::result::Result<T, E>,
+    ) -> std::result::Result<(Box<dyn Graph>, T), E> {
+        let (outputs, Buffers::Keeping(buffers)) = self.with_buffers(Buffers::Keeping(Vec::new()), &work) else {
+            return Err(Error::msg("two graphs are being recorded at once").into());
+        };
+        let (outputs, mut captured) = (outputs?, Ok(()));
+        let capture = || self.driver.capture(&mut || captured = work().map(drop));
+        let (graph, _) = self.with_buffers(Buffers::Repeating(buffers.into_iter()), capture);
+        captured?;
+        Ok((graph?, outputs))
+    }
+
+    /// Compares the replay of a product and a kernel, on a new input, with their single launches.
+    pub(super) fn check_replay(&self) -> Result<Verdict> {
+        let draw = |key| {
+            Tensor::from_vec(random::symmetric(key, 64 * 64, 1.0), (64, 64), self.driver.device())?
+                .to_dtype(DType::BF16)
+        };
+        let (x, weight) = (draw(1)?, self.prepare(&draw(2)?)?);
+        let work = || SwiGlu::forward(self, &Linear::forward(self, &x, &weight, None)?.output);
+        let (graph, replayed) = self.record(work)?;
+        x.slice_set(&draw(3)?, 0, 0)?;
+        graph.launch()?;
+        Verdict::of("graph", Precision::Bf16, &[replayed], &[work()?])
+    }
 }
 
 /// A captured step, with the tensors that it reads and writes.
@@ -64,7 +93,7 @@ fn padded(rows: usize) -> usize {
 impl DecodeGraph {
     /// Captures `step` for batches about as large as `like`, with up to `most_blocks` blocks for each sequence.
     /// It gives nothing where the kernels cannot be captured.
-    pub fn record<E: From<Error> + Display>(
+    pub fn record<E: From<Error>>(
         kernels: &Kernels,
         cache: &KvCache,
         like: &DecodeInputs,
@@ -82,18 +111,14 @@ impl DecodeGraph {
             draws: Tensor::zeros(rows, DType::F32, device)?,
             paging: Paging { spans, table: table.clone().into() },
         };
-        let (sampled, Buffers::Keeping(buffers)) = gpu.with_buffers(Buffers::Keeping(Vec::new()), || step(&inputs))
-        else {
-            return Err(Error::msg("two graphs are being recorded at once").into());
-        };
-        let sampled = sampled?;
-        let capture = || gpu.driver.capture(&mut || step(&inputs).map(drop).map_err(Error::msg));
-        let graph = gpu.with_buffers(Buffers::Repeating(buffers.into_iter()), capture).0?;
+        let (graph, sampled) = gpu.record(|| step(&inputs))?;
         Ok(Some(Self { graph, inputs, table, sampled, pool_blocks: cache.pool.dim(0)? }))
     }
 
+    /// Idle rows cost little, so a graph is kept until most of a large batch has ended.
     pub fn suits(&self, inputs: &DecodeInputs) -> bool {
-        padded(inputs.paging.spans.len()) == self.inputs.paging.spans.len()
+        let (rows, recorded) = (inputs.paging.spans.len(), self.inputs.paging.spans.len());
+        rows <= recorded && recorded <= (3 * rows).max(64)
     }
 
     /// Queues one step. Nothing here waits for the device.

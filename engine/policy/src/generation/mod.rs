@@ -1,7 +1,7 @@
 //! Batched sampling over a paged KV cache.
 //!
 //! Equal prefixes are computed and stored once, and a finished sequence gives its slot to the next.
-//! A draw depends on its request's key and its position alone, so the batch changes no completion.
+//! A draw depends on its request's key and its position alone, so on the CPU the batch changes no completion.
 
 mod blocks;
 mod decoding;
@@ -86,7 +86,7 @@ impl Policy {
         self.generator_within(options, self.cache_bytes()?)
     }
 
-    /// With a cache of at most `cache_bytes`. A small one costs time, and changes no completion.
+    /// With a cache of at most `cache_bytes`. A small one costs time, and changes only rounding.
     pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
         let (layers, heads, max_sequences) =
             (self.architecture.layers, self.decoder.heads, self.cut(options.max_sequences));

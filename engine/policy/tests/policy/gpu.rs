@@ -56,11 +56,12 @@ fn a_graph_samples_what_single_launches_do_and_what_the_trainer_computes() {
         (policy, completions)
     };
     let (policy, plain) = sample(false, 5);
-    assert_eq!(emulator.replays.load(Relaxed), 0);
+    // That of the check at the start.
+    assert_eq!(emulator.replays.load(Relaxed), 1);
     assert!(plain.iter().any(|one| one.end == End::Length) && plain.iter().any(|one| one.tokens.len() < 8));
-    // 17 sequences need a larger graph than the last few do.
+    // Most rows of this graph are idle, and more become so.
     assert_eq!(sample(true, 17).1, plain);
-    assert!(emulator.replays.load(Relaxed) >= 11);
+    assert!(emulator.replays.load(Relaxed) >= 2 + 11);
 
     for completion in &plain[..4] {
         let tokens = [prompt, &completion.tokens].concat();
