@@ -1,5 +1,7 @@
 //! Matches text against a sequence of tagged blocks.
 
+use crate::Verdict;
+
 pub struct Tag {
     pub open: String,
     pub close: String,
@@ -26,7 +28,7 @@ enum Part {
 
 impl Layout {
     /// The share of the parts that are right, a flawed one counting half, and the first fault.
-    pub fn judge(&self, prefill: &str, reply: &str) -> (f64, Option<String>) {
+    pub fn judge(&self, prefill: &str, reply: &str) -> Verdict {
         let text = format!("{prefill}{reply}");
         let mut rest = text.as_str();
         let mut parts = Vec::new();
@@ -71,11 +73,16 @@ impl Layout {
         (earned / parts.len() as f64, parts.into_iter().find_map(Part::fault))
     }
 
-    /// Tags, space and a placeholder of dots are not content.
+    /// Tags are not content.
     fn has_content(&self, text: &str) -> bool {
         let bare = self.tags.iter().flat_map(Tag::marks).fold(text.to_owned(), |text, mark| text.replace(mark, ""));
-        bare.chars().any(|c| !c.is_whitespace() && !matches!(c, '.' | '…'))
+        !is_blank(&bare)
     }
+}
+
+/// Whether a text is only space, or a placeholder of dots.
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || matches!(c, '.' | '…'))
 }
 
 impl Part {

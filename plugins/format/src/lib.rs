@@ -1,22 +1,34 @@
-//! Rewards a reply for its shape: tagged blocks in order, each with content, and perhaps an answer after them.
+//! Rewards a reply for its shape: tagged blocks in order, a match of a regex, or JSON that fits a schema.
 
 mod blocks;
+mod json;
+mod pattern;
+mod schema;
 #[cfg(test)]
 mod tests;
 
-use rollout_plugin::{Failure, Info, Plugin, Prompt, Result, Rollout, Score, Task};
+use rollout_plugin::{Failure, Info, Plugin, Prompt, Result, Rollout, Score, Task, Value};
 use serde::Deserialize;
 
 use blocks::{Layout, Tag};
+use pattern::Pattern;
+use schema::Schema;
 
 /// A near miss earns at most this much, so that the exact form is always worth reaching.
 const NEAR_MISS: f64 = 0.5;
+/// Bounds the time that a regex or a schema takes.
+const MAX_MATCHED_BYTES: usize = 128 << 10;
+
+/// How near a reply is to the shape, from 0 to 1, and its first fault.
+type Verdict = (f64, Option<String>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
     tags: Option<Vec<TagSetting>>,
     answer_after: Option<bool>,
+    regex: Option<String>,
+    schema: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -26,7 +38,22 @@ enum TagSetting {
     Pair(String, String),
 }
 
+enum Shape {
+    Blocks(Layout),
+    Pattern(Pattern),
+    Json(Box<Schema>),
+}
+
 impl Config {
+    fn shape(&self) -> Result<Shape> {
+        match (self.tags.is_some() || self.answer_after.is_some(), &self.regex, &self.schema) {
+            (_, None, None) => self.layout().map(Shape::Blocks),
+            (false, Some(regex), None) => Pattern::new(regex).map(Shape::Pattern),
+            (false, None, Some(schema)) => Schema::new(schema).map(|schema| Shape::Json(schema.into())),
+            _ => Err(Failure::config("set only one of `tags` (with `answer_after`), `regex` and `schema`")),
+        }
+    }
+
     fn layout(&self) -> Result<Layout> {
         let default = [TagSetting::Name("think".into())];
         let tags = self.tags.as_deref().unwrap_or(&default).iter().map(TagSetting::tag).collect::<Result<Vec<_>>>()?;
@@ -58,18 +85,18 @@ impl TagSetting {
 }
 
 struct Format {
-    layout: Layout,
+    shape: Shape,
 }
 
 impl Plugin for Format {
     type Config = Config;
 
     fn describe(config: &Config) -> Result<Info> {
-        config.layout().map(|_| Info::new())
+        config.shape().map(|_| Info::new())
     }
 
     fn new(config: Config) -> Result<Self> {
-        Ok(Self { layout: config.layout()? })
+        Ok(Self { shape: config.shape()? })
     }
 
     fn score(&self, task: &Task, rollout: &Rollout) -> Result<Score> {
@@ -77,7 +104,7 @@ impl Plugin for Format {
         let (approximate, fault) = if reply.trim().is_empty() {
             (0.0, Some("the reply is empty, or only repeats the prompt".into()))
         } else {
-            self.layout.judge(&rollout.prefill, &reply)
+            self.shape.judge(&rollout.prefill, &reply)
         };
         let exact = fault.is_none();
         Ok(Score::new(if exact { 1.0 } else { NEAR_MISS * approximate })
@@ -87,8 +114,19 @@ impl Plugin for Format {
     }
 }
 
+impl Shape {
+    fn judge(&self, prefill: &str, reply: &str) -> Verdict {
+        match self {
+            Self::Blocks(layout) => layout.judge(prefill, reply),
+            _ if reply.len() > MAX_MATCHED_BYTES => (0.0, Some("the reply is longer than 128 KiB".into())),
+            Self::Pattern(pattern) => pattern.judge(prefill, reply),
+            Self::Json(schema) => json::judge(schema, &format!("{prefill}{reply}")),
+        }
+    }
+}
+
 impl Format {
-    /// A prompt often shows the tags, and copying it must earn nothing.
+    /// A prompt often shows the shape, and copying it must earn nothing.
     fn without_instructions(&self, reply: &str, prompt: &Prompt) -> String {
         let texts = match prompt {
             Prompt::Text(text) => vec![text.trim()],
@@ -98,7 +136,12 @@ impl Format {
             }
             _ => Vec::new(),
         };
-        let shows_tags = |text: &&str| self.layout.tags.iter().flat_map(Tag::marks).any(|mark| text.contains(mark));
+        let Shape::Blocks(layout) = &self.shape else {
+            // A prompt may be quoted inside a right reply, and a short one may start it by chance.
+            let sentences = texts.into_iter().filter(|text| text.split_whitespace().nth(2).is_some());
+            return sentences.fold(reply, |reply, text| reply.trim_start().strip_prefix(text).unwrap_or(reply)).into();
+        };
+        let shows_tags = |text: &&str| layout.tags.iter().flat_map(Tag::marks).any(|mark| text.contains(mark));
         texts.into_iter().filter(shows_tags).fold(reply.into(), |reply, text| reply.replace(text, ""))
     }
 }

@@ -1,0 +1,140 @@
+use rollout_plugin::{FailureKind, Message, json};
+
+use super::*;
+
+const QUESTION: &str = "Ann has 16 eggs and sells them over 3 days.\nHow much does she make?";
+
+fn task(gold: impl Into<Value>) -> Task {
+    Task::new("1", QUESTION).with_column("answer", gold)
+}
+
+fn score(task: &Task, rollout: &Rollout) -> Score {
+    Answer::default().score(task, rollout).unwrap()
+}
+
+/// The replies are parted by `|`.
+#[track_caller]
+fn check(gold: &str, value: f64, replies: &str) {
+    let scores = replies.split('|').map(|reply| (reply, score(&task(gold), &Rollout::new(reply))));
+    let wrong: Vec<_> = scores.filter(|(_, s)| (s.value, s.metric("correct")) != (Some(value), Some(value))).collect();
+    assert!(wrong.is_empty(), "{gold}: {wrong:?}");
+}
+
+#[test]
+fn the_final_answer_is_found() {
+    for gold in ["18", "9 * 2 = 18\n#### 18", "9 * 2\nA: 18", "So $\\boxed{18}$."] {
+        check(
+            gold,
+            1.0,
+            "18|7 + 2\n#### 18|7\nA: 18|<answer>\n18\n</answer>|<answer>\\boxed{18}</answer>|#### 18\nBye",
+        );
+        check(gold, 1.0, "<think>#### 17</think>18|#### Step 1\nSo \\boxed{18}|**Final Answer:**\n\\[\n18\n\\]");
+        check(gold, 1.0, "The answer is 18, since 9 go for 2.\nBye|In 3 days she makes **$18**.|4 + 5 = 9\n9 + 9 = 18");
+        check(gold, 1.0, "Answer: First she sells 9 eggs.\n#### 18|Answer: 18\nShe sells 9.");
+        check(gold, 1.0, "9 * 2 = $<<9*2=18>>18|\\boxed{18 \\text{ dollars}}|In \\boxed{}: \\boxed{18}\n#### 18.00");
+    }
+}
+
+#[test]
+fn numbers_are_compared_by_value() {
+    check("1,250", 1.0, "1250|$1,250.00|€1 250|\\boxed{\\$1{,}250}|1.25e3|1.25 thousand|2500/2");
+    check("-1.5", 1.0, "-3/2|-$1.50|−1.5|-1 1/2|\\boxed{-\\dfrac{3}{2}}|-1\\frac12");
+    check("25%", 1.0, "25|0.25|25 percent|\\boxed{25\\%}|1/4|0.25 or 1/4");
+    check("25%", 0.0, "0.25%|2500%|2500");
+    check("18", 0.0, "180|118|-18|1.8|18.01|1,8|18/0|0/0|1e999|18 million|\\boxed{\\sqrt{18}}|18\\pi|18x");
+    check("12345678901234567890", 0.0, "12345678901234567891");
+}
+
+#[test]
+fn text_is_compared_whole() {
+    check("Paris", 1.0, "paris|#### Paris.|The capital is **Paris**.|\\boxed{\\text{Paris}}|Answer: \"Paris\"");
+    check(
+        "Paris",
+        0.0,
+        "Parisian|Rome, Paris|Rome\nParis|It is not Paris|It is Rome or it is Paris|#### Rome\n#### Paris",
+    );
+    check("Ann has 16 eggs and sells them over 3 days", 1.0, "Ann has 16 eggs and sells them over 3 days.");
+    check("B", 1.0, "The answer is (B).|b");
+    check("B", 0.0, "A B C D|A\nB");
+}
+
+#[test]
+fn guesses_and_empty_answers_earn_nothing() {
+    check("18", 0.0, "| \n|<answer></answer>|18\n<answer></answer>|\\boxed{}|####|not 18|more than 18|18 or more|18?");
+    check("18", 0.0, "17, 18|18 17|16, 3, 18|17 or 18|#### 17-18|17\n18|Maybe 17\nMaybe 18|x = 17, x = 18");
+    check("18", 0.0, &format!("{}#### 18", "So.\n".repeat(70_000)));
+    check("18", 0.0, "#### 17 #### 18|17\n18\n18|Answer: 17\nAnswer: 18|1. 17\n2. 18");
+    check("18", 0.0, "\\boxed{17} \\boxed{18}|#### 17\n#### 18|<answer>17</answer><answer>18</answer>");
+    check("18", 0.0, "\\boxed{18}\n#### 17|The answer is 17. The answer is 18.|<answer>17\n18</answer>");
+}
+
+#[test]
+fn reasoning_is_no_answer() {
+    check("18", 0.0, "<think>#### 18</think>|<think>18</think>17|<think>\\boxed{18}|She has 18.\nI give up.");
+    let mut rollout = Rollout::new("So far 18");
+    rollout.stop_reason = "length".into();
+    assert_eq!(score(&task(18), &rollout).metric("answered"), Some(0.0));
+    for (reply, value) in [("#### 18", 0.0), ("17</think>18", 1.0)] {
+        let mut rollout = Rollout::new(reply);
+        rollout.prefill = "<think>\n".into();
+        assert_eq!(score(&task(18), &rollout).value, Some(value));
+    }
+}
+
+#[test]
+fn an_echo_earns_nothing() {
+    let (system, user) = ("End as in this example:\n#### 18", "Name the larger root. One root is 18.");
+    let task =
+        Task::new("1", vec![Message::new("system", system), Message::new("user", user)]).with_column("answer", 18);
+    for echo in [system, user, &format!("{system}\n{user}"), "one root  is 18"] {
+        assert_eq!(score(&task, &Rollout::new(echo)).note.unwrap(), reply::ECHO);
+    }
+    assert_eq!(score(&task, &Rollout::new(format!("{user}\n#### 18"))).value, Some(1.0));
+}
+
+#[test]
+fn settings_and_columns_are_checked() {
+    let plugin = |config| serde_json::from_value::<Answer>(config).unwrap();
+    let value = |config, reply| plugin(config).score(&task("100"), &Rollout::new(reply)).unwrap().value;
+    assert_eq!(value(json!({"tolerance": 0.02}), "101"), Some(1.0));
+    assert_eq!(value(json!({"tolerance": 0.02}), "103"), Some(0.0));
+    assert_eq!(value(json!({"compare": "text"}), "100.0"), Some(0.0));
+    assert_eq!(value(json!({"column": "other"}), "100"), None);
+    assert_eq!(Answer::describe(&plugin(json!({"tolerance": -1}))).unwrap_err().kind, FailureKind::Config);
+    for gold in [json!(" "), json!([1]), json!("Two lines\nof prose")] {
+        assert_eq!(Answer::default().score(&task(gold), &Rollout::new("1")).unwrap_err().kind, FailureKind::Task);
+    }
+}
+
+#[test]
+fn gsm8k_labels_are_matched() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/gsm8k/model-solutions.jsonl");
+    let Ok(rows) = std::fs::read_to_string(path) else {
+        return eprintln!("skipped: ../shared/data/gsm8k/model-solutions.jsonl is not there");
+    };
+    let (mut agreed, mut total) = (0, 0);
+    for row in rows.lines().map(|line| line.parse::<Value>().unwrap()) {
+        let task = Task::new("1", row["question"].as_str().unwrap()).with_column("answer", row["ground_truth"].clone());
+        for model in row.as_object().unwrap().values().filter(|value| value.is_object()) {
+            let value = score(&task, &Rollout::new(model["solution"].as_str().unwrap())).value;
+            agreed += usize::from(value == Some(f64::from(model["is_correct"] == true)));
+            total += 1;
+        }
+    }
+    eprintln!("{agreed} of {total} labels");
+    assert!(total > 0 && agreed * 1000 >= total * 995);
+}
+
+#[test]
+fn any_reply_is_scored_and_none_is_right_without_the_answer() {
+    let pieces =
+        "<answer>|</answer>|<think>|</think>|\\boxed{|{|}|####|A:|\n| |1|0|.|,|/|-|%|=|e|İ|四|\\frac|<<|>>|answer is ";
+    let pieces: Vec<&str> = pieces.split('|').collect();
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..2000 {
+        let reply: String = (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let reply = reply.repeat(if round % 100 == 0 { 2000 } else { 1 });
+        let gold = if round % 3 == 0 { "Paris" } else { "7919" };
+        assert_eq!(score(&task(gold), &Rollout::new(&reply)).value, Some(0.0), "{reply:.200}");
+    }
+}
