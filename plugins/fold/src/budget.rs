@@ -1,7 +1,7 @@
 //! Bounds the work on one pattern by counting, so that a verdict never depends on the machine.
 
 /// A unit is about one comparison of two bounding boxes.
-const UNITS: usize = 100_000_000;
+const UNITS: usize = 80_000_000;
 
 pub struct Budget(usize);
 

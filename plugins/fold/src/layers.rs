@@ -23,6 +23,7 @@ pub fn can_be_ordered(folded: &Folded, budget: &mut Budget) -> Result<bool, &'st
             }
         }
     }
+    layers.follow_forced_orders()?;
     // Transitivity has a clause for each three faces, so only those that a solution breaks are added.
     while layers.solve()? {
         if !layers.forbid_cycles()? {
@@ -139,6 +140,34 @@ impl<'a> Layers<'a> {
             (false, true) => self.require_even(&[(c, facing(a, b)), (d, facing(a, b))]),
             (false, false) => self.require_even(&[(a, facing(c, d)), (b, facing(d, c))]),
         }
+    }
+
+    /// Where a must be above b, and b above c, puts a above c. This settles most pairs with no search.
+    fn follow_forced_orders(&mut self) -> Result<(), &'static str> {
+        let mut under = vec![Vec::new(); self.above.len()];
+        let mut over = under.clone();
+        let mut done = 0;
+        while self.solver.simplify() && done < self.solver.proved_at_lvl_0().len() {
+            self.budget.spend(self.solver.num_clauses() as usize + self.pairs.len())?;
+            while let Some(&forced) = self.solver.proved_at_lvl_0().get(done) {
+                done += 1;
+                let (a, b, literal) = self.pairs[forced.var().idx() as usize];
+                let (top, bottom) = if forced == literal { (a, b) } else { (b, a) };
+                self.budget.spend(under[bottom].len() + over[top].len())?;
+                let chains = under[bottom].iter().map(|&c| (top, bottom, c));
+                for (a, b, c) in chains.chain(over[top].iter().map(|&c| (c, top, bottom))) {
+                    if let Some(implied) = self.above[a][c]
+                        && self.solver.value_lvl_0(implied) != lbool::TRUE
+                        && self.overlap(a, &[b, c])?
+                    {
+                        self.require(vec![implied])?;
+                    }
+                }
+                under[top].push(bottom);
+                over[bottom].push(top);
+            }
+        }
+        Ok(())
     }
 
     fn solve(&mut self) -> Result<bool, &'static str> {

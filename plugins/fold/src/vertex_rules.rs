@@ -33,7 +33,8 @@ pub fn check(graph: &Graph) -> VertexRules {
             *count += u32::from(!passed);
         }
         if breach.is_none() {
-            let rule = passes(&creases, rounding.max(MIN_MARGIN)).iter().position(|passed| !passed);
+            // A crease between two sectors widens one as it narrows the other, so its error counts twice.
+            let rule = passes(&creases, (2.0 * rounding).max(MIN_MARGIN)).iter().position(|passed| !passed);
             breach = rule.map(|rule| format!("{} fails at ({:.4}, {:.4})", NAMES[rule], at.x, at.y));
         }
     }

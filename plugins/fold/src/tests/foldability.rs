@@ -74,15 +74,25 @@ fn each_vertex_rule_is_reported_apart() {
     assert_eq!(vertex([(1.0, 0.5), (1.0, 1.0), (0.0, 1.0), (0.51, 0.0)], ["M", "V", "V", "V"]), [0.0, 1.0, 1.0, 0.0]);
 }
 
+/// A square grid, folded as an accordion one way and then the other.
+fn map(side: usize) -> String {
+    let (mut vertices, mut edges, mut letters) = (Vec::new(), Vec::new(), Vec::new());
+    for (x, y) in (0..=side).flat_map(|y| (0..=side).map(move |x| (x, y))) {
+        for (along, line, step, parity) in [(x, y, 1, x + y), (y, x, side + 1, x)] {
+            if along < side {
+                edges.push([vertices.len(), vertices.len() + step]);
+                letters.push(if line % side == 0 { "B" } else { ["M", "V"][parity % 2] });
+            }
+        }
+        vertices.push([x, y]);
+    }
+    json!({"vertices_coords": vertices, "edges_vertices": edges, "edges_assignment": letters}).to_string()
+}
+
 #[test]
-fn a_pattern_past_the_budget_is_undecided() {
-    let panels = 1900;
-    let mut vertices = vec![[0, 0], [0, panels], [panels, 0], [panels, panels]];
-    vertices.extend((1..panels).flat_map(|x| [[x, 0], [x, panels]]));
-    let edges: Vec<_> = [[0, 2], [1, 3]].into_iter().chain((0..=panels).map(|i| [2 * i, 2 * i + 1])).collect();
-    let letters: Vec<_> = ["B"; 4].into_iter().chain((1..panels).map(|i| ["M", "V"][i % 2])).collect();
-    let file = json!({"vertices_coords": vertices, "edges_vertices": edges, "edges_assignment": letters});
-    let score = untargeted(&file.to_string());
+fn a_stack_of_196_faces_is_decided_and_one_past_the_budget_is_not() {
+    assert_eq!(verdict(&map(14)), Some(true));
+    let score = untargeted(&map(44));
     assert_eq!((score.value, score.metric("flat_foldable")), (Some(0.3), None));
     assert!(score.note.unwrap().contains("budget"));
 }
@@ -99,6 +109,13 @@ fn published_patterns_get_their_known_verdicts() {
         for path in paths {
             let score = untargeted(&fs::read_to_string(&path).unwrap());
             assert_eq!(score.metric("flat_foldable"), Some(f64::from(expected)), "{path:?} {score:?}");
+            let mut file: Value = serde_json::from_str(&fs::read_to_string(&path).unwrap()).unwrap();
+            for number in
+                file["vertices_coords"].as_array_mut().unwrap().iter_mut().flat_map(|v| v.as_array_mut().unwrap())
+            {
+                *number = ((number.as_f64().unwrap() * 1e4).round() / 1e4).into();
+            }
+            assert_ne!(verdict(&file.to_string()), Some(!expected), "{path:?}, rounded to four decimals");
             if ["Bad_Twist", "fish_base"].iter().any(|name| path.to_string_lossy().contains(name)) {
                 assert!(score.note.unwrap().contains("no layer order"));
             }
