@@ -115,3 +115,25 @@ fn tasks_are_many_and_varied_and_end_at_the_count() {
         assert!(task(split, count(split)).is_err());
     }
 }
+
+/// Published measurements rest on these tasks and scores.
+#[test]
+fn level_1_never_changes() {
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
+    let mut add =
+        |text: &str| text.bytes().for_each(|byte| hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    for (index, task) in tasks(Split::Eval).chain(tasks(Split::Train)).enumerate() {
+        let Prompt::Chat(messages) = &task.prompt else { panic!("not a chat") };
+        let (gold, broken) = (column(&task, "gold_sql"), column(&task, "broken_sql"));
+        let scripts: Vec<String> = task.column("setup_sql").unwrap().unwrap();
+        messages.iter().for_each(|message| add(&message.content));
+        [&task.id, &gold, &broken, &scripts.concat()].into_iter().for_each(|text| add(text));
+        if index < 256 {
+            let shorter = gold.rsplitn(3, ' ').last().unwrap();
+            for reply in [&format!("It is:\n{gold};\nDone."), &broken, &gold.replace('>', "<"), shorter, EXAMPLE[1]] {
+                add(&reward(&task, reply).to_string());
+            }
+        }
+    }
+    assert_eq!(hash, 10106763582883215059);
+}
