@@ -1,6 +1,9 @@
-//! The test-suite rule: two results are equal if some order of one's columns makes their rows equal.
+//! When two results are equal.
+
+use std::collections::BTreeSet;
 
 use rusqlite::types::ValueRef;
+use serde::Deserialize;
 
 use crate::database::Rows;
 
@@ -36,8 +39,39 @@ impl Cell {
     }
 }
 
-/// How `actual` differs from `expected`, if it does. Rows are a sequence when `ordered`, and else a multiset.
-pub fn difference(expected: &Rows, actual: &Rows, ordered: bool) -> Option<String> {
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    /// Spider's: some order of the columns makes the rows equal.
+    TestSuite,
+    /// The sets of rows are equal.
+    Bird,
+}
+
+impl Rule {
+    /// How many of a reply's rows the comparison looks at.
+    pub fn rows_needed(self, expected: &Rows) -> usize {
+        match self {
+            Self::TestSuite => expected.count,
+            Self::Bird => usize::MAX,
+        }
+    }
+
+    /// How `actual` differs from `expected`, if it does.
+    pub fn difference(self, expected: &Rows, actual: &Rows, ordered: bool) -> Option<String> {
+        match self {
+            Self::TestSuite => test_suite_difference(expected, actual, ordered),
+            Self::Bird => (row_set(expected) != row_set(actual)).then(|| "the sets of rows differ".into()),
+        }
+    }
+}
+
+fn row_set(rows: &Rows) -> BTreeSet<Vec<&Cell>> {
+    (0..rows.count).map(|row| rows.columns.iter().map(|column| &column[row]).collect()).collect()
+}
+
+/// Rows are a sequence when `ordered`, and else a multiset.
+fn test_suite_difference(expected: &Rows, actual: &Rows, ordered: bool) -> Option<String> {
     let (wanted, got) = (&expected.columns, &actual.columns);
     if expected.count != actual.count {
         Some(format!("the number of rows is {} and should be {}", actual.count, expected.count))

@@ -5,9 +5,10 @@
 const TAGS: [&str; 4] = ["answer", "solution", "sql", "query"];
 /// How many lines or sentences a query amid prose may span. Each is one call of the parser.
 const MAX_ENDS: usize = 64;
+const MAX_NAME_BYTES: usize = 256;
 
 /// The query in `reply`, or else the text that stands in its place. `parses` tells SQL from prose.
-pub fn query(reply: &str, parses: impl Fn(&str) -> bool) -> &str {
+pub fn query(reply: &str, mut parses: impl FnMut(&str) -> bool) -> &str {
     let mut text = after_reasoning(reply);
     for tag in TAGS {
         text = inside_tag(text, tag).unwrap_or(text);
@@ -82,7 +83,8 @@ fn is_word(c: char) -> bool {
 
 /// Tells `WITH recent AS (` from "with this change".
 fn names_a_subquery(after_with: &str) -> bool {
-    let mut words = after_with.split_whitespace();
+    // Reading on to the end from each of many keywords would take quadratic time.
+    let mut words = after_with[..after_with.floor_char_boundary(MAX_NAME_BYTES)].split_whitespace();
     let (name, next) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     name == "recursive" || name.contains('(') || next == "as" || next.starts_with("as(") || next.starts_with('(')
 }

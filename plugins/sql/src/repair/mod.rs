@@ -1,6 +1,7 @@
-//! The plugin's own tasks: a one-line query with one syntax fault, to be repaired.
+//! The plugin's own tasks: a query to repair. At level 1 it is one line with one syntax fault.
 
 mod faults;
+mod joins;
 mod subjects;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,7 @@ pub fn count(split: Split) -> u64 {
     if split == Split::Train { 4096 } else { 256 }
 }
 
-pub fn task(split: Split, index: u64) -> Result<Task> {
+pub fn task(level: u32, split: Split, index: u64) -> Result<Task> {
     if index >= count(split) {
         return Err(Failure::task(format!("there is no task {index}: the split has {}", count(split))));
     }
@@ -43,9 +44,13 @@ pub fn task(split: Split, index: u64) -> Result<Task> {
         Split::Train => ("train", subjects::TRAIN, index),
         _ => ("eval", subjects::EVAL, !index),
     };
-    let mut random = Random(seed);
+    let mut random = Random(seed ^ (u64::from(level - 1) << 32));
+    let id = format!("sql-{level}-{label}-{index}");
     // The two counts share no factor, so any run of tasks is an even mix of both.
     let subject = Subject::parse(subjects[index as usize % subjects.len()], &mut random);
+    if level > 1 {
+        return Ok(joins::task(id, level, split, &subject, &mut random));
+    }
     let shape = SHAPES[index as usize % SHAPES.len()];
     let pivot = 20 + random.below(50);
 
@@ -62,7 +67,7 @@ pub fn task(split: Split, index: u64) -> Result<Task> {
         ("{pivot}", &pivot.to_string()),
         ("{high}", &(pivot + 5 + random.below(8)).to_string()),
     ];
-    let gold = blanks.iter().fold(shape.to_owned(), |query, (blank, word)| query.replace(blank, word));
+    let gold = fill(shape, &blanks);
     let broken = faults::break_syntax(&gold, &mut random);
     let scripts: Vec<String> = (0..DATABASES).map(|size| script(&subject, pivot, size, &mut random)).collect();
 
@@ -73,11 +78,15 @@ pub fn task(split: Split, index: u64) -> Result<Task> {
         Message::new("assistant", EXAMPLE[1]),
         request(&broken),
     ];
-    Ok(Task::new(format!("sql-1-{label}-{index}"), prompt)
+    Ok(Task::new(id, prompt)
         .with_level("1")
         .with_column("gold_sql", gold)
         .with_column("broken_sql", broken)
         .with_column("setup_sql", scripts))
+}
+
+fn fill(text: &str, blanks: &[(&str, &str)]) -> String {
+    blanks.iter().fold(text.to_owned(), |text, (blank, word)| text.replace(blank, word))
 }
 
 /// A table on which every shape has rows and no ties. Counts, kinds and names differ by `size`, so constants fail.

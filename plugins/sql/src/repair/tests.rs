@@ -8,7 +8,7 @@ use super::*;
 use crate::Sql;
 
 fn tasks(split: Split) -> impl Iterator<Item = Task> {
-    (0..count(split)).map(move |index| task(split, index).unwrap())
+    (0..count(split)).map(move |index| task(1, split, index).unwrap())
 }
 
 fn column(task: &Task, name: &str) -> String {
@@ -33,7 +33,7 @@ fn rows(database: &Connection, query: &str) -> Vec<Vec<Value>> {
 }
 
 fn reward(task: &Task, reply: &str) -> f64 {
-    Sql.score(task, &Rollout::new(reply)).unwrap().value.unwrap()
+    Sql::default().score(task, &Rollout::new(reply)).unwrap().value.unwrap()
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn tasks_are_many_and_varied_and_end_at_the_count() {
     for (split, at_least) in [(Split::Train, 3_800), (Split::Eval, 250)] {
         let distinct: BTreeSet<String> = tasks(split).map(|task| column(&task, "broken_sql")).collect();
         assert!(distinct.len() >= at_least, "{}", distinct.len());
-        assert!(task(split, count(split)).is_err());
+        assert!(task(1, split, count(split)).is_err());
     }
 }
 
@@ -136,4 +136,25 @@ fn level_1_never_changes() {
         }
     }
     assert_eq!(hash, 10106763582883215059);
+}
+
+#[test]
+fn at_higher_levels_only_a_repair_earns_the_reward() {
+    for level in 2..=4 {
+        for (split, index) in (0..100).flat_map(|index| [(Split::Train, index * 37), (Split::Eval, index)]) {
+            let task = task(level, split, index).unwrap();
+            let (gold, broken) = (column(&task, "gold_sql"), column(&task, "broken_sql"));
+            let databases = databases(&task);
+            let results: Vec<_> = databases.iter().map(|database| rows(database, &gold)).collect();
+            assert!(results.iter().all(|rows| !rows.is_empty()) && results[0] != results[2], "{gold}");
+            assert_eq!(databases[0].prepare(&broken).is_ok(), level != 3, "{broken}");
+            assert_eq!(reward(&task, &gold), 1.0, "{gold}");
+            assert_eq!(reward(&task, &broken), 0.0, "{broken}");
+            let Prompt::Chat(messages) = &task.prompt else { panic!("not a chat") };
+            assert_eq!(reward(&task, &messages[1].content), 0.0, "an echo of {broken}");
+            if level == 4 {
+                assert!(reward(&task, &broken.replace("SUM(", "SUM(DISTINCT ")) < 0.1, "{broken}");
+            }
+        }
+    }
 }

@@ -1,3 +1,6 @@
+mod files;
+mod limits;
+
 use rollout_plugin::FailureKind;
 use serde_json::{Value, json};
 
@@ -15,7 +18,7 @@ fn task(gold: &str, setup: impl Into<Value>) -> Task {
 }
 
 fn score(gold: &str, reply: &str) -> Score {
-    Sql.score(&task(gold, SETUP), &Rollout::new(reply)).unwrap()
+    Sql::default().score(&task(gold, SETUP), &Rollout::new(reply)).unwrap()
 }
 
 #[track_caller]
@@ -82,9 +85,9 @@ fn the_length_limit_is_on_the_query_and_not_the_reply() {
 fn the_prefill_is_part_of_the_reply() {
     let mut rollout = Rollout::new(GOLD);
     rollout.prefill = "<think>\n".into();
-    assert_eq!(Sql.score(&task(GOLD, SETUP), &rollout).unwrap().value, Some(0.0));
+    assert_eq!(Sql::default().score(&task(GOLD, SETUP), &rollout).unwrap().value, Some(0.0));
     rollout.prefill = "```sql\n".into();
-    assert_eq!(Sql.score(&task(GOLD, SETUP), &rollout).unwrap().value, Some(1.0));
+    assert_eq!(Sql::default().score(&task(GOLD, SETUP), &rollout).unwrap().value, Some(1.0));
 }
 
 #[test]
@@ -150,7 +153,7 @@ fn the_column_search_agrees_with_trying_every_order() {
 #[test]
 fn a_query_must_be_right_on_every_database() {
     let task = task("SELECT count(*) FROM pets", vec![SETUP.to_owned(), format!("{SETUP}, ('Kit', 1)")]);
-    let score = Sql.score(&task, &Rollout::new("SELECT 4")).unwrap();
+    let score = Sql::default().score(&task, &Rollout::new("SELECT 4")).unwrap();
     assert_eq!((score.value, score.note.unwrap().as_str()), (Some(0.0), "on database 2 of 2, the values differ"));
 }
 
@@ -176,7 +179,8 @@ fn a_runaway_query_is_a_wrong_answer() {
     check(GOLD, &format!("{endless} SELECT max(i) FROM n"), 0.0, "10000000 steps");
     check(GOLD, &format!("{endless} SELECT i FROM n"), 0.0, "100000 rows");
     check(GOLD, "SELECT zeroblob(1e9)", 0.0, "too big");
-    check(GOLD, &format!("SELECT {} FROM pets", ["zeroblob(1e6)"; 20].join(",")), 0.0, "MiB of results");
+    let wide = "WITH wide(b) AS MATERIALIZED (SELECT zeroblob(6e4) FROM pets)";
+    check(GOLD, &format!("{wide} SELECT {} FROM wide", ["b"; 200].join(",")), 0.0, "MiB of results");
 }
 
 #[test]
@@ -189,12 +193,12 @@ fn a_broken_task_is_the_fault_of_the_dataset() {
         (task(GOLD, Value::Null), "add `setup_sql`"),
         (task(GOLD, 3), "column `setup_sql`: expected a SQL script"),
     ] {
-        let failure = Sql.score(&task, &Rollout::new("")).unwrap_err();
+        let failure = Sql::default().score(&task, &Rollout::new("")).unwrap_err();
         assert_eq!(failure.kind, FailureKind::Task);
         assert!(failure.message.contains(cause), "{failure}");
     }
-    assert_eq!(Sql.score(&Task::new("1", "Hello"), &Rollout::new(GOLD)), Ok(Score::not_applicable()));
-    assert_eq!(Sql::describe(&Config { level: 9 }).unwrap_err().kind, FailureKind::Config);
+    assert_eq!(Sql::default().score(&Task::new("1", "Hello"), &Rollout::new(GOLD)), Ok(Score::not_applicable()));
+    assert_eq!(Sql::describe(&Config { level: 9, ..Config::default() }).unwrap_err().kind, FailureKind::Config);
 }
 
 #[test]

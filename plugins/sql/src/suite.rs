@@ -1,0 +1,112 @@
+//! A task's databases, and the verdict on a query over all of them.
+
+use rollout_plugin::{Failure, Result, Task};
+use serde::Deserialize;
+
+use crate::compare::Rule;
+use crate::database::{Allowance, Database, Rows};
+use crate::{squeezed, vfs, work};
+
+/// A reply may do this many times the gold query's work, where that is more than `work::BASE_STEPS`.
+const GOLD_MULTIPLE: u64 = 4;
+/// The gold query's further steps for each byte of the task's files.
+const GOLD_STEPS_PER_BYTE: u64 = 16;
+/// A reply's values may always be this long, and otherwise one size longer than the gold query's.
+const REPLY_VALUE_BYTES: i32 = 64 << 10;
+
+/// At least one database, each with the gold query's result on it.
+pub struct Suite {
+    cases: Vec<(Database, Rows)>,
+    ordered: bool,
+    reply_steps: u64,
+}
+
+pub enum Verdict {
+    Correct,
+    /// The query runs, but its result is wrong. It is on topic if it reads every table that the gold query reads.
+    Differs {
+        why: String,
+        on_topic: bool,
+    },
+    Fails(String),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a SQL script or a file's path, or a list of them with one for each database")]
+enum Sources {
+    One(String),
+    Several(Vec<String>),
+}
+
+fn sources(task: &Task, column: &str) -> Result<Vec<String>> {
+    Ok(match task.column(column)? {
+        Some(Sources::One(source)) if !source.is_empty() || column == "setup_sql" => vec![source],
+        Some(Sources::Several(sources)) => sources,
+        _ => Vec::new(),
+    })
+}
+
+impl Suite {
+    pub fn new(task: &Task, gold: &str) -> Result<Self> {
+        let (paths, scripts) = (sources(task, "database")?, sources(task, "setup_sql")?);
+        if paths.is_empty() && scripts.is_empty() {
+            return Err(Failure::task(
+                "`gold_sql` has no database: add `setup_sql`, a script that makes its tables, or `database`, a SQLite file",
+            ));
+        }
+        let bytes = paths.iter().map(|path| vfs::size(path)).sum::<Result<u64>>()?;
+        let gold_steps = work::BASE_STEPS + GOLD_STEPS_PER_BYTE * bytes;
+        let broken = |what: &str, number: usize, why: String| {
+            vfs::check_reads()
+                .err()
+                .unwrap_or_else(|| Failure::task(format!("{what} fails on database {number}: {why}")))
+        };
+
+        work::start_trusted(gold_steps);
+        let files = paths.iter().map(|path| (format!("`database` {path:?}"), Database::from_file(path)));
+        let scripted = scripts.iter().map(|script| ("`setup_sql`".into(), Database::from_script(script)));
+        let databases = (1..)
+            .zip(files.chain(scripted))
+            .map(|(number, (what, database))| database.map_err(|why| broken(&what, number, why)))
+            .collect::<Result<Vec<_>>>()?;
+
+        work::start_trusted(gold_steps);
+        let mut allowance = Allowance::new(i32::MAX);
+        let mut cases = Vec::new();
+        for (number, mut database) in (1..).zip(databases) {
+            let expected = database.run(gold, usize::MAX, &mut allowance);
+            cases.push((database, expected.map_err(|why| broken("`gold_sql`", number, why))?));
+        }
+        let reply_steps = work::BASE_STEPS.max(GOLD_MULTIPLE * work::cost_to_a_reply());
+        Ok(Self { cases, ordered: squeezed(gold).contains("order by"), reply_steps })
+    }
+
+    pub fn gold_is_empty(&self) -> bool {
+        self.cases.iter().all(|(_, expected)| expected.count == 0)
+    }
+
+    /// Takes the query out of a reply.
+    pub fn query<'a>(&mut self, reply: &'a str) -> &'a str {
+        work::start(work::BASE_STEPS);
+        crate::extract::query(reply, |text| self.cases[0].0.parses(text))
+    }
+
+    pub fn judge(&mut self, query: &str, rule: Rule) -> Result<Verdict> {
+        let databases = self.cases.len();
+        let gold_value_bytes = self.cases.iter().map(|(_, expected)| expected.value_bytes).max().unwrap_or(0);
+        let mut allowance = Allowance::new(REPLY_VALUE_BYTES.max(gold_value_bytes * Allowance::GROWTH));
+        work::start(self.reply_steps);
+        for (number, (database, expected)) in (1..).zip(&mut self.cases) {
+            let actual = match database.run(query, rule.rows_needed(expected), &mut allowance) {
+                Ok(actual) => actual,
+                Err(why) => return vfs::check_reads().map(|()| Verdict::Fails(why)),
+            };
+            if let Some(difference) = rule.difference(expected, &actual, self.ordered) {
+                let why = format!("on database {number} of {databases}, {difference}");
+                let on_topic = !actual.tables.is_empty() && actual.tables.is_superset(&expected.tables);
+                return Ok(Verdict::Differs { why, on_topic });
+            }
+        }
+        Ok(Verdict::Correct)
+    }
+}
