@@ -141,11 +141,12 @@ fn a_harmful_query_is_a_wrong_answer_and_not_a_failure() {
     let cases = [
         (format!("{endless} SELECT max(i) FROM n"), "steps"),
         (format!("{endless} SELECT i FROM n"), "rows"),
-        (format!("{endless} SELECT zeroblob(900000) || i FROM n ORDER BY 1"), "memory"),
-        (format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t39"), "too many"),
-        (chain(380), "number of rows"),
+        (format!("{endless} SELECT zeroblob(60000) || i FROM n ORDER BY 1"), "memory"),
+        (format!("{endless} SELECT zeroblob(900000) || i FROM n ORDER BY 1"), "too big"),
+        (format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t39"), "nested too deep"),
+        (chain(380), "more than 100 SELECTs"),
         (chain(3000), "longer than"),
-        (format!("SELECT {}1{}", "(SELECT ".repeat(900), ")".repeat(900)), "Recursion limit"),
+        (format!("SELECT {}1{}", "(SELECT ".repeat(900), ")".repeat(900)), "more than 100 SELECTs"),
         (format!("SELECT {}1", "1 + ".repeat(2000)), "too large"),
         ("DELETE FROM pets RETURNING name".into(), "read-only"),
     ];
@@ -187,9 +188,13 @@ fn sql_scores_replies_to_its_own_tasks() {
 
 #[test]
 fn the_carried_components_score_as_the_fresh_ones() {
-    let rows = ["<think>a</think>SELECT name FROM pets", "<think>a", "SELECT age FROM pets", "SELEC"];
-    let rows = rows.map(|completion| pets("SELECT name FROM pets", completion));
-    for name in ["format", "sql"] {
-        assert_eq!(score(&format!("builtin:{name}"), "", &rows), score(&fresh(name), "", &rows));
+    let fold = r#"<folds>[{"from": [0, 0.5], "to": [1, 0.5], "assignment": "V"}]</folds>"#;
+    let rows = ["<think>a</think>SELECT name FROM pets", "<think>a", "SELECT age FROM pets", "#### 18", fold];
+    let mut rows = rows.map(|completion| pets("SELECT name FROM pets", completion));
+    rows.iter_mut().for_each(|row| row["answer"] = json!("18"));
+    for name in ["answer", "fold", "format", "sql"] {
+        let carried = score(&format!("builtin:{name}"), "", &rows);
+        assert_eq!(carried, score(&fresh(name), "", &rows));
+        assert_eq!(carried.iter().filter(|score| score["value"] == 1.0).count(), 1, "{name}: {carried:?}");
     }
 }
