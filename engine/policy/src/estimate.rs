@@ -35,7 +35,7 @@ pub struct MemoryEstimate {
     /// The KV cache, which is given back before the training passes, and any activations that are kept for those.
     pub sampling: usize,
     pub pass: usize,
-    /// What the last two may come to where activations are kept: for shorter sequences, or for more rounds.
+    /// What the last two may come to where activations are kept: for shorter sequences, more rounds, or waves.
     pub kept_work: usize,
     /// And with the smallest cuts.
     pub least_work: usize,
@@ -77,20 +77,19 @@ impl MemoryEstimate {
         let row_bytes = RowBytes::of(architecture, element_bytes);
         let most_rows = work.micro_batch_tokens.unwrap_or(row_bytes.rows(pass_budget, on_gpu, options.checkpointing));
         let group_rows = work.prompt_tokens + work.group_size * work.completion_tokens;
-        // A pass takes whole groups, or else whole completions of one.
+        // A pass takes whole groups, on the CPU just one, or else whole completions of one.
         let rows = match most_rows / group_rows {
             0 => sequence + most_rows.saturating_sub(sequence) / work.completion_tokens * work.completion_tokens,
-            groups => groups.min(work.prompts) * group_rows,
+            groups => groups.min(if on_gpu { work.prompts } else { 1 }) * group_rows,
         };
         let checkpoints = row_bytes.checkpoints(rows, pass_budget, options.checkpointing);
         let head = logits(rows.min(if on_gpu { GPU_HEAD_ROWS } else { CPU_HEAD_ROWS }));
         let computed = [sampling, head + rows * if checkpoints { row_bytes.checkpointed } else { row_bytes.plain }];
         let (tape, all_rows) = (TapeSize::of(architecture, &shape, options), work.prompts * group_rows);
-        let replayed = |all_rows: usize| {
-            [sampling, head + rows * row_bytes.at_work].map(|rest| rest + all_rows.min(tape.most_rows) * tape.row_bytes)
-        };
+        let replayed =
+            |all_rows: usize| [sampling, head + rows * row_bytes.at_work].map(|rest| rest + tape.bytes(all_rows));
         let kept_work = replayed(all_rows.saturating_mul(work.rounds)).into_iter().fold(0, usize::max);
-        let [sampling, pass] = if all_rows <= tape.most_rows { replayed(all_rows) } else { computed };
+        let [sampling, pass] = if all_rows <= tape.most_rows(false) { replayed(all_rows) } else { computed };
         let least_work = sequence * row_bytes.checkpointed.max(token_bytes);
         Ok(Self { weights, training, sampling, pass, kept_work, least_work, checkpoints })
     }

@@ -47,6 +47,7 @@ pub use export::BaseModel;
 pub use files::ModelFiles;
 pub use generation::{Completion, End, GenerationOptions, Generator, Request, StopStrings};
 pub use lora::Lora;
+pub use memory::KEPT_BYTES;
 pub use optimiser::{AdamSettings, AdamW, Update};
 pub use packing::{Sequence, micro_batches};
 pub use peft::SavedAdapter;

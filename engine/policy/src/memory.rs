@@ -18,8 +18,8 @@ pub(crate) const CPU_CACHE_BYTES: usize = 4 << 30;
 /// What a pass's activations may take on the CPU. It is fixed, since the cut into passes decides the rounding.
 pub(crate) const CPU_PASS_BYTES: usize = 1536 << 20;
 
-/// What generation's activations may take, where they are kept for training.
-const CPU_TAPE_BYTES: usize = 1344 << 20;
+/// What generation's activations may take, where they are kept. They stand in for a pass's own.
+pub const KEPT_BYTES: usize = CPU_PASS_BYTES;
 
 const MOST_HALVINGS: u32 = 8;
 
@@ -68,20 +68,33 @@ impl RowBytes {
     }
 }
 
+/// In bytes: the room for a tape, and one token's activations and logits.
+#[derive(Clone, Copy)]
 pub(crate) struct TapeSize {
-    pub row_bytes: usize,
-    pub most_rows: usize,
+    pub room: usize,
+    pub row: usize,
+    pub logits: usize,
 }
 
 impl TapeSize {
     pub fn of(architecture: &Architecture, shape: &Shape, options: &PolicyOptions) -> Self {
         let ranks = if let Shape::Lora(sites) = shape { sites.lora.rank * sites.lora.targets.len() } else { 0 };
-        let row_bytes =
-            (architecture.layers * (saved_numbers(architecture) + ranks) + architecture.vocab) * size_of::<f32>();
         // A graph's activations do not outlive its step, and with dropout the training pass has other ones.
         let is_possible = options.gpu.is_none() && options.lora_dropout == 0.0;
-        let is_wanted = options.keeps_activations && options.checkpointing != Some(true);
-        Self { row_bytes, most_rows: if is_possible && is_wanted { CPU_TAPE_BYTES / row_bytes } else { 0 } }
+        Self {
+            room: if is_possible && options.checkpointing != Some(true) { options.kept_bytes } else { 0 },
+            row: architecture.layers * (saved_numbers(architecture) + ranks) * size_of::<f32>(),
+            logits: architecture.vocab * size_of::<f32>(),
+        }
+    }
+
+    pub fn most_rows(self, with_logits: bool) -> usize {
+        self.room / (self.row + usize::from(with_logits) * self.logits)
+    }
+
+    /// The most that this many tokens take, or fewer.
+    pub fn bytes(self, rows: usize) -> usize {
+        rows.saturating_mul(self.row + self.logits).min(self.room)
     }
 }
 

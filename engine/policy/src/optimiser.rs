@@ -79,12 +79,12 @@ impl AdamW {
         Ok(Self { settings, updates: 0.0, moments })
     }
 
-    /// Clips and applies the policy's gradient, then clears it.
-    pub fn step(&mut self, policy: &mut Policy, learning_rate: f64) -> Result<Update> {
+    /// Divides, clips and applies the policy's gradient, then clears it.
+    pub fn step(&mut self, policy: &mut Policy, learning_rate: f64, divisor: f64) -> Result<Update> {
         policy.recorder().end();
         let (parameters, gradient) = (&policy.trained.parameters, &policy.trained.gradient);
         let optimiser = &policy.kernels.optimiser;
-        let grad_norm = optimiser.sum_of_squares(gradient)?.sqrt();
+        let grad_norm = optimiser.sum_of_squares(gradient)?.sqrt() / divisor;
         // In f32, since the second moment holds squares.
         let applied = (grad_norm as f32).powi(2).is_finite();
         if applied {
@@ -92,7 +92,7 @@ impl AdamW {
             let AdamSettings { beta1, beta2, epsilon, weight_decay, max_grad_norm, .. } = self.settings;
             let clip = if max_grad_norm > 0.0 { (max_grad_norm / (grad_norm + 1e-6)).min(1.0) } else { 1.0 };
             let step = AdamStep {
-                gradient_scale: clip as f32,
+                gradient_scale: (clip / divisor) as f32,
                 first_rate: (1.0 - beta1) as f32,
                 second_rate: (1.0 - beta2) as f32,
                 decay: (1.0 - learning_rate * weight_decay) as f32,

@@ -13,7 +13,7 @@ use crate::decoder::{Dropout, Network};
 use crate::device::{GpuOptions, gpu_kernels, sizes_of, warnings_about};
 use crate::error::{Error, Result};
 use crate::layers::{Checkpoint, Decoder};
-use crate::memory::TapeSize;
+use crate::memory::{KEPT_BYTES, TapeSize};
 use crate::tape::Recorder;
 use crate::trained::{Method, Shape, Trained};
 use crate::weights::TensorFiles;
@@ -32,8 +32,8 @@ pub struct PolicyOptions {
     pub lora_dropout: f32,
     /// Unset: for each pass that would not fit otherwise.
     pub checkpointing: Option<bool>,
-    /// Whether generation's activations may be kept for the training pass.
-    pub keeps_activations: bool,
+    /// The room for generation's activations, where they are kept for the training pass.
+    pub kept_bytes: usize,
     /// Decides the adapter's first values.
     pub seed: u64,
 }
@@ -50,7 +50,7 @@ impl PolicyOptions {
             in_4bit: false,
             lora_dropout: 0.0,
             checkpointing: None,
-            keeps_activations: true,
+            kept_bytes: KEPT_BYTES,
             seed: 0,
         }
     }
@@ -97,7 +97,7 @@ impl Policy {
             let adapters = adapters_of(&kernels, &trained)?;
             Ok::<_, Error>((trained, decoder, adapters))
         })?;
-        let recorder = Recorder::new(TapeSize::of(&architecture, &trained.shape, options).most_rows);
+        let recorder = Recorder::new(TapeSize::of(&architecture, &trained.shape, options));
         let warnings = [architecture.warnings.clone(), warnings_about(&choices)].concat();
         Ok(Self {
             architecture,
@@ -126,10 +126,27 @@ impl Policy {
         })
     }
 
-    /// Says that what is generated from now until the next update will be trained on, and is about so many distinct
-    /// tokens. Where memory allows, their activations are then kept.
-    pub fn begin_step(&mut self, expected_tokens: usize) {
+    /// Says that what is generated from now on will be trained on before the next update, and is about so many distinct
+    /// tokens. Where they fit, their activations are kept, in place of any that were.
+    pub fn begin_keeping(&mut self, expected_tokens: usize) {
         self.recorder().begin(expected_tokens);
+    }
+
+    pub fn most_kept_tokens(&self) -> usize {
+        self.recorder().size.most_rows(false)
+    }
+
+    /// The distinct tokens since [`Self::begin_keeping`], up to the update that followed.
+    pub fn generated_tokens(&self) -> usize {
+        self.recorder().rows
+    }
+
+    pub fn threads(&self) -> usize {
+        self.kernels.run(rayon::current_num_threads)
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.gpu.is_some()
     }
 
     pub(crate) fn recorder(&self) -> MutexGuard<'_, Recorder> {

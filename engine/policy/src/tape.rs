@@ -11,6 +11,7 @@ use rollout_kernels::ops::{Attended, Segment};
 
 use crate::decoder::Saved;
 use crate::error::Result;
+use crate::memory::TapeSize;
 
 /// A pass of generation, and a row of it.
 type Place = [u32; 2];
@@ -31,8 +32,7 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
-    /// For each span of the pass: its sequence so far, and how many tokens at the end of that were its rows.
-    pub fn add<'a>(&mut self, recording: Recording, spans: impl Iterator<Item = (&'a [u32], usize)>) {
+    fn add<'a>(&mut self, recording: Recording, spans: impl Iterator<Item = (&'a [u32], usize)>) {
         let (pass, mut first_row) = (self.passes.len() as u32, 0);
         for (tokens, rows) in spans {
             let (cached, new) = tokens.split_at(tokens.len() - rows);
@@ -110,37 +110,45 @@ impl Replay {
     }
 }
 
-/// Decides which steps get a tape. One that will not fit is better not begun.
+/// Decides what goes on a tape. One that will not fit is better not begun.
 pub(crate) struct Recorder {
     pub tape: Option<Arc<Tape>>,
-    most_rows: usize,
-    /// What the step under way has generated.
-    rows: Option<usize>,
-    last_step_rows: Option<usize>,
+    pub size: TapeSize,
+    keeps_logits: bool,
+    /// What was generated between the last beginning and its end.
+    pub rows: usize,
+    has_begun: bool,
 }
 
 impl Recorder {
-    pub fn new(most_rows: usize) -> Self {
-        Self { tape: None, most_rows, rows: None, last_step_rows: None }
+    pub fn new(size: TapeSize) -> Self {
+        Self { tape: None, size, keeps_logits: false, rows: 0, has_begun: false }
     }
 
-    /// A step is taken to be as large as the last one, and the first as `expected_rows`.
+    /// The logits are given up first, since they spare less work for their size.
     pub fn begin(&mut self, expected_rows: usize) {
-        self.tape = (self.last_step_rows.unwrap_or(expected_rows) <= self.most_rows).then(Arc::default);
-        self.rows = Some(0);
+        let fits = |with_logits| expected_rows <= self.size.most_rows(with_logits);
+        *self =
+            Self { tape: fits(false).then(Arc::default), keeps_logits: fits(true), rows: 0, has_begun: true, ..*self };
     }
 
-    /// Counts a pass, and gives the tape if the pass fits on it.
-    pub fn room_for(&mut self, pass_rows: usize) -> Option<&mut Tape> {
-        let rows = self.rows.as_mut()?;
-        *rows += pass_rows;
-        self.tape.take_if(|_| *rows > self.most_rows);
-        Arc::get_mut(self.tape.as_mut()?)
+    /// Counts a pass, and says whether it fits on the tape.
+    pub fn admits(&mut self, pass_rows: usize) -> bool {
+        self.rows += if self.has_begun { pass_rows } else { 0 };
+        self.tape.take_if(|_| self.rows > self.size.most_rows(self.keeps_logits));
+        self.tape.is_some()
+    }
+
+    /// For each span of the pass: its sequence so far, and how many tokens at the end of that were its rows.
+    pub fn add<'a>(&mut self, mut recording: Recording, spans: impl Iterator<Item = (&'a [u32], usize)>) {
+        recording.logits.take_if(|_| !self.keeps_logits);
+        if let Some(tape) = self.tape.as_mut().and_then(Arc::get_mut) {
+            tape.add(recording, spans);
+        }
     }
 
     pub fn end(&mut self) {
-        self.tape = None;
-        self.last_step_rows = self.rows.take().or(self.last_step_rows);
+        (self.tape, self.has_begun) = (None, false);
     }
 }
 
@@ -149,19 +157,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tape_that_overflows_is_dropped_and_the_next_step_gets_none() {
-        let mut recorder = Recorder::new(10);
-        let mut step = |passes: [usize; 2]| {
-            recorder.begin(10);
-            let kept = passes.map(|rows| recorder.room_for(rows).is_some());
+    fn a_tape_gives_up_its_logits_to_fit_and_is_dropped_when_it_overflows() {
+        let mut recorder = Recorder::new(TapeSize { room: 100, row: 10, logits: 10 });
+        let wave = |(expected, passes): (usize, [usize; 2])| {
+            recorder.begin(expected);
+            let kept = passes.map(|rows| recorder.admits(rows));
             recorder.end();
             // An evaluation, which does not count.
-            assert!(recorder.room_for(100).is_none());
-            kept
+            assert!(!recorder.admits(1) && recorder.rows == passes.iter().sum::<usize>());
+            (kept, recorder.keeps_logits)
         };
         assert_eq!(
-            [[6, 4], [6, 5], [1, 1], [1, 1]].map(&mut step),
-            [[true, true], [true, false], [false; 2], [true; 2]]
+            [(5, [3, 2]), (5, [3, 3]), (6, [6, 4]), (6, [6, 5]), (11, [1, 1])].map(wave),
+            [([true; 2], true), ([true, false], true), ([true; 2], false), ([true, false], false), ([false; 2], false)]
         );
     }
 }

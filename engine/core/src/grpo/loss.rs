@@ -2,12 +2,10 @@
 
 use crate::config::{LossType, RatioLevel, Settings};
 
-/// A step's loss. What it divides by belongs to the step, so the cut into micro-batches changes nothing.
+/// A step's loss: the sum of its tokens' terms, over one divisor. So the cut into micro-batches changes nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Objective<'a> {
     settings: &'a Settings,
-    episodes: f64,
-    tokens: f64,
 }
 
 /// One sampled token's log-probs.
@@ -24,7 +22,7 @@ pub(crate) struct Token {
 #[derive(Clone, Copy)]
 pub(crate) struct Whole {
     advantage: f64,
-    /// Each token's factor in the step's loss.
+    /// Each token's factor in the sum.
     weight: f64,
     /// The means over its tokens, which only sequence-level ratios have.
     means: Option<Divergence>,
@@ -36,11 +34,11 @@ struct Divergence {
     kl: f64,
 }
 
-/// One token's share of the step's loss.
+/// One token's share of the sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Term {
     pub loss: f64,
-    /// The derivative of the step's loss by the token's log-prob.
+    /// The derivative of the sum by the token's log-prob.
     pub gradient: f64,
     pub kl: f64,
     /// Whether the ratio has left its range in the direction that the advantage pushes it.
@@ -56,26 +54,31 @@ impl Token {
 }
 
 impl<'a> Objective<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self { settings }
+    }
+
     /// `episodes` counts masked ones too. `trained_tokens` does not, but counts those without an advantage.
-    pub fn new(settings: &'a Settings, episodes: usize, trained_tokens: usize) -> Self {
-        Self { settings, episodes: episodes.max(1) as f64, tokens: trained_tokens.max(1) as f64 }
+    pub fn divisor(self, episodes: usize, trained_tokens: f64) -> f64 {
+        let divisor = match self.settings.loss_type {
+            LossType::Grpo => episodes as f64,
+            LossType::DrGrpo => (episodes * self.settings.max_completion_length) as f64,
+            LossType::Dapo | LossType::Bnpo | LossType::Cispo => trained_tokens,
+        };
+        divisor.max(1.0)
     }
 
     /// `tokens` are the episode's `length` tokens. Only sequence-level ratios read them.
     pub fn whole(self, advantage: f64, length: usize, tokens: impl Iterator<Item = Token>) -> Whole {
         let length = length.max(1) as f64;
-        let divisor = match self.settings.loss_type {
-            LossType::Grpo => self.episodes * length,
-            LossType::DrGrpo => self.episodes * self.settings.max_completion_length as f64,
-            LossType::Dapo | LossType::Bnpo | LossType::Cispo => self.tokens,
-        };
+        let weight = if self.settings.loss_type == LossType::Grpo { length.recip() } else { 1.0 };
         let means = (self.settings.importance_sampling_level == RatioLevel::Sequence).then(|| {
             tokens.map(Token::divergence).fold(Divergence { log_ratio: 0.0, kl: 0.0 }, |sum, own| Divergence {
                 log_ratio: sum.log_ratio + own.log_ratio / length,
                 kl: sum.kl + own.kl / length,
             })
         });
-        Whole { advantage, weight: 1.0 / divisor, means }
+        Whole { advantage, weight, means }
     }
 
     /// A token moves a sequence's ratio by 1/n, and with it the terms of all n tokens: so its derivative through the
@@ -134,9 +137,10 @@ mod tests {
     /// The loss and gradient of a token that is an episode of its own.
     fn term(trained_tokens: usize, now: f64, old: f64, advantage: f64) -> (f64, f64) {
         let (settings, token) = (Settings::default(), Token { now, old, reference: now });
-        let objective = Objective::new(&settings, 2, trained_tokens);
+        let objective = Objective::new(&settings);
         let term = objective.term(token, objective.whole(advantage, 1, [token].into_iter()));
-        (term.loss, term.gradient)
+        let divisor = objective.divisor(2, trained_tokens as f64);
+        (term.loss / divisor, term.gradient / divisor)
     }
 
     #[test]

@@ -37,6 +37,7 @@ pub(super) struct Plan {
     pub step: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Collected {
     pub groups: Vec<Group>,
     pub generating: Duration,
@@ -44,8 +45,21 @@ pub(super) struct Collected {
     pub scoring: Duration,
 }
 
+impl Collected {
+    pub fn append(&mut self, later: Self) {
+        self.groups.extend(later.groups);
+        self.generating += later.generating;
+        self.scoring += later.scoring;
+    }
+}
+
 impl Trainer {
     pub fn collect(&mut self, problems: &[Problem], plan: &Plan) -> crate::Result<Collected> {
+        self.collect_share(&Vec::from_iter(problems.iter().cloned().enumerate()), plan)
+    }
+
+    /// A part of a batch. Each problem comes with its index in the whole, which keys its draws.
+    pub fn collect_share(&mut self, problems: &[(usize, Problem)], plan: &Plan) -> crate::Result<Collected> {
         let Self { policy, settings, model, judge, eos_ids, stopper, .. } = self;
         let batch = Batch { settings, model, judge, eos_ids, stopper, problems, plan };
         let collected = policy.within_memory(|policy| thread::scope(|scope| batch.collect(policy, scope)))?;
@@ -60,11 +74,11 @@ struct Batch<'a> {
     judge: &'a Judge,
     eos_ids: &'a [u32],
     stopper: &'a Stopper,
-    problems: &'a [Problem],
+    problems: &'a [(usize, Problem)],
     plan: &'a Plan,
 }
 
-/// An episode's id is its place in the batch.
+/// An episode's id is its place in this share of the batch.
 struct Collector<'a> {
     batch: &'a Batch<'a>,
     generator: Generator<'a>,
@@ -113,7 +127,7 @@ impl<'a> Batch<'a> {
     fn generator(&'a self, policy: &'a Policy, count: usize) -> Result<Generator<'a>> {
         let Self { settings, model, .. } = *self;
         let strings = settings.stop_strings.as_slice();
-        let longest_prompt = self.problems.iter().map(|problem| problem.ids.len()).max().unwrap_or(0);
+        let longest_prompt = self.problems.iter().map(|(_, problem)| problem.ids.len()).max().unwrap_or(0);
         let plays = self.judge.environment().is_some();
         let options = GenerationOptions {
             sampling: self.plan.sampling,
@@ -127,7 +141,7 @@ impl<'a> Batch<'a> {
             },
         };
         if !plays {
-            let prompt_tokens = self.problems.iter().map(|problem| problem.ids.len()).sum();
+            let prompt_tokens = self.problems.iter().map(|(_, problem)| problem.ids.len()).sum();
             return policy.generator_for(options, [count, prompt_tokens, settings.max_completion_length]);
         }
         let mut generator = policy.generator(options)?;
@@ -141,10 +155,10 @@ impl<'a> Batch<'a> {
         answers: Sender<(usize, Answer)>,
         scope: &'scope Scope<'scope, 'a>,
     ) -> Sender<Order> {
-        let (group, judge) = (id / self.plan.group_size, self.judge);
+        let ((group, problem), judge) = (&self.problems[id / self.plan.group_size], self.judge);
         let seed =
-            key(self.settings.seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.step, group as u64]);
-        let (task, (sender, orders)) = (&*self.problems[group].task, channel());
+            key(self.settings.seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.step, *group as u64]);
+        let (task, (sender, orders)) = (&*problem.task, channel());
         // Nobody listens once the batch has failed, and that is no fault.
         let answer = move |answer| drop(answers.send((id, answer)));
         let failed = |cause: String| {
@@ -164,7 +178,7 @@ impl<'a> Batch<'a> {
 
     fn key_of(&self, id: usize) -> u64 {
         let Plan { purpose, step, group_size, .. } = *self.plan;
-        key(self.settings.seed, purpose, &[step, (id / group_size) as u64, (id % group_size) as u64])
+        key(self.settings.seed, purpose, &[step, self.problems[id / group_size].0 as u64, (id % group_size) as u64])
     }
 }
 
@@ -173,7 +187,7 @@ impl Collector<'_> {
         let Batch { settings, model, problems, plan, .. } = *self.batch;
         let mut live = Live { dialogue: Dialogue::new(settings, model), environment };
         if live.environment.is_none() {
-            let Problem { ids, prefill, .. } = problems[id / plan.group_size].clone();
+            let Problem { ids, prefill, .. } = problems[id / plan.group_size].1.clone();
             live.dialogue.show(ChatPrompt { ids, prefill }, true);
             self.generator.submit(live.request(id, self.batch))?;
         }
@@ -228,7 +242,7 @@ impl Collector<'_> {
         if self.verdicts.contains_key(&group) || (never_opened && members.clone().count() < size) {
             return;
         }
-        let mut task = Arc::clone(&batch.problems[group].task);
+        let mut task = Arc::clone(&batch.problems[group].1.task);
         if let Some(prompt) = prompt {
             Arc::make_mut(&mut task).prompt = prompt;
         }

@@ -1,11 +1,12 @@
-//! Adds the gradient of a step's loss to the policy's, one micro-batch at a time.
+//! Adds the gradient of a step's loss to the policy's, one micro-batch at a time. The update divides the sum.
 
+use std::mem::take;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rollout_policy::{Policy, Result, Sequence, micro_batches, random};
 
-use super::episode::{Group, Piece};
+use super::episode::{Episode, Group, Piece};
 use crate::config::{RatioLevel, Settings};
 use crate::grpo::loss::{Objective, Term, Token};
 
@@ -16,7 +17,14 @@ fn widen(log_probs: &[Vec<f32>]) -> LogProbs {
     log_probs.iter().map(|piece| piece.iter().copied().map(f64::from).collect()).collect()
 }
 
-/// A step's episodes, as each of its updates learns from them.
+/// A group's episodes, and their advantages.
+pub(super) type Judged<'a> = (&'a [Episode], &'a [f64]);
+
+pub(super) fn judged<'a>(groups: &'a [Group], advantages: &'a [Vec<f64>]) -> impl Iterator<Item = Judged<'a>> {
+    groups.iter().zip(advantages).map(|(group, advantages)| (&group.episodes[..], &advantages[..]))
+}
+
+/// Some of a step's episodes, as each of its updates learns from them.
 pub(super) struct Lesson<'a> {
     settings: &'a Settings,
     objective: Objective<'a>,
@@ -26,10 +34,13 @@ pub(super) struct Lesson<'a> {
     /// From the first update's passes, whose weights are those that sampled.
     pub old: Option<LogProbs>,
     reference: Option<LogProbs>,
+    /// Those of the step's earlier lessons, which count in the first update.
+    pub earlier: Passes,
 }
 
 /// An episode of the step.
 struct Member {
+    group: usize,
     advantage: f64,
     /// 0 if it is masked.
     tokens: usize,
@@ -39,12 +50,26 @@ struct Member {
 /// What the passes of one update measured.
 #[derive(Default)]
 pub(super) struct Passes {
-    /// One for each episode of the step.
+    /// One for each episode.
     pub tallies: Vec<Tally>,
     /// In the first update, for each token that was passed, how far the sampler's log-prob lies from the trainer's.
     pub log_prob_gaps: Vec<f64>,
     pub forward: Duration,
     pub backward: Duration,
+}
+
+impl Passes {
+    pub fn append(&mut self, later: Self) {
+        self.tallies.extend(later.tallies);
+        self.log_prob_gaps.extend(later.log_prob_gaps);
+        self.forward += later.forward;
+        self.backward += later.backward;
+    }
+
+    /// Of the loss and its gradient, once these are the whole step's passes.
+    pub fn divisor(&self, settings: &Settings) -> f64 {
+        Objective::new(settings).divisor(self.tallies.len(), self.tallies.iter().map(|tally| tally.tokens).sum())
+    }
 }
 
 /// Sums over an episode's trained tokens.
@@ -67,25 +92,39 @@ impl Tally {
 }
 
 impl<'a> Lesson<'a> {
-    pub fn new(groups: &'a [Group], advantages: &[Vec<f64>], settings: &'a Settings) -> Self {
+    pub fn new(groups: impl IntoIterator<Item = Judged<'a>>, settings: &'a Settings) -> Self {
         let (mut members, mut pieces) = (Vec::new(), Vec::new());
-        for (episode, &advantage) in groups.iter().flat_map(|group| &group.episodes).zip(advantages.iter().flatten()) {
-            let (tokens, first) = (episode.trained_tokens(settings), pieces.len());
-            // With no advantage and no KL there is no gradient, so the passes are saved. The tokens still count.
-            if tokens > 0 && (advantage != 0.0 || settings.beta != 0.0) {
-                let replied = episode.pieces.iter().filter(|piece| !piece.log_probs.is_empty());
-                pieces.extend(replied.map(|piece| (piece, members.len())));
+        for (group, (episodes, advantages)) in groups.into_iter().enumerate() {
+            for (episode, &advantage) in episodes.iter().zip(advantages) {
+                let (tokens, first) = (episode.trained_tokens(settings), pieces.len());
+                // With no advantage and no KL there is no gradient, so the passes are saved. The tokens still count.
+                if tokens > 0 && (advantage != 0.0 || settings.beta != 0.0) {
+                    let replied = episode.pieces.iter().filter(|piece| !piece.log_probs.is_empty());
+                    pieces.extend(replied.map(|piece| (piece, members.len())));
+                }
+                members.push(Member { group, advantage, tokens, pieces: first..pieces.len() });
             }
-            members.push(Member { advantage, tokens, pieces: first..pieces.len() });
         }
-        let objective = Objective::new(settings, members.len(), members.iter().map(|member| member.tokens).sum());
-        Self { settings, objective, members, pieces, old: None, reference: None }
+        let (objective, earlier) = (Objective::new(settings), Passes::default());
+        Self { settings, objective, members, pieces, old: None, reference: None, earlier }
+    }
+
+    /// On the CPU none spans two groups, so the gradient has the same bits however the groups are put in lessons.
+    fn micro_batches(&self, policy: &Policy, sequences: &[Sequence]) -> Result<Vec<Range<usize>>> {
+        let (most_tokens, mut batches) = (policy.micro_batch_tokens(self.settings.micro_batch_tokens)?, Vec::new());
+        let group_of = |&(_, member): &(&Piece, usize)| self.members[member].group;
+        for pieces in self.pieces.chunk_by(|a, b| policy.is_on_gpu() || group_of(a) == group_of(b)) {
+            let first = batches.last().map_or(0, |last: &Range<usize>| last.end);
+            let own = micro_batches(&sequences[first..first + pieces.len()], most_tokens);
+            batches.extend(own.into_iter().map(|batch| first + batch.start..first + batch.end));
+        }
+        Ok(batches)
     }
 
     /// The passes of one update. It may be called again after an error.
     pub fn accumulate(&mut self, policy: &mut Policy, dropout_key: u64) -> Result<Passes> {
         let sequences: Vec<Sequence> = self.pieces.iter().map(|(piece, _)| piece.sequence()).collect();
-        let batches = micro_batches(&sequences, policy.micro_batch_tokens(self.settings.micro_batch_tokens)?);
+        let batches = self.micro_batches(policy, &sequences)?;
         let temperature = self.settings.temperature as f32;
         let forward = |policy: &mut Policy, batch: &Range<usize>| {
             policy.set_dropout_key(random::key(&[dropout_key, batch.start as u64]));
@@ -124,7 +163,8 @@ impl<'a> Lesson<'a> {
             passes.log_prob_gaps = now.iter().flatten().zip(sampled).map(|(a, &b)| (a - f64::from(b)).abs()).collect();
             self.old = Some(now);
         }
-        Ok(passes)
+        self.earlier.append(passes);
+        Ok(take(&mut self.earlier))
     }
 
     /// The terms of one piece's tokens.

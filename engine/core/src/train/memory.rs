@@ -53,7 +53,7 @@ pub(super) fn plan(
     let (process, place) = if options.gpu.is_some() { (0, "the GPU") } else { (PROCESS_BYTES, "this machine") };
     let mut estimate = MemoryEstimate::of(architecture, options, &work, room.free)?;
     if process + estimate.most() > room.free {
-        options.keeps_activations = false;
+        options.kept_bytes = 0;
         estimate = MemoryEstimate::of(architecture, options, &work, room.free)?;
     }
     if process + estimate.peak() > room.free && options.checkpointing.is_none() {

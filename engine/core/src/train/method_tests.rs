@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::episode::{Episode, Group, Piece, advantages};
-use super::gradient::Lesson;
+use super::gradient::{Lesson, judged};
 use super::judge::Rewards;
 use super::metrics::Metrics;
 use super::tests::{task, trainer};
@@ -115,11 +115,12 @@ fn every_gradient_of_each_variant_is_trls() {
         let advantages = advantages(&groups, &oracle.rewards(), &settings);
         assert!(run.gradients.len() >= 5);
         for (gradients, step) in run.gradients.chunks(settings.num_iterations).zip(0..) {
-            let mut lesson = Lesson::new(&groups, &advantages, &settings);
+            let mut lesson = Lesson::new(judged(&groups, &advantages), &settings);
             for (expected, iteration) in gradients.iter().zip(0..) {
-                lesson.accumulate(&mut policy, 0).unwrap();
-                run.assert_near(&sketch(policy.gradients().unwrap()), expected);
-                optimizer.step(&mut policy, learning_rate(&settings, step, iteration)).unwrap();
+                let divisor = lesson.accumulate(&mut policy, 0).unwrap().divisor(&settings);
+                let found = Vec::from_iter(sketch(policy.gradients().unwrap()).iter().map(|sum| sum / divisor));
+                run.assert_near(&found, expected);
+                optimizer.step(&mut policy, learning_rate(&settings, step, iteration), divisor).unwrap();
             }
         }
     }

@@ -43,7 +43,7 @@ impl Metrics {
         };
         let ([low, low_min, _], [high, _, high_max]) = (shares(|t| t.clipped_low), shares(|t| t.clipped_high));
 
-        let mut means = vec![("loss", sum(|tally| tally.loss))];
+        let mut means = vec![("loss", sum(|tally| tally.loss) / passes.divisor(settings))];
         means.extend((settings.beta != 0.0).then(|| ("kl", sum(|tally| tally.kl) / tokens)));
         match settings.loss_type {
             LossType::Cispo => means.push(("cispo_clip_ratio", high)),

@@ -10,7 +10,7 @@
 //! | `tasks`, `draws` | where tasks come from; their order, and the key of every random draw |
 //! | `model`, `memory` | the model's files, and tasks as token ids; what a step will need |
 //! | `episode`, `dialogue`, `collect`, `judge` | what is sampled; building one turn by turn; sampling a batch; scoring it |
-//! | `resample` | replacing groups that have no signal |
+//! | `resample`, `waves` | replacing groups that have no signal; learning from a large step in parts |
 //! | `gradient` | the forward and backward passes |
 //! | `metrics`, `evaluation`, `health` | a step's figures; held-out results; warnings |
 //! | `passing`, `excerpts` | what passes, for pass@k; live samples |
@@ -58,6 +58,7 @@ pub(crate) mod summary;
 mod tasks;
 mod trainer;
 pub(crate) mod training;
+mod waves;
 
 #[cfg(test)]
 mod method_tests;

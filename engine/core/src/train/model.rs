@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rollout_policy::{
-    Architecture, BaseModel, ChatPrompt, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection, Sampling,
-    SavedAdapter, Tokenizer,
+    Architecture, BaseModel, ChatPrompt, KEPT_BYTES, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection,
+    Sampling, SavedAdapter, Tokenizer,
 };
 use rollout_sandbox::printable;
 use serde_json::json;
@@ -24,7 +24,7 @@ pub(crate) struct Model {
     files: ModelFiles,
     architecture: Architecture,
     pub tokenizer: Tokenizer,
-    options: PolicyOptions,
+    pub(super) options: PolicyOptions,
     /// Whether an environment gives the prompts, in place of the tasks.
     pub in_environment: bool,
     /// The ids of the tasks that were reported as cut. No other is ever cut.
@@ -51,7 +51,7 @@ impl Model {
             in_4bit: settings.load_in_4bit,
             lora_dropout: settings.lora_dropout as f32,
             checkpointing: settings.gradient_checkpointing,
-            keeps_activations: true,
+            kept_bytes: KEPT_BYTES,
             seed: settings.seed,
         };
         let files = ModelFiles::locate(&settings.model)?;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use rollout_policy::{Completion, End};
+use rollout_policy::{Completion, End, KEPT_BYTES};
 use rollout_sandbox::{Opening, Turn};
 
 use super::dialogue::Dialogue;
 use super::episode::{Episode, Group, Piece, advantages};
 use super::events::{StepReport, Subscribers};
-use super::gradient::Lesson;
+use super::gradient::{Lesson, judged};
 use super::health::Health;
 use super::judge::{Judge, Rewards};
 use super::metrics::Metrics;
@@ -16,6 +16,7 @@ use super::model::Model;
 use super::tasks::TrainingTasks;
 use super::trainer::Trainer;
 use crate::config::Settings;
+use crate::grpo::loss::Objective;
 use crate::grpo::trl_tests::{assert_close, values};
 use crate::scoring::{Message, Outcome, Prompt, Score, Task};
 
@@ -48,9 +49,14 @@ fn ragged_group() -> [Group; 1] {
 }
 
 pub(super) fn trainer(settings: Settings) -> Trainer {
+    trainer_keeping(settings, KEPT_BYTES)
+}
+
+pub(super) fn trainer_keeping(settings: Settings, kept_bytes: usize) -> Trainer {
     let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
     let settings = Settings { model, dtype: crate::config::Dtype::Float32, threads: 1, ..settings };
-    let model = Model::locate(&settings).unwrap();
+    let mut model = Model::locate(&settings).unwrap();
+    model.options.kept_bytes = kept_bytes;
     let policy = model.load_policy(&settings, &mut Subscribers::default()).unwrap();
     let judge = Judge::Native(|rollout| rollout.seed as f64 / u64::MAX as f64);
     Trainer::new(settings, model, policy, judge, TrainingTasks::of_rows(vec![task("one"), task("two")])).unwrap()
@@ -76,17 +82,19 @@ fn the_loss_and_its_derivative_match_trl() {
         let rows = step.log_probs.iter().zip(&step.truncated).zip(0..);
         let groups = [group(rows.map(|((row, &cut), index)| episode(row.len(), index, cut)).collect(), &[])];
         let settings = Settings { mask_truncated_completions: step.mask_truncated, ..Settings::default() };
-        let mut lesson = Lesson::new(&groups, std::slice::from_ref(&step.advantages), &settings);
+        let mut lesson = Lesson::new([(&groups[0].episodes[..], &step.advantages[..])], &settings);
         let rows: Vec<usize> = lesson.pieces.iter().map(|&(_, row)| row).collect();
         let passed = |all: &[Vec<f64>]| rows.iter().map(|&row| all[row].clone()).collect::<Vec<_>>();
         lesson.old = Some(passed(&step.old_log_probs));
 
+        let tokens: usize = groups[0].episodes.iter().map(|episode| episode.trained_tokens(&settings)).sum();
+        let divisor = Objective::new(&settings).divisor(step.log_probs.len(), tokens as f64);
         let mut loss = 0.0;
         let mut gradients: Vec<Vec<f64>> = step.log_probs.iter().map(|row| vec![0.0; row.len()]).collect();
         for (piece, &row) in rows.iter().enumerate() {
             let terms = lesson.terms(piece, &passed(&step.log_probs));
-            loss += terms.iter().map(|term| term.loss).sum::<f64>();
-            gradients[row] = terms.iter().map(|term| term.gradient).collect();
+            loss += terms.iter().map(|term| term.loss / divisor).sum::<f64>();
+            gradients[row] = terms.iter().map(|term| term.gradient / divisor).collect();
         }
         assert_close(&[loss], &[step.loss], 1e-8);
         assert_close(&gradients.concat(), &step.gradients.concat(), 1e-8);
@@ -122,7 +130,7 @@ fn a_flat_group_is_skipped_but_stays_in_the_denominator() {
     let pair = |rewards| group(vec![episode(4, 10, false), episode(4, 50, false)], rewards);
     let norm = |groups: &[Group]| {
         let advantages = advantages(groups, &Rewards::native(), &Settings::default());
-        assert_eq!(Lesson::new(groups, &advantages, &Settings::default()).pieces.len(), 2);
+        assert_eq!(Lesson::new(judged(groups, &advantages), &Settings::default()).pieces.len(), 2);
         let report = learn(&mut trainer(Settings::default()), groups, &advantages);
         assert!(report.metrics["loss"].abs() < 1e-12);
         report.metrics["grad_norm"]
@@ -193,7 +201,9 @@ fn the_eos_that_ends_a_completion_is_trained() {
     assert!(ended.len() >= 4);
     assert!(ended.iter().all(|piece| piece.ids.last().unwrap() % 10 == 0 && *piece.mask.last().unwrap()));
 
-    let passes = Lesson::new(&groups, &[vec![1.0; 8]], &trainer.settings).accumulate(&mut trainer.policy, 0).unwrap();
+    let passes = Lesson::new([(&groups[0].episodes[..], &[1.0; 8][..])], &trainer.settings)
+        .accumulate(&mut trainer.policy, 0)
+        .unwrap();
     let completion_tokens = groups[0].episodes.iter().map(|episode| episode.tokens() - problems[0].ids.len());
     assert_eq!(passes.log_prob_gaps.len(), completion_tokens.sum::<usize>());
 }
@@ -220,7 +230,7 @@ fn sampled_ids_survive_later_turns_and_only_they_are_trained() {
     }
 
     let groups = [group(vec![dialogue.close().0], &[1.0])];
-    let pieces = Lesson::new(&groups, &[vec![0.5]], &settings).pieces;
+    let pieces = Lesson::new([(&groups[0].episodes[..], &[0.5][..])], &settings).pieces;
     assert_eq!(pieces.len(), 2);
     for ((piece, episode), replies) in pieces.into_iter().zip([3, 1]) {
         let trained = piece.ids.iter().zip(&piece.mask).filter(|(_, trained)| **trained).map(|(id, _)| *id);

@@ -8,13 +8,14 @@ use super::collect::Plan;
 use super::draws::{Purpose, key};
 use super::episode::{Group, advantages};
 use super::events::StepReport;
-use super::gradient::Lesson;
+use super::gradient::judged;
 use super::handle::Stopper;
 use super::judge::Judge;
 use super::metrics::Metrics;
 use super::model::Model;
 use super::samples;
 use super::tasks::TrainingTasks;
+use super::waves::Waves;
 use crate::Result;
 use crate::config::{Optimizer, Settings};
 use crate::grpo::schedule::learning_rate;
@@ -29,6 +30,7 @@ pub(super) struct Trainer {
     pub tasks: TrainingTasks,
     pub optimizer: AdamW,
     pub tokens_so_far: f64,
+    pub waves: Waves,
     pub stopper: Stopper,
     /// Whether a stop has cut sampling short.
     pub was_interrupted: bool,
@@ -56,6 +58,7 @@ impl Trainer {
             tasks,
             optimizer,
             tokens_so_far: 0.0,
+            waves: Waves::default(),
             stopper: Stopper::new(),
             was_interrupted: false,
             is_ahead: false,
@@ -91,8 +94,8 @@ impl Trainer {
 
     /// Makes `num_iterations` updates: the passes, clipping and AdamW. A gradient that is not finite changes nothing.
     pub fn learn(&mut self, step: u64, groups: &[Group], advantages: &[Vec<f64>], metrics: &mut Metrics) -> Result<()> {
-        let Self { settings, policy, optimizer, is_ahead, .. } = self;
-        let mut lesson = Lesson::new(groups, advantages, settings);
+        let Self { settings, policy, optimizer, waves, is_ahead, .. } = self;
+        let mut lesson = waves.next_lesson(judged(groups, advantages), settings);
         for iteration in 0..settings.num_iterations as u64 {
             let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
             let passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key))?;
@@ -100,7 +103,7 @@ impl Trainer {
 
             let (rate, started) = (learning_rate(settings, step, iteration), Instant::now());
             *is_ahead = true;
-            let update = optimizer.step(policy, rate)?;
+            let update = optimizer.step(policy, rate, passes.divisor(settings))?;
             metrics.add_update(rate, &update, started.elapsed());
         }
         Ok(())

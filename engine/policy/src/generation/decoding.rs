@@ -9,6 +9,7 @@ use super::Generator;
 use super::scheduler::Batch;
 use crate::decoder::Rows;
 use crate::error::Result;
+use crate::tape::Recording;
 
 /// On a GPU. A sequence that ends in a burst wastes the rest of it.
 pub(super) const BURST_STEPS: usize = 8;
@@ -61,7 +62,10 @@ impl Generator<'_> {
 
     fn sample(&self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
         let (kernels, rows) = (&self.policy.kernels, Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() });
-        let logits = self.pass(&rows, &inputs.paging, owners, true)?;
+        let (hidden, recording) = self.pass(&rows, &inputs.paging)?;
+        let logits = kernels.linear.logits(&hidden, self.policy.decoder.head())?;
+        let with_logits = |recording| Recording { logits: Some(logits.clone()), ..recording };
+        self.keep(recording.map(with_logits), &inputs.paging, owners);
         Ok(kernels.sampler.sample(&logits, &inputs.draws, &self.options.sampling)?)
     }
 }

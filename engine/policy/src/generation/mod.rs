@@ -178,25 +178,26 @@ impl Generator<'_> {
         if !ids.is_empty() {
             self.computed_tokens += ids.len();
             let paging = Paging::new(spans);
-            self.pass(&self.policy.network().rows(&ids, &paging.positions())?, &paging, &owners, false)?;
+            let (_, recording) = self.pass(&self.policy.network().rows(&ids, &paging.positions())?, &paging)?;
+            self.keep(recording, &paging, &owners);
         }
         Ok(())
     }
 
-    /// One pass of the decoder, which goes on the step's tape if there is one. It gives logits if it `decodes`, and
-    /// else hidden states.
-    fn pass(&self, rows: &Rows, paging: &Paging, owners: &[usize], decodes: bool) -> Result<Tensor> {
-        let (network, records) =
-            (self.policy.network(), self.policy.recorder().room_for(rows.ids.elem_count()).is_some());
-        let (hidden, recording) = network.hidden_from_cache(rows, (&self.cache, paging), records)?;
-        let logits = decodes.then(|| network.kernels.linear.logits(&hidden, network.decoder.head())).transpose()?;
-        if records && let Some(tape) = self.policy.recorder().room_for(0) {
-            let sequence = |(span, &owner): (&Span, &usize)| {
-                (&self.scheduler.running[owner].tokens[..span.cached + span.rows.len()], span.rows.len())
-            };
-            tape.add(Recording { logits: logits.clone(), ..recording }, paging.spans.iter().zip(owners).map(sequence));
+    /// One pass of the decoder: its hidden states, and its activations if the tape has room for them.
+    fn pass(&self, rows: &Rows, paging: &Paging) -> Result<(Tensor, Option<Recording>)> {
+        let records = self.policy.recorder().admits(rows.ids.elem_count());
+        let (hidden, recording) = self.policy.network().hidden_from_cache(rows, (&self.cache, paging), records)?;
+        Ok((hidden, records.then_some(recording)))
+    }
+
+    fn keep(&self, recording: Option<Recording>, paging: &Paging, owners: &[usize]) {
+        let sequence = |(span, &owner): (&Span, &usize)| {
+            (&self.scheduler.running[owner].tokens[..span.cached + span.rows.len()], span.rows.len())
+        };
+        if let Some(recording) = recording {
+            self.policy.recorder().add(recording, paging.spans.iter().zip(owners).map(sequence));
         }
-        Ok(logits.unwrap_or(hidden))
     }
 }
 

@@ -28,7 +28,7 @@ fn train(case: &Case, policy: &mut Policy, steps: usize) {
     let mut optimiser = AdamW::new(policy, settings).unwrap();
     for _ in 0..steps {
         case.accumulate(policy, &case.batch, 1.0);
-        assert!(optimiser.step(policy, 1e-2).unwrap().applied);
+        assert!(optimiser.step(policy, 1e-2, 1.0).unwrap().applied);
     }
 }
 
@@ -161,7 +161,7 @@ fn dropout_has_the_gradient_of_its_own_forward_pass_and_spares_the_reference() {
     // With so large an epsilon, AdamW's first step is the gradient times the rate over epsilon.
     let settings =
         AdamSettings { beta1: 0.0, beta2: 0.0, epsilon: 1e6, weight_decay: 0.0, max_grad_norm: 0.0, in_8bit: false };
-    let norm = AdamW::new(&policy, settings).unwrap().step(&mut policy, 2.0).unwrap().grad_norm;
+    let norm = AdamW::new(&policy, settings).unwrap().step(&mut policy, 2.0, 1.0).unwrap().grad_norm;
     let (fall, predicted) = (before - loss(case.log_probs(&policy)), 2e-6 * norm * norm);
     assert!((fall / predicted - 1.0).abs() < 0.01, "{fall} against {predicted}");
 }

@@ -48,7 +48,7 @@ impl Trainer {
     fn train(&mut self, steps: &[Step]) -> Tensors {
         for step in steps {
             self.case.accumulate(&mut self.policy, &self.case.batch, step.scale);
-            let update = self.adam.step(&mut self.policy, step.learning_rate).unwrap();
+            let update = self.adam.step(&mut self.policy, step.learning_rate, 1.0).unwrap();
             assert!(update.applied);
             assert!((update.grad_norm / step.grad_norm - 1.0).abs() < self.tolerance);
         }
@@ -150,7 +150,7 @@ fn non_finite_gradients_reach_neither_weights_nor_state() {
             let mut trainer = Trainer::new(&recipe, in_8bit);
             let before = trainer.train(&recipe.steps[..2]);
             trainer.case.accumulate(&mut trainer.policy, &trainer.case.batch, poison);
-            assert!(!trainer.adam.step(&mut trainer.policy, 1e-3).unwrap().applied, "{poison}");
+            assert!(!trainer.adam.step(&mut trainer.policy, 1e-3, 1.0).unwrap().applied, "{poison}");
             assert!(trainer.policy.parameters().unwrap() == before, "{poison}");
             assert!(trainer.train(&recipe.steps[2..]) == undisturbed, "{poison}");
         }

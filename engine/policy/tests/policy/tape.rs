@@ -39,7 +39,7 @@ fn learn(policy: &mut Policy, episodes: &[Episode]) -> (bool, Vec<Vec<f32>>) {
 fn update(policy: &mut Policy) {
     let settings =
         AdamSettings { beta1: 0.9, beta2: 0.99, epsilon: 1e-8, weight_decay: 0.0, max_grad_norm: 0.0, in_8bit: false };
-    assert!(AdamW::new(policy, settings).unwrap().step(policy, 0.01).unwrap().applied);
+    assert!(AdamW::new(policy, settings).unwrap().step(policy, 0.01, 1.0).unwrap().applied);
 }
 
 #[test]
@@ -60,7 +60,8 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
                     false => case.adapted(case.load(&options)),
                 };
                 if keeps {
-                    policy.begin_step(1);
+                    // A wave that fills the room keeps no logits.
+                    policy.begin_keeping(if precision == Precision::F32 { policy.most_kept_tokens() } else { 1 });
                 }
                 let episodes = play(&policy, cache_bytes);
                 let (is_replayed, log_probs) = learn(&mut policy, &episodes);
@@ -77,7 +78,7 @@ fn nothing_is_replayed_that_could_differ() {
     let case = Case::named("tiny");
     let begun = |options: PolicyOptions| {
         let mut policy = case.adapted(case.load(&options));
-        policy.begin_step(1);
+        policy.begin_keeping(1);
         let episodes = play(&policy, usize::MAX);
         (policy, episodes)
     };
@@ -98,14 +99,12 @@ fn nothing_is_replayed_that_could_differ() {
 }
 
 #[test]
-fn a_step_that_is_expected_to_be_too_large_teaches_the_next_its_size() {
+fn a_wave_that_is_expected_to_be_too_large_is_only_counted() {
     let mut policy = Case::named("tiny").policy(Precision::Bf16, 2);
-    let replayed = [(); 2].map(|()| {
-        policy.begin_step(usize::MAX);
-        let episodes = play(&policy, usize::MAX);
-        let (is_replayed, _) = learn(&mut policy, &episodes);
-        update(&mut policy);
-        is_replayed
-    });
-    assert_eq!(replayed, [false, true]);
+    policy.begin_keeping(usize::MAX);
+    let episodes = play(&policy, usize::MAX);
+    assert!(!learn(&mut policy, &episodes).0);
+    update(&mut policy);
+    let (counted, tokens) = (policy.generated_tokens(), episodes.iter().map(|(ids, _)| ids.len()));
+    assert!((tokens.clone().max().unwrap()..2 * tokens.sum::<usize>()).contains(&counted), "{counted}");
 }
