@@ -1,4 +1,4 @@
-"""Time the engine against itself: threads, prompts, the cost of scoring, and the wait for the first token.
+"""Time the engine against itself: threads, ranks, prompts, the cost of scoring, and the wait for the first token.
 
 Run it on an idle machine. The last line of output is JSON.
 """
@@ -27,6 +27,13 @@ def threads(engine: str, rounds: int) -> Run:
 
 def prompts(engine: str, rounds: int) -> Run:
     return in_turn([engine, "bench", "--prompts", "20", "--steps", "1"], [engine, "bench"], rounds)
+
+
+def ranks(engine: str, rounds: int) -> Run:
+    """Needs a build with `--features mpi`."""
+    bench = [engine, "bench", "--prompts", "8", "--steps", "1", "--set", "threads=1"]
+    mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n"]
+    return in_turn([*mpirun, "1", *bench], [*mpirun, "2", *bench], rounds)
 
 
 def quickstart(engine: str, folder: str, *flags: str) -> list[str]:
@@ -64,14 +71,16 @@ def first_token(engine: str, rounds: int) -> Run:
     return {"seconds": statistics.median(seconds[1:]), "rounds": seconds[1:]}
 
 
-PARTS: dict[str, Callable[[str, int], Run]] = {part.__name__: part for part in (threads, prompts, scoring, first_token)}
+PARTS: dict[str, Callable[[str, int], Run]] = {
+    part.__name__: part for part in (threads, prompts, scoring, first_token, ranks)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="engine", help="the binary")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=[name for name in PARTS if name != "ranks"])
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")

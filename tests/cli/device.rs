@@ -25,3 +25,26 @@ fn the_cpus_instructions_can_be_forced() {
     assert!(project.succeeds(&format!("doctor {forced}")).stdout.contains("threads, portable"));
     assert!(project.succeeds(&format!("run {forced}")).stderr.contains("threads, portable"));
 }
+
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn a_build_without_mpi_stops_as_one_of_several_ranks() {
+    let project = Project::tiny();
+    let launched = |variable: &str, size: &str, command: &str| {
+        let mut engine = assert_cmd::Command::new(env!("CARGO_BIN_EXE_engine"));
+        engine.current_dir(project.path("")).env(variable, size).arg(command).output().unwrap()
+    };
+    for (variable, command) in
+        [("OMPI_COMM_WORLD_SIZE", "run"), ("PMI_SIZE", "eval"), ("SLURM_STEP_NUM_TASKS", "bench")]
+    {
+        let output = launched(variable, "8", command);
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.code() == Some(2) && said.contains("one of 8 ranks") && said.contains("--features mpi"),
+            "{said}"
+        );
+    }
+    assert!(!project.path("runs").exists());
+    assert!(launched("OMPI_COMM_WORLD_SIZE", "1", "eval").status.success());
+    assert!(launched("SLURM_NTASKS", "8", "eval").status.success());
+}

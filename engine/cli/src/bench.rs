@@ -5,6 +5,7 @@ use std::sync::mpsc;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use rollout_engine::internal::Team;
 use rollout_engine::{Config, Event, internal};
 use serde_json::{Map, json};
 
@@ -46,7 +47,7 @@ enum Workload {
     DecodeHeavy,
 }
 
-pub fn execute(args: Args) -> Result<()> {
+pub fn execute(args: Args, team: Team) -> Result<()> {
     let (prompt_words, completion_tokens) = match args.workload {
         Workload::PromptHeavy => (256, 64),
         Workload::DecodeHeavy => (64, 256),
@@ -62,12 +63,13 @@ pub fn execute(args: Args) -> Result<()> {
     let config = args.overrides.apply(builder)?.set("max_steps", &(u32::from(args.steps) + 1).to_string())?.build()?;
 
     let (mut progress, (sender, receiver)) = (Progress::new(), mpsc::channel());
-    let peak_gpu_bytes = internal::bench(config, args.prompt_tokens.map_or(prompt_words, u64::from), move |event| {
-        progress.show(event);
-        if let Event::Stepped(report) = event {
-            sender.send(report.metrics.clone()).expect("the receiver outlives the benchmark");
-        }
-    })?;
+    let peak_gpu_bytes =
+        internal::bench(config, team, args.prompt_tokens.map_or(prompt_words, u64::from), move |event| {
+            progress.show(event);
+            if let Event::Stepped(report) = event {
+                sender.send(report.metrics.clone()).expect("the receiver outlives the benchmark");
+            }
+        })?;
     let steps: Vec<BTreeMap<String, f64>> = receiver.try_iter().collect();
 
     let timed = |name: &str| median(steps[1..].iter().map(|metrics| metrics[name]).collect());

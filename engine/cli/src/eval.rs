@@ -1,7 +1,7 @@
 //! `engine eval`: scores a model on held-out tasks.
 
 use anyhow::Result;
-use rollout_engine::internal::evaluate;
+use rollout_engine::internal::{Team, evaluate};
 
 use crate::progress::Progress;
 use crate::settings::{ConfigArgs, ModelArgs, with_flag};
@@ -33,7 +33,7 @@ pub struct Args {
     config: ConfigArgs,
 }
 
-pub fn execute(args: Args) -> Result<()> {
+pub fn execute(args: Args, team: Team) -> Result<()> {
     let file = args.file.as_deref();
     let flags = [
         ("data", args.data.as_deref()),
@@ -47,7 +47,7 @@ pub fn execute(args: Args) -> Result<()> {
         builder = with_flag(builder, key, value)?;
     }
     let mut progress = Progress::new();
-    let results = evaluate(args.model.build(builder)?, move |event| progress.show(event))?;
+    let results = evaluate(args.model.build(builder)?, team, move |event| progress.show(event))?;
     if args.json {
         return Ok(print_result(&serde_json::to_string(&results)?)?);
     }

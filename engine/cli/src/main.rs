@@ -8,9 +8,12 @@ mod eval;
 mod export;
 mod generate;
 mod init;
+#[cfg(feature = "mpi")]
+mod mpi_job;
 mod play;
 mod plugin;
 mod progress;
+mod ranks;
 mod report;
 mod run;
 mod score;
@@ -76,8 +79,8 @@ fn main() -> ExitCode {
     allocator::keep_freed_memory();
     let outcome = match Cli::parse().command {
         Command::Init(args) => init::execute(args),
-        Command::Run(args) => run::execute(args),
-        Command::Eval(args) => eval::execute(args),
+        Command::Run(args) => ranks::lead(|team| run::execute(args, team)),
+        Command::Eval(args) => ranks::lead(|team| eval::execute(args, team)),
         Command::Report(args) => report::execute(args),
         Command::Generate(args) => generate::execute(args),
         Command::Export(args) => export::execute(args),
@@ -85,19 +88,23 @@ fn main() -> ExitCode {
         Command::Play(args) => play::execute(args),
         Command::Serve(args) => serve::execute(args),
         Command::Plugin(command) => plugin::execute(command),
-        Command::Bench(args) => bench::execute(args),
+        Command::Bench(args) => ranks::lead(|team| bench::execute(args, team)),
         Command::Doctor(args) => doctor::execute(args),
         Command::Completions(args) => completions::execute(args),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    outcome.map_or_else(|error| report_failure(&error).into(), |()| ExitCode::SUCCESS)
+}
+
+/// Returns the exit status.
+fn report_failure(error: &anyhow::Error) -> u8 {
     if let Some(stopped) = error.downcast_ref::<signals::Stopped>() {
         report(&stopped.to_string());
-        return ExitCode::from(stopped.exit_status);
+        return stopped.exit_status;
     }
     let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
     report(&format!("error: {}", lines.join("\n")));
     let is_input = error.is::<UsageError>() || error.downcast_ref().is_some_and(rollout_engine::Error::is_input);
-    ExitCode::from(if is_input { 2 } else { 1 })
+    if is_input { 2 } else { 1 }
 }
 
 /// Writes to standard error. Unlike `eprintln!`, it does not panic when that is closed.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use rollout_engine::internal::Team;
 use rollout_engine::{Config, HeldOutReward, Summary, Training, TrainingReward, internal};
 
 use crate::progress::Progress;
@@ -40,7 +41,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn execute(args: Args) -> Result<()> {
+pub fn execute(args: Args, team: Team) -> Result<()> {
     let mut builder = args.config.builder()?;
     let flags = [
         ("model", args.model),
@@ -61,7 +62,7 @@ pub fn execute(args: Args) -> Result<()> {
         training = training.branch_from(checkpoint);
     }
     // Until the model is loaded there is nothing to save, and a signal ends the program at once.
-    let (stopper, run) = (training.stopper(), training.start()?);
+    let (stopper, run) = (training.stopper(), internal::with_team(training, team).start()?);
     let signals = Signals::stop(stopper)?;
     let summary = run.finish()?;
     if !summary.is_finished() {

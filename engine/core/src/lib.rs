@@ -86,7 +86,12 @@ pub mod internal {
     };
 
     #[cfg(feature = "train")]
-    pub use crate::train::{dry_run::dry_run, evaluate::evaluate};
+    pub use crate::train::{
+        dry_run::dry_run,
+        evaluate::evaluate,
+        ranks::{Link, Team, follow},
+        training::with_team,
+    };
 
     pub mod authoring {
         pub use crate::authoring::*;

@@ -20,9 +20,9 @@ pub struct GpuOptions {
     pub graph: bool,
 }
 
-/// The first GPU, if this build can use one and the machine has one.
-pub fn any_gpu() -> Result<Option<Arc<dyn Driver>>> {
-    gpu::open(0)
+/// That GPU, if this build can use one and the machine has it.
+pub fn any_gpu(index: usize) -> Result<Option<Arc<dyn Driver>>> {
+    gpu::open(index)
         .map_err(|error| Error::Input(format!("cannot use the GPU: {error}. Mend that, or set `device` to \"cpu\"")))
 }
 

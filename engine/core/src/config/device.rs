@@ -1,4 +1,4 @@
-//! The `device` setting.
+//! The `device` setting, and what it means for one of several processes.
 
 use serde::{Deserialize, Serialize};
 
@@ -31,5 +31,40 @@ impl From<Device> for String {
             Device::Cpu => "cpu".into(),
             Device::Cuda(index) => format!("cuda:{index}"),
         }
+    }
+}
+
+/// A process's place in its job. No file sets it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub ranks: usize,
+    /// Among the ranks on its machine.
+    pub local_rank: usize,
+    pub local_ranks: usize,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { ranks: 1, local_rank: 0, local_ranks: 1 }
+    }
+}
+
+impl Placement {
+    /// Ranks take the visible GPUs in turn, from `first` on. So one that is shown a single GPU takes that.
+    pub fn gpu(self, first: usize, visible: usize) -> usize {
+        if first < visible { first + self.local_rank % (visible - first) } else { first }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_take_the_visible_gpus_in_turn() {
+        let taken = |first, visible| {
+            [0, 1, 2, 3].map(|local_rank| Placement { ranks: 8, local_rank, local_ranks: 4 }.gpu(first, visible))
+        };
+        assert_eq!([taken(0, 8), taken(0, 1), taken(2, 4), taken(5, 4)], [[0, 1, 2, 3], [0; 4], [2, 3, 2, 3], [5; 4]]);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) use self::choices::{
     Aggregation, Dtype, Instructions, LongPrompts, LossType, Optimizer, RatioLevel, RewardScaling, Scheduler,
 };
 use self::choices::{PROJECTIONS, reward_scaling, target_modules};
-pub(crate) use self::device::Device;
+pub(crate) use self::device::{Device, Placement};
 pub use self::layers::ConfigBuilder;
 use self::layers::Layer;
 use self::native::Native;
@@ -178,6 +178,8 @@ pub(crate) struct Settings {
     pub plugins: BTreeMap<String, PluginSettings>,
     #[serde(skip)]
     pub native: Native,
+    #[serde(skip)]
+    pub placement: Placement,
 }
 
 impl Default for Settings {
@@ -281,6 +283,7 @@ impl Default for Settings {
             openenv: OpenEnvSettings::default(),
             plugins: BTreeMap::new(),
             native: Native::default(),
+            placement: Placement::default(),
         }
     }
 }

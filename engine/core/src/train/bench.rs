@@ -1,11 +1,10 @@
 //! The step of a real run, on a workload that is the same whatever the model says.
 
-use rollout_policy::random;
-
 use super::draws::{Purpose, key};
 use super::events::{Event, Subscribers};
 use super::judge::Judge;
 use super::model::Model;
+use super::ranks::Team;
 use super::tasks::TrainingTasks;
 use super::trainer::Trainer;
 use crate::scoring::{Prompt, Task};
@@ -23,10 +22,11 @@ const WORDS: [&str; 20] = [
 /// On a GPU, this returns the most bytes that were in use there.
 pub fn bench(
     config: Config,
+    team: Team,
     prompt_words: u64,
     subscriber: impl FnMut(&Event) + Send + 'static,
 ) -> Result<Option<usize>> {
-    let mut settings = config.settings;
+    let mut settings = team.place(config).settings;
     settings.stop_strings.clear();
     settings.mask_truncated_completions = false;
     settings.max_resamples = 0;
@@ -39,12 +39,10 @@ pub fn bench(
     };
     let count = settings.max_steps.min(1000) * settings.prompts_per_step as u64;
     let tasks = TrainingTasks::of_rows((0..count).map(task).collect());
-    let judge = Judge::Native(|rollout| random::uniform(rollout.seed, 0).into());
 
     let mut model = Model::locate(&settings)?;
     model.plan_memory(&settings, Some(prompt_words as usize), &mut subscribers)?;
-    let policy = model.load_policy(&settings, &mut subscribers)?;
-    let mut trainer = Trainer::new(settings, model, policy, judge, tasks)?;
+    let mut trainer = Trainer::load((settings, model), Judge::random(), tasks, team, &mut subscribers)?;
     trainer.eos_ids.clear();
 
     let max_steps = trainer.settings.max_steps;

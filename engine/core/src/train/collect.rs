@@ -10,6 +10,7 @@ use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use rollout_policy::{ChatPrompt, Completion, GenerationOptions, Generator, Policy, Request, Sampling, StopStrings};
+use serde::{Deserialize, Serialize};
 
 use super::dialogue::Dialogue;
 use super::draws::{Purpose, key};
@@ -28,13 +29,24 @@ type Result<T> = rollout_policy::Result<T>;
 const MOST_LIVE_EPISODES: usize = 1024;
 
 /// How to sample one batch.
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) struct Plan {
+    #[serde(with = "SamplingFields")]
     pub sampling: Sampling,
     pub group_size: usize,
     /// With the seed, these key the draws.
     pub purpose: Purpose,
     /// Tells apart the batches of one purpose.
     pub step: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "Sampling")]
+struct SamplingFields {
+    temperature: f32,
+    top_p: f32,
+    top_k: usize,
+    min_p: f32,
 }
 
 #[derive(Default)]
@@ -55,7 +67,21 @@ impl Collected {
 
 impl Trainer {
     pub fn collect(&mut self, problems: &[Problem], plan: &Plan) -> crate::Result<Collected> {
-        self.collect_share(&Vec::from_iter(problems.iter().cloned().enumerate()), plan)
+        self.collect_at((problems, &Vec::from_iter(0..problems.len())), plan, false)
+    }
+
+    /// On all ranks. Each problem comes with its place in its step.
+    pub fn collect_at(
+        &mut self,
+        placed: (&[Problem], &[usize]),
+        plan: &Plan,
+        begins_step: bool,
+    ) -> crate::Result<Collected> {
+        let share = self.team.deal_problems(placed, plan, begins_step)?;
+        let own = if begins_step { self.collect_in_waves(&share, plan) } else { self.collect_share(&share, plan) }?;
+        let (started, groups) = (Instant::now(), self.team.gather(own.groups, placed.1, &self.stopper));
+        self.was_interrupted = groups.is_err() && self.stopper.is_stopped();
+        Ok(Collected { groups: groups?, generating: own.generating + started.elapsed(), scoring: own.scoring })
     }
 
     /// A part of a batch. Each problem comes with its index in the whole, which keys its draws.

@@ -1,9 +1,10 @@
 //! Every random choice is a function of what it is for, so a run has no generator state to save or to share.
 
 use rollout_policy::random;
+use serde::{Deserialize, Serialize};
 
 /// These numbers decide what a seed means: never change one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) enum Purpose {
     TaskOrder = 1,
     HeldOut = 2,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rollout_policy::Sequence;
+use serde::{Deserialize, Serialize};
 
 use super::judge::Rewards;
 use crate::config::{Aggregation, Settings};
@@ -11,8 +12,9 @@ use crate::scoring::{Outcome, Rollout, Task, rewards_for_advantages, scores_for_
 use crate::swap::{RECENT_CALLS, Recent};
 
 /// A task as the model sees it. It has no ids where an environment gives the prompt.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Problem {
+    #[serde(with = "shared_task")]
     pub task: Arc<Task>,
     pub ids: Vec<u32>,
     /// What the chat template has already written of the reply.
@@ -20,7 +22,7 @@ pub(crate) struct Problem {
 }
 
 /// One attempt at a problem. Its text is derived from its ids, and is never tokenised again.
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Episode {
     /// One for each fresh context. All share the episode's advantage.
     pub pieces: Vec<Piece>,
@@ -32,7 +34,7 @@ pub(super) struct Episode {
     pub text: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Piece {
     /// A prompt and all that followed.
     pub ids: Vec<u32>,
@@ -72,7 +74,9 @@ impl Piece {
 }
 
 /// The scored episodes of one task.
+#[derive(Deserialize, Serialize)]
 pub(super) struct Group {
+    #[serde(with = "shared_task")]
     pub task: Arc<Task>,
     pub episodes: Vec<Episode>,
     /// The episodes as plugins see them.
@@ -109,4 +113,18 @@ pub(super) fn advantages(groups: &[Group], rewards: &Rewards, settings: &Setting
 pub(super) fn recent(groups: &[Group]) -> Vec<Recent> {
     let copy = |group: &Group| Recent { task: Arc::clone(&group.task), rollouts: group.rollouts.clone() };
     groups.iter().take(RECENT_CALLS).map(copy).collect()
+}
+
+mod shared_task {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Arc, Deserialize, Serialize, Task};
+
+    pub fn serialize<S: Serializer>(task: &Task, serializer: S) -> Result<S::Ok, S::Error> {
+        task.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Task>, D::Error> {
+        Task::deserialize(deserializer).map(Arc::new)
+    }
 }

@@ -4,12 +4,14 @@ use rollout_sandbox::printable;
 
 use super::evaluation::Evaluation;
 use super::events::{Event, Subscribers};
+use super::ranks::Team;
 use super::samples::Sample;
 use super::setup::{Aim, Loaded, Setup};
 use crate::{Config, Error, Result};
 
 /// Samples and scores the tasks that a run with these settings holds out, with the same draws.
-pub fn evaluate(mut config: Config, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<Evaluation> {
+pub fn evaluate(config: Config, team: Team, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<Evaluation> {
+    let mut config = team.place(config);
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
     // Spares the copy of the weights that a KL term needs.
@@ -18,7 +20,7 @@ pub fn evaluate(mut config: Config, subscriber: impl FnMut(&Event) + Send + 'sta
     if setup.held_out.is_empty() {
         return Err(Error::Input("every held-out prompt is too long. Raise `max_prompt_length`".into()));
     }
-    let Loaded { mut trainer, held_out, .. } = setup.load(&mut subscribers)?;
+    let Loaded { mut trainer, held_out, .. } = setup.load(team, &mut subscribers)?;
     subscribers.tell(&Event::Evaluating { tasks: held_out.len() });
     let (results, samples) = trainer.attempt(&held_out)?.measure(&trainer)?;
 

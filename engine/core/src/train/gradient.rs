@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rollout_policy::{Policy, Result, Sequence, micro_batches, random};
+use serde::{Deserialize, Serialize};
 
 use super::episode::{Episode, Group, Piece};
 use crate::config::{RatioLevel, Settings};
@@ -48,7 +49,7 @@ struct Member {
 }
 
 /// What the passes of one update measured.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub(super) struct Passes {
     /// One for each episode.
     pub tallies: Vec<Tally>,
@@ -56,6 +57,8 @@ pub(super) struct Passes {
     pub log_prob_gaps: Vec<f64>,
     pub forward: Duration,
     pub backward: Duration,
+    /// The wait for other ranks, and the sum with them.
+    pub summing: Option<Duration>,
 }
 
 impl Passes {
@@ -73,7 +76,7 @@ impl Passes {
 }
 
 /// Sums over an episode's trained tokens.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub(super) struct Tally {
     pub tokens: f64,
     pub loss: f64,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rollout_policy::{Examination, GpuOptions, Isa, Precision, any_gpu, examine, require_gpu};
+use rollout_policy::{Examination, GpuOptions, Isa, Precision, any_gpu, examine, gpu_count, require_gpu};
 
 use crate::config::{Device, Dtype, Instructions, Settings};
 use crate::{Config, Error, Result};
@@ -31,10 +31,11 @@ pub(super) fn instructions(settings: &Settings) -> Result<Isa> {
 }
 
 pub(crate) fn open_gpu(settings: &Settings) -> rollout_policy::Result<Option<GpuOptions>> {
+    let own = |first: usize| settings.placement.gpu(first, gpu_count());
     let driver = match settings.device {
-        Device::Auto => any_gpu()?,
+        Device::Auto => any_gpu(own(0))?,
         Device::Cpu => None,
-        Device::Cuda(index) => Some(require_gpu(index.into())?),
+        Device::Cuda(index) => Some(require_gpu(own(index.into()))?),
     };
     Ok(driver.map(|driver| GpuOptions {
         driver,

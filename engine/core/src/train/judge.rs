@@ -46,6 +46,11 @@ impl Rewards {
 }
 
 impl Judge {
+    /// A random reward, which gives every episode an advantage.
+    pub fn random() -> Self {
+        Self::Native(|rollout| rollout_policy::random::uniform(rollout.seed, 0).into())
+    }
+
     pub fn rewards(&self) -> Rewards {
         let Self::Plugins(plugins, _, environment) = self else { return Rewards::native() };
         let add = |all: Rewards, (name, settings): (&str, _)| all.with(name.into(), settings, Some(table_name(name)));

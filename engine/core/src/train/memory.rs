@@ -17,7 +17,8 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub fn of(options: &PolicyOptions) -> Result<Self> {
+    /// The ranks of a machine share its memory, and are taken to have a GPU each.
+    pub fn of(options: &PolicyOptions, local_ranks: usize) -> Result<Self> {
         if let Some(gpu) = &options.gpu {
             let memory = gpu.driver.memory().map_err(rollout_policy::Error::from)?;
             let allowed = (memory.total as f64 * gpu.memory_share) as usize;
@@ -26,7 +27,10 @@ impl Room {
         let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
         let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
         let total = (system.total_memory() + system.total_swap()).min(limit);
-        Ok(Self { total: total as usize, free: system.available_memory().min(limit) as usize })
+        Ok(Self {
+            total: total as usize / local_ranks,
+            free: system.available_memory().min(limit) as usize / local_ranks,
+        })
     }
 }
 
@@ -40,7 +44,7 @@ pub(super) fn plan(
 ) -> Result<()> {
     let longest_episode = settings.max_episode_tokens.min(architecture.max_positions);
     let work = Workload {
-        prompts: settings.prompts_per_step,
+        prompts: settings.prompts_per_step.div_ceil(settings.placement.ranks),
         group_size: settings.num_generations,
         rounds: 1 + settings.max_resamples,
         prompt_tokens: prompt_tokens.unwrap_or(0),

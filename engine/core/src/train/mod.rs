@@ -17,6 +17,7 @@
 //! | `evaluate`, `dry_run` | an evaluation with no run; a run's checks with no policy |
 //! | `failures`, `relevance` | when failed calls end a run; refusing a plugin that applies to no task |
 //! | `events`, `folder`, `samples` | what subscribers are told; the run folder; its `samples.jsonl` |
+//! | `ranks` | sharing the work among the processes of a job |
 //! | `sampler` | rollouts for an embedding program, without training |
 //! | `bench` | the same step on a fixed workload |
 
@@ -45,6 +46,7 @@ mod metrics;
 pub(crate) mod model;
 mod passing;
 mod prompts;
+pub(crate) mod ranks;
 mod relevance;
 mod resample;
 mod resume;

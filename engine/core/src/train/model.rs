@@ -9,16 +9,24 @@ use rollout_policy::{
     Sampling, SavedAdapter, Tokenizer,
 };
 use rollout_sandbox::printable;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::episode::Problem;
 use super::events::{Event, Subscribers};
 use super::hardware::{instructions, open_gpu, precision, unused_gpu_warning};
 use super::memory::{self, Room};
+use super::resume::sample_of;
 use crate::config::Settings;
 use crate::scoring::{Message, Prompt, Task};
 use crate::trained::adapter_folder;
 use crate::{Error, Result};
+
+/// What the memory of a run that trains was planned for.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(crate) struct PlannedFor {
+    pub prompt_tokens: Option<usize>,
+}
 
 pub(crate) struct Model {
     files: ModelFiles,
@@ -27,6 +35,7 @@ pub(crate) struct Model {
     pub(super) options: PolicyOptions,
     /// Whether an environment gives the prompts, in place of the tasks.
     pub in_environment: bool,
+    pub planned_for: Option<PlannedFor>,
     /// The ids of the tasks that were reported as cut. No other is ever cut.
     truncated: OnceLock<HashSet<String>>,
 }
@@ -62,7 +71,24 @@ impl Model {
             ));
         }
         let tokenizer = Tokenizer::load(&files)?.with_template_arguments(settings.chat_template_kwargs.clone())?;
-        Ok(Self { architecture, tokenizer, files, options, in_environment: false, truncated: OnceLock::new() })
+        Ok(Self {
+            architecture,
+            tokenizer,
+            files,
+            options,
+            in_environment: false,
+            planned_for: None,
+            truncated: OnceLock::new(),
+        })
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        matches!(self.options.method, Method::Frozen)
+    }
+
+    /// Tells the weights, which must have been fetched, from another model's.
+    pub fn fingerprint(&self) -> Result<String> {
+        sample_of(&self.files.weights(&|_, _| ())?)
     }
 
     /// The most tokens in a context.
@@ -77,7 +103,8 @@ impl Model {
         prompt_tokens: Option<usize>,
         subscribers: &mut Subscribers,
     ) -> Result<()> {
-        let room = Room::of(&self.options)?;
+        self.planned_for = Some(PlannedFor { prompt_tokens });
+        let room = Room::of(&self.options, settings.placement.local_ranks)?;
         memory::plan(&self.architecture, &mut self.options, (settings, prompt_tokens), &room, subscribers)
     }
 

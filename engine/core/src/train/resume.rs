@@ -104,7 +104,7 @@ impl Identity {
 }
 
 /// Hashes pieces from all over the files, since the whole of a large model would take a minute.
-fn sample_of(files: &[PathBuf]) -> Result<String> {
+pub(super) fn sample_of(files: &[PathBuf]) -> Result<String> {
     let mut hasher = Sha256::new();
     for path in files {
         let mut sample = || {

@@ -146,6 +146,7 @@ impl Active {
             ))?;
         }
         let Some(plugins) = commits.ready.last() else { return Ok(()) };
+        self.trainer.team.adopt(plugins)?;
         self.trainer.judge.adopt(plugins.clone());
         self.plugins = plugins.clone();
         self.announce_swaps()

@@ -24,6 +24,7 @@ impl Trainer {
     pub fn restore(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let weights = checkpoint.path.join(result_name(&self.settings));
         if self.settings.use_peft { self.policy.load_adapter(&weights) } else { self.policy.load_model(&weights) }?;
+        self.team.hand_over(&self.policy, false)?;
         self.tokens_so_far = checkpoint.state().tokens;
         Ok(self.optimizer.restore(&checkpoint.path.join(OPTIMIZER))?)
     }

@@ -8,6 +8,7 @@ use super::failures::try_models;
 use super::judge::Judge;
 use super::model::Model;
 use super::prompts::{Posed, pose};
+use super::ranks::Team;
 use super::relevance::Relevance;
 use super::tasks::{Tasks, TrainingTasks};
 use super::trainer::Trainer;
@@ -99,10 +100,10 @@ impl Setup {
     }
 
     /// The long part.
-    pub fn load(self, subscribers: &mut Subscribers) -> Result<Loaded> {
+    pub fn load(self, team: Team, subscribers: &mut Subscribers) -> Result<Loaded> {
         let Self { settings, reloader, plugins, environment, training, held_out, model } = self;
-        let policy = model.load_policy(&settings, subscribers)?;
         let judge = Judge::Plugins(plugins.clone(), Scorer::new(settings.threads)?, environment);
-        Ok(Loaded { trainer: Trainer::new(settings, model, policy, judge, training)?, held_out, plugins, reloader })
+        let trainer = Trainer::load((settings, model), judge, training, team, subscribers)?;
+        Ok(Loaded { trainer, held_out, plugins, reloader })
     }
 }

@@ -8,6 +8,7 @@ use super::claim::Claim;
 use super::events::{Event, Subscribers};
 use super::folder::{LogPosition, RunFolder};
 use super::handle::{Run, Stopper};
+use super::ranks::Team;
 use super::resume::{self, Identity};
 use super::run::Active;
 use super::setup::{Aim, Loaded, Setup};
@@ -20,6 +21,7 @@ pub(super) struct Start {
     pub config: Config,
     pub fresh: bool,
     pub branch_from: Option<PathBuf>,
+    pub team: Team,
     pub swapper: Swapper,
     pub stopper: Stopper,
     pub subscribers: Subscribers,
@@ -34,7 +36,9 @@ struct Earlier {
 }
 
 /// Nothing in the folder changes until nothing can refuse this run.
-pub(super) fn start(Start { config, fresh, branch_from, swapper, stopper, mut subscribers }: Start) -> Result<Run> {
+pub(super) fn start(
+    Start { config, fresh, branch_from, team, swapper, stopper, mut subscribers }: Start,
+) -> Result<Run> {
     let out = config.settings.output_dir.clone();
     let mut claim = Claim::check(&config.settings, fresh, branch_from.as_deref())?;
     let resumes = claim.holds_run() && !fresh;
@@ -44,7 +48,7 @@ pub(super) fn start(Start { config, fresh, branch_from, swapper, stopper, mut su
     let branch = branch.map(|path| resume::branch_point(path, &mut subscribers)).transpose()?;
 
     let pinned = earlier.checkpoint.as_ref().map(|checkpoint| resume::task_plugins(&out, checkpoint)).transpose()?;
-    let setup = Setup::check(config, Aim::Training { task_plugins: pinned.as_deref() }, &mut subscribers)?;
+    let setup = Setup::check(team.place(config), Aim::Training { task_plugins: pinned.as_deref() }, &mut subscribers)?;
     tracking::check_keys(&setup.settings)?;
     match upload::check_access(&setup.settings) {
         // An outage of the hub must not keep a run from resuming.
@@ -81,7 +85,7 @@ pub(super) fn start(Start { config, fresh, branch_from, swapper, stopper, mut su
     if let Some(summary) = earlier.summary.as_ref().filter(|summary| summary.steps > 0) {
         state.summary.run_id.clone_from(&summary.run_id);
     }
-    let Loaded { mut trainer, held_out, plugins, reloader } = setup.load(&mut subscribers)?;
+    let Loaded { mut trainer, held_out, plugins, reloader } = setup.load(team, &mut subscribers)?;
     if let Some(origin) = origin {
         trainer.restore(origin)?;
         subscribers.tell(&Event::Note(&format!("going on from {}", origin.path.display())));

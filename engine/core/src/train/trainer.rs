@@ -7,12 +7,13 @@ use rollout_policy::{AdamSettings, AdamW, Policy};
 use super::collect::Plan;
 use super::draws::{Purpose, key};
 use super::episode::{Group, advantages};
-use super::events::StepReport;
+use super::events::{StepReport, Subscribers};
 use super::gradient::judged;
 use super::handle::Stopper;
 use super::judge::Judge;
 use super::metrics::Metrics;
 use super::model::Model;
+use super::ranks::Team;
 use super::samples;
 use super::tasks::TrainingTasks;
 use super::waves::Waves;
@@ -31,6 +32,7 @@ pub(super) struct Trainer {
     pub optimizer: AdamW,
     pub tokens_so_far: f64,
     pub waves: Waves,
+    pub team: Team,
     pub stopper: Stopper,
     /// Whether a stop has cut sampling short.
     pub was_interrupted: bool,
@@ -59,10 +61,25 @@ impl Trainer {
             optimizer,
             tokens_so_far: 0.0,
             waves: Waves::default(),
+            team: Team::default(),
             stopper: Stopper::new(),
             was_interrupted: false,
             is_ahead: false,
         })
+    }
+
+    /// Loads the policy, on every rank at once.
+    pub fn load(
+        (settings, model): (Settings, Model),
+        judge: Judge,
+        tasks: TrainingTasks,
+        mut team: Team,
+        subscribers: &mut Subscribers,
+    ) -> Result<Self> {
+        team.brief(&settings, &model, judge.plugins())?;
+        let policy = model.load_policy(&settings, subscribers)?;
+        team.muster(&settings, &model, &policy)?;
+        Ok(Self { team, ..Self::new(settings, model, policy, judge, tasks)? })
     }
 
     /// Samples, scores and learns from one batch. `step` counts from 0. The judge's plugins change only between steps.
@@ -94,16 +111,19 @@ impl Trainer {
 
     /// Makes `num_iterations` updates: the passes, clipping and AdamW. A gradient that is not finite changes nothing.
     pub fn learn(&mut self, step: u64, groups: &[Group], advantages: &[Vec<f64>], metrics: &mut Metrics) -> Result<()> {
-        let Self { settings, policy, optimizer, waves, is_ahead, .. } = self;
-        let mut lesson = waves.next_lesson(judged(groups, advantages), settings);
+        let Self { settings, policy, optimizer, waves, team, is_ahead, .. } = self;
+        let own = team.deal_lessons(step, judged(groups, advantages).collect())?;
+        let mut lesson = waves.next_lesson(own, settings);
         for iteration in 0..settings.num_iterations as u64 {
             let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
-            let passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key))?;
+            let mut passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key))?;
+            team.sum(policy, &mut passes)?;
             metrics.add_passes(&passes, settings);
 
             let (rate, started) = (learning_rate(settings, step, iteration), Instant::now());
             *is_ahead = true;
             let update = optimizer.step(policy, rate, passes.divisor(settings))?;
+            team.share_update(policy)?;
             metrics.add_update(rate, &update, started.elapsed());
         }
         Ok(())

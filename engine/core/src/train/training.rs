@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::events::{Event, Subscribers};
 use super::handle::{Run, Stopper};
+use super::ranks::Team;
 use super::start::{Start, start};
 use super::summary::Summary;
 use crate::swap::Swapper;
@@ -32,7 +33,7 @@ impl Training {
     /// If `output_dir` holds a run, this resumes it.
     pub fn new(config: Config) -> Self {
         let (swapper, stopper, subscribers) = (Swapper::new(), Stopper::new(), Subscribers::default());
-        Self(Start { config, fresh: false, branch_from: None, swapper, stopper, subscribers })
+        Self(Start { config, fresh: false, branch_from: None, team: Team::default(), swapper, stopper, subscribers })
     }
 
     /// Whether to move aside a run that `output_dir` already holds, and start over.
@@ -70,4 +71,9 @@ impl Training {
     pub fn run(self) -> Result<Summary> {
         self.start()?.finish()
     }
+}
+
+/// Makes it rank 0 of a job.
+pub fn with_team(training: Training, team: Team) -> Training {
+    Training(Start { team, ..training.0 })
 }

@@ -23,9 +23,13 @@ pub(super) struct Waves {
 
 impl Waves {
     /// Of the step's groups so far, those that are still to be learnt from.
-    pub fn next_lesson<'a>(&mut self, groups: impl Iterator<Item = Judged<'a>>, settings: &'a Settings) -> Lesson<'a> {
+    pub fn next_lesson<'a>(
+        &mut self,
+        groups: impl IntoIterator<Item = Judged<'a>>,
+        settings: &'a Settings,
+    ) -> Lesson<'a> {
         let (learnt, passes) = take(&mut self.learnt);
-        let mut lesson = Lesson::new(groups.skip(learnt), settings);
+        let mut lesson = Lesson::new(groups.into_iter().skip(learnt), settings);
         lesson.earlier = passes;
         lesson
     }

@@ -41,6 +41,11 @@ pub fn open(index: usize) -> Result<Option<Arc<dyn Driver>>> {
     }
 }
 
+/// A fault of the driver counts as none: [`open`] reports it.
+pub fn gpu_count() -> usize {
+    CudaContext::device_count().map_or(0, |count| count as usize)
+}
+
 impl Cuda {
     fn new(index: usize) -> Result<Self> {
         let device = CudaDevice::new_with_stream(index)?;

@@ -27,7 +27,7 @@ use candle_core::{DType, Tensor, bail};
 
 pub use choice::{Choice, Version};
 #[cfg(feature = "cuda")]
-pub use cuda::open;
+pub use cuda::{gpu_count, open};
 pub use driver::{Argument, Driver, Graph, Memory, Product, View};
 pub use graph::{DecodeGraph, DecodeInputs, between_captures};
 
@@ -71,6 +71,11 @@ fn threads_for(items: usize) -> usize {
 #[cfg(not(feature = "cuda"))]
 pub fn open(_index: usize) -> Result<Option<Arc<dyn Driver>>> {
     Ok(None)
+}
+
+#[cfg(not(feature = "cuda"))]
+pub fn gpu_count() -> usize {
+    0
 }
 
 /// candle and cuBLAS report this only in their messages.
