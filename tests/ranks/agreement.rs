@@ -15,7 +15,7 @@ fn agree(project: &Project, counts: &[usize], weights: &str) {
         let said = on_ranks(project, ranks, &format!("run --out on-{ranks}")).stdout;
         assert_eq!(said.matches("Finished 4 steps").count(), 1, "{said}");
         assert_same_runs(project, [&format!("on-{ranks}"), "alone"], weights);
-        assert_eq!(project.jsonl(&format!("on-{ranks}/metrics.jsonl"))[0].get("time/sum").is_some(), ranks > 1);
+        assert_eq!(project.jsonl(&format!("on-{ranks}/metrics.jsonl"))[0].get("time/reduce").is_some(), ranks > 1);
     }
 }
 
@@ -38,7 +38,7 @@ fn groups_without_signal_and_their_replacements_count_alike() {
 
 #[test]
 fn an_adapter_to_start_from_is_every_ranks_reference() {
-    let project = project(Project::tiny(), "beta = 0.1\nnum_iterations = 2");
+    let project = project(Project::tiny(), "beta = 0.1\nnum_iterations = 2\nlora_dropout = 0.1");
     project.succeeds("run --out first");
     project.configure("adapter = 'first'");
     agree(&project, &[2], ADAPTER);

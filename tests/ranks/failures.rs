@@ -37,7 +37,11 @@ fn a_rank_without_the_leaders_model_is_named() {
     let low_byte = weights.len() - 400;
     weights[low_byte] ^= 1;
     elsewhere.write("model/model.safetensors", weights);
-    assert!(refusal().contains("rank 1 has other weights"));
+    assert!(refusal().contains("rank 1 has other files"));
+
+    copy_model(&elsewhere);
+    elsewhere.write("model/generation_config.json", r#"{"eos_token_id": 7}"#);
+    assert!(refusal().contains("rank 1 has other files"));
 }
 
 #[test]

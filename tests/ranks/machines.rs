@@ -109,5 +109,5 @@ fn a_job_across_machines_swaps_a_plugin_loses_a_rank_and_resumes_with_one() {
         |metric: &str| Vec::from_iter(steps.iter().map(|step| step.get(format!("plugins/probe/{metric}")).is_some()));
     let (old, new) = (has("share"), has("sharp"));
     assert!(old[0] && new.is_sorted() && old.iter().zip(&new).all(|(old, new)| old != new), "{old:?} {new:?}");
-    assert!(steps.iter().zip(new).any(|(step, new)| new && step.get("time/sum").is_some()));
+    assert!(steps.iter().zip(new).any(|(step, new)| new && step.get("time/reduce").is_some()));
 }

@@ -55,7 +55,7 @@ pub fn execute(args: Args, team: Team) -> Result<()> {
     }
     let mut progress = Progress::new();
     if args.dry_run {
-        return dry_run(builder.build()?, args.fresh, args.from.as_deref(), progress);
+        return dry_run(team.place(builder.build()?), args.fresh, args.from.as_deref(), progress);
     }
     let mut training = Training::new(builder.build()?).fresh(args.fresh).subscribe(move |event| progress.show(event));
     if let Some(checkpoint) = args.from {

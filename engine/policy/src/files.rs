@@ -20,6 +20,8 @@ pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 /// Where the processor of a model that sees images may keep its template.
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+const OPTIONAL_FILES: [&str; 6] =
+    [GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER];
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -84,6 +86,11 @@ impl ModelFiles {
             paths.push(path);
         }
         Ok(paths)
+    }
+
+    /// Those that it has of the files which are not weights.
+    pub fn small_files(&self) -> Vec<PathBuf> {
+        [CONFIG].into_iter().chain(OPTIONAL_FILES).filter_map(|file| self.find(file)).collect()
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -171,8 +178,7 @@ impl Hub {
         let mut folder = self.download(CONFIG, FIRST_ANSWER, &|_, _| ())?.ok_or_else(|| self.not_found())?;
         folder.pop();
         self.pin(&folder);
-        for file in [GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, PROCESSOR_TEMPLATE, TOKENIZER]
-        {
+        for file in OPTIONAL_FILES {
             self.download(file, Duration::MAX, &|_, _| ())?;
         }
         Ok(folder)

@@ -37,6 +37,7 @@ impl From<Device> for String {
 /// A process's place in its job. No file sets it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placement {
+    pub rank: usize,
     pub ranks: usize,
     /// Among the ranks on its machine.
     pub local_rank: usize,
@@ -45,7 +46,7 @@ pub(crate) struct Placement {
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { ranks: 1, local_rank: 0, local_ranks: 1 }
+        Self { rank: 0, ranks: 1, local_rank: 0, local_ranks: 1 }
     }
 }
 
@@ -53,6 +54,16 @@ impl Placement {
     /// Ranks take the visible GPUs in turn, from `first` on. So one that is shown a single GPU takes that.
     pub fn gpu(self, first: usize, visible: usize) -> usize {
         if first < visible { first + self.local_rank % (visible - first) } else { first }
+    }
+
+    /// Groups are dealt out in turn. This is the place in the step of this rank's `nth`.
+    pub fn place_of(self, nth: usize) -> usize {
+        nth * self.ranks + self.rank
+    }
+
+    /// An equal share of the machine's cores, unless the launcher has bound the rank to fewer.
+    pub fn cores(self, allowed: usize, on_machine: usize) -> usize {
+        (on_machine / self.local_ranks).clamp(1, allowed)
     }
 }
 
@@ -63,8 +74,15 @@ mod tests {
     #[test]
     fn ranks_take_the_visible_gpus_in_turn() {
         let taken = |first, visible| {
-            [0, 1, 2, 3].map(|local_rank| Placement { ranks: 8, local_rank, local_ranks: 4 }.gpu(first, visible))
+            [0, 1, 2, 3]
+                .map(|local_rank| Placement { rank: 0, ranks: 8, local_rank, local_ranks: 4 }.gpu(first, visible))
         };
         assert_eq!([taken(0, 8), taken(0, 1), taken(2, 4), taken(5, 4)], [[0, 1, 2, 3], [0; 4], [2, 3, 2, 3], [5; 4]]);
+    }
+
+    #[test]
+    fn ranks_share_their_machines_cores() {
+        let placement = Placement { local_ranks: 4, ..Placement::default() };
+        assert_eq!([(16, 16), (2, 16), (2, 2)].map(|(allowed, all)| placement.cores(allowed, all)), [4, 2, 1]);
     }
 }

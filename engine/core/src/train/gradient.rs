@@ -124,13 +124,22 @@ impl<'a> Lesson<'a> {
         Ok(batches)
     }
 
+    /// The place of a piece's group in the step, and its own in that group, whichever rank has it.
+    fn place_of(&self, piece: usize) -> [usize; 2] {
+        let group = self.members[self.pieces[piece].1].group;
+        let first = self.pieces.partition_point(|&(_, member)| self.members[member].group < group);
+        [self.settings.placement.place_of(group), piece - first]
+    }
+
     /// The passes of one update. It may be called again after an error.
     pub fn accumulate(&mut self, policy: &mut Policy, dropout_key: u64) -> Result<Passes> {
         let sequences: Vec<Sequence> = self.pieces.iter().map(|(piece, _)| piece.sequence()).collect();
         let batches = self.micro_batches(policy, &sequences)?;
         let temperature = self.settings.temperature as f32;
+        let places = Vec::from_iter((0..sequences.len()).map(|piece| self.place_of(piece)));
         let forward = |policy: &mut Policy, batch: &Range<usize>| {
-            policy.set_dropout_key(random::key(&[dropout_key, batch.start as u64]));
+            let [group, piece] = places[batch.start];
+            policy.set_dropout_key(random::key(&[dropout_key, group as u64, piece as u64]));
             policy.forward(&sequences[batch.clone()], temperature)
         };
         let started = Instant::now();

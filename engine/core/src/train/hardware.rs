@@ -1,8 +1,10 @@
 //! From the settings to a device.
 
 use std::path::Path;
+use std::thread;
 
 use rollout_policy::{Examination, GpuOptions, Isa, Precision, any_gpu, examine, gpu_count, require_gpu};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::config::{Device, Dtype, Instructions, Settings};
 use crate::{Config, Error, Result};
@@ -12,6 +14,15 @@ pub(super) fn precision(settings: &Settings) -> Precision {
         Dtype::Bfloat16 => Precision::Bf16,
         Dtype::Float32 => Precision::F32,
     }
+}
+
+/// The model's threads spin while they wait for each other, so ranks must not compete for cores.
+pub(super) fn threads(settings: &Settings) -> usize {
+    if settings.threads > 0 || settings.placement.local_ranks == 1 {
+        return settings.threads;
+    }
+    let machine = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    settings.placement.cores(thread::available_parallelism().map_or(1, usize::from), machine.cpus().len())
 }
 
 pub(super) fn instructions(settings: &Settings) -> Result<Isa> {

@@ -63,7 +63,7 @@ impl Metrics {
         }
         self.add("time/forward", passes.forward.as_secs_f64());
         self.add("time/backward", passes.backward.as_secs_f64());
-        passes.summing.into_iter().for_each(|time| self.add("time/sum", time.as_secs_f64()));
+        passes.summing.into_iter().for_each(|time| self.add("time/reduce", time.as_secs_f64()));
     }
 
     /// As in TRL's logs, the norm and the rate are the last update's.

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::episode::Problem;
 use super::events::{Event, Subscribers};
-use super::hardware::{instructions, open_gpu, precision, unused_gpu_warning};
+use super::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
 use super::memory::{self, Room};
 use super::resume::sample_of;
 use crate::config::Settings;
@@ -54,7 +54,7 @@ impl Model {
         let options = PolicyOptions {
             gpu: open_gpu(settings)?,
             precision: precision(settings),
-            threads: settings.threads,
+            threads: threads(settings),
             isa: instructions(settings)?,
             method: method(settings)?,
             in_4bit: settings.load_in_4bit,
@@ -86,9 +86,9 @@ impl Model {
         matches!(self.options.method, Method::Frozen)
     }
 
-    /// Tells the weights, which must have been fetched, from another model's.
+    /// Tells the weights, which must have been fetched, and the small files from another model's.
     pub fn fingerprint(&self) -> Result<String> {
-        sample_of(&self.files.weights(&|_, _| ())?)
+        sample_of(&[self.files.small_files(), self.files.weights(&|_, _| ())?].concat())
     }
 
     /// The most tokens in a context.

@@ -70,6 +70,9 @@ impl Trainer {
             self.waves.last = Wave::of(&wave);
             all.append(wave);
             if size < left.len() {
+                // A GPU keeps nothing, and so has no waves: its retry after a lack of memory would clear the earlier ones.
+                // Nor does dropout, so no key is needed.
+                assert!(!self.policy.is_on_gpu() && self.settings.lora_dropout == 0.0);
                 let advantages = advantages(&all.groups, &rewards, &self.settings);
                 let mut lesson = self.waves.next_lesson(judged(&all.groups, &advantages), &self.settings);
                 self.waves.learnt = (all.groups.len(), lesson.accumulate(&mut self.policy, 0)?);

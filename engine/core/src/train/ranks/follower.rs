@@ -130,8 +130,7 @@ impl Follower {
                 let groups = groups.iter().map(|(episodes, advantages)| (&**episodes, &**advantages));
                 let mut lesson = waves.next_lesson(groups, settings);
                 for iteration in 0..settings.num_iterations as u64 {
-                    // Each rank has masks of its own, as each pass has.
-                    let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration, link.rank() as u64]);
+                    let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
                     let passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key));
                     let has_failed = passes.is_err();
                     reply(link, passes.map_err(Error::from))?;

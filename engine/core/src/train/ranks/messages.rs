@@ -21,7 +21,7 @@ type SentGroup<'a> = (Cow<'a, [Episode]>, Cow<'a, [f64]>);
 
 #[derive(Deserialize, Serialize)]
 pub(super) enum Order<'a> {
-    /// Its plugins' components follow. The reply tells the model's weights apart.
+    /// Its plugins' components follow. The reply tells the model's files apart.
     Load(Briefing),
     /// The new ones' components follow. The reply is empty.
     Adopt(Vec<PluginVersion>),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::Link;
 use super::messages::{Briefing, Order, PluginVersion, Reply, receive, send};
-use crate::config::{Placement, Settings};
+use crate::config::{Device, Placement, Settings};
 use crate::scoring::{LoadedPlugin, Plugins};
 use crate::train::collect::Plan;
 use crate::train::episode::{Group, Problem};
@@ -35,7 +35,7 @@ impl Team {
         self.followers().try_for_each(|(link, rank)| send(link, rank, &Order::End))
     }
 
-    pub(crate) fn place(&self, mut config: Config) -> Config {
+    pub fn place(&self, mut config: Config) -> Config {
         config.settings.placement = self.link.as_deref().map(Placement::of).unwrap_or_default();
         config
     }
@@ -79,7 +79,10 @@ impl Team {
         }
         // The adapter's shape is in the settings by now, and its values will be sent.
         let use_peft = settings.use_peft || settings.adapter.is_some();
-        let settings = Settings { adapter: None, use_peft, ..model.resolve(settings.clone()) }.to_toml()?;
+        // A rank that fell back to its CPU would hold up all the others.
+        let needs_gpu = matches!(settings.device, Device::Auto) && model.options.gpu.is_some();
+        let device = if needs_gpu { Device::Cuda(0) } else { settings.device };
+        let settings = Settings { adapter: None, use_peft, device, ..model.resolve(settings.clone()) }.to_toml()?;
         let (versions, is_frozen, planned_for) =
             (plugins.map(versions_of).transpose()?, model.is_frozen(), model.planned_for);
         let order = Order::Load(Briefing { settings, plugins: versions.clone(), is_frozen, planned_for });
@@ -92,7 +95,7 @@ impl Team {
             if theirs != model.fingerprint()? {
                 let model = &settings.model;
                 return Err(Error::Input(format!(
-                    "rank {rank} has other weights for {model}. Copy rank 0's to its machine"
+                    "rank {rank} has other files for {model}. Copy rank 0's to its machine"
                 )));
             }
         }
@@ -170,7 +173,7 @@ impl Team {
 
 impl Placement {
     pub(super) fn of(link: &dyn Link) -> Self {
-        Self { ranks: link.ranks(), local_rank: link.local_rank(), local_ranks: link.local_ranks() }
+        Self { rank: link.rank(), ranks: link.ranks(), local_rank: link.local_rank(), local_ranks: link.local_ranks() }
     }
 }
 
