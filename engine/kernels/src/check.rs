@@ -204,8 +204,14 @@ fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let (Sizes { hidden, prompt, .. }, elementwise) = (inputs.sizes, &inputs.kernels.elementwise);
     let x = inputs.activation(prompt, 2 * hidden)?;
     elementwise.add_bias(&x, &inputs.floats(&[2 * hidden], 1.0)?)?;
-    let gathered = elementwise.gather(&[&inputs.activation(2, 2 * hidden)?, &x], &[[1, 0], [0, 1], [1, 0], [0, 0]])?;
-    Ok(vec![elementwise.dropout(&x, crate::ops::Mask { key: 0xdead_beef, probability: 0.7 })?, gathered, x])
+    let (other, places) = (inputs.activation(2, 2 * hidden)?, [[1, 0], [0, 1], [1, 0], [0, 0]]);
+    Ok(vec![
+        elementwise.dropout(&x, crate::ops::Mask { key: 0xdead_beef, probability: 0.7 })?,
+        elementwise.gather(&[&other, &x], &places)?,
+        elementwise.gather(&[&elementwise.stow(&other)?, &elementwise.stow(&x)?], &places)?,
+        elementwise.as_if_stowed(&x)?,
+        x,
+    ])
 }
 
 fn swiglu(inputs: &Inputs) -> Result<Vec<Tensor>> {

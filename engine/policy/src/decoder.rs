@@ -57,6 +57,21 @@ pub(crate) struct Saved<A> {
     pub low_ranks: [Option<Tensor>; 4],
 }
 
+impl Saved<Attended> {
+    /// Changes the large parts, which need no more precision than the weights have. Queries and keys do, since their
+    /// scores must fit the softmax's sums.
+    fn map_bulk(self, change: impl Fn(&Tensor) -> rollout_kernels::Result<Tensor>) -> Result<Self> {
+        Ok(Self {
+            attention_input: change(&self.attention_input)?,
+            qkv: self.qkv.as_ref().map(&change).transpose()?,
+            attended: Attended { output: change(&self.attended.output)?, ..self.attended },
+            mlp_input: change(&self.mlp_input)?,
+            gate_up: change(&self.gate_up)?,
+            ..self
+        })
+    }
+}
+
 /// What a forward pass keeps of each layer.
 #[derive(Clone, Copy)]
 pub(crate) enum Keep {
@@ -113,7 +128,7 @@ impl Network<'_> {
                     let attended = paged.for_backward(qkv, cache, layer, paging, window)?;
                     Ok((attended.output.clone(), attended))
                 })?;
-                layers.push(saved);
+                layers.push(saved.map_bulk(|part| self.kernels.elementwise.stow(part))?);
             } else {
                 let attend = |qkv: &Tensor| Ok((paged.forward(qkv, cache, layer, paging, window)?, ()));
                 (stream, _) = self.layer_forward(layer, stream, &rows.angles, attend)?;
@@ -154,9 +169,13 @@ impl Network<'_> {
         full.map_or(Ok(()), |full| full.add_norm(FINAL_NORM, final_norm, &final_input, d_hidden))?;
         let mut d_stream = self.kernels.norm.backward(&final_input, final_norm, d_hidden, None)?;
         for (layer, kept) in layers.into_iter().enumerate().rev() {
+            let like_taped =
+                |saved: Saved<Attended>| saved.map_bulk(|part| self.kernels.elementwise.as_if_stowed(part));
             let saved = match kept {
-                Kept::All(saved) => saved,
-                Kept::Input(sum) => self.packed_forward(layer, Stream { sum, branch: None }, &rows.angles, &packing)?.1,
+                Kept::All(saved) => like_taped(saved)?,
+                Kept::Input(sum) => {
+                    like_taped(self.packed_forward(layer, Stream { sum, branch: None }, &rows.angles, &packing)?.1)?
+                }
                 Kept::OnTape(replay) => replay.layer(self.kernels, layer)?,
             };
             d_stream = self.layer_backward(layer, saved, &d_stream, (&rows.angles, &packing), trained)?;

@@ -19,7 +19,7 @@ pub(crate) const CPU_CACHE_BYTES: usize = 4 << 30;
 pub(crate) const CPU_PASS_BYTES: usize = 1536 << 20;
 
 /// What generation's activations may take, where they are kept. They stand in for a pass's own.
-pub const KEPT_BYTES: usize = CPU_PASS_BYTES;
+pub const KEPT_BYTES: usize = 2560 << 20;
 
 const MOST_HALVINGS: u32 = 8;
 
@@ -81,9 +81,11 @@ impl TapeSize {
         let ranks = if let Shape::Lora(sites) = shape { sites.lora.rank * sites.lora.targets.len() } else { 0 };
         // A graph's activations do not outlive its step, and with dropout the training pass has other ones.
         let is_possible = options.gpu.is_none() && options.lora_dropout == 0.0;
+        let turned = (architecture.heads + 2 * architecture.kv_heads) * architecture.head_dim;
+        let stowed = (saved_numbers(architecture) - turned) * options.precision.dtype().size_in_bytes();
         Self {
             room: if is_possible && options.checkpointing != Some(true) { options.kept_bytes } else { 0 },
-            row: architecture.layers * (saved_numbers(architecture) + ranks) * size_of::<f32>(),
+            row: architecture.layers * (stowed + (turned + ranks) * size_of::<f32>()),
             logits: architecture.vocab * size_of::<f32>(),
         }
     }

@@ -13,7 +13,6 @@ use super::health::Health;
 use super::judge::{Judge, Rewards};
 use super::metrics::Metrics;
 use super::model::Model;
-use super::ranks::Team;
 use super::tasks::TrainingTasks;
 use super::trainer::Trainer;
 use crate::config::Settings;
@@ -47,12 +46,6 @@ fn group(episodes: Vec<Episode>, rewards: &[f64]) -> Group {
 fn ragged_group() -> [Group; 1] {
     let episodes = [5, 1, 9, 3, 12, 2, 7, 4].map(|length| episode(length, 20 * length as u32, false));
     [group(episodes.into(), &[0.0, 1.0, 0.3, 0.9, 0.1, 0.0, 1.0, 0.6])]
-}
-
-impl<'a> Lesson<'a> {
-    pub(super) fn new(groups: &'a [Group], advantages: &[Vec<f64>], settings: &'a Settings) -> Self {
-        Team::default().deal_lessons(0, (groups, advantages), settings).unwrap()
-    }
 }
 
 pub(super) fn trainer(settings: Settings) -> Trainer {

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::config::{Aggregation, RewardScaling, Settings};
 
 /// With fewer rows for each thread, a decoding pass mostly waits for the weights, and more such passes do not pay.
-const LEAST_ROWS_PER_THREAD: f64 = 4.0;
+const LEAST_ROWS_PER_THREAD: f64 = 8.0;
 
 #[derive(Default)]
 pub(super) struct Waves {
@@ -113,11 +113,11 @@ mod tests {
 
     #[test]
     fn waves_are_even_and_made_only_where_they_pay() {
-        let wave = Wave { groups: 1, decoding: 8.0, has_slow_rewards: false };
+        let wave = Wave { groups: 1, decoding: 16.0, has_slow_rewards: false };
         let sizes = [(20, 2), (5, 4), (3, 3), (3, 9), (3, 0)].map(|(left, fitting)| wave.next_size(left, fitting, 2));
         assert_eq!(sizes, [2, 3, 3, 3, 3]);
         assert_eq!([2, 3].map(|threads| wave.next_size(5, 1, threads)), [1, 5]);
-        assert_eq!(Wave { decoding: 7.0, ..wave }.next_size(5, 1, 2), 5);
+        assert_eq!(Wave { decoding: 15.0, ..wave }.next_size(5, 1, 2), 5);
         assert_eq!(Wave { has_slow_rewards: true, ..wave }.next_size(5, 1, 2), 5);
     }
 

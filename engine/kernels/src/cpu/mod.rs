@@ -21,6 +21,7 @@ mod portable;
 mod rowwise;
 mod softmax;
 mod storage;
+mod stowing;
 mod tasks;
 mod tile;
 #[cfg(target_arch = "x86_64")]
@@ -28,7 +29,7 @@ mod x86;
 
 use std::sync::{Arc, OnceLock};
 
-use candle_core::{Device, Tensor, bail};
+use candle_core::{Device, Tensor, WithDType, bail};
 use rayon::prelude::*;
 
 pub(crate) use banded::BandedMatrix;
@@ -80,7 +81,7 @@ impl Cpu {
     /// A new `[rows, width]` tensor. `fill(row index, row)` gets each row as zeros.
     fn map_rows(&self, rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
         // SAFETY: the row is this call's own, and `zeros` writes all of it.
-        unsafe { self.new_rows(rows, width, |output, index| fill(index, output.zeros(index * width, width))) }
+        unsafe { self.new_rows::<f32>(rows, width, |output, index| fill(index, output.zeros(index * width, width))) }
     }
 
     /// The same, where each row starts as a copy of `source(row index)`.
@@ -92,7 +93,7 @@ impl Cpu {
     ) -> Result<Tensor> {
         // SAFETY: the row is this call's own, and `copy` writes all of it.
         unsafe {
-            self.new_rows(rows, width, |output, index| {
+            self.new_rows::<f32>(rows, width, |output, index| {
                 change(index, output.copy(index * width, &source(index)[..width]))
             })
         }
@@ -100,9 +101,14 @@ impl Cpu {
 
     /// # Safety
     /// `write(output, row index)` must write that row, and touch no other.
-    unsafe fn new_rows(&self, rows: usize, width: usize, write: impl Fn(&Shared, usize) + Sync) -> Result<Tensor> {
+    unsafe fn new_rows<T: WithDType>(
+        &self,
+        rows: usize,
+        width: usize,
+        write: impl Fn(&Shared<T>, usize) + Sync,
+    ) -> Result<Tensor> {
         let task_rows = TASK_ELEMENTS.div_ceil(width);
-        let write_all = |output: &Shared| {
+        let write_all = |output: &Shared<T>| {
             self.each(rows.div_ceil(task_rows), |(), task| {
                 (task * task_rows..rows).take(task_rows).for_each(|index| write(output, index));
             });

@@ -76,7 +76,7 @@ pub fn row<T>(matrix: &[T], width: usize, index: usize) -> &[T] {
 ///
 /// # Safety
 /// `fill` must write every element, and read none before that.
-pub unsafe fn written(len: usize, fill: impl FnOnce(&Shared)) -> Vec<f32> {
+pub unsafe fn written<T>(len: usize, fill: impl FnOnce(&Shared<T>)) -> Vec<T> {
     let mut elements = Vec::with_capacity(len);
     fill(&Shared::uninitialised(&mut elements.spare_capacity_mut()[..len]));
     // SAFETY: the caller's promise.
@@ -85,28 +85,30 @@ pub unsafe fn written(len: usize, fill: impl FnOnce(&Shared)) -> Vec<f32> {
 }
 
 /// An output whose parts several threads write, where those parts interleave and so cannot be split as slices.
-pub struct Shared<'a> {
-    start: *mut f32,
+pub struct Shared<'a, T = f32> {
+    start: *mut T,
     len: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: the elements are reached only through unsafe methods, whose callers keep to their own parts.
-unsafe impl Sync for Shared<'_> {}
+unsafe impl<T: Send + Sync> Sync for Shared<'_, T> {}
 
-impl<'a> Shared<'a> {
-    pub fn new(elements: &'a mut [f32]) -> Self {
-        Self { start: elements.as_mut_ptr(), len: elements.len(), borrow: PhantomData }
-    }
-
-    pub fn uninitialised(room: &'a mut [MaybeUninit<f32>]) -> Self {
+impl<'a, T> Shared<'a, T> {
+    pub fn uninitialised(room: &'a mut [MaybeUninit<T>]) -> Self {
         Self { start: room.as_mut_ptr().cast(), len: room.len(), borrow: PhantomData }
     }
 
     /// The address of `len` elements from `offset` on, after a check that they exist.
-    pub fn pointer(&self, offset: usize, len: usize) -> *mut f32 {
+    pub fn pointer(&self, offset: usize, len: usize) -> *mut T {
         assert!(offset + len <= self.len);
         self.start.wrapping_add(offset)
+    }
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(elements: &'a mut [f32]) -> Self {
+        Self { start: elements.as_mut_ptr(), len: elements.len(), borrow: PhantomData }
     }
 
     /// # Safety

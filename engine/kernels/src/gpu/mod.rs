@@ -40,6 +40,7 @@ pub(crate) struct Gpu {
 }
 
 impl ops::All for Gpu {}
+impl ops::Stowing for Gpu {}
 
 impl Gpu {
     /// A tensor for a kernel to fill.

@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::{Reference, wide};
+use super::{Reference, Stowing, wide};
 use crate::Result;
 
 /// Which elements are dropped. The same mask on a gradient is the backward pass.
@@ -37,17 +37,11 @@ fn scramble(bits: u32) -> u32 {
     bits ^ (bits >> 16)
 }
 
-pub trait Elementwise: Send + Sync {
+pub trait Elementwise: Stowing {
     /// Adds the f32 `bias` to each row, in place.
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()>;
 
     fn dropout(&self, x: &Tensor, mask: Mask) -> Result<Tensor>;
-
-    /// For each place, which is a source and a row of it, that row.
-    fn gather(&self, sources: &[&Tensor], places: &[[u32; 2]]) -> Result<Tensor> {
-        let row = |&[source, row]: &[u32; 2]| sources[source as usize].narrow(0, row as usize, 1);
-        Tensor::cat(&places.iter().map(row).collect::<Result<Vec<_>>>()?, 0)
-    }
 }
 
 impl Elementwise for Reference {

@@ -11,6 +11,7 @@ mod paged_attention;
 mod rotary;
 mod sampler;
 mod stack;
+mod stowing;
 mod swiglu;
 
 use candle_core::{DType, Device, Tensor};
@@ -29,6 +30,7 @@ pub(crate) use sampler::reaching;
 pub use sampler::{Sampled, Sampler, Sampling};
 pub use stack::Part;
 pub(crate) use stack::{DevicePart, Stack};
+pub use stowing::Stowing;
 pub use swiglu::SwiGlu;
 
 use crate::Result;
