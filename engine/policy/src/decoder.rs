@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::full::Flat;
 use crate::layers::{Decoder, FINAL_NORM, LayerNorm};
 use crate::projection::Fused;
-use crate::tape::{Recording, Replay};
+use crate::tape::{Detail, Recording, Replay};
 use crate::trained::{Shape, Trained};
 
 /// One version of the weights: the policy's, or its reference's.
@@ -52,21 +52,21 @@ pub(crate) struct Saved<A> {
     pub turned: Tensor,
     pub attended: A,
     pub mlp_input: Tensor,
-    pub gate_up: Tensor,
+    /// A tape that is short of room leaves it out.
+    pub gate_up: Option<Tensor>,
     /// In the order of [`Fused::ALL`].
     pub low_ranks: [Option<Tensor>; 4],
 }
 
 impl Saved<Attended> {
-    /// Changes the large parts, which need no more precision than the weights have. Queries and keys do, since their
-    /// scores must fit the softmax's sums.
+    /// Changes the parts that need no more precision than the weights have. Queries and keys need more, since their
+    /// scores must fit the softmax's sums, and so does the MLP's input, from which `gate_up` may be computed again.
     fn map_bulk(self, change: impl Fn(&Tensor) -> rollout_kernels::Result<Tensor>) -> Result<Self> {
         Ok(Self {
             attention_input: change(&self.attention_input)?,
             qkv: self.qkv.as_ref().map(&change).transpose()?,
             attended: Attended { output: change(&self.attended.output)?, ..self.attended },
-            mlp_input: change(&self.mlp_input)?,
-            gate_up: change(&self.gate_up)?,
+            gate_up: self.gate_up.as_ref().map(&change).transpose()?,
             ..self
         })
     }
@@ -112,22 +112,23 @@ impl Network<'_> {
         Ok(Rows { ids: Tensor::new(ids, &self.kernels.device)?, angles: self.angles(positions)? })
     }
 
-    /// Extends sequences in the cache. Returns each row's final hidden state, and the layers' activations if it `records`.
+    /// Extends sequences in the cache. Returns each row's final hidden state, and the activations that it `records`.
     pub fn hidden_from_cache(
         &self,
         rows: &Rows,
         (cache, paging): (&KvCache, &Paging),
-        records: bool,
+        records: Option<Detail>,
     ) -> Result<(Tensor, Recording)> {
         let (mut stream, mut layers) = (self.embed(rows)?, Vec::new());
         for layer in 0..self.decoder.layers.len() {
             let (paged, window) = (&self.kernels.paged_attention, self.architecture.windows[layer]);
-            if records {
-                let saved;
+            if let Some(detail) = records {
+                let mut saved;
                 (stream, saved) = self.layer_forward(layer, stream, &rows.angles, |qkv| {
                     let attended = paged.for_backward(qkv, cache, layer, paging, window)?;
                     Ok((attended.output.clone(), attended))
                 })?;
+                saved.gate_up.take_if(|_| detail < Detail::GateUp);
                 layers.push(saved.map_bulk(|part| self.kernels.elementwise.stow(part))?);
             } else {
                 let attend = |qkv: &Tensor| Ok((paged.forward(qkv, cache, layer, paging, window)?, ()));
@@ -232,7 +233,7 @@ impl Network<'_> {
         let branch = project(Fused::Down, &kernels.swiglu.forward(&gate_up)?)?;
 
         let stream = Stream { sum: mlp_input.clone(), branch: Some(branch) };
-        Ok((stream, Saved { attention_input, qkv, turned, attended, mlp_input, gate_up, low_ranks }))
+        Ok((stream, Saved { attention_input, qkv, turned, attended, mlp_input, gate_up: Some(gate_up), low_ranks }))
     }
 
     fn layer_backward(
@@ -255,6 +256,13 @@ impl Network<'_> {
             Ok(kernels.norm.backward(input, scale, d_normed, Some(d_stream))?)
         };
 
+        let gate_up = match gate_up {
+            Some(kept) => kept,
+            None => {
+                let again = self.project(index, Fused::GateUp, &normed(&mlp_input, &layer.mlp_norm)?)?;
+                kernels.elementwise.as_if_stowed(&again.output)?
+            }
+        };
         let d_gated = project_back(Fused::Down, d_stream, &|| kernels.swiglu.forward(&gate_up))?;
         let d_gate_up = kernels.swiglu.backward(&gate_up, &d_gated)?;
         drop((gate_up, d_gated));

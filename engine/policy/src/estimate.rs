@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::full::Layout;
 use crate::memory::{CPU_CACHE_BYTES, CPU_HEAD_ROWS, CPU_PASS_BYTES, GPU_HEAD_ROWS, RowBytes, TapeSize};
 use crate::policy::PolicyOptions;
+use crate::tape::Detail;
 use crate::trained::Shape;
 
 /// The largest batch of a run.
@@ -89,7 +90,7 @@ impl MemoryEstimate {
         let replayed =
             |all_rows: usize| [sampling, head + rows * row_bytes.at_work].map(|rest| rest + tape.bytes(all_rows));
         let kept_work = replayed(all_rows.saturating_mul(work.rounds)).into_iter().fold(0, usize::max);
-        let [sampling, pass] = if all_rows <= tape.most_rows(false) { replayed(all_rows) } else { computed };
+        let [sampling, pass] = if all_rows <= tape.most_rows(Detail::Least) { replayed(all_rows) } else { computed };
         let least_work = sequence * row_bytes.checkpointed.max(token_bytes);
         Ok(Self { weights, training, sampling, pass, kept_work, least_work, checkpoints })
     }

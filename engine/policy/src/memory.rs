@@ -4,6 +4,7 @@ use crate::architecture::Architecture;
 use crate::decoder::Keep;
 use crate::error::{Error, Result};
 use crate::policy::{Policy, PolicyOptions};
+use crate::tape::Detail;
 use crate::trained::Shape;
 
 /// Beyond these, larger passes are no faster.
@@ -19,7 +20,7 @@ pub(crate) const CPU_CACHE_BYTES: usize = 4 << 30;
 pub(crate) const CPU_PASS_BYTES: usize = 1536 << 20;
 
 /// What generation's activations may take, where they are kept. They stand in for a pass's own.
-pub const KEPT_BYTES: usize = 2560 << 20;
+pub const KEPT_BYTES: usize = CPU_PASS_BYTES;
 
 const MOST_HALVINGS: u32 = 8;
 
@@ -68,12 +69,12 @@ impl RowBytes {
     }
 }
 
-/// In bytes: the room for a tape, and one token's activations and logits.
+/// In bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct TapeSize {
     pub room: usize,
-    pub row: usize,
-    pub logits: usize,
+    /// What one token takes, by [`Detail`].
+    pub rows: [usize; 3],
 }
 
 impl TapeSize {
@@ -81,22 +82,24 @@ impl TapeSize {
         let ranks = if let Shape::Lora(sites) = shape { sites.lora.rank * sites.lora.targets.len() } else { 0 };
         // A graph's activations do not outlive its step, and with dropout the training pass has other ones.
         let is_possible = options.gpu.is_none() && options.lora_dropout == 0.0;
-        let turned = (architecture.heads + 2 * architecture.kv_heads) * architecture.head_dim;
-        let stowed = (saved_numbers(architecture) - turned) * options.precision.dtype().size_in_bytes();
+        let &Architecture { layers, hidden, intermediate, heads, kv_heads, head_dim, vocab, .. } = architecture;
+        let (unstowed, stowed_bytes) =
+            (hidden + (heads + 2 * kv_heads) * head_dim, options.precision.dtype().size_in_bytes());
+        let row =
+            layers * ((saved_numbers(architecture) - unstowed) * stowed_bytes + (unstowed + ranks) * size_of::<f32>());
         Self {
             room: if is_possible && options.checkpointing != Some(true) { options.kept_bytes } else { 0 },
-            row: architecture.layers * (stowed + (turned + ranks) * size_of::<f32>()),
-            logits: architecture.vocab * size_of::<f32>(),
+            rows: [row - layers * 2 * intermediate * stowed_bytes, row, row + vocab * size_of::<f32>()],
         }
     }
 
-    pub fn most_rows(self, with_logits: bool) -> usize {
-        self.room / (self.row + usize::from(with_logits) * self.logits)
+    pub fn most_rows(self, detail: Detail) -> usize {
+        self.room / self.rows[detail as usize]
     }
 
     /// The most that this many tokens take, or fewer.
     pub fn bytes(self, rows: usize) -> usize {
-        rows.saturating_mul(self.row + self.logits).min(self.room)
+        rows.saturating_mul(self.rows[Detail::Logits as usize]).min(self.room)
     }
 }
 

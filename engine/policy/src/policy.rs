@@ -14,7 +14,7 @@ use crate::device::{GpuOptions, gpu_kernels, sizes_of, warnings_about};
 use crate::error::{Error, Result};
 use crate::layers::{Checkpoint, Decoder};
 use crate::memory::{KEPT_BYTES, TapeSize};
-use crate::tape::Recorder;
+use crate::tape::{Detail, Recorder};
 use crate::trained::{Method, Shape, Trained};
 use crate::weights::TensorFiles;
 
@@ -133,7 +133,7 @@ impl Policy {
     }
 
     pub fn most_kept_tokens(&self) -> usize {
-        self.recorder().size.most_rows(false)
+        self.recorder().size.most_rows(Detail::Least)
     }
 
     /// The distinct tokens since [`Self::begin_keeping`], up to the update that followed.

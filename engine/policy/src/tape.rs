@@ -16,6 +16,14 @@ use crate::memory::TapeSize;
 /// A pass of generation, and a row of it.
 type Place = [u32; 2];
 
+/// How much of each token a tape holds. Each adds a part that spares less work for its size than those before.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Detail {
+    Least,
+    GateUp,
+    Logits,
+}
+
 /// What one pass of generation computed.
 pub(crate) struct Recording {
     pub layers: Vec<Saved<Attended>>,
@@ -104,7 +112,7 @@ impl Replay {
                 log_sums: gather(|saved| &saved.attended.log_sums)?,
             },
             mlp_input: gather(|saved| &saved.mlp_input)?,
-            gate_up: gather(|saved| &saved.gate_up)?,
+            gate_up: optional(&|saved| saved.gate_up.as_ref())?,
             low_ranks: [low_rank(0)?, low_rank(1)?, low_rank(2)?, low_rank(3)?],
         })
     }
@@ -114,7 +122,7 @@ impl Replay {
 pub(crate) struct Recorder {
     pub tape: Option<Arc<Tape>>,
     pub size: TapeSize,
-    keeps_logits: bool,
+    detail: Detail,
     /// What was generated between the last beginning and its end.
     pub rows: usize,
     has_begun: bool,
@@ -122,26 +130,26 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn new(size: TapeSize) -> Self {
-        Self { tape: None, size, keeps_logits: false, rows: 0, has_begun: false }
+        Self { tape: None, size, detail: Detail::Least, rows: 0, has_begun: false }
     }
 
-    /// The logits are given up first, since they spare less work for their size.
     pub fn begin(&mut self, expected_rows: usize) {
-        let fits = |with_logits| expected_rows <= self.size.most_rows(with_logits);
-        *self =
-            Self { tape: fits(false).then(Arc::default), keeps_logits: fits(true), rows: 0, has_begun: true, ..*self };
+        let fits = |detail: &Detail| expected_rows <= self.size.most_rows(*detail);
+        let detail = [Detail::Logits, Detail::GateUp, Detail::Least].into_iter().find(fits);
+        self.tape = detail.map(|_| Arc::default());
+        (self.detail, self.rows, self.has_begun) = (detail.unwrap_or(Detail::Least), 0, true);
     }
 
-    /// Counts a pass, and says whether it fits on the tape.
-    pub fn admits(&mut self, pass_rows: usize) -> bool {
+    /// Counts a pass, and says how much of it goes on the tape.
+    pub fn admits(&mut self, pass_rows: usize) -> Option<Detail> {
         self.rows += if self.has_begun { pass_rows } else { 0 };
-        self.tape.take_if(|_| self.rows > self.size.most_rows(self.keeps_logits));
-        self.tape.is_some()
+        self.tape.take_if(|_| self.rows > self.size.most_rows(self.detail));
+        self.tape.as_ref().map(|_| self.detail)
     }
 
     /// For each span of the pass: its sequence so far, and how many tokens at the end of that were its rows.
     pub fn add<'a>(&mut self, mut recording: Recording, spans: impl Iterator<Item = (&'a [u32], usize)>) {
-        recording.logits.take_if(|_| !self.keeps_logits);
+        recording.logits.take_if(|_| self.detail < Detail::Logits);
         if let Some(tape) = self.tape.as_mut().and_then(Arc::get_mut) {
             tape.add(recording, spans);
         }
@@ -157,19 +165,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tape_gives_up_its_logits_to_fit_and_is_dropped_when_it_overflows() {
-        let mut recorder = Recorder::new(TapeSize { room: 100, row: 10, logits: 10 });
-        let wave = |(expected, passes): (usize, [usize; 2])| {
+    fn a_tape_gives_up_detail_to_fit_and_is_dropped_when_it_overflows() {
+        let mut recorder = Recorder::new(TapeSize { room: 100, rows: [5, 10, 20] });
+        let [least, gate_up, logits] = [Detail::Least, Detail::GateUp, Detail::Logits].map(Some);
+        for (expected, passes, kept) in [
+            (5, [3, 2], [logits, logits]),
+            (5, [3, 3], [logits, None]),
+            (6, [6, 4], [gate_up, gate_up]),
+            (6, [6, 5], [gate_up, None]),
+            (11, [11, 9], [least, least]),
+            (21, [1, 1], [None, None]),
+        ] {
             recorder.begin(expected);
-            let kept = passes.map(|rows| recorder.admits(rows));
+            assert_eq!(passes.map(|rows| recorder.admits(rows)), kept);
             recorder.end();
             // An evaluation, which does not count.
-            assert!(!recorder.admits(1) && recorder.rows == passes.iter().sum::<usize>());
-            (kept, recorder.keeps_logits)
-        };
-        assert_eq!(
-            [(5, [3, 2]), (5, [3, 3]), (6, [6, 4]), (6, [6, 5]), (11, [1, 1])].map(wave),
-            [([true; 2], true), ([true, false], true), ([true; 2], false), ([true, false], false), ([false; 2], false)]
-        );
+            assert!(recorder.admits(1).is_none() && recorder.rows == passes.iter().sum::<usize>());
+        }
     }
 }

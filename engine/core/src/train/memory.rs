@@ -116,7 +116,10 @@ mod tests {
 
     /// What is said of the quickstart on a machine with this many MiB, and whether checkpointing is switched on.
     fn planned(total: usize, free: usize) -> (Result<()>, String, Option<bool>) {
-        let settings = Settings::default();
+        planned_with(Settings::default(), total, free)
+    }
+
+    fn planned_with(settings: Settings, total: usize, free: usize) -> (Result<()>, String, Option<bool>) {
         let architecture = Architecture::read(&ModelFiles::locate(&settings.model).unwrap()).unwrap();
         let lora = Lora { rank: 16, alpha: 32.0, targets: Projection::ALL.to_vec() };
         let mut options = PolicyOptions::new(Method::Lora(lora), Precision::Bf16);
@@ -131,9 +134,13 @@ mod tests {
     fn less_memory_brings_checkpointing_then_a_warning_then_a_refusal() {
         let (outcome, said, checkpointing) = planned(8000, 4000);
         assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("Warning"), "{said}");
+        let in_waves = |free| planned_with(Settings { prompts_per_step: 32, ..Settings::default() }, 8000, free);
+        let (_, said, _) = in_waves(5000);
         assert!(said.contains("activations are kept"), "{said}");
-        let (outcome, said, checkpointing) = planned(8000, 1400);
+        let (outcome, said, checkpointing) = in_waves(2000);
         assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("activations"), "{said}");
+        let (outcome, said, checkpointing) = planned(8000, 1400);
+        assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("Warning"), "{said}");
         let (outcome, said, checkpointing) = planned(8000, 800);
         assert!(outcome.is_ok() && checkpointing == Some(true) && !said.contains("Warning"), "{said}");
         let (outcome, said, _) = planned(8000, 500);

@@ -188,7 +188,7 @@ impl Generator<'_> {
     fn pass(&self, rows: &Rows, paging: &Paging) -> Result<(Tensor, Option<Recording>)> {
         let records = self.policy.recorder().admits(rows.ids.elem_count());
         let (hidden, recording) = self.policy.network().hidden_from_cache(rows, (&self.cache, paging), records)?;
-        Ok((hidden, records.then_some(recording)))
+        Ok((hidden, records.map(|_| recording)))
     }
 
     fn keep(&self, recording: Option<Recording>, paging: &Paging, owners: &[usize]) {

@@ -50,9 +50,12 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
     {
         let case = Case::named(name);
         // The smallest cache evicts sequences, which are then computed twice.
-        for (precision, is_full, cache_bytes) in
-            [(Precision::Bf16, false, usize::MAX), (Precision::Bf16, true, 0), (Precision::F32, false, 0)]
-        {
+        for (precision, is_full, cache_bytes) in [
+            (Precision::Bf16, false, usize::MAX),
+            (Precision::Bf16, false, 0),
+            (Precision::Bf16, true, 0),
+            (Precision::F32, false, 0),
+        ] {
             let [computed, replayed] = [false, true].map(|keeps| {
                 let options = PolicyOptions { isa, threads: 1 + usize::from(keeps), ..case.options(precision) };
                 let mut policy = match is_full {
@@ -60,8 +63,8 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
                     false => case.adapted(case.load(&options)),
                 };
                 if keeps {
-                    // A wave that fills the room keeps no logits.
-                    policy.begin_keeping(if precision == Precision::F32 { policy.most_kept_tokens() } else { 1 });
+                    // A wave that fills the room keeps the least.
+                    policy.begin_keeping(if cache_bytes == 0 { policy.most_kept_tokens() } else { 1 });
                 }
                 let episodes = play(&policy, cache_bytes);
                 let (is_replayed, log_probs) = learn(&mut policy, &episodes);
