@@ -132,8 +132,10 @@ impl Policy {
         self.recorder().begin(expected_tokens);
     }
 
-    pub fn most_kept_tokens(&self) -> usize {
-        self.recorder().size.most_rows(Detail::Least)
+    /// How many distinct tokens can be kept: whole, and then with more and more left to compute again.
+    pub fn most_kept_tokens(&self) -> [usize; 3] {
+        let size = self.recorder().size;
+        Detail::FULLEST_FIRST.map(|detail| size.most_rows(detail))
     }
 
     /// The distinct tokens since [`Self::begin_keeping`], up to the update that followed.

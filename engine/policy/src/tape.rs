@@ -24,6 +24,10 @@ pub(crate) enum Detail {
     Logits,
 }
 
+impl Detail {
+    pub const FULLEST_FIRST: [Self; 3] = [Self::Logits, Self::GateUp, Self::Least];
+}
+
 /// What one pass of generation computed.
 pub(crate) struct Recording {
     pub layers: Vec<Saved<Attended>>,
@@ -135,7 +139,7 @@ impl Recorder {
 
     pub fn begin(&mut self, expected_rows: usize) {
         let fits = |detail: &Detail| expected_rows <= self.size.most_rows(*detail);
-        let detail = [Detail::Logits, Detail::GateUp, Detail::Least].into_iter().find(fits);
+        let detail = Detail::FULLEST_FIRST.into_iter().find(fits);
         self.tape = detail.map(|_| Arc::default());
         (self.detail, self.rows, self.has_begun) = (detail.unwrap_or(Detail::Least), 0, true);
     }

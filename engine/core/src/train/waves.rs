@@ -52,10 +52,12 @@ impl Wave {
         Some(Self { groups: groups.len(), decoding, has_slow_rewards: *scoring > *generating / 10 })
     }
 
-    /// How many of the groups that are `left` go next, where `fitting` of them can be kept.
-    fn next_size(self, left: usize, fitting: usize, threads: usize) -> usize {
-        let pays = fitting as f64 * self.decoding >= LEAST_ROWS_PER_THREAD * threads as f64 && !self.has_slow_rewards;
-        if pays && fitting < left { left.div_ceil(left.div_ceil(fitting)) } else { left }
+    /// How many of the groups that are `left` go next. `fitting` is how many can be kept, from the fullest keeping to
+    /// the leanest: what a small wave need not compute again is worth more than a large one's faster decoding.
+    fn next_size(self, left: usize, fitting: [usize; 3], threads: usize) -> usize {
+        let pays = |groups: &usize| *groups as f64 * self.decoding >= LEAST_ROWS_PER_THREAD * threads as f64;
+        let most = fitting.into_iter().find(pays).filter(|_| !self.has_slow_rewards);
+        most.map_or(left, |most| left.div_ceil(left.div_ceil(most)))
     }
 }
 
@@ -98,7 +100,8 @@ impl Trainer {
             && settings.scale_rewards != RewardScaling::Batch
             && settings.multi_objective_aggregation == Aggregation::SumThenNormalize;
         // Environments' waits overlap best in one batch.
-        let fitting = if stands_alone && !plays { policy.most_kept_tokens() / group_tokens } else { 0 };
+        let room = if stands_alone && !plays { policy.most_kept_tokens() } else { [0; 3] };
+        let fitting = room.map(|tokens| tokens / group_tokens);
         let size = waves.last.unwrap_or(first).next_size(left.len(), fitting, policy.threads());
         self.policy.begin_keeping(size * group_tokens);
         size
@@ -114,11 +117,17 @@ mod tests {
     #[test]
     fn waves_are_even_and_made_only_where_they_pay() {
         let wave = Wave { groups: 1, decoding: 16.0, has_slow_rewards: false };
-        let sizes = [(20, 2), (5, 4), (3, 3), (3, 9), (3, 0)].map(|(left, fitting)| wave.next_size(left, fitting, 2));
+        let sizes = [(20, 2), (5, 4), (3, 3), (3, 9), (3, 0)].map(|(left, most)| wave.next_size(left, [most; 3], 2));
         assert_eq!(sizes, [2, 3, 3, 3, 3]);
-        assert_eq!([2, 3].map(|threads| wave.next_size(5, 1, threads)), [1, 5]);
-        assert_eq!(Wave { decoding: 15.0, ..wave }.next_size(5, 1, 2), 5);
-        assert_eq!(Wave { has_slow_rewards: true, ..wave }.next_size(5, 1, 2), 5);
+        assert_eq!([2, 3].map(|threads| wave.next_size(5, [1; 3], threads)), [1, 5]);
+        assert_eq!(Wave { decoding: 15.0, ..wave }.next_size(5, [1; 3], 2), 5);
+        assert_eq!(Wave { has_slow_rewards: true, ..wave }.next_size(5, [1; 3], 2), 5);
+    }
+
+    #[test]
+    fn a_wave_keeps_as_fully_as_its_threads_allow() {
+        let wave = Wave { groups: 1, decoding: 8.0, has_slow_rewards: false };
+        assert_eq!([2, 4, 7, 8].map(|threads| wave.next_size(20, [3, 4, 7], threads)), [3, 4, 7, 20]);
     }
 
     /// The size of the last wave, and all that two steps leave apart from their times.
@@ -147,7 +156,7 @@ mod tests {
             (false, Settings { num_iterations: 2, ..usual() }),
             (false, Settings { max_resamples: 1, ..usual() }),
         ];
-        let tokens_in_a_gib = trainer_keeping(usual(), 1 << 30).policy.most_kept_tokens();
+        let tokens_in_a_gib = trainer_keeping(usual(), 1 << 30).policy.most_kept_tokens()[2];
         for (is_cut, settings) in cases {
             let [plain, whole, cut] = [0, 1 << 30, (200 << 30) / tokens_in_a_gib].map(|bytes| run(&settings, bytes));
             assert_eq!((plain.0, whole.0, cut.0 < 5), (5, 5, is_cut));

@@ -64,7 +64,7 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
                 };
                 if keeps {
                     // A wave that fills the room keeps the least.
-                    policy.begin_keeping(if cache_bytes == 0 { policy.most_kept_tokens() } else { 1 });
+                    policy.begin_keeping(if cache_bytes == 0 { policy.most_kept_tokens()[2] } else { 1 });
                 }
                 let episodes = play(&policy, cache_bytes);
                 let (is_replayed, log_probs) = learn(&mut policy, &episodes);
