@@ -163,8 +163,30 @@ fn an_adapters_zero_blocks_and_deep_products_keep_their_place() -> Result<()> {
     // The sums reach about 60.
     for (precision, tolerance) in [(Precision::F32, 1e-3), (Precision::Bf16, 0.5)] {
         let expected = results(Kernels::reference(&Device::Cpu, precision))?;
-        for (ours, theirs) in results(Kernels::cpu(Isa::best(), precision, 3)?)?.iter().zip(&expected) {
-            assert!(largest_gap(ours, theirs)? < tolerance, "{precision:?}");
+        // The portable code takes minutes at this size under an emulator.
+        for isa in Isa::available().into_iter().filter(|&isa| isa != Isa::Portable || isa == Isa::best()) {
+            for (ours, theirs) in results(Kernels::cpu(isa, precision, 3)?)?.iter().zip(&expected) {
+                assert!(largest_gap(ours, theirs)? < tolerance, "{isa:?} {precision:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn products_of_small_integers_are_exact_at_the_edges_of_every_register() -> Result<()> {
+    let integers = |seed, shape: [usize; 2]| (draw(seed, &shape) * 4.0)?.round();
+    for isa in Isa::available() {
+        let linear = Kernels::cpu(isa, Precision::Bf16, 1)?.linear;
+        for [outputs, inputs] in [[1, 1], [16, 32], [17, 31], [33, 33], [49, 75]] {
+            let weight = integers(1, [outputs, inputs])?;
+            let matrix = linear.prepare(&weight.to_dtype(Precision::Bf16.dtype())?)?;
+            for rows in [1, 15, 16, 17, 32, 33, 49] {
+                let (x, dy) = (integers(2, [rows, inputs])?, integers(3, [rows, outputs])?);
+                let forward = largest_gap(&linear.forward(&x, &matrix, None)?.output, &x.matmul(&weight.t()?)?)?;
+                let backward = largest_gap(&linear.backward(&dy, &matrix, None)?.output, &dy.matmul(&weight)?)?;
+                assert_eq!([forward, backward], [0.0; 2], "{isa:?}: {rows} rows by {outputs} x {inputs}");
+            }
         }
     }
     Ok(())

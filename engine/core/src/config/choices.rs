@@ -23,6 +23,7 @@ pub(crate) enum Dtype {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Instructions {
     Auto,
+    Amx,
     Avx512Bf16,
     Avx512,
     Avx2,

@@ -28,6 +28,7 @@ pub(super) fn threads(settings: &Settings) -> usize {
 pub(super) fn instructions(settings: &Settings) -> Result<Isa> {
     let isa = match settings.cpu_instructions {
         Instructions::Auto => Isa::best(),
+        Instructions::Amx => Isa::Amx,
         Instructions::Avx512Bf16 => Isa::Avx512Bf16,
         Instructions::Avx512 => Isa::Avx512,
         Instructions::Avx2 => Isa::Avx2,

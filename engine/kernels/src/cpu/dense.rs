@@ -31,6 +31,7 @@ pub struct Dense {
 
 impl Dense {
     pub fn new(isa: Isa, precision: Precision) -> Self {
+        let isa = isa.vectors();
         Self { isa, paired: isa == Isa::Avx512Bf16 && precision == Precision::Bf16 }
     }
 

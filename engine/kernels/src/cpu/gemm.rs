@@ -11,6 +11,8 @@ pub enum Words {
     FloatsByPairs,
     /// A pair of bf16 values in each. Needs [`Isa::Avx512Bf16`].
     Pairs,
+    /// The same, multiplied in matrix registers, which round differently. Needs [`Isa::Amx`].
+    AmxPairs,
 }
 
 /// `Σ a[row][step] · b[step][column]`, with all strides in words.
@@ -65,6 +67,12 @@ impl Product<'_> {
             unsafe {
                 if words == Words::Floats { tiles::<V, Floats>(product) } else { tiles::<V, FloatsByPairs>(product) }
             }
+        }
+        #[cfg(target_arch = "x86_64")]
+        if words == Words::AmxPairs {
+            assert!(super::amx::is_granted() && self.terms.iter().all(|term| term.a_step_stride == 1));
+            // SAFETY: the assertion, and the promise of `run`'s caller.
+            return unsafe { super::amx::run(self) };
         }
         #[cfg(target_arch = "x86_64")]
         if words == Words::Pairs {

@@ -3,6 +3,8 @@
 /// A set of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
+    /// [`Self::Avx512Bf16`], with matrix registers for the products with bf16 weights.
+    Amx,
     Avx512Bf16,
     Avx512,
     Avx2,
@@ -27,12 +29,18 @@ impl Isa {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Amx => "AMX",
             Self::Avx512Bf16 => "AVX-512 BF16",
             Self::Avx512 => "AVX-512",
             Self::Avx2 => "AVX2",
             Self::Neon => "NEON",
             Self::Portable => "portable",
         }
+    }
+
+    /// The instructions for all work but that of the matrix registers. [`with_lanes`] takes these.
+    pub(super) fn vectors(self) -> Self {
+        if self == Self::Amx { Self::Avx512Bf16 } else { self }
     }
 
     pub(super) fn tile_rows(self) -> usize {

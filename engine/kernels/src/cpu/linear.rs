@@ -114,6 +114,7 @@ impl Cpu {
     fn words(&self) -> Words {
         match self.precision {
             Precision::F32 => Words::Floats,
+            Precision::Bf16 if self.has_amx => Words::AmxPairs,
             Precision::Bf16 if self.dense().paired => Words::Pairs,
             Precision::Bf16 => Words::FloatsByPairs,
         }
@@ -142,8 +143,9 @@ impl Cpu {
         let low_rank_column = self.operand_words(inputs).next_multiple_of(LANES);
         // An odd number of cache lines, since rows a power of two apart evict each other.
         let stride = (low_rank_column + self.operand_words(rank)).next_multiple_of(LANES) | LANES;
-        let mut room = Vec::with_capacity(rows * stride);
-        let operand = &Shared::uninitialised(room.spare_capacity_mut());
+        let mut room = Vec::<f32>::with_capacity(rows * stride + LANES);
+        let to_cache_line = room.as_ptr().align_offset(align_of::<Line>());
+        let operand = &Shared::uninitialised(&mut room.spare_capacity_mut()[to_cache_line..]);
         let projection = Projection { cpu: self, operand, stride, low_rank_column };
 
         // An adapter is too narrow to share out its panels, so this part goes by rows.

@@ -3,6 +3,8 @@
 //! Every output element is summed by one thread in one fixed order. So a row gets the same bits whatever
 //! shares its batch, and however many threads there are.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod attention;
 mod banded;
 mod dense;
@@ -46,6 +48,7 @@ const TASK_ELEMENTS: usize = 4096;
 
 pub(crate) struct Cpu {
     isa: Isa,
+    has_amx: bool,
     precision: Precision,
     pub pool: Arc<rayon::ThreadPool>,
 }
@@ -59,7 +62,8 @@ impl Cpu {
         }
         let builder =
             rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("compute-{index}"));
-        Ok(Self { isa, precision, pool: Arc::new(builder.build().map_err(Error::wrap)?) })
+        let pool = Arc::new(builder.build().map_err(Error::wrap)?);
+        Ok(Self { isa: isa.vectors(), has_amx: isa == Isa::Amx, precision, pool })
     }
 
     fn dense(&self) -> Dense {

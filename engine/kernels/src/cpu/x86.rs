@@ -12,7 +12,8 @@ pub fn available() -> Vec<Isa> {
     let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
     let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
     let bf16 = avx512 && is_x86_feature_detected!("avx512bf16");
-    let found = [(Isa::Avx512Bf16, bf16), (Isa::Avx512, avx512), (Isa::Avx2, avx2)];
+    let amx = bf16 && super::amx::is_granted();
+    let found = [(Isa::Amx, amx), (Isa::Avx512Bf16, bf16), (Isa::Avx512, avx512), (Isa::Avx2, avx2)];
     found.into_iter().filter_map(|(isa, found)| found.then_some(isa)).collect()
 }
 
