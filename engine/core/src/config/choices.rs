@@ -4,6 +4,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub(super) const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
 
+/// The rules by which rows become prompts and are held out. A run keeps those that it began with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TaskFormat {
+    /// Of runs that began in run folder format 1.
+    V1,
+    #[default]
+    V2,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum LongPrompts {

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::choices::{
     Aggregation, Dtype, Instructions, LongPrompts, LossType, Optimizer, RatioLevel, RewardScaling, Scheduler,
+    TaskFormat,
 };
 use self::choices::{PROJECTIONS, reward_scaling, target_modules};
 pub(crate) use self::device::{Device, Placement};
@@ -72,6 +73,10 @@ pub(crate) struct Settings {
     pub data_subset: Option<String>,
     pub data_split: String,
     pub prompt_column: String,
+    /// Jinja over a row's columns. The result is the user's message.
+    pub prompt_template: Option<String>,
+    /// Unset: a string goes through the chat template unless its column is `prompt`.
+    pub apply_chat_template: Option<bool>,
     pub max_prompt_length: Option<usize>,
     pub long_prompts: LongPrompts,
     pub system_prompt: Option<String>,
@@ -180,6 +185,8 @@ pub(crate) struct Settings {
     pub native: Native,
     #[serde(skip)]
     pub placement: Placement,
+    #[serde(skip)]
+    pub task_format: TaskFormat,
 }
 
 impl Default for Settings {
@@ -199,6 +206,8 @@ impl Default for Settings {
             data_subset: None,
             data_split: "train".into(),
             prompt_column: "prompt".into(),
+            prompt_template: None,
+            apply_chat_template: None,
             max_prompt_length: None,
             long_prompts: LongPrompts::Error,
             system_prompt: None,
@@ -284,6 +293,7 @@ impl Default for Settings {
             plugins: BTreeMap::new(),
             native: Native::default(),
             placement: Placement::default(),
+            task_format: TaskFormat::default(),
         }
     }
 }

@@ -49,7 +49,8 @@ pub(crate) fn as_text(value: &Value) -> Option<String> {
 
 /// Every row of a file. An environment gives its own prompts, so its rows need none.
 #[cfg(feature = "train")]
-pub(crate) fn read_tasks(path: &Path, prompt_column: &str, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
+pub(crate) fn read_tasks(path: &Path, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
+    let prompt_column = settings.prompt_column.as_str();
     let task = |mut row: Row| {
         row.respell(named);
         text_only::refuse_media_columns(&row.columns).map_err(|problem| row.error(path, &problem))?;
@@ -65,7 +66,7 @@ pub(crate) fn read_tasks(path: &Path, prompt_column: &str, named: &[&str], needs
             }
         }
     };
-    read_rows_with(path, needs_prompts.then_some(prompt_column))?.into_iter().map(task).collect()
+    read_rows_with(path, needs_prompts.then_some(prompt_column), settings.task_format)?.into_iter().map(task).collect()
 }
 
 /// What pandas makes of a chat when it writes CSV.

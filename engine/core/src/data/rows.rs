@@ -7,6 +7,7 @@ use rollout_sandbox::printable;
 use serde_json::{Map, Value};
 
 use super::{json, parquet, table};
+use crate::config::TaskFormat;
 use crate::{Error, Result};
 
 pub(super) const MAX_ROW_BYTES: usize = 16 << 20;
@@ -69,11 +70,11 @@ fn text_bytes(value: &Value, depth: usize) -> Option<usize> {
 }
 
 pub(crate) fn read_rows(path: &Path) -> Result<Vec<Row>> {
-    read_rows_with(path, None)
+    read_rows_with(path, None, TaskFormat::default())
 }
 
 /// The file's ending gives its format. A table's header must have the `required` column.
-pub(crate) fn read_rows_with(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
+pub(crate) fn read_rows_with(path: &Path, required: Option<&str>, _format: TaskFormat) -> Result<Vec<Row>> {
     match ending(path).as_str() {
         "parquet" => parquet::read(path),
         "csv" => table::read(path, &read_text(path)?, b',', required),

@@ -49,7 +49,7 @@ mod tests {
     fn read(row: &Value) -> crate::Result<Prompt> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, row.to_string()).unwrap();
-        Ok(read_tasks(file.path(), "prompt", &[], true)?.remove(0).prompt)
+        Ok(read_tasks(file.path(), &crate::config::Settings::default(), &[], true)?.remove(0).prompt)
     }
 
     fn with_part(part: Value) -> Value {

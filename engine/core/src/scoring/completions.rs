@@ -38,7 +38,7 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
     let (mut groups, mut old_rewards) = (Vec::new(), OldRewards::new());
     let files = files(source, settings, &settings.data_split)?;
     for path in &files {
-        let rows = read_rows_with(path, Some("completion"))?;
+        let rows = read_rows_with(path, Some("completion"), settings.task_format)?;
         // A line names a row only within one file, and only if it holds no other.
         if files.len() == 1 && rows.iter().all(|row| row.item.is_none()) {
             let recorded = rows.iter().filter(|row| Recorded::is_in(&row.columns));

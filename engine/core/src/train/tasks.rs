@@ -248,7 +248,7 @@ fn seeded(settings: &Settings) -> Result<(Vec<Source>, Vec<Task>, String)> {
 fn file_tasks(path: &Path, split: &str, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
     let mut tasks = Vec::new();
     for file in files(path, settings, split)? {
-        tasks.append(&mut read_tasks(&file, &settings.prompt_column, named, needs_prompts)?);
+        tasks.append(&mut read_tasks(&file, settings, named, needs_prompts)?);
     }
     if tasks.is_empty() {
         let (path, column) = (path.display(), &settings.prompt_column);
