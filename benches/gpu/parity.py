@@ -88,6 +88,8 @@ def sampler_gaps(session: Session, model: Path, dtype: str) -> Figures:
         max_completion_length=80,
         temperature=reference.TEMPERATURE,
         learning_rate=2e-3,
+        # Or a CPU would replay the sampler's activations, and there would be nothing to compare.
+        gradient_checkpointing="true",
     )
     gaps = {kind: [step.get(f"sampling/sampling_logp_difference/{kind}") for step in steps] for kind in ("mean", "max")}
     if any(None in values for values in gaps.values()) or any(step["update_skipped"] for step in steps):

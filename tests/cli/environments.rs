@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::support::{COUNTER, Project, column};
 
+/// Keeps none of generation's activations, so that the trainer's log-probs are its own.
+const RECOMPUTE: &str = "--set gradient_checkpointing=true";
+
 fn said_by<'a>(role: &str, sample: &'a Value) -> Vec<&'a str> {
     let messages = sample["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role);
     messages.map(|message| message["content"].as_str().unwrap()).collect()
@@ -39,7 +42,7 @@ fn sixty_four_episodes_stay_independent_and_a_group_shares_its_seed() {
 #[test]
 fn the_trainer_sees_what_the_sampler_saw_in_one_context_or_in_fresh_ones() {
     for fresh in [false, true] {
-        let (metrics, samples) = train(&Project::counting(&format!("done_at = 4, fresh = {fresh}")), "");
+        let (metrics, samples) = train(&Project::counting(&format!("done_at = 4, fresh = {fresh}")), RECOMPUTE);
         for step in &metrics {
             assert!(step["sampling/sampling_logp_difference/max"].as_f64().unwrap() < 1e-3, "{step}");
             assert!(step["grad_norm"].as_f64().unwrap() > 0.0);

@@ -66,7 +66,7 @@ fn pass_at_k_and_levels_agree_with_the_samples() {
 
 #[test]
 fn the_table_has_each_figure_in_order() {
-    let stdout = Project::tiny().succeeds("eval --samples 16").stdout;
+    let stdout = Project::tiny().succeeds("eval --samples 16 --set plugins.probe.range=[0,1]").stdout;
     let names: Vec<_> = stdout.lines().filter_map(|line| line.split("  ").next()).collect();
     let expected = ["3 held-out tasks", "reward", "pass@1", "pass@2", "pass@4", "pass@8", "pass@16", "probe/share"];
     assert_eq!(names, expected, "{stdout}");

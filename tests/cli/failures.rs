@@ -58,9 +58,9 @@ fn a_reward_that_loops_on_one_sample_spares_the_other_seven() {
     let samples = project.samples("r", "train");
     assert_eq!(json!(column(&samples, "/reward")), json!([1.0, 2.0, 3.0, null, 4.0, 5.0, 6.0, 7.0]));
     assert_eq!(samples[3]["plugins"]["probe"]["error"]["kind"], "timeout");
-    assert_eq!(samples[3]["advantage"], samples[0]["advantage"]);
+    assert!(samples[3]["advantage"].as_f64() < samples[0]["advantage"].as_f64());
     let step = &project.jsonl("r/metrics.jsonl")[0];
-    assert!(step["reward"] == 4.0 && step["rewards/probe/failures"] == 1.0 && step["grad_norm"] != 0.0, "{step}");
+    assert!(step["reward"] == 3.5 && step["rewards/probe/failures"] == 1.0 && step["grad_norm"] != 0.0, "{step}");
 }
 
 #[test]
@@ -68,21 +68,21 @@ fn each_kind_of_failure_is_counted_and_follows_the_policy() {
     let project =
         scripted(["value 1", "panic oh", "allocate-mib 64", "count 2", "value NaN", "fail no", "value 2", "value 6"]);
     project.configure("[plugins.probe]\nmemory = '16MiB'\ntimeout = '60s'");
-    let advantages = |out: &str, flags: &str| {
+    let advantages = |out: &str, flags: &str, reward: f64| {
         project.succeeds(&format!("run --out {out} {flags}"));
         let samples = project.samples(out, "train");
         let kinds: Value = samples.iter().map(|sample| sample["plugins"]["probe"]["error"]["kind"].clone()).collect();
         assert_eq!(kinds, json!([null, "trap", "memory", "invalid", "invalid", "plugin", null, null]));
         assert_eq!(json!(column(&samples, "/reward")), json!([1.0, null, null, null, null, null, 2.0, 6.0]));
-        assert_eq!(project.jsonl(&format!("{out}/metrics.jsonl"))[0]["reward"], 3.0);
+        assert_eq!(project.jsonl(&format!("{out}/metrics.jsonl"))[0]["reward"], reward);
         assert_eq!(project.json(&format!("{out}/summary.json"))["failures"], json!({"probe": 5}));
         numbers(&samples, "/advantage")
     };
-    let worst = advantages("worst", "");
-    assert!(worst[0] < 0.0 && worst[1..6] == [worst[0]; 5], "{worst:?}");
-    let skip = advantages("skip", "--set plugins.probe.on_failure=skip");
+    let worst = advantages("worst", "", 9.0 / 8.0);
+    assert!(worst[1] < worst[0] && worst[1..6] == [worst[1]; 5], "{worst:?}");
+    let skip = advantages("skip", "--set plugins.probe.on_failure=skip", 9.0 / 8.0);
     assert!(skip[1..6] == [0.0; 5] && (skip[7] - 3.0 / (7f64.sqrt() + 1e-4)).abs() < 1e-9, "{skip:?}");
-    let stated = advantages("stated", "--set plugins.probe.on_failure=2");
+    let stated = advantages("stated", "--set plugins.probe.on_failure=2", 19.0 / 8.0);
     assert!(stated[0] < stated[6] && stated[1..6] == [stated[6]; 5], "{stated:?}");
 
     let stderr = project.exits("run --out stop --set plugins.probe.on_failure=stop", 1).stderr;

@@ -2,8 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::scoring::ScoreRange;
+
 /// The normal quantile for a two-sided 95% interval.
 const Z: f64 = 1.959_964;
+
+/// The same quantile of Student's t.
+fn student_t(degrees_of_freedom: usize) -> f64 {
+    const FEW: [f64; 9] =
+        [12.706_205, 4.302_653, 3.182_446, 2.776_445, 2.570_582, 2.446_912, 2.364_624, 2.306_004, 2.262_157];
+    // The Cornish-Fisher series in 1 / n (Abramowitz and Stegun 26.7.5), which is within 1e-5 from 10 on.
+    const SERIES: [f64; 5] = [Z, 2.372_271, 2.822_499, 2.555_850, 1.589_534];
+    let series = || SERIES.iter().rfold(0.0, |sum, term| sum / degrees_of_freedom as f64 + term);
+    FEW.get(degrees_of_freedom.max(1) - 1).copied().unwrap_or_else(series)
+}
 
 pub(crate) struct Spread {
     pub count: usize,
@@ -44,26 +56,23 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Values of only 0 and 1 get Wilson's interval, which does not shrink to a point when all agree.
-    pub(crate) fn of(values: &[f64]) -> Option<Self> {
-        let Spread { count, mean, std, .. } = Spread::of(values.iter().copied())?;
+    /// Values of only 0 and 1 get Wilson's interval, which does not shrink to a point when all agree. Others get
+    /// Student's. Either stays within `range`, widened to hold the values.
+    pub(crate) fn of(values: &[f64], range: ScoreRange) -> Option<Self> {
+        let Spread { count, mean, std, min, max } = Spread::of(values.iter().copied())?;
         let n = count as f64;
+        let range = range.join(ScoreRange { low: min, high: max });
         let interval = std.map(|std| {
-            if values.iter().all(|&value| value == 0.0 || value == 1.0) {
-                let (centre, scale) = (mean + Z * Z / (2.0 * n), 1.0 + Z * Z / n);
+            let (centre, radius) = if values.iter().all(|&value| value == 0.0 || value == 1.0) {
+                let scale = 1.0 + Z * Z / n;
                 let radius = Z * (mean * (1.0 - mean) / n + Z * Z / (4.0 * n * n)).sqrt();
-                [((centre - radius) / scale).max(0.0).min(mean), ((centre + radius) / scale).min(1.0).max(mean)]
+                ((mean + Z * Z / (2.0 * n)) / scale, radius / scale)
             } else {
-                [mean - Z * std / n.sqrt(), mean + Z * std / n.sqrt()]
-            }
+                (mean, student_t(count - 1) * std / n.sqrt())
+            };
+            [(centre - radius).max(range.low).min(mean), (centre + radius).min(range.high).max(mean)]
         });
         Some(Self { mean, interval, tasks: count })
-    }
-
-    /// Of values from 0 to 1, where the interval stays too.
-    pub(crate) fn of_shares(values: &[f64]) -> Option<Self> {
-        let estimate = Self::of(values)?;
-        Some(Self { interval: estimate.interval.map(|ends| ends.map(|end| end.clamp(0.0, 1.0))), ..estimate })
     }
 }
 
@@ -76,7 +85,7 @@ pub(crate) fn pass_at_k(tries: usize, passes: usize, k: usize) -> f64 {
 /// Whether the mean of `later` is above that of `earlier` by more than chance. Each needs two values.
 pub(crate) fn clearly_rises(earlier: &Spread, later: &Spread) -> bool {
     let error = |spread: &Spread| spread.std.map_or(f64::INFINITY, |std| std / (spread.count as f64).sqrt());
-    later.mean - earlier.mean > Z * error(earlier).hypot(error(later))
+    later.mean - earlier.mean > student_t(earlier.count + later.count - 2) * error(earlier).hypot(error(later))
 }
 
 #[cfg(test)]
@@ -84,7 +93,7 @@ mod tests {
     use super::*;
 
     fn assert_interval(values: &[f64], expected: [f64; 2]) {
-        let interval = Estimate::of(values).unwrap().interval.unwrap();
+        let interval = Estimate::of(values, ScoreRange { low: 0.0, high: 9.0 }).unwrap().interval.unwrap();
         assert!(interval.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-4), "{interval:?}");
     }
 
@@ -107,15 +116,22 @@ mod tests {
     }
 
     #[test]
-    fn an_interval_of_shares_stays_between_0_and_1() {
-        assert_eq!(Estimate::of_shares(&[0.0, 0.9]).unwrap().interval, Some([0.0, 1.0]));
+    fn an_interval_stays_in_range() {
+        assert_eq!(Estimate::of(&[0.0, 0.9], ScoreRange::UNIT).unwrap().interval, Some([0.0, 1.0]));
     }
 
     #[test]
-    fn other_values_get_the_normal_interval() {
+    fn other_values_get_students_interval() {
         // The mean is 3 and its standard error is the root of a half.
-        assert_interval(&[1.0, 2.0, 3.0, 4.0, 5.0], [1.6141, 4.3859]);
-        assert_eq!(Estimate::of(&[0.5]), Some(Estimate { mean: 0.5, interval: None, tasks: 1 }));
-        assert_eq!(Estimate::of(&[]), None);
+        assert_interval(&[1.0, 2.0, 3.0, 4.0, 5.0], [1.0368, 4.9632]);
+        assert_eq!(Estimate::of(&[0.5], ScoreRange::UNIT), Some(Estimate { mean: 0.5, interval: None, tasks: 1 }));
+        assert_eq!(Estimate::of(&[], ScoreRange::UNIT), None);
+    }
+
+    #[test]
+    fn the_quantiles_are_scipys() {
+        for (degrees, expected) in [(1, 12.706205), (9, 2.262157), (10, 2.228139), (11, 2.200985), (99, 1.984217)] {
+            assert!((student_t(degrees) - expected).abs() < 1e-5, "{degrees}");
+        }
     }
 }

@@ -301,7 +301,9 @@ impl Default for Settings {
 impl Settings {
     #[cfg(feature = "train")]
     pub fn epsilon_high(&self) -> f64 {
-        self.epsilon_high.unwrap_or(self.epsilon)
+        // For cispo it is the cap itself, which must be above 1, where ratios start.
+        let is_cap = self.loss_type == LossType::Cispo && self.task_format != TaskFormat::V1;
+        self.epsilon_high.unwrap_or(if is_cap { 5.0 } else { self.epsilon })
     }
 
     /// The first rule that a value breaks. No rule ties two settings, so each is checked where it is given.

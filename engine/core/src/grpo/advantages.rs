@@ -23,21 +23,25 @@ pub(crate) fn of_totals(groups: &[Rewards], scaling: RewardScaling) -> Vec<Vec<f
     groups.iter().map(advantages).collect()
 }
 
-/// `normalize_then_sum`, from `groups[group][rollout][reward]`: each reward is standardised before it is weighed.
-pub(crate) fn of_each_reward(groups: &[Vec<Vec<Option<f64>>>], weights: &[f64]) -> Vec<Vec<f64>> {
-    let totals = |group: &Vec<Vec<Option<f64>>>| {
-        let standardised = |reward: usize| {
-            let own: Rewards = group.iter().map(|scores| scores[reward]).collect();
-            centred(&own, scale(&own))
-        };
-        let columns: Vec<Vec<f64>> = (0..weights.len()).map(standardised).collect();
-        let total = |rollout: usize| columns.iter().zip(weights).map(|(column, weight)| column[rollout] * weight).sum();
-        let scored = group.iter().map(|scores| scores.iter().any(Option::is_some));
-        scored.enumerate().map(|(rollout, scored)| scored.then(|| total(rollout))).collect()
+/// The totals of `normalize_then_sum`, from `group[rollout][reward]`: each reward is standardised before it is weighed.
+pub(crate) fn standardised_totals(group: &[Vec<Option<f64>>], weights: &[f64]) -> Rewards {
+    let standardised = |reward: usize| {
+        let own: Rewards = group.iter().map(|scores| scores[reward]).collect();
+        centred(&own, scale(&own))
     };
-    // Each group's totals have a mean of 0, as the batch's then have. Taking off the batch's would add only rounding,
-    // and give flat groups an advantage.
-    of_totals(&groups.iter().map(totals).collect::<Vec<Rewards>>(), RewardScaling::Batch)
+    let columns: Vec<Vec<f64>> = (0..weights.len()).map(standardised).collect();
+    let total = |rollout: usize| columns.iter().zip(weights).map(|(column, weight)| column[rollout] * weight).sum();
+    let scored = group.iter().map(|scores| scores.iter().any(Option::is_some));
+    scored.enumerate().map(|(rollout, scored)| scored.then(|| total(rollout))).collect()
+}
+
+/// The totals of `sum_then_normalize`.
+pub(crate) fn weighted_totals(group: &[Vec<Option<f64>>], weights: &[f64]) -> Rewards {
+    let total = |scores: &Vec<Option<f64>>| {
+        let terms = scores.iter().zip(weights).filter_map(|(score, weight)| Some((*score)? * weight));
+        terms.reduce(|sum, term| sum + term)
+    };
+    group.iter().map(total).collect()
 }
 
 fn scale(rewards: &[Option<f64>]) -> f64 {
@@ -67,8 +71,9 @@ mod tests {
         for scaling in [RewardScaling::Group, RewardScaling::Batch, RewardScaling::None] {
             assert_eq!(of_totals(&groups, scaling)[1], [0.0; 3]);
         }
-        let scores = groups.map(|group| group.into_iter().map(|score| vec![score]).collect());
-        assert_eq!(of_each_reward(&scores, &[0.3])[1], [0.0; 3]);
+        let totals =
+            groups.map(|group| standardised_totals(&Vec::from_iter(group.into_iter().map(|it| vec![it])), &[0.3]));
+        assert_eq!(of_totals(&totals, RewardScaling::Batch)[1], [0.0; 3]);
     }
 
     fn of(rewards: &[f64]) -> Vec<f64> {

@@ -3,7 +3,7 @@
 //! 1. [`Plugins::load`] finds and loads the plugins, each with its [`PluginSettings`].
 //! 2. [`Scorer::group`] opens a group for a task. [`PendingGroup::submit`] takes each rollout as it ends and returns
 //!    at once, and [`PendingGroup::wait`] gives `outcomes[rollout][plugin]`.
-//! 3. [`rewards_for_advantages`] settles what a failed call is worth in training; [`total_reward`] is for reports.
+//! 3. [`total_reward`] adds up one rollout's. What a failed call is worth in a run is up to `train::accounting`.
 //!
 //! [`FileScores`] does all this for a file of completions, and [`RolloutScorer`] for rollouts in memory.
 //!
@@ -12,9 +12,11 @@
 pub(crate) mod completions;
 mod error;
 mod file_scores;
+mod groupwise;
 mod loader;
 mod native;
 mod plugins;
+mod range;
 mod recorded;
 mod rewards;
 mod rollout_scorer;
@@ -27,9 +29,8 @@ pub use file_scores::{FileScores, ScoredRow};
 pub use loader::{Loader, unused_settings};
 pub use native::NativeReward;
 pub use plugins::{LoadedPlugin, Plugins};
-#[cfg(feature = "train")]
-pub(crate) use rewards::scores_for_advantages;
-pub use rewards::{applies, dropping_failure, rewards_for_advantages, total_reward};
+pub use range::ScoreRange;
+pub use rewards::{applies, dropping_failure, is_completions_fault, total_reward};
 pub use rollout_sandbox::{
     Failure, FailureKind, Info, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, Split, StopReason, Task,
 };

@@ -8,7 +8,7 @@ use std::sync::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rollout_sandbox::Seats;
 
-use super::{LoadedPlugin, NativeReward, Outcome, PluginError, Plugins, Rollout, Task};
+use super::{LoadedPlugin, NativeReward, Outcome, PluginError, Plugins, Rollout, Task, groupwise};
 use crate::models::MAX_WAITING_GUESTS;
 
 /// The threads that run guests. A guest never holds one of the caller's.
@@ -22,7 +22,7 @@ struct Workers {
     plain: ThreadPool,
     /// For plugins with the `models` grant, which mostly wait. Many at once fill the models' batches.
     waiting: OnceLock<Option<ThreadPool>>,
-    /// Time limits are on the wall clock, so in both pools together no more guests compute than `plain` has threads.
+    /// In both pools together no more guests compute than `plain` has threads.
     seats: Arc<Seats>,
 }
 
@@ -55,7 +55,7 @@ impl Scorer {
             plugins: plugins.shared_rewards().cloned().collect(),
             native: Arc::clone(plugins.native()),
             task: task.into(),
-            rollouts: vec![None; size],
+            members: vec![None; size],
             missing: size,
             sender,
             receiver,
@@ -75,10 +75,18 @@ pub struct PendingGroup {
     plugins: Vec<Arc<LoadedPlugin>>,
     native: Arc<[NativeReward]>,
     task: Arc<Task>,
-    rollouts: Vec<Option<Rollout>>,
+    members: Vec<Option<Member>>,
     missing: usize,
     sender: Sender<Scored>,
     receiver: Receiver<Scored>,
+}
+
+#[derive(Clone, Debug)]
+struct Member {
+    task: Arc<Task>,
+    rollout: Rollout,
+    /// False for one that is there only for groupwise plugins to compare with.
+    is_scored: bool,
 }
 
 struct Scored {
@@ -94,17 +102,47 @@ impl PendingGroup {
     /// # Panics
     /// If `index` is outside the group or was already submitted.
     pub fn submit(&mut self, index: usize, rollout: Rollout) {
-        assert!(self.rollouts[index].is_none(), "rollout {index} was submitted twice");
-        (0..self.native.len()).for_each(|position| self.start_native_call(position, index, rollout.clone()));
-        self.rollouts[index] = Some(rollout);
+        self.submit_for(index, Arc::clone(&self.task), rollout);
+    }
+
+    /// As [`Self::submit`], for an episode whose opening has replaced the task's prompt.
+    pub fn submit_for(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
+        self.add(index, Member { task, rollout, is_scored: true });
+    }
+
+    /// As [`Self::submit_for`], but only groupwise plugins see the rollout, and [`Self::wait`] leaves it out.
+    pub fn submit_peer(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
+        self.add(index, Member { task, rollout, is_scored: false });
+    }
+
+    fn add(&mut self, index: usize, member: Member) {
+        assert!(self.members[index].is_none(), "rollout {index} was submitted twice");
+        if member.is_scored {
+            (0..self.native.len()).for_each(|position| self.start_native_call(position, index, member.clone()));
+        }
+        let alone = member.is_scored.then(|| vec![(index, member.clone())]);
+        self.members[index] = Some(member);
         self.missing -= 1;
         for (position, plugin) in self.plugins.iter().enumerate() {
             if !plugin.info().is_groupwise() {
-                self.start_call(position, index..index + 1);
+                alone.iter().for_each(|alone| self.start_call(position, alone.clone()));
             } else if self.missing == 0 {
-                self.start_call(position, 0..self.rollouts.len());
+                self.by_opening().into_iter().for_each(|members| self.start_call(position, members));
             }
         }
+    }
+
+    /// A call has one task, so episodes that opened differently cannot share one.
+    fn by_opening(&self) -> Vec<Vec<(usize, Member)>> {
+        let mut calls: Vec<Vec<(usize, Member)>> = Vec::new();
+        for (index, member) in self.members.iter().flatten().cloned().enumerate() {
+            match calls.iter_mut().find(|call| call[0].1.task.prompt == member.task.prompt) {
+                Some(call) => call.push((index, member)),
+                None => calls.push(vec![(index, member)]),
+            }
+        }
+        calls.retain(|call| call.iter().any(|(_, member)| member.is_scored));
+        calls
     }
 
     /// Blocks until every call has ended, and gives `outcomes[rollout][plugin]`.
@@ -118,25 +156,33 @@ impl PendingGroup {
         scored.sort_by_key(|call| (call.rollout, call.plugin));
         let mut outcomes = scored.into_iter().map(|call| call.outcome);
         let rewards = self.plugins.len() + self.native.len();
-        self.rollouts.iter().map(|_| outcomes.by_ref().take(rewards).collect()).collect()
+        self.members
+            .iter()
+            .flatten()
+            .filter(|member| member.is_scored)
+            .map(|_| outcomes.by_ref().take(rewards).collect())
+            .collect()
     }
 
     /// It takes no seat: a closure that uses rayon may run a guest's job while it waits, and that job needs one.
-    fn start_native_call(&self, position: usize, index: usize, rollout: Rollout) {
-        let (native, task, sender) = (Arc::clone(&self.native), Arc::clone(&self.task), self.sender.clone());
+    fn start_native_call(&self, position: usize, index: usize, Member { task, rollout, .. }: Member) {
+        let native = Arc::clone(&self.native);
+        let sender = self.sender.clone();
         let plugin = self.plugins.len() + position;
         self.workers.plain.spawn_fifo(move || {
             let _ = sender.send(Scored { rollout: index, plugin, outcome: native[position].evaluate(&task, &rollout) });
         });
     }
 
-    fn start_call(&self, plugin: usize, indices: std::ops::Range<usize>) {
-        let rollouts: Vec<Rollout> = self.rollouts[indices.clone()].iter().flatten().cloned().collect();
-        let (loaded, task, sender) = (Arc::clone(&self.plugins[plugin]), Arc::clone(&self.task), self.sender.clone());
+    /// The `members` have one task, and each comes with its index.
+    fn start_call(&self, plugin: usize, members: Vec<(usize, Member)>) {
+        let loaded = Arc::clone(&self.plugins[plugin]);
+        let sender = self.sender.clone();
         let seats = Arc::clone(&self.workers.seats);
         self.workers.pool_for(&loaded).spawn_fifo(move || {
-            let outcomes = seats.run_guest(|| loaded.component.evaluate(&task, &rollouts));
-            for (rollout, outcome) in indices.zip(outcomes) {
+            let rollouts = Vec::from_iter(members.iter().map(|(_, member)| member.rollout.clone()));
+            let outcomes = seats.run_guest(|| groupwise::evaluate(&loaded, &members[0].1.task, &rollouts));
+            for (&(rollout, _), outcome) in members.iter().zip(outcomes).filter(|((_, member), _)| member.is_scored) {
                 // Nobody listens once the group has been dropped, and that is no fault.
                 let _ = sender.send(Scored { rollout, plugin, outcome });
             }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use rollout_sandbox::{Grants, Limits, Models, printable};
 use serde::{Deserialize, Serialize};
 
-use super::JsonObject;
+use super::{JsonObject, ScoreRange};
 
 /// How one plugin is run and weighted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct PluginSettings {
     /// Multiplies the plugin's score in the total reward.
     #[serde(deserialize_with = "finite")]
     pub weight: f64,
+    /// The least and the greatest score that the plugin gives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<ScoreRange>,
     pub on_failure: OnFailure,
     /// The run ends after this many steps with failures and no score. 0 is never.
     pub max_failed_steps: u64,
@@ -43,6 +46,7 @@ impl Default for PluginSettings {
         Self {
             enabled: true,
             weight: 1.0,
+            range: None,
             on_failure: OnFailure::Worst,
             max_failed_steps: 3,
             files: None,
@@ -83,13 +87,13 @@ pub fn table_name(plugin: &str) -> String {
     if is_bare { format!("plugins.{plugin}") } else { format!("plugins.\"{plugin}\"") }
 }
 
-/// What a failed call is worth in the advantages.
+/// What a failed call is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnFailure {
-    /// The plugin's worst weighted score in the group.
+    /// The worst score that the plugin is known to give, and a rank below every rollout that it scored.
     Worst,
-    /// The rollout is left out.
+    /// The rollout is left out of the advantages.
     Skip,
     /// The run ends.
     Stop,
@@ -226,6 +230,7 @@ mod tests {
             ("memory = '2s'", "such as \"256MiB\""),
             ("memory = 'lots'", "such as \"256MiB\""),
             ("weight = nan", "finite"),
+            ("range = [1, 0]", "such as [0, 1]"),
             ("on_failure = nan", "finite"),
             ("on_failure = 'zero'", "\"skip\""),
             ("wieght = 1", "unknown field"),

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
@@ -19,9 +18,9 @@ use super::handle::Stopper;
 use super::judge::{Judge, Verdicts};
 use super::model::Model;
 use super::trainer::Trainer;
-use crate::config::Settings;
+use crate::config::{Settings, TaskFormat};
 use crate::environment::{Answer, Order, host};
-use crate::scoring::{Failure, FailureKind, JsonObject, Outcome, Rollout, Task};
+use crate::scoring::{Failure, FailureKind, JsonObject, Outcome, Rollout};
 
 type Result<T> = rollout_policy::Result<T>;
 
@@ -38,6 +37,15 @@ pub(super) struct Plan {
     pub purpose: Purpose,
     /// Tells apart the batches of one purpose.
     pub step: u64,
+    pub scoring: Scoring,
+}
+
+/// When rewards score an episode.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(super) enum Scoring {
+    AsItEnds,
+    /// Its only outcome is the environment's, until it is scored again.
+    Deferred,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -110,8 +118,8 @@ struct Collector<'a> {
     generator: Generator<'a>,
     live: BTreeMap<usize, Live<'a>>,
     ended: BTreeMap<usize, (Episode, Rollout, Option<Outcome>)>,
-    /// By group, each with its task as rewards see it.
-    verdicts: BTreeMap<usize, (Arc<Task>, Verdicts)>,
+    /// By group.
+    verdicts: BTreeMap<usize, Verdicts>,
 }
 
 struct Live<'a> {
@@ -182,8 +190,12 @@ impl<'a> Batch<'a> {
         scope: &'scope Scope<'scope, 'a>,
     ) -> Sender<Order> {
         let ((group, problem), judge) = (&self.problems[id / self.plan.group_size], self.judge);
-        let seed =
-            key(self.settings.seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.step, *group as u64]);
+        // Like held-out rows, held-out episodes are the same whatever the seed, so that runs compare.
+        let run_seed = match (self.plan.purpose, self.settings.task_format) {
+            (Purpose::Evaluation, TaskFormat::V2) => 0,
+            _ => self.settings.seed,
+        };
+        let seed = key(run_seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.step, *group as u64]);
         let (task, (sender, orders)) = (&*problem.task, channel());
         // Nobody listens once the batch has failed, and that is no fault.
         let answer = move |answer| drop(answers.send((id, answer)));
@@ -253,43 +265,37 @@ impl Collector<'_> {
     fn end(&mut self, id: usize, played: Option<Outcome>, state: JsonObject) {
         let Some(Live { mut dialogue, .. }) = self.live.remove(&id) else { return };
         self.generator.forget(id);
-        let (batch, size) = (self.batch, self.batch.plan.group_size);
-        let (group, prompt) = (id / size, dialogue.prompt.take());
-        let (episode, mut rollout) = dialogue.close();
-        (rollout.state, rollout.seed) = (state, key(batch.key_of(id), Purpose::Scoring, &[]));
-        if let Some((_, verdicts)) = self.verdicts.get_mut(&group) {
-            verdicts.submit(id % size, rollout.clone());
-        }
-        let never_opened = played.is_some() && prompt.is_none();
-        self.ended.insert(id, (episode, rollout, played));
+        let Batch { problems, plan, judge, .. } = *self.batch;
+        let group = id / plan.group_size;
+        let opening = dialogue.prompt.take();
+        let (mut episode, mut rollout) = dialogue.close();
+        episode.opening = opening;
+        rollout.state = state;
+        rollout.seed = key(self.batch.key_of(id), Purpose::Scoring, &[]);
 
-        // Rewards see the environment's opening as the prompt, so they wait for an episode that had one.
-        let members = self.ended.range(group * size..(group + 1) * size);
-        if self.verdicts.contains_key(&group) || (never_opened && members.clone().count() < size) {
-            return;
-        }
-        let mut task = Arc::clone(&batch.problems[group].1.task);
-        if let Some(prompt) = prompt {
-            Arc::make_mut(&mut task).prompt = prompt;
-        }
-        let mut verdicts = batch.judge.open(&task, size);
-        members.for_each(|(id, (_, rollout, _))| verdicts.submit(id % size, rollout.clone()));
-        self.verdicts.insert(group, (task, verdicts));
+        let task = &problems[group].1.task;
+        let verdicts = self.verdicts.entry(group).or_insert_with(|| match plan.scoring {
+            Scoring::AsItEnds => judge.open(task, plan.group_size),
+            Scoring::Deferred => Verdicts::Deferred(plan.group_size),
+        });
+        verdicts.submit(id % plan.group_size, episode.task(task), rollout.clone());
+        self.ended.insert(id, (episode, rollout, played));
     }
 
     /// Waits for the scores.
     fn groups(self) -> Vec<Group> {
         let mut ended = self.ended.into_values();
-        let group = |(task, verdicts): (Arc<Task>, Verdicts)| {
+        let group = |(group, verdicts): (usize, Verdicts)| {
             let mut outcomes = verdicts.wait();
             let attempts = outcomes.iter_mut().zip(ended.by_ref()).map(|(outcomes, (episode, rollout, played))| {
                 outcomes.extend(played);
                 (episode, rollout)
             });
-            let (episodes, rollouts) = attempts.unzip();
-            Group { task, episodes, rollouts, outcomes }
+            let (episodes, rollouts): (Vec<Episode>, _) = attempts.unzip();
+            let first_opened = episodes.iter().find(|episode| episode.opening.is_some()).unwrap_or(&episodes[0]);
+            Group { task: first_opened.task(&self.batch.problems[group].1.task), episodes, rollouts, outcomes }
         };
-        self.verdicts.into_values().map(group).collect()
+        self.verdicts.into_iter().map(group).collect()
     }
 }
 

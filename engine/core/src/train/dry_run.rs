@@ -7,25 +7,26 @@ use std::sync::mpsc::channel;
 
 use rollout_policy::{ChatPrompt, Completion, End};
 
+use super::accounting::Accounting;
 use super::claim::Claim;
 use super::dialogue::Dialogue;
 use super::draws::{Purpose, key};
-use super::episode::{Episode, Group, Problem};
+use super::episode::{Episode, Group, Problem, outcomes_of};
 use super::evaluate::failures;
 use super::evaluation::Scores;
 use super::events::{Event, Subscribers};
 use super::excerpts::last_message;
 use super::failures::stop_if_asked;
 use super::folder::RunFolder;
-use super::judge::{Judge, Rewards};
+use super::judge::Judge;
 use super::model::Model;
-use super::passing::{Passing, full_marks};
 use super::resume;
 use super::samples::{self, Sample};
 use super::setup::{Aim, Setup};
 use crate::config::Settings;
+use crate::data::as_text;
 use crate::environment::{Answer, Order, Session, host};
-use crate::scoring::{Failure, FailureKind, Message, Outcome, Rollout, Scorer, StopReason, total_reward};
+use crate::scoring::{Failure, FailureKind, Message, Outcome, Rollout, Scorer, StopReason};
 use crate::statistics::Spread;
 use crate::{Config, Error, Result};
 
@@ -34,10 +35,13 @@ const TASKS: usize = 16;
 const TOO_GOOD: f64 = 0.5;
 
 /// Makes a reply from the last thing that the model was shown.
-type Replier = fn(&str) -> &str;
+type Replier<'a> = &'a dyn Fn(&str) -> String;
 
-const REPLIES: [(&str, Replier); 3] =
-    [("an empty reply", |_| ""), ("the prompt echoed", |shown| shown), ("a constant reply", |_| "The answer is 1.")];
+const REPLIES: [(&str, Replier); 3] = [
+    ("an empty reply", &|_| String::new()),
+    ("the prompt echoed", &|shown| shown.to_owned()),
+    ("a constant reply", &|_| "The answer is 1.".to_owned()),
+];
 
 /// Gives each trivial reply's name and scores.
 pub fn dry_run(
@@ -65,55 +69,46 @@ pub fn dry_run(
     }
     let problems = model.pose_all(training.all(&settings).take(TASKS).collect::<Result<_>>()?, &settings)?;
 
-    let is_groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
     let judge = Judge::Plugins(plugins, Scorer::new(settings.threads)?, environment);
-    let group_size = if is_groupwise { settings.num_generations } else { 1 };
+    let group_size = if judge.is_groupwise() { settings.num_generations } else { 1 };
     let (stage, rewards) = (Stage { settings: &settings, model: &model, judge: &judge, group_size }, judge.rewards());
 
-    let (mut results, mut all_samples) = (Vec::new(), Vec::new());
+    let mut replies = Vec::new();
     for (name, replier) in REPLIES {
         let groups = problems.iter().zip(0..).map(|(problem, nth)| stage.group(problem, nth, replier));
         let groups = groups.collect::<Result<Vec<_>>>()?;
         stop_if_asked(&groups, &rewards)?;
-        subscribers.warn(scores_well(name, &groups, &rewards).as_slice());
-        all_samples.extend(samples::of_groups(&groups, None, &rewards));
-        results.push((name, Scores::of(&groups, &rewards, &Passing::of(&settings))));
+        replies.push((name, groups));
+    }
+    let accounting = Accounting::within(replies.iter().flat_map(|(_, groups)| outcomes_of(groups)), &rewards);
+    let mut results = Vec::new();
+    let mut all_samples = Vec::new();
+    for (name, groups) in &replies {
+        subscribers.warn(scores_well(name, groups, &accounting).as_slice());
+        all_samples.extend(samples::of_groups(groups, None, &rewards));
+        results.push((*name, Scores::of(groups, &accounting, &settings)));
     }
     subscribers.tell_logs(&all_samples);
     subscribers.warn(&failures(&all_samples));
-    refuse_failing_plugin(&all_samples, &rewards)?;
+    stage.refuse_failing_plugin(&all_samples, &problems)?;
     Ok(results)
 }
 
-fn scores_well(name: &str, groups: &[Group], rewards: &Rewards) -> Option<String> {
-    let all = groups.iter().flat_map(|group| &group.outcomes);
-    let scored = all.filter_map(|outcomes| Some((total_reward(outcomes, &rewards.weights)?, outcomes)));
-    let reward = Spread::of(scored.clone().map(|(reward, _)| reward))?.mean;
-    let full = Spread::of(scored.clone().map(|(_, outcomes)| full_marks(outcomes, rewards)))?.mean;
+fn scores_well(name: &str, groups: &[Group], accounting: &Accounting) -> Option<String> {
+    let rewarded = outcomes_of(groups).filter(|outcomes| accounting.reward(outcomes).is_some());
+    let reward = Spread::of(rewarded.clone().filter_map(|outcomes| accounting.reward(outcomes)))?.mean;
+    let full = Spread::of(rewarded.clone().map(|outcomes| accounting.reward_range(outcomes).high))?.mean;
     let part = |(plugin, name): (usize, &String)| {
-        let scores = Spread::of(scored.clone().filter_map(|(_, outcomes)| outcomes[plugin].value()))?;
+        let scores = Spread::of(rewarded.clone().filter_map(|outcomes| accounting.score(plugin, &outcomes[plugin])))?;
         Some(format!("`{name}` gives {:.3}", scores.mean))
     };
     (full > 0.0 && reward >= TOO_GOOD * full).then(|| {
         format!(
-            "{name} scores well: {reward:.3}, where a score of 1 from each plugin makes {full:.3} ({}). \
+            "{name} scores well: {reward:.3}, where each plugin's best known score makes {full:.3} ({}). \
              Training may settle on it, unless good replies earn much more",
-            rewards.names.iter().enumerate().filter_map(part).collect::<Vec<_>>().join(", ")
+            accounting.rewards.names.iter().enumerate().filter_map(part).collect::<Vec<_>>().join(", ")
         )
     })
-}
-
-/// A run would end on it after `max_failed_steps`.
-fn refuse_failing_plugin(samples: &[Sample], rewards: &Rewards) -> Result<()> {
-    for (plugin, name) in rewards.names.iter().enumerate().filter(|&(plugin, _)| rewards.max_failed_steps[plugin] > 0) {
-        let outcomes = || samples.iter().map(|sample| &sample.outcomes[plugin].1);
-        if let Some(failure) = outcomes().find_map(Outcome::failure)
-            && outcomes().all(|outcome| outcome.value().is_none())
-        {
-            return Err(Error::Plugin(format!("the plugin `{name}` gave failures and no score: {failure}")));
-        }
-    }
-    Ok(())
 }
 
 /// Puts a replier in the policy's place, under the same limits on turns and tokens.
@@ -125,6 +120,32 @@ struct Stage<'a> {
 }
 
 impl Stage<'_> {
+    /// A run would end on it after `max_failed_steps`.
+    fn refuse_failing_plugin(&self, samples: &[Sample], problems: &[Problem]) -> Result<()> {
+        let rewards = self.judge.rewards();
+        for (plugin, name) in rewards.names.iter().enumerate().filter(|&(it, _)| rewards.max_failed_steps[it] > 0) {
+            let outcomes = || samples.iter().map(|sample| &sample.outcomes[plugin].1);
+            if let Some(failure) = outcomes().find_map(Outcome::failure)
+                && outcomes().all(|outcome| outcome.value().is_none())
+                && !self.scores_a_likely_reply(plugin, &problems[0])?
+            {
+                return Err(Error::Plugin(format!("the plugin `{name}` gave failures and no score: {failure}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// A sound reward may raise on every trivial reply, as `int(reply)` does. One of the columns may be the answer.
+    fn scores_a_likely_reply(&self, plugin: usize, problem: &Problem) -> Result<bool> {
+        let columns = problem.task.data.values().filter_map(as_text).take(TASKS);
+        for reply in columns.chain(["1".to_owned(), "{}".to_owned()]) {
+            if self.group(problem, 0, &|_| reply.clone())?.outcomes[0][plugin].value().is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// One episode, repeated to fill the group.
     fn group(&self, problem: &Problem, nth: u64, replier: Replier) -> Result<Group> {
         let mut dialogue = Dialogue::new(self.settings, self.model);
@@ -133,7 +154,7 @@ impl Stage<'_> {
             Some(mut session) => Some(self.play(&mut *session, problem, &mut dialogue, replier)),
             None => {
                 dialogue.show(ChatPrompt { ids: problem.ids.clone(), prefill: problem.prefill.clone() }, true);
-                self.say(&mut dialogue, replier(last_message(&task.prompt)), usize::MAX)?;
+                self.say(&mut dialogue, &replier(last_message(&task.prompt)), usize::MAX)?;
                 None
             }
         };
@@ -147,7 +168,7 @@ impl Stage<'_> {
         let mut verdicts = self.judge.open(&task, self.group_size);
         for index in 0..self.group_size {
             let seed = key(self.settings.seed, Purpose::Scoring, &[nth, index as u64]);
-            verdicts.submit(index, rollout.clone().with_seed(seed));
+            verdicts.submit(index, Arc::clone(&task), rollout.clone().with_seed(seed));
         }
         let mut outcomes = verdicts.wait();
         outcomes.iter_mut().for_each(|outcomes| outcomes.extend(played_outcome.clone()));
@@ -174,7 +195,7 @@ impl Stage<'_> {
                 return Ok(Order::Finish(stop_reason));
             }
             let room = dialogue.room(false);
-            let said = self.say(&mut dialogue, replier(&shown), room);
+            let said = self.say(&mut dialogue, &replier(&shown), room);
             let (message, stop_reason) = said.map_err(|error| Failure::new(FailureKind::Invalid, error.to_string()))?;
             Ok(Order::Step(message, stop_reason))
         };

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use rollout_policy::Sequence;
 use serde::{Deserialize, Serialize};
 
+use super::accounting::Accounting;
 use super::judge::Rewards;
-use crate::config::{Aggregation, Settings};
-use crate::grpo::advantages::{of_each_reward, of_totals};
-use crate::scoring::{Outcome, Rollout, Task, rewards_for_advantages, scores_for_advantages};
+use crate::config::{Aggregation, RewardScaling, Settings};
+use crate::grpo::advantages::{of_totals, standardised_totals, weighted_totals};
+use crate::scoring::{Outcome, Prompt, Rollout, Task};
 use crate::swap::{RECENT_CALLS, Recent};
 
 /// A task as the model sees it. It has no ids where an environment gives the prompt.
@@ -32,6 +33,8 @@ pub(super) struct Episode {
     pub truncated: bool,
     /// The last reply.
     pub text: String,
+    /// The prompt that its environment opened it with.
+    pub opening: Option<Prompt>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -45,6 +48,15 @@ pub(super) struct Piece {
 }
 
 impl Episode {
+    /// `task` as this episode met it.
+    pub fn task(&self, task: &Arc<Task>) -> Arc<Task> {
+        let mut task = Arc::clone(task);
+        if let Some(opening) = self.opening.as_ref().filter(|opening| **opening != task.prompt) {
+            Arc::make_mut(&mut task).prompt = opening.clone();
+        }
+        task
+    }
+
     /// Adds to the last piece. Sampled ids come with their log-probs.
     pub fn append(&mut self, ids: &[u32], log_probs: Option<&[f32]>) {
         let piece = self.pieces.last_mut().expect("a prompt comes first");
@@ -74,8 +86,9 @@ impl Piece {
 }
 
 /// The scored episodes of one task.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(super) struct Group {
+    /// In an environment, its prompt is the opening of the first episode that had one.
     #[serde(with = "shared_task")]
     pub task: Arc<Task>,
     pub episodes: Vec<Episode>,
@@ -96,17 +109,24 @@ impl Group {
 
 /// One for each episode of each group. A group's are all 0 if a broken task or an outage drops it.
 pub(super) fn advantages(groups: &[Group], rewards: &Rewards, settings: &Settings) -> Vec<Vec<f64>> {
-    let (Rewards { weights, policies, .. }, outcomes) = (rewards, groups.iter().map(|group| &group.outcomes));
-    match settings.multi_objective_aggregation {
-        Aggregation::SumThenNormalize => {
-            let totals: Vec<_> = outcomes.map(|group| rewards_for_advantages(group, weights, policies)).collect();
-            of_totals(&totals, settings.scale_rewards)
-        }
-        Aggregation::NormalizeThenSum => {
-            let scores: Vec<_> = outcomes.map(|group| scores_for_advantages(group, weights, policies)).collect();
-            of_each_reward(&scores, weights)
-        }
-    }
+    let (totals_of, scaling): (fn(&[_], &[_]) -> _, _) = match settings.multi_objective_aggregation {
+        Aggregation::SumThenNormalize => (weighted_totals, settings.scale_rewards),
+        // TRL takes off the batch's mean, which is 0 as each group's is. That would only give flat groups its rounding.
+        Aggregation::NormalizeThenSum => (standardised_totals, RewardScaling::Batch),
+    };
+    let totals = |Group { outcomes, .. }: &Group| {
+        // From its own scores alone, so that a group's advantages do not depend on how a step is cut or shared.
+        let accounting = Accounting::within(outcomes, rewards);
+        let mut totals = totals_of(&accounting.scores_for_advantages(outcomes), &rewards.weights);
+        accounting.rank_failures_last(outcomes, &mut totals);
+        totals
+    };
+    of_totals(&Vec::from_iter(groups.iter().map(totals)), scaling)
+}
+
+/// Those of each completion of each group.
+pub(super) fn outcomes_of(groups: &[Group]) -> impl Iterator<Item = &Vec<Outcome>> + Clone {
+    groups.iter().flat_map(|group| &group.outcomes)
 }
 
 /// What new versions of plugins are tried on.

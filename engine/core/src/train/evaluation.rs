@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use rollout_policy::Sampling;
 use serde::{Deserialize, Serialize};
 
-use super::collect::Plan;
+use super::accounting::{Accounting, RewardParts, Shares};
+use super::collect::{Plan, Scoring};
 use super::draws::Purpose;
-use super::episode::{Group, Problem};
+use super::episode::{Group, Problem, outcomes_of};
 use super::failures::stop_if_asked;
-use super::judge::{Judge, Rewards};
-use super::metrics::plugin_metrics;
+use super::judge::Judge;
 use super::passing::Passing;
 use super::samples::{self, Sample};
 use super::trainer::Trainer;
 use crate::Result;
 use crate::config::Settings;
-use crate::scoring::total_reward;
+use crate::scoring::{ScoreRange, total_reward};
 use crate::statistics::{Estimate, Spread};
 
 /// The results of one evaluation.
@@ -43,7 +43,7 @@ impl Evaluation {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Scores {
-    /// `None` if no completion was scored.
+    /// A failed call counts as its plugin's worst score. `None` if every task was dropped, or no plugin applied.
     pub reward: Option<f64>,
     /// The reward's 95% interval.
     pub reward_interval: Option<[f64; 2]>,
@@ -53,10 +53,11 @@ pub struct Scores {
     #[serde(default)]
     pub levels: BTreeMap<String, Estimate>,
     /// The chance that one of K completions passes, by K: the powers of two, and the number that was sampled.
+    /// Empty unless it is known what passes.
     #[serde(default)]
     pub pass_at_k: BTreeMap<String, Estimate>,
     pub tasks: usize,
-    /// Completions that are left out of `reward`, because a plugin failed on them or none applied.
+    /// Completions with no reward of their own, because a plugin failed on them or none applied.
     pub unscored: usize,
 }
 
@@ -76,14 +77,19 @@ pub(super) struct Attempts {
 impl Attempts {
     pub fn rescore(&mut self, judge: &Judge) {
         judge.rescore(&mut self.sampled);
-        self.greedy.iter_mut().for_each(|groups| judge.rescore(groups));
+        self.greedy.iter_mut().for_each(|groups| judge.rescore_among(groups, &self.sampled));
+    }
+
+    pub fn reward_parts(&self, accounting: &Accounting) -> Option<RewardParts> {
+        RewardParts::of(self.sampled.iter().map(|group| group.outcomes.as_slice()), accounting)
     }
 
     pub fn measure(&self, trainer: &Trainer) -> Result<(Evaluation, EvaluationSamples)> {
-        let (rewards, passing) = (&trainer.judge.rewards(), Passing::of(&trainer.settings));
+        let rewards = &trainer.judge.rewards();
+        let accounting = Accounting::new(rewards, &trainer.seen_scores);
         let measure = |groups: &Vec<Group>| -> Result<_> {
             stop_if_asked(groups, rewards)?;
-            Ok((Scores::of(groups, rewards, &passing), samples::of_groups(groups, None, rewards)))
+            Ok((Scores::of(groups, &accounting, &trainer.settings), samples::of_groups(groups, None, rewards)))
         };
         let (sampled, sampled_samples) = measure(&self.sampled)?;
         let (greedy, greedy_samples) = self.greedy.as_ref().map(measure).transpose()?.unzip();
@@ -102,46 +108,81 @@ impl Trainer {
             top_k: settings.eval_top_k.unwrap_or(settings.top_k),
             min_p: settings.eval_min_p.unwrap_or(settings.min_p) as f32,
         };
-        let sampled =
-            Plan { sampling, group_size: settings.num_generations_eval, purpose: Purpose::Evaluation, step: 0 };
-        let greedy = Plan { sampling: Sampling { temperature: 0.0, ..sampling }, group_size: 1, ..sampled };
-        let greedy = settings.eval_greedy.then_some(greedy);
+        let is_groupwise = self.judge.is_groupwise();
+        let group_size = match settings.num_generations_eval {
+            1 if is_groupwise => settings.num_generations,
+            size => size,
+        };
+        let plan = Plan { sampling, group_size, purpose: Purpose::Evaluation, step: 0, scoring: Scoring::AsItEnds };
+        let greedy_plan = Plan {
+            sampling: Sampling { temperature: 0.0, ..sampling },
+            group_size: 1,
+            scoring: if is_groupwise { Scoring::Deferred } else { Scoring::AsItEnds },
+            ..plan
+        };
 
-        let mut collect = |plan: Plan| self.collect(problems, &plan).map(|collected| collected.groups);
-        Ok(Attempts { sampled: collect(sampled)?, greedy: greedy.map(collect).transpose()? })
+        let mut attempts = Attempts { sampled: self.collect(problems, &plan)?.groups, greedy: None };
+        if self.settings.eval_greedy {
+            let mut greedy = self.collect(problems, &greedy_plan)?.groups;
+            if is_groupwise {
+                self.judge.rescore_among(&mut greedy, &attempts.sampled);
+            }
+            attempts.greedy = Some(greedy);
+        }
+        self.note_scores(&attempts);
+        Ok(attempts)
+    }
+
+    /// Adds to the scores that are known, by which failed calls are counted.
+    pub(super) fn note_scores(&mut self, attempts: &Attempts) {
+        let rewards = self.judge.rewards();
+        for groups in [&attempts.sampled].into_iter().chain(&attempts.greedy) {
+            self.seen_scores.add(outcomes_of(groups), &rewards);
+        }
     }
 }
 
 impl Scores {
     /// A task's completions are not independent, so each task counts once, with their mean.
-    pub(super) fn of(groups: &[Group], rewards: &Rewards, passing: &Passing) -> Self {
-        let (mut task_rewards, mut unscored) = (Vec::new(), 0);
+    pub(super) fn of(groups: &[Group], accounting: &Accounting, settings: &Settings) -> Self {
+        let rewards = accounting.rewards;
+        let shares = Shares::among(outcomes_of(groups));
+        let mut task_rewards = Vec::new();
         let mut task_metrics: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         let mut levels: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-        for Group { task, outcomes, .. } in groups {
-            let spread = Spread::of(outcomes.iter().filter_map(|outcomes| total_reward(outcomes, &rewards.weights)));
-            unscored += outcomes.len() - spread.as_ref().map_or(0, |spread| spread.count);
-            if let (Some(level), Some(spread)) = (&task.level, &spread) {
-                levels.entry(level.clone()).or_default().push(spread.mean);
+        for Group { task, outcomes, .. } in groups.iter().filter(|group| !accounting.drops(&group.outcomes)) {
+            if let Some(spread) = Spread::of(outcomes.iter().filter_map(|outcomes| accounting.reward(outcomes))) {
+                task_rewards.push(spread.mean);
+                if let Some(level) = &task.level {
+                    levels.entry(level.clone()).or_default().push(spread.mean);
+                }
             }
-            task_rewards.extend(spread.map(|spread| spread.mean));
-            for (name, mean) in plugin_metrics(outcomes, rewards) {
+            for (name, mean) in accounting.metrics(outcomes, &shares) {
                 task_metrics.entry(name).or_default().push(mean);
             }
         }
-        let reward = Estimate::of(&task_rewards);
+
+        // From this evaluation alone, so that `engine eval` gives the intervals that a run gave.
+        let own = Accounting::within(outcomes_of(groups), rewards);
+        let rewarded = outcomes_of(groups).filter(|outcomes| own.reward(outcomes).is_some());
+        let range = rewarded.map(|outcomes| own.reward_range(outcomes)).reduce(ScoreRange::join);
+        let range = range.unwrap_or(ScoreRange::UNIT);
+        let reward = Estimate::of(&task_rewards, range);
         Self {
             reward: reward.map(|estimate| estimate.mean),
             reward_interval: reward.and_then(|estimate| estimate.interval),
-            metrics: estimates(task_metrics),
-            levels: estimates(levels),
-            pass_at_k: passing.at_k(groups, rewards),
+            metrics: estimates(task_metrics, |means| {
+                ScoreRange::around(ScoreRange { low: means.min, high: means.max })
+            }),
+            levels: estimates(levels, |_| range),
+            pass_at_k: Passing::of(groups, accounting, settings).map(|it| it.at_k(groups)).unwrap_or_default(),
             tasks: groups.len(),
-            unscored,
+            unscored: outcomes_of(groups).filter(|outcomes| total_reward(outcomes, &rewards.weights).is_none()).count(),
         }
     }
 }
 
-fn estimates(means: BTreeMap<String, Vec<f64>>) -> BTreeMap<String, Estimate> {
-    means.into_iter().filter_map(|(name, means)| Some((name, Estimate::of(&means)?))).collect()
+fn estimates(means: BTreeMap<String, Vec<f64>>, range: impl Fn(Spread) -> ScoreRange) -> BTreeMap<String, Estimate> {
+    let estimate = |means: Vec<f64>| Estimate::of(&means, range(Spread::of(means.iter().copied())?));
+    means.into_iter().filter_map(|(name, means)| Some((name, estimate(means)?))).collect()
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_sandbox::printable;
 
-use super::episode::Group;
+use super::episode::{Group, outcomes_of};
 use super::health::is_due;
-use super::judge::Rewards;
+use super::judge::{Judge, Rewards};
 use super::samples::Sample;
-use crate::scoring::{Failure, FailureKind, OnFailure, Plugins, Task};
+use crate::scoring::{Failure, FailureKind, OnFailure, Plugins, Task, is_completions_fault};
 use crate::swap::trial_reply;
 use crate::{Error, Result};
 
@@ -22,6 +22,24 @@ struct Record {
     steps_with_failures: u64,
     /// Steps with failures since its last score.
     failed_steps: u64,
+    /// The last group in which it gave a score.
+    scored: Option<Group>,
+}
+
+impl Record {
+    /// Whether the plugin still scores what it once did. Then it works, and the completions are to blame.
+    fn still_scores(&mut self, plugin: usize, judge: &Judge) -> bool {
+        // An episode cannot be played again.
+        if judge.environment().is_some() && plugin + 1 == judge.rewards().names.len() {
+            return false;
+        }
+        judge.rescore(self.scored.as_mut_slice());
+        self.scored.as_ref().is_some_and(|group| has_score(group, plugin))
+    }
+}
+
+fn has_score(group: &Group, plugin: usize) -> bool {
+    group.outcomes.iter().any(|outcomes| outcomes[plugin].value().is_some())
 }
 
 impl Failures {
@@ -46,17 +64,30 @@ impl Failures {
         warnings
     }
 
+    pub fn note_scored(&mut self, groups: &[Group], rewards: &Rewards) {
+        for (plugin, name) in rewards.names.iter().enumerate() {
+            if let Some(group) = groups.iter().find(|group| has_score(group, plugin)) {
+                self.0.entry(name.clone()).or_default().scored = Some(group.clone());
+            }
+        }
+    }
+
     /// Gives reminders of failures that go on, or the error that ends the run.
-    pub fn after_step(&mut self, samples: &[Sample], rewards: &Rewards) -> Result<Vec<String>> {
+    pub fn after_step(&mut self, groups: &[Group], judge: &Judge) -> Result<Vec<String>> {
+        let rewards = judge.rewards();
+        self.note_scored(groups, &rewards);
         let mut reminders = Vec::new();
         for (index, name) in rewards.names.iter().enumerate() {
             let limit = rewards.max_failed_steps[index];
-            let outcomes = || samples.iter().map(|sample| &sample.outcomes[index].1);
-            let failures: Vec<&Failure> = outcomes().filter_map(|outcome| outcome.failure()).collect();
+            let failures = Vec::from_iter(outcomes_of(groups).filter_map(|outcomes| outcomes[index].failure()));
             let record = self.0.entry(name.to_owned()).or_default();
-            let scored = outcomes().any(|outcome| outcome.value().is_some());
+            let scored = groups.iter().any(|group| has_score(group, index));
             record.failed_steps = if scored { 0 } else { record.failed_steps + u64::from(!failures.is_empty()) };
             let Some(last) = failures.last() else { continue };
+            let is_at_limit = limit > 0 && record.failed_steps >= limit;
+            if is_at_limit && failures.iter().all(|it| is_completions_fault(it)) && record.still_scores(index, judge) {
+                record.failed_steps = 0;
+            }
             if limit > 0 && record.failed_steps >= limit {
                 let (who, fix) = match &rewards.tables[index] {
                     Some(table) => (
@@ -78,7 +109,7 @@ impl Failures {
                     "the plugin `{name}` has had failures in {} steps, now on {} of {} completions, lastly: {last}",
                     record.steps_with_failures,
                     failures.len(),
-                    samples.len()
+                    outcomes_of(groups).count()
                 ));
             }
         }

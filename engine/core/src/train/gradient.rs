@@ -53,7 +53,7 @@ struct Member {
 pub(super) struct Passes {
     /// One for each episode.
     pub tallies: Vec<Tally>,
-    /// In the first update, for each token that was passed, how far the sampler's log-prob lies from the trainer's.
+    /// In the first update, for each token that was computed anew, how far the sampler's log-prob lies from the trainer's.
     pub log_prob_gaps: Vec<f64>,
     pub forward: Duration,
     pub backward: Duration,
@@ -158,6 +158,12 @@ impl<'a> Lesson<'a> {
         for batch in batches {
             let pass = forward(policy, &batch)?;
             now[batch.clone()].clone_from_slice(&widen(pass.log_probs()));
+            // A replayed pass has the sampler's own logits, so it could show no fault.
+            if self.old.is_none() && !pass.is_replayed() {
+                let sampled = self.pieces[batch.clone()].iter().flat_map(|(piece, _)| &piece.log_probs);
+                let pairs = now[batch.clone()].iter().flatten().zip(sampled);
+                passes.log_prob_gaps.extend(pairs.map(|(now, &sampled)| (now - f64::from(sampled)).abs()));
+            }
             let mut d_loss = Vec::new();
             for piece in batch {
                 let terms = self.terms(piece, &now);
@@ -170,11 +176,7 @@ impl<'a> Lesson<'a> {
         }
         passes.forward = started.elapsed() - passes.backward;
 
-        if self.old.is_none() {
-            let sampled = self.pieces.iter().flat_map(|(piece, _)| &piece.log_probs);
-            passes.log_prob_gaps = now.iter().flatten().zip(sampled).map(|(a, &b)| (a - f64::from(b)).abs()).collect();
-            self.old = Some(now);
-        }
+        self.old.get_or_insert(now);
         self.earlier.append(passes);
         Ok(take(&mut self.earlier))
     }

@@ -13,7 +13,7 @@ use crate::statistics::{Spread, clearly_rises};
 
 /// The most steps whose rewards are compared with as many others.
 const WINDOW: usize = 10;
-/// The share of full marks from which the tasks count as solved.
+/// The share of passing completions from which the tasks count as solved.
 const SOLVED: f64 = 0.9;
 /// Entropy has collapsed below this many nats, if that is also below this share of its peak.
 const LOW_ENTROPY: (f64, f64) = (0.1, 0.2);
@@ -211,13 +211,8 @@ impl Health {
     }
 }
 
-fn is_solved(StepReport { metrics, .. }: &StepReport) -> bool {
-    let applied = |(name, weight): (&String, &f64)| {
-        let plugin = name.strip_suffix("/weight").filter(|name| name.starts_with("rewards/"))?;
-        metrics.get(&format!("{plugin}/mean")).is_some_and(|mean| mean.is_finite()).then_some(weight.max(0.0))
-    };
-    let full_marks: f64 = metrics.iter().filter_map(applied).sum();
-    full_marks > 0.0 && metrics["reward"] >= SOLVED * full_marks - 1e-9
+fn is_solved(report: &StepReport) -> bool {
+    report.metrics.get("pass_rate").is_some_and(|rate| *rate >= SOLVED)
 }
 
 /// Counts one more, and is true the 1st, 10th, 100th... time.

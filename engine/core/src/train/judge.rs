@@ -6,7 +6,8 @@ use super::episode::Group;
 use crate::config::OpenEnvSettings;
 use crate::environment::{Environment, Session};
 use crate::scoring::{
-    LoadedPlugin, OnFailure, Outcome, PendingGroup, PluginSettings, Plugins, Rollout, Score, Scorer, Task, table_name,
+    LoadedPlugin, OnFailure, Outcome, PendingGroup, PluginSettings, Plugins, Rollout, Score, ScoreRange, Scorer, Task,
+    table_name,
 };
 
 pub(super) enum Judge {
@@ -20,6 +21,8 @@ pub(super) enum Judge {
 pub(super) struct Rewards {
     pub names: Vec<String>,
     pub weights: Vec<f64>,
+    /// As declared.
+    pub ranges: Vec<Option<ScoreRange>>,
     pub policies: Vec<OnFailure>,
     pub max_failed_steps: Vec<u64>,
     /// Where each one's settings are. Only plugins and native rewards have any.
@@ -31,6 +34,15 @@ impl Rewards {
         Self::default().with("native".into(), &PluginSettings::default(), None)
     }
 
+    /// Named by their places.
+    #[cfg(test)]
+    pub fn weighted(weights: &[f64]) -> Self {
+        let add = |all: Self, (place, &weight): (usize, &f64)| {
+            all.with(place.to_string(), &PluginSettings { weight, ..PluginSettings::default() }, None)
+        };
+        weights.iter().enumerate().fold(Self::default(), add)
+    }
+
     fn with_plugin(self, name: String, plugin: &LoadedPlugin) -> Self {
         self.with(name, plugin.settings(), Some(table_name(plugin.name())))
     }
@@ -38,6 +50,7 @@ impl Rewards {
     fn with(mut self, name: String, settings: &PluginSettings, table: Option<String>) -> Self {
         self.names.push(name);
         self.weights.push(settings.weight);
+        self.ranges.push(settings.range);
         self.policies.push(settings.on_failure);
         self.max_failed_steps.push(settings.max_failed_steps);
         self.tables.push(table);
@@ -99,15 +112,33 @@ impl Judge {
         }
     }
 
+    pub fn is_groupwise(&self) -> bool {
+        self.plugins().is_some_and(|plugins| plugins.rewards().any(|plugin| plugin.info().is_groupwise()))
+    }
+
     /// Replaces each group's outcomes with those of the present versions. An episode cannot be played again, so its
     /// return stays.
     pub fn rescore(&self, groups: &mut [Group]) {
-        let submit = |group: &Group| {
-            let mut verdicts = self.open(&group.task, group.rollouts.len());
-            group.rollouts.iter().enumerate().for_each(|(index, rollout)| verdicts.submit(index, rollout.clone()));
+        self.rescore_among(groups, &[]);
+    }
+
+    /// The same, where each group takes the first places of its group of `peers`, for groupwise plugins to compare.
+    pub fn rescore_among(&self, groups: &mut [Group], peers: &[Group]) {
+        let submit = |(place, group): (usize, &Group)| {
+            let own = group.rollouts.len();
+            let peers = peers.get(place).unwrap_or(group);
+            let mut verdicts = self.open(&group.task, own.max(peers.rollouts.len()));
+            for (index, (episode, rollout)) in group.episodes.iter().zip(&group.rollouts).enumerate() {
+                verdicts.submit(index, episode.task(&group.task), rollout.clone());
+            }
+            if let Verdicts::Pending(pending) = &mut verdicts {
+                for (index, (episode, rollout)) in peers.episodes.iter().zip(&peers.rollouts).enumerate().skip(own) {
+                    pending.submit_peer(index, episode.task(&peers.task), rollout.clone());
+                }
+            }
             verdicts
         };
-        let pending: Vec<Verdicts> = groups.iter().map(submit).collect();
+        let pending: Vec<Verdicts> = groups.iter().enumerate().map(submit).collect();
         for (group, verdicts) in groups.iter_mut().zip(pending) {
             for (old, mut new) in group.outcomes.iter_mut().zip(verdicts.wait()) {
                 new.extend(old.pop().filter(|_| self.environment().is_some()));
@@ -128,12 +159,15 @@ impl Judge {
 pub(super) enum Verdicts {
     Pending(PendingGroup),
     Native(fn(&Rollout) -> f64, Vec<Vec<Outcome>>),
+    /// A group of this size, which is scored later.
+    Deferred(usize),
 }
 
 impl Verdicts {
-    pub fn submit(&mut self, index: usize, rollout: Rollout) {
+    pub fn submit(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
         match self {
-            Self::Pending(group) => group.submit(index, rollout),
+            Self::Pending(group) => group.submit_for(index, task, rollout),
+            Self::Deferred(_) => {}
             Self::Native(score, outcomes) => outcomes[index].push(Outcome::new(Ok(Score::new(score(&rollout))))),
         }
     }
@@ -142,6 +176,7 @@ impl Verdicts {
         match self {
             Self::Pending(group) => group.wait(),
             Self::Native(_, outcomes) => outcomes,
+            Self::Deferred(size) => vec![Vec::new(); size],
         }
     }
 }

@@ -14,7 +14,7 @@ use super::tests::{task, trainer};
 use super::trainer::Trainer;
 use crate::config::Settings;
 use crate::grpo::schedule::learning_rate;
-use crate::scoring::{OnFailure, Outcome, Score};
+use crate::scoring::{Outcome, Score};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 const EOS: u32 = 1;
@@ -59,7 +59,7 @@ impl Oracle {
                 pieces: completion.chunks(piece_length).map(piece).collect(),
                 entropies: vec![0.0; completion.len()],
                 truncated: completion.last() != Some(&EOS),
-                text: String::new(),
+                ..Episode::default()
             }
         };
         let outcome = |score: &Option<f64>| Outcome::new(Ok(score.map_or_else(Score::not_applicable, Score::new)));
@@ -73,16 +73,19 @@ impl Oracle {
     }
 
     fn rewards(&self) -> Rewards {
-        Rewards { weights: self.weights.clone(), policies: vec![OnFailure::Worst; 2], ..Rewards::default() }
+        Rewards::weighted(&self.weights)
     }
 }
 
 impl Run {
     fn trainer(&self, micro_batch_tokens: usize) -> Trainer {
+        let settings: Settings = serde_json::from_value(self.settings.clone()).unwrap();
         trainer(Settings {
+            // TRL's default, also for cispo.
+            epsilon_high: settings.epsilon_high.or(Some(settings.epsilon)),
             adapter: Some(Path::new(FIXTURES).join("peft-adapter")),
             micro_batch_tokens: Some(micro_batch_tokens),
-            ..serde_json::from_value(self.settings.clone()).unwrap()
+            ..settings
         })
     }
 

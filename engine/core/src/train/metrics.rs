@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rollout_policy::Update;
 
-use super::episode::{Episode, Group};
+use super::accounting::{Accounting, Shares};
+use super::episode::{Episode, Group, outcomes_of};
 use super::gradient::{Passes, Tally};
-use super::judge::Rewards;
+use super::passing::Passing;
 use crate::config::{LossType, RatioLevel, Settings};
-use crate::scoring::{Outcome, dropping_failure, total_reward};
 use crate::statistics::Spread;
 
 /// A figure that is always given is NaN in a step where it has no value.
@@ -18,14 +18,17 @@ pub(super) struct Metrics(BTreeMap<String, f64>);
 
 impl Metrics {
     /// The groups beyond those that have `advantages` were replaced. They count, or the reward would lose its extremes.
-    pub fn of_groups(groups: &[Group], advantages: &[Vec<f64>], rewards: &Rewards) -> Self {
+    pub fn of_groups(groups: &[Group], advantages: &[Vec<f64>], accounting: &Accounting, settings: &Settings) -> Self {
         let mut metrics = Self::default();
-        metrics.add_rewards(&groups.iter().flat_map(|group| &group.outcomes).collect::<Vec<_>>(), rewards);
+        metrics.add_rewards(groups, accounting);
+        if let Some(rate) = Passing::of(groups, accounting, settings).and_then(|passing| passing.rate(groups)) {
+            metrics.set("pass_rate", rate);
+        }
         metrics.add_episodes(&groups.iter().flat_map(|group| &group.episodes).collect::<Vec<_>>());
         let flat_groups = advantages.iter().filter(|group| group.iter().all(|&advantage| advantage == 0.0));
         metrics.set("frac_reward_zero_std", flat_groups.count() as f64 / advantages.len() as f64);
         metrics.set("resampled_groups", (groups.len() - advantages.len()) as f64);
-        let dropped = groups.iter().filter_map(|group| dropping_failure(&group.outcomes, &rewards.weights));
+        let dropped = groups.iter().filter(|group| accounting.drops(&group.outcomes));
         metrics.set("dropped_groups", dropped.count() as f64);
         metrics
     }
@@ -87,17 +90,19 @@ impl Metrics {
         self.0
     }
 
-    fn add_rewards(&mut self, outcomes: &[&Vec<Outcome>], rewards: &Rewards) {
-        let totals = outcomes.iter().filter_map(|outcomes| total_reward(outcomes, &rewards.weights));
+    fn add_rewards(&mut self, groups: &[Group], accounting: &Accounting) {
+        let kept = groups.iter().filter(|group| !accounting.drops(&group.outcomes));
+        let counted = kept.flat_map(|group| &group.outcomes);
+        let totals = counted.clone().filter_map(|outcomes| accounting.reward(outcomes));
         self.set_mean_and_std("reward", "reward_std", Spread::of(totals));
-        for (index, name) in rewards.names.iter().enumerate() {
-            let own = || outcomes.iter().map(|outcomes| &outcomes[index]);
-            let spread = Spread::of(own().filter_map(Outcome::value));
+        for (plugin, name) in accounting.rewards.names.iter().enumerate() {
+            let spread = Spread::of(counted.clone().filter_map(|outcomes| accounting.score(plugin, &outcomes[plugin])));
+            let failures = outcomes_of(groups).filter_map(|outcomes| outcomes[plugin].failure());
             self.set_mean_and_std(&format!("rewards/{name}/mean"), &format!("rewards/{name}/std"), spread);
-            self.set(&format!("rewards/{name}/failures"), own().filter_map(Outcome::failure).count() as f64);
-            self.set(&format!("rewards/{name}/weight"), rewards.weights[index]);
+            self.set(&format!("rewards/{name}/failures"), failures.count() as f64);
+            self.set(&format!("rewards/{name}/weight"), accounting.rewards.weights[plugin]);
         }
-        for (name, mean) in plugin_metrics(outcomes.iter().copied(), rewards) {
+        for (name, mean) in accounting.metrics(counted.clone(), &Shares::among(counted)) {
             self.set(&format!("plugins/{name}"), mean);
         }
     }
@@ -133,18 +138,4 @@ impl Metrics {
     fn set(&mut self, name: &str, value: f64) {
         self.0.insert(name.to_owned(), value);
     }
-}
-
-/// The mean of each metric that a plugin gave for these episodes, as `PLUGIN/METRIC`.
-pub(super) fn plugin_metrics<'a>(
-    outcomes: impl IntoIterator<Item = &'a Vec<Outcome>>,
-    rewards: &Rewards,
-) -> impl Iterator<Item = (String, f64)> {
-    let mut values: BTreeMap<String, Vec<f64>> = BTreeMap::new();
-    for (plugin, outcome) in outcomes.into_iter().flat_map(|outcomes| rewards.names.iter().zip(outcomes)) {
-        for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
-            values.entry(format!("{plugin}/{metric}")).or_default().push(*value);
-        }
-    }
-    values.into_iter().filter_map(|(name, values)| Some((name, Spread::of(values)?.mean)))
 }

@@ -13,7 +13,7 @@
 //! | `resample`, `waves` | replacing groups that have no signal; learning from a large step in parts |
 //! | `gradient` | the forward and backward passes |
 //! | `metrics`, `evaluation`, `health` | a step's figures; held-out results; warnings |
-//! | `passing`, `excerpts` | what passes, for pass@k; live samples |
+//! | `accounting`, `passing`, `excerpts` | what a failed call is worth; what passes, for pass@k; live samples |
 //! | `evaluate`, `dry_run` | an evaluation with no run; a run's checks with no policy |
 //! | `failures`, `relevance` | when failed calls end a run; refusing a plugin that applies to no task |
 //! | `events`, `folder`, `samples` | what subscribers are told; the run folder; its `samples.jsonl` |
@@ -21,6 +21,7 @@
 //! | `sampler` | rollouts for an embedding program, without training |
 //! | `bench` | the same step on a fixed workload |
 
+mod accounting;
 pub(crate) mod bench;
 mod checkpoint;
 mod claim;

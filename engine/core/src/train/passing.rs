@@ -1,69 +1,115 @@
-//! Which completions pass, and pass@k.
+//! Which completions pass, where that is known, and pass@k.
 
 use std::collections::BTreeMap;
 
+use super::accounting::Accounting;
 use super::episode::Group;
-use super::judge::Rewards;
-use super::metrics::plugin_metrics;
 use crate::config::Settings;
-use crate::scoring::{Outcome, dropping_failure, total_reward};
-use crate::statistics::{Estimate, pass_at_k};
+use crate::scoring::{Outcome, ScoreRange, applies, total_reward};
+use crate::statistics::{Estimate, Spread, pass_at_k};
 
 /// A weighted sum may fall this short of what it is meant to be.
 const ROUNDING: f64 = 1e-9;
+const CORRECT: &str = "correct";
 
-pub(super) struct Passing {
-    metric: Option<String>,
-    threshold: Option<f64>,
+pub(super) struct Passing<'a> {
+    rule: Rule<'a>,
+    accounting: &'a Accounting<'a>,
 }
 
-impl Passing {
-    pub fn of(settings: &Settings) -> Self {
-        Self { metric: settings.eval_pass_metric.clone(), threshold: settings.eval_pass_threshold }
+enum Rule<'a> {
+    /// Each of these plugins that applies gives at least `threshold` for the metric.
+    Metric {
+        plugins: Vec<usize>,
+        name: &'a str,
+        threshold: f64,
+    },
+    RewardFrom(f64),
+    /// The reward is the greatest that the declared ranges allow.
+    FullMarks,
+}
+
+impl<'a> Passing<'a> {
+    /// `None` if neither the settings nor the plugins say what passes.
+    pub fn of(groups: &[Group], accounting: &'a Accounting, settings: &'a Settings) -> Option<Self> {
+        let rewards = accounting.rewards;
+        let all = 0..rewards.names.len();
+        let gives = |plugin: usize, name: &str| {
+            groups.iter().flat_map(|group| &group.outcomes).any(|outcomes| metric(&outcomes[plugin], name).is_some())
+        };
+        let graders = all.clone().filter(|&plugin| rewards.weights[plugin] >= 0.0 && gives(plugin, CORRECT));
+        let graders = Vec::from_iter(graders);
+        let has_range = |plugin: usize| rewards.weights[plugin] == 0.0 || rewards.ranges[plugin].is_some();
+        let rule = match (&settings.eval_pass_metric, settings.eval_pass_threshold) {
+            (Some(path), threshold) => {
+                let name_in = |plugin: usize| path.strip_prefix(&rewards.names[plugin])?.strip_prefix('/');
+                let (plugin, name) = all.clone().find_map(|plugin| Some((plugin, name_in(plugin)?)))?;
+                let threshold = threshold.unwrap_or(1.0);
+                gives(plugin, name).then_some(Rule::Metric { plugins: vec![plugin], name, threshold })?
+            }
+            (None, Some(threshold)) => Rule::RewardFrom(threshold),
+            _ if !graders.is_empty() => Rule::Metric { plugins: graders, name: CORRECT, threshold: 1.0 },
+            _ if all.clone().all(has_range) => Rule::FullMarks,
+            _ => return None,
+        };
+        Some(Self { rule, accounting })
     }
 
-    pub fn at_k(&self, groups: &[Group], rewards: &Rewards) -> BTreeMap<String, Estimate> {
+    pub fn at_k(&self, groups: &[Group]) -> BTreeMap<String, Estimate> {
         let tries = groups.first().map_or(0, |group| group.outcomes.len());
-        let passes: Vec<usize> = groups.iter().filter_map(|group| self.count(&group.outcomes, rewards)).collect();
+        let passes: Vec<usize> = groups.iter().filter_map(|group| self.count(&group.outcomes)).collect();
         let estimate = |k: usize| {
             let chances: Vec<f64> = passes.iter().map(|&passes| pass_at_k(tries, passes, k)).collect();
-            Some((k.to_string(), Estimate::of_shares(&chances)?))
+            Some((k.to_string(), Estimate::of(&chances, ScoreRange::UNIT)?))
         };
         (1..=tries).filter(|&k| k.is_power_of_two() || k == tries).filter_map(estimate).collect()
     }
 
-    /// `None` if the group says nothing of the model. A failed call does: the reply may have caused it.
-    fn count(&self, group: &[Vec<Outcome>], rewards: &Rewards) -> Option<usize> {
-        let verdicts: Vec<bool> = group.iter().filter_map(|outcomes| self.passes(outcomes, rewards)).collect();
-        let was_judged = !verdicts.is_empty() || group.iter().flatten().any(|outcome| outcome.failure().is_some());
-        (was_judged && dropping_failure(group, &rewards.weights).is_none())
-            .then(|| verdicts.into_iter().filter(|&passes| passes).count())
+    /// The share of completions that pass.
+    pub fn rate(&self, groups: &[Group]) -> Option<f64> {
+        let share = |group: &Group| Some(self.count(&group.outcomes)? as f64 / group.outcomes.len() as f64);
+        Spread::of(groups.iter().filter_map(share)).map(|spread| spread.mean)
     }
 
-    fn passes(&self, outcomes: &Vec<Outcome>, rewards: &Rewards) -> Option<bool> {
-        let (value, best) = match &self.metric {
-            Some(metric) => (plugin_metrics([outcomes], rewards).find(|(name, _)| name == metric)?.1, 1.0),
-            None => (total_reward(outcomes, &rewards.weights)?, full_marks(outcomes, rewards)),
+    /// `None` if the group says nothing of the model.
+    fn count(&self, group: &[Vec<Outcome>]) -> Option<usize> {
+        let verdicts: Vec<bool> = group.iter().filter_map(|outcomes| self.passes(outcomes)).collect();
+        (!verdicts.is_empty() && !self.accounting.drops(group)).then(|| verdicts.iter().filter(|it| **it).count())
+    }
+
+    /// `None` if no plugin that decides applies. A failed call does not pass.
+    fn passes(&self, outcomes: &[Outcome]) -> Option<bool> {
+        let threshold = match &self.rule {
+            Rule::Metric { plugins, name, threshold } => {
+                let deciding = plugins.iter().map(|&plugin| &outcomes[plugin]);
+                let deciding = deciding.filter(|outcome| applies(outcome) || metric(outcome, name).is_some());
+                let reaches = |outcome| metric(outcome, name).is_some_and(|value| value >= threshold - ROUNDING);
+                return deciding.map(reaches).reduce(|all, this| all && this);
+            }
+            Rule::RewardFrom(threshold) => *threshold,
+            Rule::FullMarks => self.accounting.reward_range(outcomes).high,
         };
-        Some(value >= self.threshold.unwrap_or(best) - ROUNDING)
+        let reward = total_reward(outcomes, &self.accounting.rewards.weights);
+        outcomes.iter().any(applies).then(|| reward.is_some_and(|reward| reward >= threshold - ROUNDING))
     }
 }
 
-/// The best reward that these plugins could have given, if their scores go from 0 to 1.
-pub(super) fn full_marks(outcomes: &[Outcome], rewards: &Rewards) -> f64 {
-    let scored = outcomes.iter().zip(&rewards.weights).filter(|(outcome, _)| outcome.value().is_some());
-    scored.map(|(_, weight)| weight.max(0.0)).sum()
+fn metric(outcome: &Outcome, name: &str) -> Option<f64> {
+    outcome.score()?.metrics.iter().find(|(own, _)| own == name).map(|(_, value)| *value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::scoring::{Failure, FailureKind, Score};
+    use crate::train::judge::Rewards;
 
     #[test]
     fn a_failure_is_a_miss_and_a_broken_or_unjudged_task_is_left_out() {
-        let rewards = Rewards { weights: vec![2.0, -1.0], ..Rewards::default() };
-        let count = |group: &[_]| Passing::of(&Settings::default()).count(group, &rewards);
+        let rewards = Rewards { ranges: vec![Some(ScoreRange::UNIT); 2], ..Rewards::weighted(&[2.0, -1.0]) };
+        let accounting = Accounting::within([], &rewards);
+        let settings = Settings::default();
+        let count = |group: &[_]| Passing::of(&[], &accounting, &settings).unwrap().count(group);
         let scored = |values: [f64; 2]| values.map(|value| Outcome::new(Ok(Score::new(value)))).to_vec();
         let failed = |kind| vec![Outcome::new(Err(Failure::new(kind, "failed"))); 2];
         assert_eq!(count(&[scored([1.0, 0.0]), scored([1.0, 0.5]), failed(FailureKind::Timeout)]), Some(1));

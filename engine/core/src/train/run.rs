@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::accounting::Accounting;
 use super::checkpoint::{self, Checkpoint, State};
 use super::episode::{Problem, recent};
 use super::evaluation::{Attempts, Evaluation};
@@ -78,6 +79,13 @@ impl Active {
             has_announced_steps: false,
             counted: Instant::now(),
         };
+        run.trainer.seen_scores = run.state.summary.score_ranges.clone();
+        if let Some(before) = &run.before
+            && changes(&run.state.before_plugins, &run.state.plugins, 0).is_empty()
+            && changes(&run.state.plugins, &Version::all(&run.plugins), 0).is_empty()
+        {
+            run.failures.note_scored(&before.sampled, &run.trainer.judge.rewards());
+        }
         run.announce_swaps()?;
         run.write_summary()?;
         Ok(run)
@@ -158,6 +166,7 @@ impl Active {
             self.failures.forget(&swap.plugin);
             if swap.changes_scores {
                 self.state.summary.eval.best = None;
+                self.trainer.seen_scores.forget(&swap.plugin);
             }
             self.health.forget_rewards();
             self.emit(&Event::Swapped(&swap))?;
@@ -184,7 +193,7 @@ impl Active {
         warnings.extend(self.health.dropped_groups(report.step, &groups, &rewards));
         warnings.extend(self.health.after_step(&report, settings.mask_truncated_completions));
         self.warn(&warnings);
-        let reminders = self.failures.after_step(&report.samples, &rewards)?;
+        let reminders = self.failures.after_step(&groups, &self.trainer.judge)?;
         self.warn(&reminders);
         Ok(report)
     }
@@ -197,7 +206,7 @@ impl Active {
         if self.before.is_none() {
             (self.before, self.state.summary.eval.before) = self.evaluate()?.unzip();
         } else if evaluates && self.summary().eval.during.last().is_none_or(|last| last.step != step) {
-            is_best = self.evaluate()?.is_some_and(|(_, results)| self.state.summary.count_evaluation(&results));
+            is_best = self.evaluate()?.is_some_and(|(attempts, results)| self.count_evaluation(&attempts, &results));
         }
         let is_saved = self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.step() == step);
         // A branch gets a checkpoint of its own at once.
@@ -212,6 +221,7 @@ impl Active {
         let has_changed = !changes(&self.state.before_plugins, &self.state.plugins, 0).is_empty();
         if let Some(mut before) = self.before.take_if(|_| has_changed) {
             before.rescore(&self.trainer.judge);
+            self.trainer.note_scores(&before);
             let first_step = self.summary().eval.before_step;
             let rescored = self.report(&before, first_step, true)?;
             let eval = &mut self.state.summary.eval;
@@ -219,11 +229,22 @@ impl Active {
             eval.before_original = eval.before_original.take().or(replaced);
             (self.before, self.state.before_plugins) = (Some(before), self.state.plugins.clone());
         }
-        if let Some((_, results)) = self.evaluate()? {
-            self.state.summary.count_evaluation(&results);
+        if let Some((attempts, results)) = self.evaluate()? {
+            self.count_evaluation(&attempts, &results);
             self.state.summary.eval.after = Some(results);
         }
+        // Worse scores may be known by now, and a failed call must count the same before and after.
+        if let Some(before) = &self.before {
+            self.state.summary.eval.before = Some(before.measure(&self.trainer)?.0);
+        }
         self.save_checkpoint()
+    }
+
+    /// Returns whether it is the best so far.
+    fn count_evaluation(&mut self, attempts: &Attempts, results: &Evaluation) -> bool {
+        let rewards = self.trainer.judge.rewards();
+        let accounting = Accounting::new(&rewards, &self.trainer.seen_scores);
+        self.state.summary.count_evaluation(results, attempts.reward_parts(&accounting), &accounting)
     }
 
     fn evaluate(&mut self) -> Result<Option<(Attempts, Evaluation)>> {
@@ -233,6 +254,7 @@ impl Active {
         self.emit(&Event::Evaluating { tasks: self.held_out.len() })?;
         let attempts = self.trainer.attempt(&self.held_out)?;
         self.recent = recent(&attempts.sampled);
+        self.failures.note_scored(&attempts.sampled, &self.trainer.judge.rewards());
         let results = self.report(&attempts, self.summary().steps, false)?;
         let mut warnings = self.health.after_evaluation(self.summary().steps, &results);
         warnings.extend(results.missing_pass_metric(&self.trainer.settings).filter(|_| self.before.is_none()));
@@ -245,7 +267,7 @@ impl Active {
         let all = || samples.sampled.iter().chain(&samples.greedy);
         self.subscribers.tell_logs(all());
         let mut warnings = self.failures.first_of_their_kind(all());
-        if results.sampled.reward.is_none() {
+        if samples.sampled.iter().all(|sample| sample.reward.is_none()) {
             warnings.push("the evaluation scored nothing. samples.jsonl has the causes".into());
         }
         self.warn(&warnings);
@@ -256,7 +278,7 @@ impl Active {
 
     /// If this step has its checkpoint already, only the state is written again.
     fn save_checkpoint(&mut self) -> Result<()> {
-        self.count_seconds();
+        self.update_summary();
         (self.state.logs, self.state.tokens) = (self.folder.sync_logs()?, self.trainer.tokens_so_far);
         let Self { trainer, state, folder, before, checkpoint, .. } = self;
         match checkpoint.as_mut().filter(|checkpoint| checkpoint.step() == state.summary.steps) {
@@ -292,12 +314,13 @@ impl Active {
         }
     }
 
-    fn count_seconds(&mut self) {
+    fn update_summary(&mut self) {
+        self.state.summary.score_ranges = self.trainer.seen_scores.clone();
         self.state.summary.seconds += std::mem::replace(&mut self.counted, Instant::now()).elapsed().as_secs_f64();
     }
 
     fn write_summary(&mut self) -> Result<()> {
-        self.count_seconds();
+        self.update_summary();
         self.folder.write_summary(&self.state.summary)
     }
 

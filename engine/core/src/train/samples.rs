@@ -46,7 +46,7 @@ pub(super) fn of_groups(groups: &[Group], advantages: Option<&[Vec<f64>]>, rewar
         samples.extend(episodes.iter().zip(outcomes).enumerate().map(|(index, (episode, outcomes))| Sample {
             group,
             index,
-            task: Arc::clone(task),
+            task: episode.task(task),
             completion: episode.text.clone(),
             tokens: episode.sampled_tokens(),
             messages: rollouts[index].messages.clone(),

@@ -1,5 +1,6 @@
 //! The trainer, and the first evaluation's replies, to and from a checkpoint's files.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::episode::{Episode, Group};
 use super::evaluation::Attempts;
 use super::folder::result_name;
 use super::trainer::Trainer;
-use crate::scoring::{Outcome, Rollout, Task};
+use crate::scoring::{Outcome, Prompt, Rollout, Task};
 use crate::{Error, Result};
 
 impl Trainer {
@@ -42,14 +43,21 @@ struct SavedGroup {
     task: Task,
     rollouts: Vec<Rollout>,
     outcomes: Vec<Vec<Outcome>>,
+    /// By episode, the openings that differ from the task's prompt.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    openings: BTreeMap<usize, Prompt>,
 }
 
 impl Attempts {
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let saved = |Group { task, rollouts, outcomes, .. }: &Group| SavedGroup {
-            task: Task::clone(task),
-            rollouts: rollouts.clone(),
-            outcomes: outcomes.clone(),
+        let saved = |Group { task, episodes, rollouts, outcomes }: &Group| {
+            let openings = episodes.iter().enumerate().filter_map(|(index, it)| Some((index, it.opening.clone()?)));
+            SavedGroup {
+                task: Task::clone(task),
+                rollouts: rollouts.clone(),
+                outcomes: outcomes.clone(),
+                openings: openings.filter(|(_, opening)| *opening != task.prompt).collect(),
+            }
         };
         let all = |groups: &Vec<Group>| groups.iter().map(saved).collect();
         let (saved, path) =
@@ -64,14 +72,14 @@ impl Attempts {
         let Some(path) = Some(checkpoint.path.join(BEFORE)).filter(|path| path.exists()) else { return Ok(None) };
         let saved = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         let SavedAttempts { sampled, greedy } = saved.map_err(Error::reading(&path))?;
-        let episode = |rollout: &Rollout| {
+        let episode = |rollout: &Rollout, opening| {
             let reply = rollout.messages.iter().rfind(|message| message.role == "assistant");
             let text = reply.map(|reply| reply.content.clone()).unwrap_or_default();
-            Episode { text, entropies: vec![0.0; rollout.tokens as usize], ..Episode::default() }
+            Episode { text, opening, entropies: vec![0.0; rollout.tokens as usize], ..Episode::default() }
         };
-        let group = |SavedGroup { task, rollouts, outcomes }| Group {
+        let group = |SavedGroup { task, rollouts, outcomes, mut openings }| Group {
             task: Arc::new(task),
-            episodes: rollouts.iter().map(episode).collect(),
+            episodes: (0..).zip(&rollouts).map(|(index, rollout)| episode(rollout, openings.remove(&index))).collect(),
             rollouts,
             outcomes,
         };

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde::{Deserialize, Serialize};
 
+use super::accounting::{Accounting, RewardParts, SeenScores};
 use super::evaluation::Evaluation;
 use super::events::StepReport;
 
@@ -34,6 +35,8 @@ pub struct Summary {
     pub failures: BTreeMap<String, u64>,
     /// How many groups were not trained on, because of a broken task or an outage.
     pub dropped_groups: u64,
+    #[serde(default)]
+    pub(super) score_ranges: SeenScores,
     pub eval: BeforeAndAfter,
     pub(super) warnings: Vec<String>,
 }
@@ -64,6 +67,8 @@ pub struct BeforeAndAfter {
     pub during: Vec<HeldOutReward>,
     /// The best of those since the rewards last changed. Its checkpoint is kept.
     pub best: Option<HeldOutReward>,
+    #[serde(default)]
+    best_parts: Option<RewardParts>,
 }
 
 /// The sampled reward of one evaluation.
@@ -103,6 +108,7 @@ impl Summary {
             reward: TrainingReward::default(),
             failures: BTreeMap::new(),
             dropped_groups: 0,
+            score_ranges: SeenScores::default(),
             eval: BeforeAndAfter::default(),
             warnings: Vec::new(),
         }
@@ -127,13 +133,20 @@ impl Summary {
     }
 
     /// Returns whether it is the best so far.
-    pub(super) fn count_evaluation(&mut self, Evaluation { sampled, .. }: &Evaluation) -> bool {
+    pub(super) fn count_evaluation(
+        &mut self,
+        Evaluation { sampled, .. }: &Evaluation,
+        parts: Option<RewardParts>,
+        accounting: &Accounting,
+    ) -> bool {
         let point =
             HeldOutReward { step: self.steps, reward: sampled.reward, reward_interval: sampled.reward_interval };
         self.eval.during.retain(|earlier| earlier.step != point.step);
         self.eval.during.push(point);
-        let is_best = point.reward > self.eval.best.and_then(|best| best.reward);
+        let total = |parts: &Option<RewardParts>| parts.as_ref().map(|parts| parts.total(accounting));
+        let is_best = total(&parts) > self.eval.best.and_then(|best| total(&self.eval.best_parts).or(best.reward));
         if is_best {
+            self.eval.best_parts = parts;
             self.eval.best = Some(point);
         }
         is_best

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rollout_policy::{Completion, End, KEPT_BYTES};
 use rollout_sandbox::{Opening, Turn};
 
+use super::accounting::Accounting;
 use super::dialogue::Dialogue;
 use super::episode::{Episode, Group, Piece, advantages};
 use super::events::{StepReport, Subscribers};
@@ -34,7 +35,7 @@ fn episode(length: usize, first_id: u32, truncated: bool) -> Episode {
         }],
         entropies: vec![1.0; length],
         truncated,
-        text: String::new(),
+        ..Episode::default()
     }
 }
 
@@ -63,7 +64,8 @@ pub(super) fn trainer_keeping(settings: Settings, kept_bytes: usize) -> Trainer 
 }
 
 fn learn(trainer: &mut Trainer, groups: &[Group], advantages: &[Vec<f64>]) -> StepReport {
-    let mut metrics = Metrics::of_groups(groups, advantages, &Rewards::native());
+    let rewards = Rewards::native();
+    let mut metrics = Metrics::of_groups(groups, advantages, &Accounting::within([], &rewards), &trainer.settings);
     trainer.learn(0, groups, advantages, &mut metrics).unwrap();
     StepReport { step: 1, metrics: metrics.into_values(), plugins: None, samples: Vec::new() }
 }
@@ -183,10 +185,18 @@ fn a_step_of_only_masked_completions_has_no_gradient_and_says_so() {
 #[test]
 fn sampler_and_trainer_agree_under_a_temperature_and_top_p() {
     let settings = Settings { temperature: 0.6, top_p: 0.8, learning_rate: 0.01, ..Settings::default() };
-    let mut trainer = trainer(Settings { max_completion_length: 8, prompts_per_step: 2, ..settings });
+    let settings = Settings { max_completion_length: 8, prompts_per_step: 2, ..settings };
+    let mut recomputing = trainer_keeping(settings.clone(), 0);
     for step in 0..3 {
-        assert!(trainer.step(step).unwrap().0.metrics["sampling/sampling_logp_difference/max"] < 1e-3);
+        assert!(recomputing.step(step).unwrap().0.metrics["sampling/sampling_logp_difference/max"] < 1e-3);
     }
+    assert!(!trainer(settings).step(0).unwrap().0.metrics.contains_key("sampling/sampling_logp_difference/max"));
+}
+
+#[test]
+fn the_gap_to_the_sampler_shows_wrong_log_probs() {
+    let report = learn(&mut trainer(Settings::default()), &ragged_group(), &[vec![1.0; 8]]);
+    assert!(report.metrics["sampling/sampling_logp_difference/mean"] > 1.0);
 }
 
 #[test]

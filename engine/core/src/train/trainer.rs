@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use rollout_policy::{AdamSettings, AdamW, Policy};
 
-use super::collect::Plan;
+use super::accounting::{Accounting, SeenScores};
+use super::collect::{Plan, Scoring};
 use super::draws::{Purpose, key};
-use super::episode::{Group, advantages};
+use super::episode::{Group, advantages, outcomes_of};
 use super::events::{StepReport, Subscribers};
 use super::gradient::judged;
 use super::handle::Stopper;
@@ -31,6 +32,7 @@ pub(super) struct Trainer {
     pub tasks: TrainingTasks,
     pub optimizer: AdamW,
     pub tokens_so_far: f64,
+    pub seen_scores: SeenScores,
     pub waves: Waves,
     pub team: Team,
     pub stopper: Stopper,
@@ -60,6 +62,7 @@ impl Trainer {
             tasks,
             optimizer,
             tokens_so_far: 0.0,
+            seen_scores: SeenScores::default(),
             waves: Waves::default(),
             team: Team::default(),
             stopper: Stopper::new(),
@@ -92,7 +95,9 @@ impl Trainer {
 
         let mut advantages = advantages(groups, &rewards, &self.settings);
 
-        let mut metrics = Metrics::of_groups(&collected.groups, &advantages, &rewards);
+        self.seen_scores.add(outcomes_of(&collected.groups), &rewards);
+        let accounting = Accounting::new(&rewards, &self.seen_scores);
+        let mut metrics = Metrics::of_groups(&collected.groups, &advantages, &accounting, &self.settings);
         self.learn(step, groups, &advantages, &mut metrics)?;
 
         advantages.extend(replaced.iter().map(|group| vec![0.0; group.episodes.len()]));
@@ -131,6 +136,6 @@ impl Trainer {
 
     pub fn plan(&self, step: u64) -> Plan {
         let (sampling, group_size) = (self.settings.sampling(), self.settings.num_generations);
-        Plan { sampling, group_size, purpose: Purpose::Training, step }
+        Plan { sampling, group_size, purpose: Purpose::Training, step, scoring: Scoring::AsItEnds }
     }
 }

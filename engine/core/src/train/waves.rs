@@ -130,14 +130,14 @@ mod tests {
         assert_eq!([2, 4, 7, 8].map(|threads| wave.next_size(20, [3, 4, 7], threads)), [3, 4, 7, 20]);
     }
 
-    /// The size of the last wave, and all that two steps leave apart from their times.
+    /// The size of the last wave, and all that two steps leave apart from their times and from what only recomputing measures.
     fn run(settings: &Settings, kept_bytes: usize) -> (usize, String) {
         let shape = Settings { prompts_per_step: 5, max_completion_length: 8, learning_rate: 0.01, ..settings.clone() };
         let mut trainer = trainer_keeping(shape, kept_bytes);
         trainer.eos_ids = (0..1000).step_by(25).collect();
         let mut step = |step| {
             let mut metrics = trainer.step(step).unwrap().0.metrics;
-            metrics.retain(|name, _| !name.contains("time"));
+            metrics.retain(|name, _| !name.contains("time") && !name.starts_with("sampling/"));
             assert!(metrics["grad_norm"] > 0.0);
             (trainer.waves.last.take().unwrap().groups, metrics)
         };

@@ -16,6 +16,8 @@ use serde_json::{Value, json};
 struct Probe {
     /// Scores the share of the reply's characters that equal this.
     letter: Option<char>,
+    /// With this, a reply that has the letter is right, and on any other this command is obeyed.
+    otherwise: Option<String>,
     /// A command to obey in place of every reply.
     always: Option<String>,
     /// A command to obey in `init`.
@@ -51,6 +53,11 @@ impl Plugin for Probe {
         }
         let reply = rollout.reply();
         let matches = reply.chars().filter(|&character| Some(character) == self.letter).count();
+        match &self.otherwise {
+            Some(_) if matches > 0 => return Ok(Score::new(1.0).with_metric("correct", 1.0)),
+            Some(command) => return self.obey(command, task, rollout),
+            None => {}
+        }
         let share = matches as f64 / reply.chars().count().max(1) as f64;
         Ok(Score::new(share).with_metric("share", share))
     }
@@ -94,6 +101,7 @@ impl Probe {
             // "NaN" and "inf" are numbers too.
             "value" => Score::new(argument.parse()?),
             "metric" => done.with_metric("probed", argument.parse()?),
+            "wrong" => Score::new(0.0).with_metric("correct", 0.0),
             "skip" => Score::not_applicable(),
             "answer" => match task.column::<String>("answer")? {
                 Some(answer) => Score::new(f64::from(answer == argument)),

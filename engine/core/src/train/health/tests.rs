@@ -8,8 +8,7 @@ type Figures = [f64; 4];
 fn step(health: &mut Health, step: u64, [reward, entropy, flat, cut_off]: Figures) -> Vec<String> {
     let metrics = [
         ("reward", 2.0 * reward),
-        ("rewards/only/mean", reward),
-        ("rewards/only/weight", 2.0),
+        ("pass_rate", reward),
         ("entropy", entropy),
         ("frac_reward_zero_std", flat),
         ("completions/clipped_ratio", cut_off),

@@ -90,7 +90,11 @@ impl Follower {
         components: Vec<Arc<[u8]>>,
         subscribers: &mut Subscribers,
     ) -> Result<Self> {
-        let settings = Settings { placement: Placement::of(link), ..from_toml(&briefing.settings)? };
+        let settings = Settings {
+            placement: Placement::of(link),
+            task_format: briefing.task_format,
+            ..from_toml(&briefing.settings)?
+        };
         let loader = Loader::new(HostModels::new(&settings, subscribers.notes()?))?;
         let judge = match &briefing.plugins {
             Some(versions) => {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Link;
+use crate::config::TaskFormat;
 use crate::train::collect::Plan;
 use crate::train::episode::{Episode, Problem};
 use crate::train::model::PlannedFor;
@@ -49,6 +50,7 @@ pub(super) struct Briefing {
     pub settings: String,
     /// A benchmark has none, and ignores EOS.
     pub plugins: Option<Vec<PluginVersion>>,
+    pub task_format: TaskFormat,
     pub is_frozen: bool,
     pub planned_for: Option<PlannedFor>,
 }

@@ -82,10 +82,11 @@ impl Team {
         // A rank that fell back to its CPU would hold up all the others.
         let needs_gpu = matches!(settings.device, Device::Auto) && model.options.gpu.is_some();
         let device = if needs_gpu { Device::Cuda(0) } else { settings.device };
+        let task_format = settings.task_format;
         let settings = Settings { adapter: None, use_peft, device, ..model.resolve(settings.clone()) }.to_toml()?;
         let (versions, is_frozen, planned_for) =
             (plugins.map(versions_of).transpose()?, model.is_frozen(), model.planned_for);
-        let order = Order::Load(Briefing { settings, plugins: versions.clone(), is_frozen, planned_for });
+        let order = Order::Load(Briefing { settings, plugins: versions.clone(), task_format, is_frozen, planned_for });
         self.send_plugins(plugins, order, versions.unwrap_or_default())
     }
 

@@ -1,0 +1,228 @@
+//! What a failed call is worth: the one rule behind advantages, means, evaluations and the choice of checkpoint.
+//!
+//! A failure that a completion may have caused counts as the worst score that its plugin is known to give. One that no
+//! completion can cause, a broken task or an outage, drops its group.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::judge::Rewards;
+use crate::scoring::{OnFailure, Outcome, ScoreRange, dropping_failure, is_completions_fault};
+use crate::statistics::Spread;
+
+/// How far a failed completion is put below the others, as a share of the spread of their rewards.
+const MARGIN: f64 = 0.1;
+
+/// One outcome for each plugin.
+type Outcomes = Vec<Outcome>;
+
+/// The least and the greatest score that each plugin has given.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(super) struct SeenScores(BTreeMap<String, ScoreRange>);
+
+impl SeenScores {
+    pub fn add<'a>(&mut self, completions: impl IntoIterator<Item = &'a Outcomes>, rewards: &Rewards) {
+        for (name, outcome) in completions.into_iter().flat_map(|outcomes| rewards.names.iter().zip(outcomes)) {
+            let Some(score) = outcome.value().map(ScoreRange::of) else { continue };
+            match self.0.get_mut(name) {
+                Some(seen) => *seen = seen.join(score),
+                None => drop(self.0.insert(name.clone(), score)),
+            }
+        }
+    }
+
+    /// A changed plugin may score on another scale.
+    pub fn forget(&mut self, plugin: &str) {
+        self.0.retain(|name, _| name.strip_suffix(".return").unwrap_or(name) != plugin);
+    }
+}
+
+/// Turns outcomes into numbers.
+pub(super) struct Accounting<'a> {
+    pub rewards: &'a Rewards,
+    /// For each plugin, the scores that it is known to give.
+    ranges: Vec<ScoreRange>,
+}
+
+impl<'a> Accounting<'a> {
+    pub fn new(rewards: &'a Rewards, seen: &SeenScores) -> Self {
+        let range = |(name, declared): (&String, &Option<ScoreRange>)| match (*declared, seen.0.get(name)) {
+            (Some(declared), Some(&seen)) => declared.join(seen),
+            (Some(declared), None) => declared,
+            (None, Some(&seen)) => ScoreRange::around(seen),
+            (None, None) => ScoreRange::UNIT,
+        };
+        Self { rewards, ranges: rewards.names.iter().zip(&rewards.ranges).map(range).collect() }
+    }
+
+    /// Knows of no scores but these.
+    pub fn within<'b>(completions: impl IntoIterator<Item = &'b Outcomes>, rewards: &'a Rewards) -> Self {
+        let mut seen = SeenScores::default();
+        seen.add(completions, rewards);
+        Self::new(rewards, &seen)
+    }
+
+    /// Whether a broken task or an outage keeps the group out of advantages and means.
+    pub fn drops(&self, group: &[Outcomes]) -> bool {
+        dropping_failure(group, &self.rewards.weights).is_some()
+    }
+
+    /// What a failed call of this plugin counts as, before the weight.
+    pub fn failure_score(&self, plugin: usize) -> f64 {
+        match self.rewards.policies[plugin] {
+            OnFailure::Value(score) => score,
+            _ if self.rewards.weights[plugin] < 0.0 => self.ranges[plugin].high,
+            _ => self.ranges[plugin].low,
+        }
+    }
+
+    /// Before the weight. `None` if the plugin does not apply, or if the call says nothing of the completion.
+    pub fn score(&self, plugin: usize, outcome: &Outcome) -> Option<f64> {
+        match &outcome.result {
+            Ok(score) => score.value,
+            Err(failure) => is_completions_fault(failure).then(|| self.failure_score(plugin)),
+        }
+    }
+
+    /// The weighted sum. `None` if no plugin applies.
+    pub fn reward(&self, outcomes: &[Outcome]) -> Option<f64> {
+        let weighted = |(plugin, outcome)| Some(self.score(plugin, outcome)? * self.rewards.weights[plugin]);
+        outcomes.iter().enumerate().filter_map(weighted).reduce(|sum, term| sum + term).filter(|sum| sum.is_finite())
+    }
+
+    /// The rewards that the plugins which apply to this completion can add up to.
+    pub fn reward_range(&self, outcomes: &[Outcome]) -> ScoreRange {
+        let applying = outcomes.iter().enumerate().filter(|&(plugin, outcome)| self.score(plugin, outcome).is_some());
+        let weighted = applying.map(|(plugin, _)| self.ranges[plugin].times(self.rewards.weights[plugin]));
+        weighted.fold(ScoreRange::of(0.0), ScoreRange::plus)
+    }
+
+    /// The mean of each metric of these completions, as `PLUGIN/METRIC`. A failed call has 0 for each of `shares`.
+    pub fn metrics<'b>(
+        &self,
+        completions: impl IntoIterator<Item = &'b Outcomes>,
+        shares: &Shares,
+    ) -> BTreeMap<String, f64> {
+        let mut values: BTreeMap<(usize, &str), Vec<f64>> = BTreeMap::new();
+        for (plugin, outcome) in completions.into_iter().flat_map(|outcomes| outcomes.iter().enumerate()) {
+            for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
+                values.entry((plugin, metric)).or_default().push(*value);
+            }
+            if outcome.failure().is_some_and(is_completions_fault) {
+                for (_, metric) in shares.0.iter().filter(|(owner, _)| *owner == plugin) {
+                    values.entry((plugin, metric)).or_default().push(0.0);
+                }
+            }
+        }
+        let mean = |((plugin, metric), values): ((usize, &str), Vec<f64>)| {
+            Some((format!("{}/{metric}", self.rewards.names[plugin]), Spread::of(values)?.mean))
+        };
+        values.into_iter().filter_map(mean).collect()
+    }
+
+    /// A group's scores for its advantages, as `[completion][plugin]`. A completion that is left out has none.
+    pub fn scores_for_advantages(&self, group: &[Outcomes]) -> Vec<Vec<Option<f64>>> {
+        let is_dropped = self.drops(group);
+        let scores = |outcomes: &Outcomes| {
+            let is_left_out = is_dropped || self.failures(outcomes, OnFailure::Skip).next().is_some();
+            let counts = |plugin: usize| !is_left_out && self.rewards.weights[plugin] != 0.0;
+            let calls = outcomes.iter().enumerate();
+            calls.map(|(plugin, outcome)| self.score(plugin, outcome).filter(|_| counts(plugin))).collect()
+        };
+        group.iter().map(scores).collect()
+    }
+
+    /// Lowers the rewards of a group's failed completions, where they are not yet below all that had fewer failures.
+    /// Otherwise a failure could tie with the worst score, or be made up for by another plugin.
+    pub fn rank_failures_last(&self, group: &[Outcomes], rewards: &mut [Option<f64>]) {
+        let failures = Vec::from_iter(group.iter().map(|outcomes| self.failures(outcomes, OnFailure::Worst).count()));
+        for count in BTreeSet::from_iter(failures.iter().copied()) {
+            let spread_of = |is_wanted: &dyn Fn(usize) -> bool| {
+                let wanted = rewards.iter().zip(&failures).filter(|(_, failures)| is_wanted(**failures));
+                Spread::of(wanted.filter_map(|(reward, _)| *reward))
+            };
+            let Some(better) = spread_of(&|failures| failures < count) else { continue };
+            let Some(own) = spread_of(&|failures| failures == count) else { continue };
+            if own.max < better.min {
+                continue;
+            }
+            let heaviest = self.rewards.weights.iter().fold(0.0, |most, weight| weight.abs().max(most));
+            let scale = if better.max > better.min { better.max - better.min } else { heaviest };
+            let ceiling = (better.min - MARGIN * scale).next_down();
+            for (reward, _) in rewards.iter_mut().zip(&failures).filter(|(_, failures)| **failures == count) {
+                *reward = reward.map(|reward| ceiling - (own.max - reward));
+            }
+        }
+    }
+
+    /// The plugins with this policy, and with a say in the reward, that failed.
+    fn failures(&self, outcomes: &[Outcome], policy: OnFailure) -> impl Iterator<Item = usize> {
+        let Rewards { weights, policies, .. } = self.rewards;
+        (0..outcomes.len()).filter(move |&plugin| {
+            outcomes[plugin].failure().is_some() && policies[plugin] == policy && weights[plugin] != 0.0
+        })
+    }
+}
+
+/// The metrics that lie between 0 and 1, such as `correct`, each with its plugin. Of others, no worst value is known.
+pub(super) struct Shares(BTreeSet<(usize, String)>);
+
+impl Shares {
+    pub fn among<'a>(completions: impl IntoIterator<Item = &'a Outcomes>) -> Self {
+        let mut is_share: BTreeMap<(usize, &str), bool> = BTreeMap::new();
+        for (plugin, outcome) in completions.into_iter().flat_map(|outcomes| outcomes.iter().enumerate()) {
+            for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
+                *is_share.entry((plugin, metric)).or_insert(true) &= (0.0..=1.0).contains(value);
+            }
+        }
+        let shares = is_share.into_iter().filter(|(_, is_share)| *is_share);
+        Self(shares.map(|((plugin, metric), _)| (plugin, metric.to_owned())).collect())
+    }
+}
+
+/// An evaluation's mean reward with its failures kept apart, so that it can be compared with a later one, when worse
+/// scores may be known. A dropped group counts as failed here, or an outage could make a checkpoint the best.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(super) struct RewardParts {
+    /// What the calls that gave a score add to the mean.
+    scored: f64,
+    /// The share of completions on which each plugin failed.
+    failed: BTreeMap<String, f64>,
+}
+
+impl RewardParts {
+    /// `None` if no group has a reward.
+    pub fn of<'a>(groups: impl IntoIterator<Item = &'a [Outcomes]>, accounting: &Accounting) -> Option<Self> {
+        let Rewards { names, weights, .. } = accounting.rewards;
+        let mut sums = Self::default();
+        let mut tasks = 0.0;
+        let mut has_reward = false;
+        for group in groups {
+            let is_dropped = accounting.drops(group);
+            let counted = Vec::from_iter(group.iter().filter(|it| is_dropped || accounting.reward(it).is_some()));
+            let share = 1.0 / counted.len() as f64;
+            tasks += f64::from(!counted.is_empty());
+            has_reward |= !is_dropped && !counted.is_empty();
+            for (plugin, outcome) in counted.iter().flat_map(|outcomes| outcomes.iter().enumerate()) {
+                match outcome.value() {
+                    Some(score) if !is_dropped => sums.scored += share * weights[plugin] * score,
+                    None if outcome.failure().is_none() => {}
+                    _ => *sums.failed.entry(names[plugin].clone()).or_default() += share,
+                }
+            }
+        }
+        sums.failed.values_mut().for_each(|share| *share /= tasks);
+        has_reward.then_some(Self { scored: sums.scored / tasks, ..sums })
+    }
+
+    pub fn total(&self, accounting: &Accounting) -> f64 {
+        let Rewards { names, weights, .. } = accounting.rewards;
+        let failed = |(plugin, name)| Some(self.failed.get(name)? * weights[plugin] * accounting.failure_score(plugin));
+        self.scored + names.iter().enumerate().filter_map(failed).sum::<f64>()
+    }
+}
+
+#[cfg(test)]
+mod tests;

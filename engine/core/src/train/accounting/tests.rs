@@ -1,0 +1,124 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::config::{Aggregation, RewardScaling, Settings};
+use crate::scoring::{Failure, FailureKind, Score};
+use crate::train::episode::{Group, advantages};
+use crate::train::tests::task;
+
+/// `None` is a failed call.
+fn outcomes(scores: &[Option<f64>]) -> Outcomes {
+    let result = |score: &Option<f64>| score.map(Score::new).ok_or(Failure::new(FailureKind::Plugin, "failed"));
+    scores.iter().map(result).map(Outcome::new).collect()
+}
+
+fn advantages_of(group: &[Outcomes], rewards: &Rewards, settings: &Settings) -> Vec<f64> {
+    let group = Group { task: task("a").into(), episodes: vec![], rollouts: vec![], outcomes: group.to_vec() };
+    advantages(&[group], rewards, settings).remove(0)
+}
+
+#[test]
+fn raising_on_wrong_replies_gives_the_advantages_of_scoring_them_0() {
+    let rewards = Rewards::weighted(&[1.0, 0.1]);
+    let group =
+        |wrong| [(Some(1.0), 0.0), (wrong, 1.0), (wrong, 0.5), (Some(1.0), 0.2)].map(|(a, b)| outcomes(&[a, Some(b)]));
+    let [raising, zero] = [None, Some(0.0)].map(|wrong| advantages_of(&group(wrong), &rewards, &Settings::default()));
+    assert!(raising == zero && raising[0] > 0.0, "{raising:?}");
+}
+
+#[test]
+fn a_policy_may_leave_the_completion_out_or_state_a_score() {
+    let group = [outcomes(&[Some(2.0), Some(1.0)]), outcomes(&[None, Some(5.0)])];
+    let scores = |policy| {
+        let rewards = Rewards { policies: vec![policy, OnFailure::Worst], ..Rewards::weighted(&[2.0, 1.0]) };
+        let accounting = Accounting::within(&group, &rewards);
+        (accounting.scores_for_advantages(&group).remove(1), accounting.reward(&group[1]))
+    };
+    assert_eq!(scores(OnFailure::Skip), (vec![None, None], Some(5.0)));
+    assert_eq!(scores(OnFailure::Value(-1.0)), (vec![Some(-1.0), Some(5.0)], Some(3.0)));
+}
+
+#[test]
+fn a_failure_is_the_worst_score_that_is_declared_or_seen() {
+    let worst = |weight, declared, seen| {
+        let rewards = Rewards { ranges: vec![declared], ..Rewards::weighted(&[weight]) };
+        Accounting::within(&[outcomes(&[seen])], &rewards).failure_score(0)
+    };
+    let declared = Some(ScoreRange { low: 1.0, high: 5.0 });
+    assert_eq!([worst(1.0, None, None), worst(1.0, None, Some(0.7)), worst(1.0, None, Some(-3.0))], [0.0, 0.0, -3.0]);
+    assert_eq!([worst(-1.0, None, Some(0.0)), worst(-1.0, None, Some(8.0))], [1.0, 8.0]);
+    assert_eq!([worst(1.0, declared, Some(4.0)), worst(-1.0, declared, Some(4.0))], [1.0, 5.0]);
+}
+
+#[test]
+fn a_broken_task_or_an_outage_drops_the_group_unless_the_plugin_only_reports() {
+    for kind in [FailureKind::Task, FailureKind::Unavailable] {
+        let mut group = [outcomes(&[Some(1.0), Some(1.0)]), outcomes(&[None, Some(2.0)])];
+        group[1][0] = Outcome::new(Err(Failure::new(kind, "failed")));
+        let with_weight = |weight| advantages_of(&group, &Rewards::weighted(&[weight, 1.0]), &Settings::default());
+        assert_eq!(with_weight(1.0), [0.0; 2]);
+        assert!(with_weight(0.0)[1] > 0.0);
+    }
+}
+
+#[test]
+fn a_failed_call_misses_a_share_and_has_no_say_in_other_metrics() {
+    let scored = Outcome::new(Ok(Score::new(1.0).with_metric("correct", 1.0).with_metric("words", 12.0)));
+    let (all, rewards) = ([vec![scored], outcomes(&[None])], Rewards::weighted(&[1.0]));
+    let metrics = Accounting::within(&all, &rewards).metrics(&all, &Shares::among(&all));
+    assert_eq!([metrics["0/correct"], metrics["0/words"]], [0.5, 12.0]);
+}
+
+#[test]
+fn an_earlier_evaluation_does_not_stay_ahead_by_failing_or_by_an_outage() {
+    let rewards = Rewards::weighted(&[1.0]);
+    let later = [Some(-1.0), Some(-9.0)].map(|score| vec![outcomes(&[score])]);
+    let accounting = Accounting::within(later.iter().flatten(), &rewards);
+    for kind in [FailureKind::Timeout, FailureKind::Unavailable] {
+        let earlier = [vec![outcomes(&[Some(-2.0)])], vec![vec![Outcome::new(Err(Failure::new(kind, "failed")))]]];
+        let then = Accounting::within(earlier.iter().flatten(), &rewards);
+        let parts = RewardParts::of(earlier.iter().map(Vec::as_slice), &then).unwrap();
+        assert_eq!([parts.total(&then), parts.total(&accounting)], [-2.0, -5.5]);
+    }
+    assert_eq!(RewardParts::of(later.iter().map(Vec::as_slice), &accounting).unwrap().total(&accounting), -5.0);
+}
+
+fn groups() -> impl Strategy<Value = Vec<Vec<Option<f64>>>> {
+    let score = prop::option::weighted(0.7, prop::sample::select(vec![-40.0, -1.0, 0.0, 0.0, 0.25, 1.0, 1.0, 7.0]));
+    prop::collection::vec(prop::collection::vec(score, 2), 2..9)
+}
+
+fn weights() -> impl Strategy<Value = Vec<f64>> {
+    prop::collection::vec(prop::sample::select(vec![-2.0, 0.01, 1.0, 30.0]), 2)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn more_failures_always_rank_lower(scores in groups(), weights in weights()) {
+        let group = Vec::from_iter(scores.iter().map(|scores| outcomes(scores)));
+        let failures = |completion: usize| scores[completion].iter().filter(|score| score.is_none()).count();
+        for settings in [
+            Settings::default(),
+            Settings { scale_rewards: RewardScaling::None, ..Settings::default() },
+            Settings { multi_objective_aggregation: Aggregation::NormalizeThenSum, ..Settings::default() },
+        ] {
+            let advantages = advantages_of(&group, &Rewards::weighted(&weights), &settings);
+            for (a, b) in (0..group.len()).flat_map(|a| (0..group.len()).map(move |b| (a, b))) {
+                prop_assert!(failures(a) <= failures(b) || advantages[a] < advantages[b], "{advantages:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn no_reward_rises_when_a_score_becomes_a_failure(scores in groups(), weights in weights()) {
+        let rewards = Rewards::weighted(&weights);
+        let group = Vec::from_iter(scores.iter().map(|scores| outcomes(scores)));
+        let accounting = Accounting::within(&group, &rewards);
+        for scores in &scores {
+            prop_assert!(accounting.reward(&outcomes(&[None, scores[1]])) <= accounting.reward(&outcomes(scores)));
+        }
+    }
+}
