@@ -14,7 +14,7 @@ fn project(otherwise: &str) -> Project {
     let settings = project.read("engine.toml").replace("tasks = 50", &format!("tasks = 50, otherwise = '{otherwise}'"));
     let settings =
         settings.replace("num_generations = 4", "num_generations = 8").replace("eval_tasks = 3", "eval_tasks = 12");
-    project.write("engine.toml", settings.replace("max_completion_length = 8", "max_completion_length = 2"));
+    project.write("engine.toml", settings);
     project
 }
 

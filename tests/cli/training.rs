@@ -105,7 +105,7 @@ fn a_failing_plugin_is_named_and_counted_and_never_passes_for_a_score() {
     let step = &project.jsonl("r/metrics.jsonl")[0];
     assert!(step["rewards/broken/failures"] == 8.0 && step["rewards/broken/mean"] == 0.0);
     assert!(step["reward"].is_f64() && step["reward"] == step["rewards/probe/mean"], "{step}");
-    assert!(column(&project.samples("r", "train"), "/reward").iter().all(Value::is_null));
+    assert!(column(&project.samples("r", "train"), "/reward").iter().all(|reward| reward.is_null()));
     assert_eq!(project.json("r/summary.json")["eval"]["after"]["unscored"], 3);
 }
 

@@ -18,7 +18,6 @@ pub struct PluginSettings {
     #[serde(deserialize_with = "finite")]
     pub weight: f64,
     /// The least and the greatest score that the plugin gives.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<ScoreRange>,
     pub on_failure: OnFailure,
     /// The run ends after this many steps with failures and no score. 0 is never.
