@@ -10,9 +10,9 @@ use crate::print_result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run folder, or an adapter
+    /// A run folder, or an adapter's folder or name on the hub
     run: PathBuf,
-    /// The folder to write [default: RUN/merged, or RUN/merged-step-N for a checkpoint]
+    /// The folder to write [default: RUN/merged, or RUN/merged-step-N for a checkpoint, or NAME-merged for OWNER/NAME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// The base model [default: the one that the adapter names]
@@ -31,6 +31,10 @@ pub fn execute(args: Args) -> Result<()> {
 
 /// Never inside a checkpoint, which its run may delete.
 fn default_folder(source: &Path) -> PathBuf {
+    // A folder OWNER/NAME would hide the repository of that name.
+    if let Some(name) = source.file_name().filter(|_| !source.exists()) {
+        return format!("{}-merged", name.display()).into();
+    }
     let checkpoint =
         source.ancestors().take(2).find(|path| path.parent().is_some_and(|parent| parent.ends_with("checkpoints")));
     match checkpoint.and_then(|path| Some((path.parent()?.parent()?, path.file_name()?))) {

@@ -65,8 +65,8 @@ pub struct ModelArgs {
     /// A name on the Hugging Face hub, or a folder [default: the one that --adapter names, or else the setting]
     #[arg(long)]
     model: Option<String>,
-    /// A LoRA adapter, or a run folder that holds one
-    #[arg(long, value_name = "DIR")]
+    /// A LoRA adapter: its folder, a run folder that holds one, or a name on the Hugging Face hub
+    #[arg(long, value_name = "DIR|NAME")]
     adapter: Option<String>,
 }
 

@@ -1,157 +1,124 @@
 //! Finds the files of one split of a data set: in the hub's cache, or on the hub.
 
-use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::Arc;
 
-use globset::GlobBuilder;
-use hf_hub::{HFClient, HFClientSync, HFError};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::files::{FIRST_ANSWER, is_hub_name, is_plain_name};
-
-/// Best first, for a data set that has the same rows in several.
-const FORMATS: [&str; 5] = [".parquet", ".jsonl", ".json", ".csv", ".tsv"];
-const USUAL_SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "dev", "eval"];
-const NOT_DATA: [&str; 4] = ["dataset_infos.json", "dataset_info.json", "dataset_dict.json", "config.json"];
-
-/// Or why nothing can be.
-type Chosen<T> = std::result::Result<T, String>;
-
-/// Written once a split's last file is there: the cache alone cannot tell a whole split from a part of one.
-#[derive(Deserialize, Serialize)]
-struct Manifest {
-    version: u32,
-    /// Below the data set's folder in the cache.
-    files: Vec<PathBuf>,
-}
+use crate::files::read_json;
+use crate::hub::{Failure, Kind, Patience, Repository, is_hub_name, is_plain_name};
+use crate::splits;
 
 /// A split that is already cached needs no network.
 pub fn dataset_files(name: &str, subset: Option<&str>, split: &str) -> Result<Vec<PathBuf>> {
-    let refused = |reason: String| Error::Input(format!("cannot load the data set {name:?}: {reason}"));
-    if !is_hub_name(name) || !subset.into_iter().chain([split]).all(is_plain_name) {
-        let reason = "give it as hf:OWNER/NAME. That name, the subset and the split take letters, digits and -_. only";
-        return Err(refused(reason.into()));
-    }
-    let failed = |error: HFError| match error {
-        HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => refused(
-            "the hub has no such data set, or refuses access to it. Check the spelling. For a gated or private one, \
-             accept its terms on the hub and set HF_TOKEN"
-                .into(),
-        ),
-        error => Error::DatasetDownload { name: name.to_owned(), reason: error.to_string() },
-    };
-    let client = HFClient::builder().retry_max_attempts(3).build().map_err(failed)?;
-    let folder = client.cache_dir().join(format!("datasets--{}", name.replace('/', "--")));
-    let manifest = folder.join(format!("rollout-engine+{}+{split}.json", subset.unwrap_or_default()));
-    if let Some(files) = cached(&manifest, &folder) {
-        return Ok(files);
-    }
-
-    let (owner, short_name) = hf_hub::split_id(name);
-    let repository = HFClientSync::from_inner(client).map_err(failed)?.dataset(owner, short_name);
-    let ((sender, answer), asked) = (mpsc::channel(), repository.clone());
-    std::thread::spawn(move || drop(sender.send(asked.info().send())));
-    let silence = |_| Err(HFError::Other(format!("no answer in {} seconds", FIRST_ANSWER.as_secs())));
-    let info = answer.recv_timeout(FIRST_ANSWER).unwrap_or_else(silence).map_err(failed)?;
-    let listed: Vec<&str> = info.siblings.iter().flatten().map(|file| file.rfilename.as_str()).collect();
-    let chosen = choose(&listed, info.card_data.as_ref().unwrap_or(&Value::Null), subset, split).map_err(refused)?;
-    let download = |file: &str| repository.download_file().filename(file).maybe_revision(info.sha.clone()).send();
-    let paths = chosen.into_iter().map(|file| download(file).map_err(failed)).collect::<Result<Vec<_>>>()?;
-
-    let files = paths.iter().map(|path| path.strip_prefix(&folder).unwrap_or(path).to_owned()).collect();
-    let text = serde_json::to_vec(&Manifest { version: 1, files }).map_err(|error| refused(error.to_string()))?;
-    fs::write(&manifest, text).map_err(Error::io(&manifest))?;
-    Ok(paths)
+    Split::new(name, subset, split)?.files()
 }
 
-fn cached(manifest: &Path, folder: &Path) -> Option<Vec<PathBuf>> {
-    let Manifest { version, files } = serde_json::from_slice(&fs::read(manifest).ok()?).ok()?;
-    let paths: Vec<PathBuf> = files.iter().map(|file| folder.join(file)).collect();
-    (version == 1 && paths.iter().all(|path| path.is_file())).then_some(paths)
+/// For a run that began in run folder format 1, which keeps the files that the split had then.
+pub fn dataset_files_v1(name: &str, subset: Option<&str>, split: &str) -> Result<Vec<PathBuf>> {
+    let split = Split::new(name, subset, split)?;
+    match split.manifest_v1() {
+        Some(manifest) => split.fetch(&manifest),
+        None => split.files(),
+    }
 }
 
-/// By the `configs` of the data set's card, or else by the files' names.
-fn choose<'a>(listed: &[&'a str], card: &Value, subset: Option<&str>, split: &str) -> Chosen<Vec<&'a str>> {
-    let is_data = |file: &&str| {
-        FORMATS.iter().any(|format| file.ends_with(format))
-            && !file.contains('\\')
-            && file.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && !NOT_DATA.contains(&part))
-    };
-    let data: Vec<&str> = listed.iter().copied().filter(is_data).collect();
-    let mut files = match card["configs"].as_array().filter(|configs| !configs.is_empty()) {
-        Some(configs) => {
-            let config = config(configs, subset)?;
-            match &config["data_files"] {
-                Value::Null => by_name(&data, config["data_dir"].as_str(), split)?,
-                entries => by_pattern(&data, entries, config["data_dir"].as_str(), split)?,
-            }
+/// The cache alone cannot tell a whole split from a part of one.
+#[derive(Deserialize, Serialize)]
+struct Manifest {
+    commit: String,
+    files: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct ManifestV1 {
+    /// Each is `snapshots/COMMIT/FILE`.
+    files: Vec<String>,
+}
+
+struct Split<'a> {
+    name: &'a str,
+    subset: Option<&'a str>,
+    split: &'a str,
+    repository: Arc<Repository>,
+}
+
+impl<'a> Split<'a> {
+    fn new(name: &'a str, subset: Option<&'a str>, split: &'a str) -> Result<Self> {
+        let this = Self { name, subset, split, repository: Repository::new(Kind::Dataset, name) };
+        if !is_hub_name(name) || !subset.into_iter().chain([split]).all(is_plain_name) {
+            return Err(this.refusal(
+                "give it as hf:OWNER/NAME. That name, the subset and the split take letters, digits and -_. only",
+            ));
         }
-        None => by_name(&data, subset, split)?,
-    };
-    let format = FORMATS.iter().find(|format| files.iter().any(|file| file.ends_with(**format)));
-    let format = format.ok_or_else(|| {
-        let some = &data[..data.len().min(10)];
-        format!(
-            "it has no Parquet, JSONL, JSON, CSV or TSV file for the split {split:?}. Its data files include {some:?}"
-        )
-    })?;
-    files.retain(|file| file.ends_with(format));
-    files.sort_unstable();
-    Ok(files)
-}
+        Ok(this)
+    }
 
-fn config<'a>(configs: &'a [Value], subset: Option<&str>) -> Chosen<&'a Value> {
-    let is_default =
-        |config: &&Value| configs.len() == 1 || config["default"] == true || config["config_name"] == "default";
-    let found = match subset {
-        Some(subset) => configs.iter().find(|config| config["config_name"] == subset),
-        None => configs.iter().find(is_default),
-    };
-    let names: Vec<&str> = configs.iter().filter_map(|config| config["config_name"].as_str()).collect();
-    found.ok_or_else(|| format!("set `data_subset` to one of its subsets: {names:?}"))
-}
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let record = self.manifest_name();
+        if let Ok(manifest) = read_json(&self.repository.record(&record)) {
+            return self.fetch(&manifest);
+        }
+        // Version 1 may have put several splits together. One that did not will do if the hub does not answer.
+        let earlier = self.manifest_v1().filter(|manifest| splits::are_one_split(&manifest.files, self.subset));
+        let info = self.repository.info(if earlier.is_some() { Patience::Brief } else { Patience::Full });
+        let manifest = match (info, earlier) {
+            (Ok(info), _) => self.choose(&info)?,
+            (Err(_), Some(earlier)) => return self.fetch(&earlier),
+            (Err(failure), None) => return Err(self.failed(failure)),
+        };
+        let paths = self.fetch(&manifest)?;
+        // A cache that cannot be written only means that the hub is asked again.
+        let _ = self.repository.write_record(&record, &json!(manifest).to_string());
+        Ok(paths)
+    }
 
-/// An entry is a `split` with its `path` patterns, or a bare pattern for the split "train".
-fn by_pattern<'a>(data: &[&'a str], entries: &Value, folder: Option<&str>, split: &str) -> Chosen<Vec<&'a str>> {
-    fn list(value: &Value) -> &[Value] {
-        value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    fn choose(&self, info: &Value) -> Result<Manifest> {
+        let commit = info["sha"].as_str().filter(|commit| is_plain_name(commit));
+        let commit = commit.ok_or_else(|| self.failed(Failure::Final("the hub's answer names no commit".into())))?;
+        let siblings = info["siblings"].as_array().into_iter().flatten();
+        let listed: Vec<&str> = siblings.filter_map(|file| file["rfilename"].as_str()).collect();
+        let files = splits::choose(&listed, &info["cardData"], self.subset, self.split);
+        let files = files.map_err(|reason| self.refusal(&reason))?;
+        Ok(Manifest { commit: commit.to_owned(), files: files.into_iter().map(str::to_owned).collect() })
     }
-    fn split_of(entry: &Value) -> &str {
-        entry["split"].as_str().unwrap_or("train")
-    }
-    let wanted = list(entries).iter().filter(|entry| split_of(entry) == split);
-    let mut globs = Vec::new();
-    for pattern in wanted.flat_map(|entry| list(entry.get("path").unwrap_or(entry))).filter_map(Value::as_str) {
-        let folder = folder.map(|folder| format!("{}/", folder.trim_end_matches('/'))).unwrap_or_default();
-        let glob = GlobBuilder::new(&(folder + pattern.trim_start_matches("./"))).literal_separator(true).build();
-        globs.push(glob.map_err(|error| format!("its card is not valid: {error}"))?.compile_matcher());
-    }
-    if globs.is_empty() {
-        let splits: BTreeSet<&str> = list(entries).iter().map(split_of).collect();
-        return Err(format!("it has no split {split:?}. Set `data_split` or `eval_split` to one of {splits:?}"));
-    }
-    Ok(data.iter().copied().filter(|file| globs.iter().any(|glob| glob.is_match(file))).collect())
-}
 
-/// A file belongs to the split that its path names. Where none names any, all are for training.
-fn by_name<'a>(data: &[&'a str], folder: Option<&str>, split: &str) -> Chosen<Vec<&'a str>> {
-    let names = |file: &str, split: &str| {
-        file.match_indices(split).any(|(at, _)| {
-            !file[..at].ends_with(char::is_alphabetic) && !file[at + split.len()..].starts_with(char::is_alphabetic)
-        })
-    };
-    let mut files = data.to_vec();
-    files.retain(|file| folder.is_none_or(|folder| Path::new(file).starts_with(folder)));
-    if split != "train" || files.iter().any(|file| USUAL_SPLITS.iter().any(|usual| names(file, usual))) {
-        files.retain(|file| names(file, split));
+    fn fetch(&self, manifest: &Manifest) -> Result<Vec<PathBuf>> {
+        let snapshot = self.repository.at(&manifest.commit);
+        let fetch = |file: &String| {
+            let missing = || Failure::Final(format!("the hub has no {file:?} at the commit {}", manifest.commit));
+            snapshot.required(file, &|_, _| ())?.ok_or_else(missing)
+        };
+        manifest.files.iter().map(|file| fetch(file).map_err(|failure| self.failed(failure))).collect()
     }
-    let folders: BTreeSet<&str> = files.iter().filter_map(|file| Some(file.split_once('/')?.0)).collect();
-    if folders.len() > 1 {
-        return Err(format!("set `data_subset` to one of its folders: {folders:?}"));
+
+    fn manifest_name(&self) -> String {
+        format!("{}+{}.json", self.subset.unwrap_or_default(), self.split)
     }
-    Ok(files)
+
+    fn manifest_v1(&self) -> Option<Manifest> {
+        let path = self.repository.folder().join(format!("rollout-engine+{}", self.manifest_name()));
+        let ManifestV1 { files } = read_json(&path).ok()?;
+        let commit = files.first()?.split('/').nth(1)?.to_owned();
+        let snapshot = Path::new("snapshots").join(&commit);
+        let name = |file: &String| Some(Path::new(file).strip_prefix(&snapshot).ok()?.to_str()?.to_owned());
+        Some(Manifest { files: files.iter().map(name).collect::<Option<_>>()?, commit })
+    }
+
+    fn refusal(&self, reason: &str) -> Error {
+        Error::Input(format!("cannot load the data set {:?}: {reason}", self.name))
+    }
+
+    fn failed(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Refused => self.refusal(
+                "the hub has no such data set, or refuses access to it. Check the spelling. For a gated or private \
+                 one, accept its terms on the hub and set HF_TOKEN",
+            ),
+            Failure::Offline => self.refusal(&format!("{failure} of the split {:?}", self.split)),
+            failure => Error::DatasetDownload { name: self.name.to_owned(), reason: failure.to_string() },
+        }
+    }
 }

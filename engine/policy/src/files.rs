@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::hub::{self, Failure, Kind, Patience, Progress, Repository, Snapshot, is_hub_name, is_plain_name};
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
@@ -25,23 +23,20 @@ const OPTIONAL_FILES: [&str; 6] =
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
-/// The hub's client has no time limit of its own, so a network that drops packets would hold it for minutes.
-pub(crate) const FIRST_ANSWER: Duration = Duration::from_secs(30);
-
 /// A model whose small files are on disk. Its weights may still have to be downloaded.
 #[derive(Clone, Debug)]
 pub struct ModelFiles {
     name: String,
     folder: PathBuf,
-    hub: Option<Hub>,
+    snapshot: Option<Snapshot>,
 }
 
 impl ModelFiles {
-    /// `model` is a folder or, failing that, a name on the hub. A model that is already cached needs no network.
+    /// `model` is a folder or, failing that, a name on the hub. A model that is wholly cached needs no network.
     pub fn locate(model: &str) -> Result<Self> {
         let path = Path::new(model);
         if path.join(CONFIG).is_file() {
-            return Ok(Self { name: model.to_owned(), folder: path.to_owned(), hub: None });
+            return Ok(Self { name: model.to_owned(), folder: path.to_owned(), snapshot: None });
         }
         let reason = if path.is_dir() {
             "the folder has no config.json. Give the folder that save_pretrained wrote, or a name on the hub"
@@ -50,21 +45,61 @@ impl ModelFiles {
         } else if !is_hub_name(model) {
             "there is no such folder. Give a folder that holds the model, or a name on the hub in the form OWNER/NAME"
         } else {
-            let mut hub = Hub::new(model)?;
-            let folder = hub.cached_snapshot().map_or_else(|| hub.fetch_small_files(), Ok)?;
-            hub.pin(&folder);
-            return Ok(Self { name: model.to_owned(), folder, hub: Some(hub) });
+            return Self::on_hub(model);
         };
         Err(Error::ModelNotFound { model: model.to_owned(), reason: reason.to_owned() })
+    }
+
+    /// Stays at the commit that the cache has, and fetches what the cache lacks of it.
+    fn on_hub(model: &str) -> Result<Self> {
+        let repository = Repository::new(Kind::Model, model);
+        if let Some(snapshot) = repository.cached(CONFIG) {
+            let files = Self::of(model, &snapshot);
+            let is_settled = has_weights(&snapshot) && OPTIONAL_FILES.iter().all(|file| snapshot.knows(file));
+            if is_settled || hub::is_offline() {
+                return files.with_small_files(|_| true);
+            }
+            let is_held = |file: &str| snapshot.holds(file);
+            let will_do = lacks_nothing_vital(&snapshot);
+            match snapshot.is_on_hub(CONFIG, if will_do { Patience::Brief } else { Patience::Full }) {
+                Ok(true) => return files.with_small_files(|_| true),
+                Ok(false) if will_do && has_weights(&snapshot) => return files.with_small_files(is_held),
+                // The commit has left the hub, so the whole model must come from another.
+                Ok(false) => {}
+                Err(_) if will_do => return files.with_small_files(is_held),
+                Err(Failure::Refused) => return Err(not_on_hub(model)),
+                Err(failure) => {
+                    let reason = format!(
+                        "{failure}. The cache may have only a part of the model: to use it as it is, set \
+                         HF_HUB_OFFLINE=1"
+                    );
+                    return Err(Error::Download { model: model.to_owned(), file: "the rest".into(), reason });
+                }
+            }
+        }
+        let newest = repository.newest(CONFIG).map_err(|failure| download_error(model, CONFIG, failure))?;
+        let snapshot = newest.ok_or_else(|| not_on_hub(model))?;
+        Self::of(model, &snapshot).with_small_files(|_| true)
+    }
+
+    fn of(model: &str, snapshot: &Snapshot) -> Self {
+        Self { name: model.to_owned(), folder: snapshot.folder(), snapshot: Some(snapshot.clone()) }
+    }
+
+    fn with_small_files(self, is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        for file in [CONFIG].into_iter().chain(OPTIONAL_FILES).filter(|file| is_wanted(file)) {
+            self.obtain(file, &|_, _| ())?;
+        }
+        Ok(self)
     }
 
     /// The safetensors files. While they download, `progress` gets the bytes done and the total.
     pub fn weights(&self, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Vec<PathBuf>> {
         let sharded = self.find(SHARD_INDEX).is_some() && self.find(WEIGHTS).is_none();
-        if !sharded && let Some(path) = self.obtain(WEIGHTS, progress)? {
+        if !sharded && let Some(path) = self.require(WEIGHTS, progress)? {
             return Ok(vec![path]);
         }
-        let Some(index_path) = self.obtain(SHARD_INDEX, &|_, _| ())? else {
+        let Some(index_path) = self.require(SHARD_INDEX, &|_, _| ())? else {
             return Err(self.unsupported(format!(
                 "it has no {WEIGHTS}. Weights in other formats are not read: load the model in transformers and \
                  call save_pretrained"
@@ -78,7 +113,7 @@ impl ModelFiles {
                 return Err(Error::malformed(&index_path, format!("the shard {shard:?} is not a plain file name")));
             }
             let report = |done, size| progress(earlier + done, index.metadata.total_size.max(earlier + size));
-            let path = self.obtain(shard, &report)?.ok_or_else(|| Error::ModelNotFound {
+            let path = self.require(shard, &report)?.ok_or_else(|| Error::ModelNotFound {
                 model: self.name.clone(),
                 reason: format!("its shard {shard} is missing. Download or save the model again"),
             })?;
@@ -110,26 +145,60 @@ impl ModelFiles {
         Error::Unsupported { model: self.name.clone(), reason }
     }
 
-    pub(crate) fn obtain(&self, file: &str, progress: &dyn Fn(u64, u64)) -> Result<Option<PathBuf>> {
-        match (self.find(file), &self.hub) {
-            (None, Some(hub)) => hub.download(file, Duration::MAX, progress),
-            (found, _) => Ok(found),
-        }
+    /// A file that the model need not have, downloaded if need be.
+    pub(crate) fn obtain(&self, file: &str, progress: Progress) -> Result<Option<PathBuf>> {
+        let Some(snapshot) = &self.snapshot else { return Ok(self.find(file)) };
+        snapshot.optional(file, progress).map_err(|failure| download_error(&self.name, file, failure))
     }
+
+    /// The same for weights, about which the hub is asked even if it once had none.
+    fn require(&self, file: &str, progress: Progress) -> Result<Option<PathBuf>> {
+        let Some(snapshot) = &self.snapshot else { return Ok(self.find(file)) };
+        snapshot.required(file, progress).map_err(|failure| download_error(&self.name, file, failure))
+    }
+}
+
+fn has_weights(snapshot: &Snapshot) -> bool {
+    snapshot.holds(WEIGHTS) || snapshot.holds(SHARD_INDEX)
+}
+
+/// Whether the cache would give the model its tokenizer, chat template and EOS ids, should the hub not answer.
+fn lacks_nothing_vital(snapshot: &Snapshot) -> bool {
+    let json = |file| read_json::<Value>(&snapshot.folder().join(file)).unwrap_or_default();
+    let is_generative = |class: &str| class.ends_with("CausalLM") || class.ends_with("Generation");
+    let is_encoder = json(CONFIG)["architectures"][0].as_str().is_some_and(|class| !is_generative(class));
+    let knows_template = snapshot.knows(CHAT_TEMPLATE)
+        || snapshot.holds(PROCESSOR_TEMPLATE)
+        || !json(TOKENIZER_CONFIG)["chat_template"].is_null();
+    let can_generate = knows_template && snapshot.knows(GENERATION_CONFIG);
+    // Only a download of the whole repository brings this file.
+    let is_whole = snapshot.holds(".gitattributes") && has_weights(snapshot);
+    snapshot.holds(TOKENIZER) && (is_whole || snapshot.knows(TOKENIZER_CONFIG) && (is_encoder || can_generate))
+}
+
+pub(crate) fn download_error(model: &str, file: &str, failure: Failure) -> Error {
+    match failure {
+        Failure::Refused => not_on_hub(model),
+        Failure::Offline => Error::ModelNotFound {
+            model: model.to_owned(),
+            reason: format!(
+                "there is no such folder, the cache has no sound copy of its {file}, and HF_HUB_OFFLINE is set. Unset \
+                 that to download it"
+            ),
+        },
+        failure => Error::Download { model: model.to_owned(), file: file.to_owned(), reason: failure.to_string() },
+    }
+}
+
+fn not_on_hub(model: &str) -> Error {
+    let reason = "there is no such folder, and the hub has no such model or refuses access to it. Check the \
+                  spelling. For a gated or private model, accept its terms on the hub and set HF_TOKEN";
+    Error::ModelNotFound { model: model.to_owned(), reason: reason.to_owned() }
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = std::fs::read(path).map_err(Error::io(path))?;
     serde_json::from_slice(&bytes).map_err(|error| Error::malformed(path, error))
-}
-
-pub(crate) fn is_plain_name(name: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    !name.is_empty() && !name.starts_with('.') && name.chars().all(allowed)
-}
-
-pub(crate) fn is_hub_name(model: &str) -> bool {
-    model.splitn(2, '/').all(is_plain_name)
 }
 
 #[derive(Deserialize)]
@@ -143,100 +212,4 @@ struct ShardIndex {
 #[serde(default)]
 struct ShardMetadata {
     total_size: u64,
-}
-
-/// One repository on the hub.
-#[derive(Clone, Debug)]
-struct Hub {
-    repository: HFRepositorySync<RepoTypeModel>,
-    commit: Option<String>,
-}
-
-impl Hub {
-    fn new(model: &str) -> Result<Self> {
-        let client = HFClient::builder().retry_max_attempts(3).build_sync().map_err(|error| {
-            Error::Input(format!("cannot set up the hub's client: {error}. Check HF_ENDPOINT and HF_TOKEN"))
-        })?;
-        let (owner, name) = hf_hub::split_id(model);
-        Ok(Self { repository: client.model(owner, name), commit: None })
-    }
-
-    /// Takes all later files from the commit that names this snapshot, even if the branch moves meanwhile.
-    fn pin(&mut self, snapshot: &Path) {
-        self.commit = snapshot.file_name().map(|commit| commit.to_string_lossy().into_owned());
-    }
-
-    /// Weights are fetched last, so a snapshot that has them and the tokenizer lacks no small file.
-    fn cached_snapshot(&self) -> Option<PathBuf> {
-        let config = self.repository.download_file().filename(CONFIG).local_files_only(true).send().ok()?;
-        let folder = config.parent()?;
-        let has = |file| folder.join(file).is_file();
-        (has(TOKENIZER) && (has(WEIGHTS) || has(SHARD_INDEX))).then(|| folder.to_owned())
-    }
-
-    fn fetch_small_files(&mut self) -> Result<PathBuf> {
-        let mut folder = self.download(CONFIG, FIRST_ANSWER, &|_, _| ())?.ok_or_else(|| self.not_found())?;
-        folder.pop();
-        self.pin(&folder);
-        for file in OPTIONAL_FILES {
-            self.download(file, Duration::MAX, &|_, _| ())?;
-        }
-        Ok(folder)
-    }
-
-    /// `None` if the repository has no such file. Gives up when nothing has happened for as long as `patience`.
-    fn download(&self, file: &str, patience: Duration, progress: &dyn Fn(u64, u64)) -> Result<Option<PathBuf>> {
-        let (sender, news) = mpsc::channel();
-        let (hub, filename) = (self.clone(), file.to_owned());
-        std::thread::spawn(move || {
-            let request = hub.repository.download_file().filename(filename).maybe_revision(hub.commit);
-            let outcome = request.progress(Relay(sender.clone())).send();
-            // Nobody listens after a time-out.
-            let _ = sender.send(News::Ended(outcome));
-        });
-        let reason = loop {
-            match news.recv_timeout(patience) {
-                Ok(News::Bytes { done, total }) => progress(done, total),
-                Ok(News::Ended(Ok(path))) => return Ok(Some(path)),
-                Ok(News::Ended(Err(HFError::EntryNotFound { .. }))) => return Ok(None),
-                // The hub does not tell a private model from one that does not exist.
-                Ok(News::Ended(Err(HFError::AuthRequired { .. } | HFError::Forbidden { .. }))) => {
-                    return Err(self.not_found());
-                }
-                Ok(News::Ended(Err(error))) => break error.to_string(),
-                Err(RecvTimeoutError::Timeout) => break format!("no answer in {} seconds", patience.as_secs()),
-                Err(RecvTimeoutError::Disconnected) => break "the hub's client stopped".to_owned(),
-            }
-        };
-        Err(Error::Download { model: self.repository.repo_path(), file: file.to_owned(), reason })
-    }
-
-    fn not_found(&self) -> Error {
-        let reason = "there is no such folder, and the hub has no such model or refuses access to it. Check the \
-                      spelling. For a gated or private model, accept its terms on the hub and set HF_TOKEN";
-        Error::ModelNotFound { model: self.repository.repo_path(), reason: reason.to_owned() }
-    }
-}
-
-enum News {
-    Bytes { done: u64, total: u64 },
-    Ended(hf_hub::HFResult<PathBuf>),
-}
-
-/// Passes the progress of one file's download to the thread that waits for it.
-struct Relay(mpsc::Sender<News>);
-
-impl ProgressHandler for Relay {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let (done, total) = match event {
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
-                (*bytes_completed, *total_bytes)
-            }
-            ProgressEvent::Download(DownloadEvent::Progress { files }) if !files.is_empty() => {
-                (files[0].bytes_completed, files[0].total_bytes)
-            }
-            _ => return,
-        };
-        let _ = self.0.send(News::Bytes { done, total });
-    }
 }

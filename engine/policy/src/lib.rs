@@ -7,6 +7,7 @@
 //! - [`AdamW`] applies that gradient.
 //! - [`Embedder`] and [`Entailer`] are the small frozen models that rewards may call.
 
+mod adapter_files;
 mod architecture;
 mod calls;
 mod dataset;
@@ -20,6 +21,7 @@ mod export;
 mod files;
 mod full;
 mod generation;
+mod hub;
 mod layers;
 mod lora;
 mod memory;
@@ -28,6 +30,7 @@ mod packing;
 mod peft;
 mod policy;
 mod projection;
+mod splits;
 mod state_file;
 mod tape;
 mod template;
@@ -37,9 +40,10 @@ mod trained;
 mod training;
 mod weights;
 
+pub use adapter_files::{adapter_given_as_model, locate_adapter};
 pub use architecture::Architecture;
 pub use calls::tool_calls;
-pub use dataset::dataset_files;
+pub use dataset::{dataset_files, dataset_files_v1};
 pub use device::{Examination, GpuOptions, any_gpu, examine, require_gpu};
 pub use encoders::{Embedder, Encoded, EncoderDevice, Entailer};
 pub use error::{Error, Result};

@@ -238,7 +238,8 @@ fn rebase(key: &[String], value: &mut Value, folder: &Path) {
     };
     let is_path = match key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["data" | "eval_data"] => hub_name(Path::new(text)).is_none(),
-        ["adapter" | "output_dir"] | ["plugins", _, "files"] => true,
+        ["adapter"] => text.starts_with('.') || folder.join(&text).parent().is_some_and(Path::is_dir),
+        ["output_dir"] | ["plugins", _, "files"] => true,
         ["plugin_paths"] => !text.starts_with("builtin:"),
         ["model"] | ["models", "embedding" | "entailment"] => text.starts_with('.') || folder.join(&text).is_dir(),
         _ => false,
@@ -266,7 +267,7 @@ impl Settings {
                 judge: self.models.judge.clone(),
             },
             plugin_paths: self.plugin_paths.iter().map(if_local).collect(),
-            adapter: self.adapter.as_deref().map(absolute),
+            adapter: self.adapter.clone().map(|path| if path.exists() { absolute(&path) } else { path }),
             data: self.data.as_deref().map(data),
             eval_data: self.eval_data.as_deref().map(data),
             output_dir: absolute(&self.output_dir),

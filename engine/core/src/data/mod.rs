@@ -26,6 +26,10 @@ pub(crate) fn files(source: &Path, settings: &Settings, split: &str) -> Result<V
     match hub_name(source) {
         None => Ok(vec![source.to_owned()]),
         #[cfg(feature = "train")]
+        Some(name) if settings.task_format == crate::config::TaskFormat::V1 => {
+            Ok(rollout_policy::dataset_files_v1(name, settings.data_subset.as_deref(), split)?)
+        }
+        #[cfg(feature = "train")]
         Some(name) => Ok(rollout_policy::dataset_files(name, settings.data_subset.as_deref(), split)?),
         #[cfg(not(feature = "train"))]
         Some(name) => Err(crate::Error::Input(format!("loading {name:?} from the hub needs the `train` feature"))),

@@ -26,7 +26,7 @@ pub fn bench(
     prompt_words: u64,
     subscriber: impl FnMut(&Event) + Send + 'static,
 ) -> Result<Option<usize>> {
-    let mut settings = team.place(config).settings;
+    let mut settings = crate::trained::on_base_model(team.place(config).settings)?;
     settings.stop_strings.clear();
     settings.mask_truncated_completions = false;
     settings.max_resamples = 0;

@@ -141,7 +141,7 @@ impl Model {
         let weights = self.fetch_weights(subscribers)?;
         let mut policy = Policy::load(self.architecture.clone(), &weights, &self.options)?;
         if let Some(adapter) = &settings.adapter {
-            policy.load_adapter(&adapter_folder(adapter))?;
+            policy.load_adapter(&adapter_folder(adapter)?)?;
         }
         if settings.beta > 0.0 {
             policy.freeze_reference()?;
@@ -236,7 +236,7 @@ fn method(settings: &Settings) -> Result<Method> {
     let targets = Projection::ALL.into_iter().filter(is_target).collect();
     match (&settings.adapter, settings.use_peft) {
         (None, true) => Ok(Method::Lora(Lora { rank: settings.lora_r, alpha: settings.lora_alpha as f32, targets })),
-        (Some(folder), true) => Ok(Method::Lora(SavedAdapter::open(&adapter_folder(folder))?.lora)),
+        (Some(folder), true) => Ok(Method::Lora(SavedAdapter::open(&adapter_folder(folder)?)?.lora)),
         (None, false) => Ok(Method::Full),
         (Some(_), false) => Err(Error::Input(
             "full fine-tuning cannot start from an `adapter`. Merge it with `engine export`, and train on that".into(),

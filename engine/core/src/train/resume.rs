@@ -81,7 +81,7 @@ impl Identity {
         for task in setup.training.rows().chain(setup.held_out.iter().map(|problem| &*problem.task)) {
             data.update(json!([task.prompt, task.data]).to_string());
         }
-        let adapter = setup.settings.adapter.as_deref().map(crate::trained::adapter_folder);
+        let adapter = setup.settings.adapter.as_deref().map(crate::trained::adapter_folder).transpose()?;
         let adapter = sample_of(adapter.map(|folder| folder.join("adapter_model.safetensors")).as_slice())?;
         Ok(Self { model: sample_of(weights)?, adapter, data: format!("{:x}", data.finalize()) })
     }

@@ -35,7 +35,7 @@ impl RolloutSampler {
     pub fn load_with_events(config: Config, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<Self> {
         let mut subscribers = Subscribers::default();
         subscribers.add(subscriber);
-        let settings = for_sampling(config.settings);
+        let settings = for_sampling(crate::trained::on_base_model(config.settings)?);
         let sources = if settings.plugin_paths.is_empty() { Vec::new() } else { resolve(&settings.plugin_paths)? };
         let plugins = Loader::new(HostModels::new(&settings, subscribers.notes()?))?.load_all(&sources, &settings)?;
         subscribers.warn(plugins.warnings());

@@ -49,7 +49,7 @@ pub(super) struct Loaded {
 
 impl Setup {
     pub fn check(config: Config, aim: Aim, subscribers: &mut Subscribers) -> Result<Self> {
-        let mut settings = config.settings.clone();
+        let mut settings = crate::trained::on_base_model(config.settings.clone())?;
         let (reloader, plugins) = Reloader::load(config, HostModels::new(&settings, subscribers.notes()?))?;
         subscribers.warn(plugins.warnings());
         let environment = Environment::choose(&settings, &plugins)?;

@@ -38,7 +38,7 @@ pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<()> {
             full.display()
         )));
     }
-    let adapter = adapter_folder(&source);
+    let adapter = adapter_folder(&source)?;
     let adapter = (!full.is_dir()).then(|| SavedAdapter::open(&adapter)).transpose()?;
     let base = match &adapter {
         Some(adapter) => model.or(adapter.base_model.clone()),

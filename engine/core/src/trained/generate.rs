@@ -2,6 +2,7 @@
 
 use rollout_policy::{End, GenerationOptions, Request, Sampling, StopStrings, random};
 
+use super::on_base_model;
 use crate::config::Settings;
 use crate::scoring::{Message, Prompt, Task};
 use crate::train::events::{Event, Subscribers};
@@ -18,7 +19,7 @@ pub struct Prompting {
 /// The reply starts with what the chat template has already written of it.
 pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<String> {
     let system_prompt = config.settings.system_prompt.clone().filter(|_| !asked.raw);
-    let settings = Settings { system_prompt, ..config.settings };
+    let settings = on_base_model(Settings { system_prompt, ..config.settings })?;
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
 

@@ -7,13 +7,31 @@ use std::path::{Path, PathBuf};
 
 pub use export::{Export, export};
 pub use generate::{Prompting, generate};
-use rollout_policy::SavedAdapter;
+use rollout_policy::{SavedAdapter, adapter_given_as_model, locate_adapter};
 
+use crate::config::Settings;
 use crate::{Config, Error, Result};
 
-/// `path` is an adapter, or a folder with one in `adapter`, such as a run's.
-pub(crate) fn adapter_folder(path: &Path) -> PathBuf {
-    Some(path.join("adapter")).filter(|inner| SavedAdapter::is_in(inner)).unwrap_or_else(|| path.to_owned())
+/// `path` is an adapter, a folder with one in `adapter`, such as a run's, or a name on the hub.
+pub(crate) fn adapter_folder(path: &Path) -> Result<PathBuf> {
+    Ok(locate_adapter(path)?)
+}
+
+/// A `model` that holds an adapter, as an uploaded run does, stands for that adapter on the model that it names.
+pub(crate) fn on_base_model(settings: Settings) -> Result<Settings> {
+    let Some(folder) = adapter_given_as_model(&settings.model)? else { return Ok(settings) };
+    let refused = |problem: &str| Error::Input(format!("the model {:?} is an adapter, {problem}", settings.model));
+    if settings.adapter.is_some() {
+        return Err(refused("and `adapter` gives another. Merge the first with `engine export`"));
+    }
+    let Some(model) = SavedAdapter::open(&folder)?.base_model else {
+        return Err(refused("and names no base model. Give it as `adapter`, and its base as `model`"));
+    };
+    let load_in_4bit = settings.load_in_4bit || export::quantised_in(Path::new(&settings.model))?.is_some();
+    // A folder named like the owner would hide the repository.
+    let adapter = PathBuf::from(&settings.model);
+    let adapter = if adapter_folder(&adapter)? == folder { adapter } else { folder };
+    Ok(Settings { model, adapter: Some(adapter), load_in_4bit, ..settings })
 }
 
 /// What an adapter was trained on.
@@ -30,7 +48,7 @@ pub fn base_of(adapter: &Path) -> Result<Base> {
         )));
     }
     Ok(Base {
-        model: SavedAdapter::open(&adapter_folder(adapter))?.base_model,
+        model: SavedAdapter::open(&adapter_folder(adapter)?)?.base_model,
         in_4bit: export::quantised_in(adapter)?.is_some(),
     })
 }

@@ -1,0 +1,68 @@
+//! Finds an adapter's files: in a folder, in the hub's cache, or on the hub.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::files::{self, download_error};
+use crate::hub::{Failure, Kind, Repository, is_hub_name};
+use crate::peft::SavedAdapter;
+
+const CONFIG: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+
+/// `adapter` is an adapter's folder, a folder with one in `adapter`, such as a run's, or OWNER/NAME on the hub.
+pub fn locate_adapter(adapter: &Path) -> Result<PathBuf> {
+    // A slip such as `runs/defualt` is not sent to the hub.
+    let is_local = adapter.parent().is_none_or(|parent| parent == Path::new("") || parent.is_dir());
+    let Some(name) = adapter.to_str().filter(|name| !is_local && is_hub_name(name)) else {
+        return Ok(inner_adapter(adapter));
+    };
+    let refused = |reason: &str| Error::Input(format!("cannot use the adapter {name}: {reason}"));
+    match download(name) {
+        Ok(Some(folder)) => Ok(folder),
+        Ok(None) | Err(Failure::Refused) => Err(refused(&format!(
+            "there is no such folder, and the hub has no such repository with an {CONFIG}, or refuses access to it. \
+             Check the spelling. For a private one, set HF_TOKEN. Give a whole model with --model"
+        ))),
+        Err(failure @ Failure::Offline) => Err(refused(&format!("there is no such folder, {failure}"))),
+        Err(failure) => Err(download_error(name, "the adapter", failure)),
+    }
+}
+
+/// The adapter's folder, if `model` is a folder or a repository that holds an adapter and no model.
+pub fn adapter_given_as_model(model: &str) -> Result<Option<PathBuf>> {
+    let path = Path::new(model);
+    if path.exists() || !is_hub_name(model) {
+        let folder = inner_adapter(path);
+        return Ok((!path.join(files::CONFIG).is_file() && SavedAdapter::is_in(&folder)).then_some(folder));
+    }
+    let repository = Repository::new(Kind::Model, model);
+    let look = || {
+        let is_model = repository.cached(files::CONFIG).is_some()
+            || repository.cached(CONFIG).is_none() && repository.newest(files::CONFIG)?.is_some();
+        if is_model { Ok(None) } else { download(model) }
+    };
+    match look() {
+        // The search for the model says so.
+        Err(Failure::Refused) => Ok(None),
+        found => found.map_err(|failure| download_error(model, files::CONFIG, failure)),
+    }
+}
+
+fn inner_adapter(folder: &Path) -> PathBuf {
+    Some(folder.join("adapter")).filter(|inner| SavedAdapter::is_in(inner)).unwrap_or_else(|| folder.to_owned())
+}
+
+/// `None` if the repository holds no adapter.
+fn download(name: &str) -> std::result::Result<Option<PathBuf>, Failure> {
+    let repository = Repository::new(Kind::Model, name);
+    let snapshot = match repository.cached(CONFIG) {
+        Some(snapshot) => Some(snapshot),
+        None => repository.newest(CONFIG)?,
+    };
+    let Some(snapshot) = snapshot else { return Ok(None) };
+    for file in [CONFIG, WEIGHTS] {
+        snapshot.required(file, &|_, _| ())?;
+    }
+    Ok(Some(snapshot.folder()))
+}
