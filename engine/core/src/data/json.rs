@@ -4,14 +4,15 @@ use std::path::Path;
 
 use serde_json::{Deserializer, Value};
 
-use super::rows::{MAX_ROW_BYTES, Row, TOO_DEEP, TOO_LARGE, newlines, row_error};
+use super::rows::limits::{MAX_ROW_BYTES, TOO_DEEP, TOO_LARGE};
+use super::rows::{Row, Sink, newlines, row_error};
 use crate::Result;
 
 const LINES: &str = "JSONL has one object such as {\"prompt\": \"...\"} on each line, and the name of a file in \
     another format must end in .json, .csv, .tsv or .parquet";
 
 /// One object on each line that is not blank.
-pub(super) fn read_lines(path: &Path, text: &str) -> Result<Vec<Row>> {
+pub(super) fn read_lines(path: &Path, text: &str, sink: Sink) -> Result<()> {
     // Files that were joined have a BOM where each began.
     let lines = (1..).zip(text.lines().map(|text| text.trim_start_matches('\u{feff}')));
     let row = |(line, text): (usize, &str)| {
@@ -21,18 +22,19 @@ pub(super) fn read_lines(path: &Path, text: &str) -> Result<Vec<Row>> {
         let bad = |error| row_error(path, line, &format!("{}; {LINES}", cause(&error)));
         Row::new(path, line, None, serde_json::from_str(text).map_err(bad)?)
     };
-    lines.filter(|(_, text)| !text.trim().is_empty()).map(row).collect()
+    lines.filter(|(_, text)| !text.trim().is_empty()).try_for_each(|line| sink(row(line)?))
 }
 
 /// A list of objects, or objects one after another, as `datasets` writes them to `.json`.
 ///
 /// The list is taken apart here, so that each row knows its line.
-pub(super) fn read_document(path: &Path, text: &str) -> Result<Vec<Row>> {
+pub(super) fn read_document(path: &Path, text: &str, sink: Sink) -> Result<()> {
     let mut cursor = Cursor { rest: text.as_bytes(), line: 1 };
     let is_list = cursor.take(b'[');
-    let mut rows: Vec<Row> = Vec::new();
+    let mut count = 0;
+    let mut last_line = None;
     while if is_list { !cursor.take(b']') } else { !cursor.is_at_end() } {
-        if is_list && !rows.is_empty() && !cursor.take(b',') {
+        if is_list && count > 0 && !cursor.take(b',') {
             return Err(row_error(path, cursor.line, "expected `,` or `]` after a row"));
         }
         if cursor.is_at_end() {
@@ -50,13 +52,15 @@ pub(super) fn read_document(path: &Path, text: &str) -> Result<Vec<Row>> {
             row_error(path, line + error.line().saturating_sub(1), &format!("this is not JSON: {}", cause(&error)))
         })?;
         cursor.advance(values.byte_offset());
-        let item = rows.last().filter(|last| last.line == line).map(|_| rows.len() + 1);
-        rows.push(Row::new(path, line, item, value)?);
+        count += 1;
+        let item = (last_line == Some(line)).then_some(count);
+        last_line = Some(line);
+        sink(Row::new(path, line, item, value)?)?;
     }
     if !cursor.is_at_end() {
         return Err(row_error(path, cursor.line, "there is more after the list of rows"));
     }
-    Ok(rows)
+    Ok(())
 }
 
 struct Cursor<'a> {

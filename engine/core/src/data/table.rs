@@ -1,43 +1,80 @@
 //! CSV and TSV. Cells stay text: a guess at their types would turn the answer `007` into `7`.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Take};
 use std::path::Path;
 
 use csv::{Reader, ReaderBuilder, StringRecord};
 use serde_json::{Map, Value};
 
-use super::rows::{MAX_ROW_BYTES, Row, TOO_LARGE, newlines, row_error, same_name};
-use crate::{Error, Result};
+use super::rows::limits::{MAX_ROW_BYTES, MAX_ROW_VALUES, TOO_LARGE, TOO_MANY};
+use super::rows::{Row, Sink, newlines, row_error, same_name};
+use crate::Result;
 
 const TITLE: &str = "The first row must be the header: remove any title above it";
 
+/// Gives the messages of a cell that holds a chat.
+type ChatParser = fn(&str) -> Option<Value>;
+
 /// `usual` is the separator that the file's ending suggests.
-pub(super) fn read(path: &Path, text: &str, usual: u8, required: Option<&str>) -> Result<Vec<Row>> {
+pub(super) fn read(
+    path: &Path,
+    text: &str,
+    usual: u8,
+    required: Option<&str>,
+    chat: ChatParser,
+    sink: Sink,
+) -> Result<()> {
     let text = text.replace("\r\n", "\n");
-    let mut reader = reader(&text, separator(&text, usual));
-    let (mut record, mut header, mut rows) = (StringRecord::new(), None::<Header>, Vec::new());
-    let (mut start, mut next_line) = (0, 1);
-    while reader.read_record(&mut record).map_err(|error| Error::Input(format!("{}: {error}", path.display())))? {
-        let end = reader.position().byte() as usize;
-        let written = text[start..end].trim_start_matches(['\n', '\r']);
-        let line = next_line + newlines(&text.as_bytes()[start..end - written.len()]);
-        (start, next_line) = (end, line + newlines(written.as_bytes()));
+    let (separator, text) = declared_separator(&text).unwrap_or_else(|| (separator(&text, usual), &text));
+    let mut reader = reader(text, separator);
+    let mut record = StringRecord::new();
+    let mut header = None::<Header>;
+    let mut start = 0;
+    let mut next_line = 1;
+    loop {
+        let unread = text[start..].trim_start_matches(['\n', '\r']);
+        let row_start = text.len() - unread.len();
+        let line = next_line + newlines(&text.as_bytes()[start..row_start]);
         let bad = |problem: String| row_error(path, line, &problem);
-        if written.len() > MAX_ROW_BYTES {
+        // The reader stops just past the limit, however long the row is.
+        reader.get_mut().set_limit((row_start - start + MAX_ROW_BYTES + 1) as u64);
+        let found = reader.read_record(&mut record);
+        let end = reader.position().byte() as usize;
+        if end > row_start + MAX_ROW_BYTES {
             return Err(bad(format!("{TOO_LARGE}, or close its open quote")));
         }
+        if !found.map_err(|error| bad(error.to_string()))? {
+            return Ok(());
+        }
+        if record.len() > MAX_ROW_VALUES {
+            return Err(bad(TOO_MANY.into()));
+        }
+        let written = &text[row_start..end];
+        start = end;
+        next_line = line + newlines(written.as_bytes());
         check_quotes(written, &record).map_err(bad)?;
         match &header {
             _ if record.iter().all(is_blank) => {}
             None => header = Some(Header::new(&record, line, required).map_err(bad)?),
-            Some(header) => rows.push(Row::new(path, line, None, header.columns(&record).map_err(bad)?.into())?),
+            Some(header) => sink(Row::new(path, line, None, header.columns(&record, chat).map_err(bad)?.into())?)?,
         }
     }
-    Ok(rows)
 }
 
-fn reader(text: &str, separator: u8) -> Reader<&[u8]> {
-    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
+fn reader(text: &str, separator: u8) -> Reader<Take<&[u8]>> {
+    let limited = text.as_bytes().take(MAX_ROW_BYTES as u64);
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(limited)
+}
+
+/// The separator that a first line such as Excel's `sep=;` names, and the text from that line's end.
+fn declared_separator(text: &str) -> Option<(u8, &str)> {
+    let (first, rest) = text.split_at(text.find(['\n', '\r'])?);
+    let unquoted: Vec<u8> = first.bytes().filter(|byte| *byte != b'"').take(1024).collect();
+    let (word, [separator, padding @ ..]) = unquoted.split_at_checked(4)? else { return None };
+    // A spreadsheet that saves the line again adds empty cells.
+    let is_alone = padding.iter().all(|byte| byte == separator || b",; ".contains(byte));
+    (word.eq_ignore_ascii_case(b"sep=") && !separator.is_ascii_alphanumeric() && is_alone).then_some((*separator, rest))
 }
 
 /// The one that cuts the header into the most names.
@@ -91,7 +128,7 @@ impl Header {
         }
     }
 
-    fn columns(&self, record: &StringRecord) -> Result<Map<String, Value>, String> {
+    fn columns(&self, record: &StringRecord, chat: ChatParser) -> Result<Map<String, Value>, String> {
         let Self { line, names } = self;
         if record.len() < names.len() || !record.iter().skip(names.len()).all(is_blank) {
             return Err(format!(
@@ -104,7 +141,7 @@ impl Header {
         let mut columns = Map::with_capacity(names.len());
         for ((number, name), cell) in (1..).zip(names).zip(record) {
             if !name.is_empty() {
-                columns.insert(name.clone(), value(name, cell));
+                columns.insert(name.clone(), value(name, cell, chat));
             // pandas writes its index first, with no name.
             } else if number > 1 && !is_blank(cell) {
                 return Err(format!("cell {number} has no name in the header on line {line}. {TITLE}"));
@@ -115,10 +152,9 @@ impl Header {
 }
 
 /// An empty cell is a missing value, though an empty reply is a reply. A chat is written as JSON.
-fn value(name: &str, cell: &str) -> Value {
+fn value(name: &str, cell: &str, chat: ChatParser) -> Value {
     if cell.is_empty() && name != "completion" {
         return Value::Null;
     }
-    let list = cell.starts_with('[').then(|| serde_json::from_str::<Value>(cell).ok()).flatten();
-    list.filter(|list| list[0]["role"].is_string()).unwrap_or_else(|| cell.into())
+    cell.starts_with('[').then(|| chat(cell)).flatten().unwrap_or_else(|| cell.into())
 }

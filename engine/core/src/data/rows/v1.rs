@@ -1,0 +1,68 @@
+//! Rows as runs of format 1 read them. Such a run resumes only if its tasks hash as they did, so nothing here may change.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use ::parquet::errors::ParquetError;
+use ::parquet::file::reader::{FileReader, SerializedFileReader};
+use serde_json::Value;
+
+use super::{Row, Sink, decode, ending};
+use crate::data::{json, parquet, table};
+use crate::{Error, Result};
+
+pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    let sink = &mut |row| {
+        rows.push(row);
+        Ok(())
+    };
+    let text = || decode(path, fs::read(path).map_err(Error::reading(path))?);
+    let chat = |cell: &str| serde_json::from_str::<Value>(cell).ok().filter(|list| list[0]["role"].is_string());
+    match ending(path).as_str() {
+        "parquet" => parquet::catching_panics(path, || read_parquet(path, sink))?,
+        "csv" => table::read(path, &text()?, b',', required, chat, sink)?,
+        "tsv" => table::read(path, &text()?, b'\t', required, chat, sink)?,
+        "json" => json::read_document(path, &text()?, sink)?,
+        // No such run began with one of these, but it may be evaluated on one.
+        "gz" | "zst" => return Ok(super::read(path, required)?.0),
+        _ => json::read_lines(path, &text()?, sink)?,
+    }
+    Ok(rows)
+}
+
+fn read_parquet(path: &Path, sink: Sink) -> Result<()> {
+    let bad = |error: ParquetError| parquet::unreadable(path, &error.to_string());
+    let reader = SerializedFileReader::new(File::open(path).map_err(Error::reading(path))?).map_err(bad)?;
+    let mut records = (1..).zip(reader.get_row_iter(None).map_err(bad)?);
+    records.try_for_each(|(number, record)| sink(Row::new(path, number, None, record.map_err(bad)?.to_json_value())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::config::TaskFormat;
+    use crate::data::read_rows_with;
+
+    fn first_row(name: &str) -> Value {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/data").join(name);
+        read_rows_with(&path, None, TaskFormat::V1).unwrap().remove(0).columns.into()
+    }
+
+    #[test]
+    fn parquet_keeps_its_encoded_json_and_its_null_keys() {
+        assert_eq!(first_row("mixed.parquet")["answer"], r#""Paris""#);
+        assert_eq!(first_row("parquet-null-keys.parquet")["prompt"][0].get("tool_calls"), Some(&Value::Null));
+    }
+
+    #[test]
+    fn json_is_neither_filled_nor_tidied_and_long_integers_are_rounded() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let first = r#"{"prompt": [{"role": "user", "name": null}], "n": 100000000000000000001}"#;
+        fs::write(&file, format!("{first}\n{{\"other\": 1}}")).unwrap();
+        let row = Value::from(read_rows_with(file.path(), None, TaskFormat::V1).unwrap().remove(0).columns);
+        assert_eq!(row, json!({"prompt": [{"role": "user", "name": null}], "n": 1e20}));
+    }
+}
