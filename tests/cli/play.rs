@@ -1,6 +1,8 @@
 //! `engine play`, against the quiz: 1 for a file's content, and 0.5 for any ending.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
 
 use assert_cmd::Command;
 use serde_json::{Value, json};
@@ -71,4 +73,45 @@ fn bad_input_and_a_failing_plugin_are_told_apart() {
     project.write("missing.jsonl", read_call("missing").to_string());
     let failed = project.exits("play --replies missing.jsonl", 1);
     assert!(failed.stderr.contains("`quiz` failed") && !failed.stdout.contains("return"), "{}", failed.stderr);
+}
+
+#[test]
+fn rows_are_the_tasks_as_in_a_run() {
+    let project = quiz();
+    project.write("rows.jsonl", r#"{"Question": "Which tide?"}"#);
+    project.write("test.jsonl", r#"{"question": "Which port?"}"#);
+    project.write("none.txt", "");
+    // The quiz finds a task's answer by its id.
+    project.write("answers/rows.jsonl:1", "high");
+    project.write("answers/test.jsonl:1", "Wick");
+    project.configure("data = 'rows.jsonl'\neval_data = 'test.jsonl'\nprompt_template = 'Ask: {{ question }}'");
+    for (split, asked) in [("train", "Ask: Which tide?"), ("eval", "Ask: Which port?")] {
+        assert_eq!(rows(&project, &format!("--split {split} --replies none.txt"))[0]["observation"]["prompt"], asked);
+    }
+    project.refuses("play --index 1", &["1 train tasks"]);
+}
+
+/// Stopped when it is dropped.
+struct Served(Child);
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+#[test]
+fn a_server_is_played_with_no_plugin() {
+    let served = quiz();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_engine"));
+    command.args(["serve", "--port", "0"]).current_dir(served.path("")).stdout(Stdio::piped());
+    let mut server = Served(command.spawn().unwrap());
+    let url = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+
+    let project = Project::empty();
+    project.write("replies.txt", "pear\napple\n");
+    let played = rows(&project, &format!("--env {url} --seed 0 --replies replies.txt"));
+    assert_eq!(played[0]["observation"]["prompt"], "What is in a?");
+    assert_eq!(column(&played[..3], "/reward"), [json!(null), json!(0.0), json!(1.5)]);
+    project.refuses(&format!("serve --port 0 --env {url}"), &["a server already"]);
 }

@@ -35,7 +35,7 @@ fn rows_reach_plugins_intact_from_a_file_as_windows_saves_it() {
 
     let seen = echoes(&project, "--set prompt_column=question");
     assert_eq!(column(&seen, "/id"), ["rows.jsonl:1", "rows.jsonl:4"]);
-    assert_eq!(column(&seen, "/prompt"), [json!("one"), json!([["user", "hi"]])]);
+    assert_eq!(column(&seen, "/prompt"), [json!([["user", "one"]]), json!([["user", "hi"]])]);
     assert_eq!(column(&seen, "/answer"), [answer, json!("007")]);
 }
 

@@ -12,7 +12,7 @@ use crate::settings::{ModelArgs, SettingsArgs, with_flag};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The user's message
+    /// The user's message, or the one column that prompt_template reads
     prompt: String,
     #[command(flatten)]
     model: ModelArgs,

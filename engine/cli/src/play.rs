@@ -17,14 +17,27 @@ use crate::{UsageError, note, print_result};
 pub struct EnvironmentArgs {
     #[command(flatten)]
     config: ConfigArgs,
-    /// The environment, if several of the plugins are one
+    /// The environment, if several of the plugins are one; play also takes an OpenEnv server's URL
     #[arg(long, value_name = "NAME")]
     env: Option<String>,
+    /// Rows to use as the environment's tasks, as in a run
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
 }
 
 impl EnvironmentArgs {
+    /// A plugin, to serve.
     pub fn load(&self) -> Result<Arc<Host>> {
-        let config = with_flag(self.config.builder()?, "env", self.env.as_deref())?.build()?;
+        let host = self.load_plugin_or_server()?;
+        if host.is_remote() {
+            return Err(UsageError("`env` is a server already. Give an environment plugin to serve".into()).into());
+        }
+        Ok(host)
+    }
+
+    fn load_plugin_or_server(&self) -> Result<Arc<Host>> {
+        let builder = with_flag(self.config.builder()?, "env", self.env.as_deref())?;
+        let config = with_flag(builder, "data", self.data.as_deref())?.build()?;
         Ok(Host::load(&config, note)?)
     }
 }
@@ -53,7 +66,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<()> {
     let mut scripted = args.replies.as_deref().map(read_replies).transpose()?.map(Vec::into_iter);
     let start = Start::parse(json!({"seed": args.seed, "split": args.split, "index": args.index}))?;
-    let (mut game, mut observed) = args.environment.load()?.start(start)?;
+    let (mut game, mut observed) = args.environment.load_plugin_or_server()?.start(start)?;
     let show =
         |observed: &Observed| print_result(&if args.json { json!(observed).to_string() } else { text(observed) });
     show(&observed)?;

@@ -1,29 +1,39 @@
-//! An environment plugin for players outside the engine: a person, a script or another trainer.
+//! An environment for players outside the engine: a person, a script or another trainer.
+
+mod tasks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use rollout_sandbox::{Episode, Seats};
+use rollout_sandbox::Seats;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::environment::chosen_plugin;
-use crate::openenv::SERVER_NAME;
-use crate::scoring::{Failure, JsonObject, LoadedPlugin, Message, Plugins, Prompt, Split, StopReason, Task};
+use self::tasks::Tasks;
+use crate::environment::{Environment, Session, server};
+use crate::models::HostModels;
+use crate::openenv::{Remote, SERVER_NAME};
+use crate::scoring::{Failure, JsonObject, LoadedPlugin, Loader, Message, Plugins, Prompt, Split, StopReason};
 use crate::{Config, Error, Result};
 
 /// Starts any number of episodes, from any thread. An [`Error::Input`] from an episode is the player's fault.
 pub struct Host {
-    plugin: Arc<LoadedPlugin>,
-    train_tasks: u64,
-    eval_tasks: u64,
+    played: Played,
+    plugins: Plugins,
+    tasks: Tasks,
     max_turns: usize,
     next_seed: AtomicU64,
     /// Time limits are on the wall clock, so no more guests compute at once than there are threads for.
     seats: Arc<Seats>,
     notes: fn(&str),
+}
+
+enum Played {
+    Plugin(Arc<LoadedPlugin>),
+    /// Its sessions borrow it, and a command has one host until it ends.
+    Server(&'static Remote),
 }
 
 /// Which episode to play. Other keys are ignored, as by every OpenEnv server.
@@ -82,7 +92,7 @@ pub struct State {
 pub struct Game {
     host: Arc<Host>,
     /// Gone once the episode has ended or failed.
-    episode: Option<Episode>,
+    episode: Option<Box<dyn Session>>,
     tools: Vec<JsonObject>,
     state: State,
 }
@@ -119,24 +129,43 @@ fn parse_object<T: DeserializeOwned>(value: Value, expected: &str) -> Result<T> 
     parsed.map_err(|error| Error::Input(format!("{error}. Give {expected}")))
 }
 
+impl Played {
+    fn name(&self) -> &str {
+        match self {
+            Self::Plugin(plugin) => plugin.name(),
+            Self::Server(_) => "openenv",
+        }
+    }
+}
+
 impl Host {
     /// `notes` gets warnings and the plugin's log, on any thread.
     pub fn load(config: &Config, notes: fn(&str)) -> Result<Arc<Self>> {
         let settings = &config.settings;
-        let plugins = Plugins::load(&settings.plugin_paths, settings, Box::new(notes))?;
-        let name = chosen_plugin(settings, &plugins)?.map(LoadedPlugin::name);
-        let plugin = plugins.shared().find(|plugin| Some(plugin.name()) == name).cloned();
-        let plugin = plugin
+        let plugins = if server(settings).is_some() && settings.plugin_paths.is_empty() {
+            Loader::new(HostModels::new(settings, Box::new(notes)))?.load_all(&[], settings)?
+        } else {
+            Plugins::load(&settings.plugin_paths, settings, Box::new(notes))?
+        };
+        let environment = Environment::choose(settings, &plugins)?
             .ok_or_else(|| Error::Input("none of the plugins is an environment. Give one to --plugins".into()))?;
+        let tasks = Tasks::choose(settings, &plugins, &environment)?;
+        let played = match environment {
+            Environment::Plugin(name) => {
+                let plugin = plugins.shared().find(|plugin| plugin.name() == name);
+                Played::Plugin(Arc::clone(plugin.expect("the name came from these plugins")))
+            }
+            Environment::Remote(remote) => Played::Server(Box::leak(remote)),
+        };
         plugins.warnings().iter().for_each(|warning| notes(&format!("warning: {warning}")));
-        for other in plugins.rewards().filter(|other| other.name() != plugin.name()) {
+        for other in plugins.rewards().filter(|other| other.name() != played.name()) {
             notes(&format!("warning: the reward `{}` is unused: only the environment pays here", other.name()));
         }
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Ok(Arc::new(Self {
-            train_tasks: plugin.task_count(Split::Train)?,
-            eval_tasks: plugin.task_count(Split::Eval)?,
-            plugin,
+            played,
+            plugins,
+            tasks,
             max_turns: settings.max_turns,
             next_seed: settings.seed.into(),
             seats: Seats::new(if settings.threads == 0 { cores } else { settings.threads }),
@@ -145,18 +174,25 @@ impl Host {
     }
 
     pub fn name(&self) -> &str {
-        self.plugin.name()
+        self.played.name()
     }
 
+    /// Whether the environment is an OpenEnv server.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.played, Played::Server(_))
+    }
+
+    /// Null for a server, which has its own.
     pub fn metadata(&self) -> Value {
+        let Played::Plugin(plugin) = &self.played else { return Value::Null };
         json!({
-            "name": self.name(),
-            "description": format!("The environment plugin {}", self.plugin.info().name),
-            "version": self.plugin.info().version,
-            "sha256": self.plugin.sha256(),
+            "name": plugin.name(),
+            "description": format!("The environment plugin {}", plugin.info().name),
+            "version": plugin.info().version,
+            "sha256": plugin.sha256(),
             "server": SERVER_NAME,
             "max_turns": self.max_turns,
-            "tasks": {"train": self.train_tasks, "eval": self.eval_tasks},
+            "tasks": {"train": self.tasks.count(Split::Train), "eval": self.tasks.count(Split::Eval)},
         })
     }
 
@@ -164,13 +200,13 @@ impl Host {
         let seed = start.seed.unwrap_or_else(|| self.next_seed.fetch_add(1, Ordering::Relaxed));
         let split = start.split.unwrap_or(Split::Train);
         let index = self.task_index(split, start.index, seed)?;
-        let task = match index {
-            Some(index) => self.seats.run_guest(|| self.plugin.component.task(split, index)),
-            None => Ok(Task::new(seed.to_string(), Prompt::Text(String::new()))),
-        };
+        let task = self.seats.run_guest(|| self.tasks.get(split, index, seed));
         let task = task.map_err(|failure| self.failed(&failure))?;
-        let mut episode = self.plugin.component.episode(seed);
-        let opening = self.call(&mut episode, |episode| episode.reset(&task))?;
+        let mut episode: Box<dyn Session> = match &self.played {
+            Played::Plugin(plugin) => Box::new(plugin.component.episode(seed)),
+            Played::Server(remote) => remote.session(seed, &self.plugins),
+        };
+        let opening = self.call(&mut *episode, |episode| episode.reset(&task))?;
         let messages = match opening.prompt {
             Prompt::Chat(messages) => messages,
             Prompt::Text(text) => vec![Message::new("user", text)],
@@ -186,8 +222,8 @@ impl Host {
 
     /// `None` for an environment that brings no tasks.
     fn task_index(&self, split: Split, index: Option<u64>, seed: u64) -> Result<Option<u64>> {
-        let count = if split == Split::Train { self.train_tasks } else { self.eval_tasks };
-        if index.is_none() && self.train_tasks == 0 && self.eval_tasks == 0 {
+        let count = self.tasks.count(split);
+        if index.is_none() && self.tasks.is_seeded(split) {
             return Ok(None);
         }
         let index = index.unwrap_or(seed % count.max(1));
@@ -198,7 +234,11 @@ impl Host {
         Ok(Some(index))
     }
 
-    fn call<T>(&self, episode: &mut Episode, call: impl FnOnce(&mut Episode) -> Result<T, Failure>) -> Result<T> {
+    fn call<T>(
+        &self,
+        episode: &mut dyn Session,
+        call: impl FnOnce(&mut dyn Session) -> Result<T, Failure>,
+    ) -> Result<T> {
         let result = self.seats.run_guest(|| call(episode));
         episode.take_log().iter().for_each(|line| (self.notes)(&format!("{}: {line}", self.name())));
         result.map_err(|failure| self.failed(&failure))
@@ -221,7 +261,7 @@ impl Game {
         }
         let mut episode = self.take_episode()?;
         let mut turn =
-            self.host.call(&mut episode, |episode| episode.step(&action.into_message(), StopReason::Stop))?;
+            self.host.call(&mut *episode, |episode| episode.step(&action.into_message(), StopReason::Stop))?;
         self.state.step_count += 1;
         if turn.done || self.state.step_count >= self.host.max_turns {
             let (reward, metrics) =
@@ -246,12 +286,12 @@ impl Game {
         self.cut_short(StopReason::Turns)
     }
 
-    fn take_episode(&mut self) -> Result<Episode> {
+    fn take_episode(&mut self) -> Result<Box<dyn Session>> {
         self.episode.take().ok_or_else(|| Error::Input("the episode is over. Reset to start another".into()))
     }
 
-    fn finish(&mut self, mut episode: Episode, stop_reason: StopReason) -> Result<(f64, Vec<(String, f64)>)> {
-        let ending = self.host.call(&mut episode, |episode| episode.finish(stop_reason))?;
+    fn finish(&mut self, mut episode: Box<dyn Session>, stop_reason: StopReason) -> Result<(f64, Vec<(String, f64)>)> {
+        let ending = self.host.call(&mut *episode, |episode| episode.finish(stop_reason))?;
         self.state.stop_reason = Some(stop_reason);
         Ok((ending.reward, ending.metrics))
     }

@@ -35,6 +35,7 @@ mod environment;
 mod error;
 #[cfg(feature = "train")]
 mod grpo;
+#[cfg(feature = "train")]
 mod hosting;
 mod models;
 mod openenv;
@@ -107,6 +108,7 @@ pub mod internal {
         pub use crate::report::{compare, redraw};
     }
 
+    #[cfg(feature = "train")]
     pub mod hosting {
         pub use crate::hosting::*;
     }

@@ -61,6 +61,7 @@ pub use projection::Projection;
 pub use rollout_kernels::gpu::{Choice, Version, gpu_count};
 pub use rollout_kernels::ops::Sampling;
 pub use rollout_kernels::{Isa, Precision, random};
+pub use template::Reply;
 pub use tokenizer::{ChatPrompt, Tokenizer};
 pub use trained::Method;
 pub use training::Pass;

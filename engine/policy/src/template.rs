@@ -14,6 +14,15 @@ const NAME: &str = "chat_template";
 /// What [`ChatTemplate::render`] sets.
 const RENDER_VARIABLES: [&str; 4] = ["messages", "add_generation_prompt", "tools", "documents"];
 
+/// Where the model's reply to a conversation begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// In a turn of its own.
+    New,
+    /// At the end of the last message, which is the assistant's.
+    Continued,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct ChatTemplate {
     environment: Environment<'static>,
@@ -62,9 +71,35 @@ impl ChatTemplate {
 
     /// The conversation, followed by the opening of the assistant's turn.
     pub fn render(&self, messages: &[Value], tools: &[Value]) -> Result<String, Error> {
-        let tools = Serde((!tools.is_empty()).then_some(tools));
-        let variables =
-            context! { messages => Serde(messages), add_generation_prompt => true, tools => tools, documents => () };
+        self.render_for(messages, tools, Reply::New)
+    }
+
+    /// The conversation up to the end of its last message's text, as transformers' `continue_final_message` has it.
+    pub fn render_continued(&self, messages: &[Value], tools: &[Value]) -> Result<String, Error> {
+        /// With a space after it, which shows whether the template trims the message.
+        const END: &str = "\u{fdd0}end";
+        let mut marked = messages.to_vec();
+        let Some(Value::String(content)) = marked.last_mut().and_then(|last| last.get_mut("content")) else {
+            return Err(invalid("the last message has no text to continue"));
+        };
+        let begun = content.trim().to_owned();
+        content.push_str(END);
+        content.push(' ');
+        let text = self.render_for(&marked, tools, Reply::Continued)?;
+        match text.rsplit_once(END).filter(|(before, _)| before.contains(&begun)) {
+            Some((before, after)) if after.starts_with(' ') => Ok(before.to_owned()),
+            Some((before, _)) => Ok(before.trim_end().to_owned()),
+            None => Err(invalid("it leaves out text of the assistant's last message, so that cannot be continued")),
+        }
+    }
+
+    fn render_for(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<String, Error> {
+        let variables = context! {
+            messages => Serde(messages),
+            add_generation_prompt => reply == Reply::New,
+            tools => Serde((!tools.is_empty()).then_some(tools)),
+            documents => (),
+        };
         self.environment.get_template(NAME)?.render(variables)
     }
 

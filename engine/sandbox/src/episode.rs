@@ -13,18 +13,21 @@ pub struct Episode {
     /// A failure if the plugin is no environment.
     template: Result<Arc<Template>, Failure>,
     grants: Grants,
+    /// Those that the plugin names.
+    columns: Vec<String>,
     seed: u64,
     instance: Option<Instance>,
 }
 
 impl Episode {
-    pub(crate) fn new(template: Result<Arc<Template>, Failure>, grants: Grants, seed: u64) -> Self {
-        Self { template, grants, seed, instance: None }
+    pub(crate) fn new(template: Result<Arc<Template>, Failure>, grants: Grants, columns: &[String], seed: u64) -> Self {
+        Self { template, grants, columns: columns.to_vec(), seed, instance: None }
     }
 
     /// Starts the episode in a fresh instance.
     pub fn reset(&mut self, task: &Task) -> Result<Opening, Failure> {
         let seed = self.seed;
+        let task = &*task.with_nested_columns(&self.columns);
         self.instance = None;
         let instance = Instance::new(&self.template.clone()?, &self.grants, seed, Stay::ManyCalls)?;
         let opening = self.instance.insert(instance).call(async |store, linked, exports| {

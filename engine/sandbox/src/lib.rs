@@ -3,7 +3,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `contract` | the contract's records as plain Rust |
+//! | `contract`, `columns` | the contract's records as plain Rust; column names with dots |
 //! | `bindings` | generated bindings, and the checks on what a guest returns |
 //! | `sandbox`, `outline` | from bytes to a plugin, or only to its description |
 //! | `runtime`, `cache` | what all plugins share: the compiler, its cache and the pool of instances |
@@ -17,6 +17,7 @@
 mod bindings;
 mod cache;
 mod caller;
+mod columns;
 mod contract;
 mod episode;
 mod error;
@@ -36,6 +37,7 @@ mod wasi;
 mod watchdog;
 
 pub use caller::Caller;
+pub use columns::column;
 pub use contract::{
     Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,
     StopReason, Task, Turn, printable,

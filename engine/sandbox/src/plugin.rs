@@ -65,6 +65,7 @@ impl Plugin {
         if !self.info.is_reward() {
             return vec![Outcome::new(Err(not_provided("reward"))); rollouts.len()];
         }
+        let task = &*task.with_nested_columns(&self.info.columns);
         let per_call = if self.info.is_groupwise() { rollouts.len().max(1) } else { 1 };
         let one_call = |rollouts: &[Rollout]| {
             let outcomes = if self.info.is_reusable() {
@@ -98,7 +99,7 @@ impl Plugin {
     /// One episode of this environment. Its instance starts at [`Episode::reset`].
     pub fn episode(&self, seed: u64) -> Episode {
         let provided = if self.info.is_environment() { Ok(()) } else { Err(not_provided("environment")) };
-        Episode::new(provided.map(|()| Arc::clone(&self.template)), self.grants.clone(), seed)
+        Episode::new(provided.map(|()| Arc::clone(&self.template)), self.grants.clone(), &self.info.columns, seed)
     }
 
     /// How many tasks of its own it has in `split`: 0 if it brings none.

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::expect::{Expectation, metrics_json};
 use super::play::{EPISODE_KEYS, Script};
-use crate::data::{read_rows, row_error};
+use crate::data::prompt::{self, ModelKind};
+use crate::data::{TaskReader, named_columns, read_rows, row_error};
 use crate::scoring::completions::{Group, groups_of, task_of};
 use crate::scoring::{Failure, LogLine, Outcome, Plugins};
 use crate::{Config, Error, Result};
@@ -40,6 +41,8 @@ pub fn run_cases(
     let plugins = Plugins::load(&[component], settings, Box::new(notes))?;
     let plugin = &plugins.iter().next().expect("loading fails where it finds no plugin").component;
     let is_environment = plugin.info().is_environment();
+    let reader = TaskReader::new(settings, &named_columns(settings, &plugins))?;
+    let model = ModelKind::without_loading(settings);
 
     let (mut expectations, mut completions, mut episodes) = (HashMap::new(), Vec::new(), Vec::new());
     for mut row in rows {
@@ -48,7 +51,8 @@ pub fn run_cases(
         if is_environment && (row.columns.contains_key("replies") || !plugin.info().is_reward()) {
             let script = Script::take(&mut row.columns).map_err(bad)?;
             expectations.insert(line, Expectation::take(&mut row.columns, EPISODE_KEYS).map_err(bad)?);
-            episodes.push((line, script, task_of(row, cases, &plugins, settings)?));
+            let task = task_of(row, cases, &plugins, &reader)?;
+            episodes.push((line, script, prompt::for_environment(task, settings, model)));
         } else {
             expectations.insert(line, Expectation::take(&mut row.columns, SCORE_KEYS).map_err(bad)?);
             completions.push(row);

@@ -5,7 +5,7 @@ use rollout_sandbox::{Ending, Episode, Opening, Turn};
 use crate::scoring::{Failure, LogLine, Message, StopReason, Task};
 
 /// Calls block. Dropping a session frees all that it holds, however far it got.
-pub(crate) trait Session {
+pub(crate) trait Session: Send {
     fn reset(&mut self, task: &Task) -> Result<Opening, Failure>;
     fn step(&mut self, reply: &Message, stop_reason: StopReason) -> Result<Turn, Failure>;
     fn finish(&mut self, stop_reason: StopReason) -> Result<Ending, Failure>;

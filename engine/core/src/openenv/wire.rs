@@ -13,7 +13,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// One session on the server. Dropping it closes the session.
-pub(super) trait Link {
+pub(super) trait Link: Send {
     fn reset(&mut self, arguments: &Value) -> Result<Answer, Setback>;
     fn step(&mut self, action: &Value) -> Result<Answer, Setback>;
 }

@@ -8,11 +8,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::recorded::Recorded;
-use super::{Message, Plugins, Prompt, Rollout, Split, Task};
+use super::{Plugins, Rollout, Split, Task};
 use crate::{
     Error, Result,
     config::Settings,
-    data::{Row, files, named_columns, read_rows_with},
+    data::prompt::{self, ModelKind},
+    data::{Row, TaskReader, chat, files, named_columns, read_rows_with},
 };
 
 /// Rollouts of one task, each with the line that it came from.
@@ -56,7 +57,8 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
 /// A run's samples keep the groups that they had.
 pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
     let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
-    let named = named_columns(settings, plugins);
+    let reader = TaskReader::new(settings, &named_columns(settings, plugins))?;
+    let model = ModelKind::without_loading(settings);
     let (mut groups, mut last_key) = (Vec::<Group>::new(), None);
     for (position, mut row) in (0..).zip(rows) {
         let (line, seed) = (row.line, rollout_seed(settings.seed, position));
@@ -64,9 +66,11 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
             let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
             (Some(recorded.group), recorded.task, recorded.rollout)
         } else {
-            row.respell(&named);
+            reader.respell(&mut row);
             let rollout = take_completion(&mut row).map_err(|problem| row.error(path, &problem))?;
-            (None, task_of(row, path, plugins, settings)?, rollout.with_seed(seed))
+            let task = prompt::for_rewards(task_of(row, path, plugins, &reader)?, settings, model);
+            let rollout = prompt::with_prefill(rollout, &task.prompt, settings);
+            (None, task, rollout.with_seed(seed))
         };
         let may_join = groupwise && key == last_key;
         match groups.last_mut() {
@@ -82,10 +86,9 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
 }
 
 /// The row's own task, or the plugin's task that it points to.
-pub(crate) fn task_of(mut row: Row, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Task> {
-    let prompt = row.take_prompt(path, &settings.prompt_column)?;
+pub(crate) fn task_of(row: Row, path: &Path, plugins: &Plugins, reader: &TaskReader) -> Result<Task> {
     let Some(pointer) = row.columns.get("task").filter(|task| task.get("plugin").is_some()) else {
-        return Ok(row.into_task(path, prompt.unwrap_or(Prompt::Text(String::new()))));
+        return reader.task(row, path);
     };
     let mut task = own_task(pointer, plugins).map_err(|problem| row.error(path, &problem))?;
     for (name, value) in row.columns.into_iter().filter(|(name, _)| name != "task") {
@@ -99,9 +102,9 @@ fn take_completion(row: &mut Row) -> Result<Rollout, String> {
         r#"`completion` must be a string, or a list of messages such as [{"role": "assistant", "content": "..."}]"#;
     match row.columns.shift_remove("completion") {
         Some(Value::String(reply)) => Ok(Rollout::reply(reply)),
-        Some(Value::Array(messages)) if !messages.is_empty() => serde_json::from_value::<Vec<Message>>(messages.into())
-            .map(Rollout::new)
-            .map_err(|error| format!("{FORMS} ({error})")),
+        Some(Value::Array(messages)) if !messages.is_empty() => {
+            chat::messages(messages).map(Rollout::new).map_err(|cause| format!("{FORMS} ({cause})"))
+        }
         Some(_) => Err(FORMS.to_owned()),
         None => {
             let columns: Vec<&String> = row.columns.keys().collect();

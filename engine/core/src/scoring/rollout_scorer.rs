@@ -1,6 +1,10 @@
 //! Scores rollouts that the caller holds in memory.
 
+use std::sync::Arc;
+
 use super::{Outcome, PluginError, Plugins, Rollout, Scorer, Task, total_reward};
+use crate::config::Settings;
+use crate::data::prompt::{self, ModelKind};
 use crate::{Config, Result};
 
 /// The rewards of a [`Config`], ready to score. No policy is loaded, and many threads may share one.
@@ -8,6 +12,8 @@ use crate::{Config, Result};
 pub struct RolloutScorer {
     plugins: Plugins,
     scorer: Scorer,
+    settings: Settings,
+    model: ModelKind,
 }
 
 /// What the rewards made of one rollout.
@@ -28,13 +34,19 @@ impl RolloutScorer {
         if !plugins.gives_reward() {
             return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
         }
-        Ok(Self { plugins, scorer: Scorer::new(settings.threads)? })
+        let model = ModelKind::without_loading(settings);
+        Ok(Self { plugins, scorer: Scorer::new(settings.threads)?, settings: settings.clone(), model })
     }
 
     /// Scores `rollouts` in parallel, as one group, and gives the results in their order.
+    ///
+    /// As in a run, rewards get the task with `system_prompt`, and rollouts with the prefill that its prompt holds.
     pub fn score(&self, task: &Task, rollouts: &[Rollout]) -> Vec<ScoredRollout> {
-        let mut group = self.scorer.group(&self.plugins, task.clone(), rollouts.len());
-        rollouts.iter().enumerate().for_each(|(index, rollout)| group.submit(index, rollout.clone()));
+        let task = Arc::new(prompt::for_rewards(task.clone(), &self.settings, self.model));
+        let mut group = self.scorer.group(&self.plugins, Arc::clone(&task), rollouts.len());
+        for (index, rollout) in rollouts.iter().enumerate() {
+            group.submit(index, prompt::with_prefill(rollout.clone(), &task.prompt, &self.settings));
+        }
         let weights = self.plugins.weights();
         let scored = |outcomes: Vec<Outcome>| ScoredRollout {
             reward: total_reward(&outcomes, &weights),

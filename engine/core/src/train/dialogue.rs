@@ -1,18 +1,18 @@
 //! An episode under way: its tokens, its transcript and its budgets. Ids are only ever appended.
 
-use rollout_policy::{ChatPrompt, Completion, End, Tokenizer, tool_calls};
+use rollout_policy::{ChatPrompt, Completion, End, Reply, tool_calls};
 use rollout_sandbox::{Opening, Turn};
 use serde_json::{Value, json};
 
 use super::episode::{Episode, Piece};
-use super::model::{Model, with_system_message};
+use super::model::Model;
 use crate::config::Settings;
+use crate::data::prompt::{prefill, with_system_prompt};
 use crate::scoring::{Failure, FailureKind, Message, Prompt, Rollout, StopReason};
 
 pub(super) struct Dialogue<'a> {
     settings: &'a Settings,
-    tokenizer: &'a Tokenizer,
-    positions: usize,
+    model: &'a Model,
     /// As the environment opened the episode.
     pub prompt: Option<Prompt>,
     tools: Vec<Value>,
@@ -26,8 +26,7 @@ impl<'a> Dialogue<'a> {
     pub fn new(settings: &'a Settings, model: &'a Model) -> Self {
         Self {
             settings,
-            tokenizer: &model.tokenizer,
-            positions: model.positions(),
+            model,
             prompt: None,
             tools: Vec::new(),
             episode: Episode::default(),
@@ -44,7 +43,7 @@ impl<'a> Dialogue<'a> {
 
     /// How many more tokens fit, in this context or in a fresh one.
     pub fn room(&self, fresh: bool) -> usize {
-        let in_model = self.positions.saturating_sub(if fresh { 0 } else { self.context().len() });
+        let in_model = self.model.positions().saturating_sub(if fresh { 0 } else { self.context().len() });
         self.settings.max_episode_tokens.saturating_sub(self.episode.tokens()).min(in_model)
     }
 
@@ -57,24 +56,25 @@ impl<'a> Dialogue<'a> {
 
     pub fn open(&mut self, opening: Opening) -> Result<(), Failure> {
         self.tools = opening.tools.into_iter().map(Value::Object).collect();
-        let prompt = self.with_system_prompt(opening.prompt);
+        let prompt = with_system_prompt(opening.prompt, self.settings);
         let encoded = self.encode(&prompt);
         self.prompt = Some(prompt);
         let (encoded, room) = (encoded?, self.room(true));
         if encoded.ids.len() >= room {
             let problem = format!(
                 "its opening of {} tokens leaves no room for a reply: `max_episode_tokens` and the model allow {room}",
-                encoded.ids.len()
+                self.model.length_text(encoded.ids.len())
             );
             return Err(Failure::new(FailureKind::Task, problem));
         }
+        self.model.show_if_first(&encoded.ids).map_err(unusable)?;
         self.show(encoded, true);
         Ok(())
     }
 
     /// Records what the model sampled, and gives it as the environment is to see it.
     pub fn reply(&mut self, completion: Completion) -> rollout_policy::Result<(Message, StopReason)> {
-        let mut message = Message::new("assistant", self.tokenizer.decode(&completion.tokens)?);
+        let mut message = Message::new("assistant", self.model.tokenizer.decode(&completion.tokens)?);
         if !self.tools.is_empty() {
             let calls = tool_calls(&format!("{}{}", self.rollout.prefill, message.content));
             message.extra.extend((!calls.is_empty()).then(|| ("tool_calls".to_owned(), calls.into())));
@@ -104,10 +104,14 @@ impl<'a> Dialogue<'a> {
         let as_text = || messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n");
         let encoded = match (matches!(self.prompt, Some(Prompt::Text(_))), fresh_context) {
             (true, true) => self.encode(&Prompt::Text(as_text()))?,
-            (true, false) => plain(self.tokenizer.continue_text(&as_text()).map_err(unusable)?),
-            (false, true) => self.encode(&self.with_system_prompt(Prompt::Chat(messages)))?,
+            (true, false) => {
+                let text = as_text();
+                let ids = self.model.tokenizer.continue_text(&text).map_err(unusable)?;
+                self.plain(ids, &Prompt::Text(text))
+            }
+            (false, true) => self.encode(&with_system_prompt(Prompt::Chat(messages), self.settings))?,
             (false, false) => {
-                self.tokenizer.continue_chat(&self.last_reply, &reply, &as_json(&messages)).map_err(unusable)?
+                self.model.tokenizer.continue_chat(&self.last_reply, &reply, &as_json(&messages)).map_err(unusable)?
             }
         };
         if encoded.ids.len() >= self.room(fresh_context) {
@@ -124,18 +128,19 @@ impl<'a> Dialogue<'a> {
         (self.episode, self.rollout.with_tokens(tokens))
     }
 
-    fn with_system_prompt(&self, prompt: Prompt) -> Prompt {
-        match &self.settings.system_prompt {
-            Some(system) => with_system_message(prompt, system),
-            None => prompt,
-        }
+    fn plain(&self, ids: Vec<u32>, prompt: &Prompt) -> ChatPrompt {
+        ChatPrompt { ids, prefill: prefill(prompt, self.settings).unwrap_or_default().to_owned() }
     }
 
     fn encode(&self, prompt: &Prompt) -> Result<ChatPrompt, Failure> {
+        let tokenizer = &self.model.tokenizer;
         let encoded = match prompt {
-            Prompt::Chat(messages) if !messages.is_empty() => self.tokenizer.open_chat(&as_json(messages), &self.tools),
+            Prompt::Chat(messages) if !messages.is_empty() => {
+                let reply = if prefill(prompt, self.settings).is_some() { Reply::Continued } else { Reply::New };
+                tokenizer.open_chat_with(&as_json(messages), &self.tools, reply)
+            }
             Prompt::Text(text) if !text.is_empty() && self.tools.is_empty() => {
-                self.tokenizer.open_text(text).map(plain)
+                tokenizer.open_text(text).map(|ids| self.plain(ids, prompt))
             }
             Prompt::Text(text) if !text.is_empty() => {
                 return Err(unusable("tools need a chat, and the prompt is text"));
@@ -144,10 +149,6 @@ impl<'a> Dialogue<'a> {
         };
         encoded.map_err(unusable)
     }
-}
-
-fn plain(ids: Vec<u32>) -> ChatPrompt {
-    ChatPrompt { ids, prefill: String::new() }
 }
 
 fn as_json(messages: &[Message]) -> Vec<Value> {

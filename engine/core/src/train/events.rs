@@ -74,7 +74,7 @@ pub struct EvaluationReport {
 
 type Subscriber = Box<dyn FnMut(&Event) + Send>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Subscribers(Arc<Mutex<Vec<Subscriber>>>);
 
 impl Subscribers {

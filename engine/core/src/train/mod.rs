@@ -55,7 +55,7 @@ mod run;
 pub(crate) mod sampler;
 pub(crate) mod samples;
 mod saving;
-mod setup;
+pub(crate) mod setup;
 mod start;
 pub(crate) mod summary;
 mod tasks;

@@ -1,24 +1,22 @@
 //! The model's small files, which are enough to check every prompt before any weight is fetched.
 
+mod encoding;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rollout_policy::{
-    Architecture, BaseModel, ChatPrompt, KEPT_BYTES, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection,
-    Sampling, SavedAdapter, Tokenizer,
+    Architecture, BaseModel, KEPT_BYTES, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection, Sampling,
+    SavedAdapter, Tokenizer,
 };
-use rollout_sandbox::printable;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::episode::Problem;
 use super::events::{Event, Subscribers};
 use super::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
 use super::memory::{self, Room};
 use super::resume::sample_of;
 use crate::config::Settings;
-use crate::scoring::{Message, Prompt, Task};
 use crate::trained::adapter_folder;
 use crate::{Error, Result};
 
@@ -38,6 +36,8 @@ pub(crate) struct Model {
     pub planned_for: Option<PlannedFor>,
     /// The ids of the tasks that were reported as cut. No other is ever cut.
     truncated: OnceLock<HashSet<String>>,
+    /// Who has yet to be shown the first prompt.
+    first_prompt_for: Mutex<Option<Subscribers>>,
 }
 
 impl Model {
@@ -71,6 +71,7 @@ impl Model {
             ));
         }
         let tokenizer = Tokenizer::load(&files)?.with_template_arguments(settings.chat_template_kwargs.clone())?;
+        let tokenizer = tokenizer.with_limit(encoding::most_counted(settings, architecture.max_positions));
         Ok(Self {
             architecture,
             tokenizer,
@@ -79,6 +80,7 @@ impl Model {
             in_environment: false,
             planned_for: None,
             truncated: OnceLock::new(),
+            first_prompt_for: Mutex::default(),
         })
     }
 
@@ -152,75 +154,6 @@ impl Model {
         subscribers.warn(&policy.take_warnings());
         Ok(policy)
     }
-
-    pub fn pose_all(&self, tasks: Vec<Task>, settings: &Settings) -> Result<Vec<Problem>> {
-        tasks.into_iter().map(|task| self.pose(task, settings)).collect()
-    }
-
-    /// Turns a task into the ids that the model is given.
-    pub fn pose(&self, mut task: Task, settings: &Settings) -> Result<Problem> {
-        if self.in_environment {
-            return Ok(Problem { task: Arc::new(task), ids: Vec::new(), prefill: String::new() });
-        }
-        let ChatPrompt { mut ids, prefill } = self.encode(&task, settings)?;
-        let excess = ids.len().saturating_sub(self.prompt_limit(settings));
-        if excess > 0 && !self.truncated.get().is_some_and(|reported| reported.contains(&task.id)) {
-            return Err(Error::Input(self.too_long(&task, ids.len(), settings)));
-        }
-        // The end holds the question, and the template's opening of the reply.
-        ids.drain(..excess);
-        if let Some(system) = &settings.system_prompt {
-            task.prompt = with_system_message(task.prompt, system);
-        }
-        Ok(Problem { task: Arc::new(task), ids, prefill })
-    }
-
-    /// A task's whole prompt, with the system message.
-    pub(super) fn encode(&self, task: &Task, settings: &Settings) -> Result<ChatPrompt> {
-        let refused = |problem: &str| Error::Input(format!("task {}: {problem}", printable(&task.id)));
-        let with_system =
-            settings.system_prompt.as_ref().map(|system| with_system_message(task.prompt.clone(), system));
-        let encoded = match with_system.as_ref().unwrap_or(&task.prompt) {
-            Prompt::Text(text) => {
-                self.tokenizer.encode_text(text).map(|ids| ChatPrompt { ids, prefill: String::new() })
-            }
-            Prompt::Chat(messages) => {
-                self.tokenizer.encode_chat(&messages.iter().map(|message| json!(message)).collect::<Vec<_>>())
-            }
-            _ => return Err(refused("its kind of prompt cannot be trained on")),
-        };
-        let encoded = encoded.map_err(|error| refused(&error.to_string()))?;
-        if encoded.ids.is_empty() || task.prompt == Prompt::Text(String::new()) {
-            return Err(refused("its prompt is empty. Fill it in, or remove the task"));
-        }
-        Ok(encoded)
-    }
-
-    /// The most tokens in a prompt.
-    pub(super) fn prompt_limit(&self, settings: &Settings) -> usize {
-        let room = self.positions().saturating_sub(settings.max_completion_length);
-        room.min(settings.max_prompt_length.unwrap_or(room))
-    }
-
-    pub(super) fn allow_truncating(&self, ids: HashSet<String>) {
-        self.truncated.get_or_init(|| ids);
-    }
-
-    pub(super) fn too_long(&self, task: &Task, length: usize, settings: &Settings) -> String {
-        let (id, limit) = (printable(&task.id), self.prompt_limit(settings));
-        if settings.max_prompt_length == Some(limit) {
-            return format!(
-                "task {id}: its prompt of {length} tokens is longer than `max_prompt_length`, {limit}. Shorten the \
-                 prompt, or raise the limit"
-            );
-        }
-        format!(
-            "task {id}: its prompt of {length} tokens and a completion of {} do not fit in the model's {} positions. \
-             Shorten the prompt, or lower `max_completion_length`",
-            settings.max_completion_length,
-            self.positions()
-        )
-    }
 }
 
 impl Settings {
@@ -241,17 +174,5 @@ fn method(settings: &Settings) -> Result<Method> {
         (Some(_), false) => Err(Error::Input(
             "full fine-tuning cannot start from an `adapter`. Merge it with `engine export`, and train on that".into(),
         )),
-    }
-}
-
-/// A plain prompt becomes the user's message. A chat that has a system message keeps its own.
-pub(super) fn with_system_message(prompt: Prompt, system: &str) -> Prompt {
-    let system = Message::new("system", system);
-    match prompt {
-        Prompt::Text(text) => Prompt::Chat(vec![system, Message::new("user", text)]),
-        Prompt::Chat(messages) if messages.iter().all(|message| message.role != "system") => {
-            Prompt::Chat([vec![system], messages].concat())
-        }
-        own => own,
     }
 }

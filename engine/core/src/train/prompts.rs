@@ -7,6 +7,7 @@ use super::episode::Problem;
 use super::model::Model;
 use super::tasks::TrainingTasks;
 use crate::config::{LongPrompts, Settings};
+use crate::data::chat::tools_of;
 use crate::scoring::Task;
 use crate::{Error, Result};
 
@@ -20,7 +21,7 @@ pub(super) struct Posed {
     pub held_out: Vec<Problem>,
     /// In tokens, among the training tasks that were checked.
     pub longest_prompt: usize,
-    /// What was dropped or cut.
+    /// What was dropped, cut or left out.
     pub warnings: Vec<String>,
 }
 
@@ -34,12 +35,12 @@ pub(super) fn pose(
     let (limit, rows) = (model.prompt_limit(settings), training.rows().count());
     let tasks: Vec<&Task> = training.rows().chain(&held_out).collect();
     let lengths = if model.in_environment { vec![0; tasks.len()] } else { lengths(&tasks, model, settings)? };
+    let mut warnings = Vec::from_iter(unshown_tools(&tasks, model, settings)?);
     let long: Vec<(&Task, usize)> = tasks.into_iter().zip(lengths.iter().copied()).filter(|it| it.1 > limit).collect();
 
-    let mut warnings = Vec::new();
     if let Some(&(first, length)) = long.first() {
         let list = format!("{} of {} prompts have more than {limit} tokens", long.len(), lengths.len());
-        let named = name(&long);
+        let named = name(&long, model);
         match settings.long_prompts {
             LongPrompts::Drop if limit > 0 => {
                 warnings.push(format!("{list}, and are dropped: {named}"));
@@ -75,13 +76,28 @@ pub(super) fn pose(
 fn lengths(tasks: &[&Task], model: &Model, settings: &Settings) -> Result<Vec<usize>> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads).build();
     let pool = pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))?;
-    let length = |task: &&Task| Ok(model.encode(task, settings)?.ids.len());
+    let length = |task: &&Task| Ok(model.pose_whole(Task::clone(task), settings)?.ids.len());
     let batch = |tasks: &[&Task]| pool.install(|| tasks.par_iter().map(length).collect::<Vec<Result<usize>>>());
     tasks.chunks(BATCH).flat_map(batch).collect()
 }
 
-fn name(long: &[(&Task, usize)]) -> String {
-    let named = long.iter().take(NAMED).map(|(task, length)| format!("{} ({length})", printable(&task.id)));
+/// transformers drops them in silence.
+fn unshown_tools(tasks: &[&Task], model: &Model, settings: &Settings) -> Result<Option<String>> {
+    let first = tasks.iter().find(|task| !model.in_environment && !tools_of(task).is_empty());
+    let Some(task) = first else { return Ok(None) };
+    Ok(model.ignores_tools(task, settings)?.then(|| {
+        format!(
+            "the model is not shown the `tools` of {}: that takes a list of messages, and a chat template that uses \
+             tools",
+            printable(&task.id)
+        )
+    }))
+}
+
+fn name(long: &[(&Task, usize)], model: &Model) -> String {
+    let describe =
+        |(task, length): &(&Task, usize)| format!("{} ({})", printable(&task.id), model.length_text(*length));
+    let named = long.iter().take(NAMED).map(describe);
     let more = (long.len() > NAMED).then(|| format!("and {} more", long.len() - NAMED));
     named.chain(more).collect::<Vec<_>>().join(", ")
 }

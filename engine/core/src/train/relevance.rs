@@ -24,7 +24,7 @@ impl Relevance<'_> {
         for plugin in plugins.rewards().filter(|plugin| !plugin.info().columns.is_empty()) {
             let mut unseen: BTreeSet<&String> = plugin.info().columns.iter().collect();
             self.expect_a_task(plugin, |task| {
-                unseen.retain(|column| task.data.get(*column).is_none_or(serde_json::Value::is_null));
+                unseen.retain(|column| task.column(column).is_none_or(serde_json::Value::is_null));
                 unseen.is_empty() || applies_to(plugin, task, &[trial_reply()])
             })?;
         }
@@ -37,7 +37,7 @@ impl Relevance<'_> {
         let warning = |plugin: &LoadedPlugin| {
             let columns = &plugin.info().columns;
             let is_bare =
-                |task: &&Task| columns.iter().all(|name| task.data.get(name).is_none_or(serde_json::Value::is_null));
+                |task: &&Task| columns.iter().all(|name| task.column(name).is_none_or(serde_json::Value::is_null));
             let mut bare = self.training.rows().filter(is_bare);
             let (first, count) = (printable(&bare.next()?.id), 1 + bare.count());
             (count < rows).then(|| {

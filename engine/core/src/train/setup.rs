@@ -1,7 +1,5 @@
 //! All that is checked before the weights are loaded, the quickest first.
 
-use std::sync::Arc;
-
 use super::episode::Problem;
 use super::events::{Event, Subscribers};
 use super::failures::try_models;
@@ -15,7 +13,7 @@ use super::trainer::Trainer;
 use crate::config::Settings;
 use crate::environment::Environment;
 use crate::models::HostModels;
-use crate::scoring::{Plugins, Scorer};
+use crate::scoring::{Plugins, Scorer, Task};
 use crate::swap::{Pinned, RECENT_CALLS, Recent, Reloader, trial_reply};
 use crate::{Config, Error, Result};
 
@@ -47,6 +45,12 @@ pub(super) struct Loaded {
     pub reloader: Reloader,
 }
 
+/// The rows that a run in this environment would train on, and those that it would hold out.
+pub(crate) fn split_rows(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<[Vec<Task>; 2]> {
+    let Tasks { training, held_out, .. } = Tasks::choose(settings, plugins, Some(environment))?;
+    Ok([training.rows().cloned().collect(), held_out])
+}
+
 impl Setup {
     pub fn check(config: Config, aim: Aim, subscribers: &mut Subscribers) -> Result<Self> {
         let mut settings = crate::trained::on_base_model(config.settings.clone())?;
@@ -75,11 +79,16 @@ impl Setup {
         let relevance = Relevance { settings: &settings, training: &training, held_out: &held_out };
         relevance.check_before_loading(&plugins)?;
         subscribers.warn(&relevance.rows_without_columns(&plugins));
-        let first_tasks = training.for_step(&settings, 0)?;
-        first_tasks
-            .first()
-            .or(held_out.first().map(|problem| &*problem.task))
-            .map_or(Ok(()), |task| try_models(&plugins, task))?;
+        let first_task = training.for_step(&settings, 0)?.into_iter().next();
+        let first = first_task.map(|task| model.pose(task, &settings)).transpose()?;
+        model.await_first_prompt(subscribers);
+        if let Some(first) = first.as_ref().or(held_out.first()) {
+            // An environment's first prompt is shown when it opens an episode.
+            if environment.is_none() {
+                model.show_if_first(&first.ids)?;
+            }
+            try_models(&plugins, &first.task)?;
+        }
         if trains {
             subscribers.warn(&settings.traps());
             if held_out.is_empty() && settings.eval_tasks > 0 {
@@ -95,8 +104,9 @@ impl Setup {
     /// What new versions of plugins are tried on until the model has replied.
     pub fn made_up_groups(&self) -> Result<Vec<Recent>> {
         let rollouts = vec![trial_reply(); self.settings.num_generations];
-        let tasks = self.training.for_step(&self.settings, 0)?.into_iter().take(RECENT_CALLS);
-        Ok(tasks.map(|task| Recent { task: Arc::new(task), rollouts: rollouts.clone() }).collect())
+        let tasks = self.training.for_step(&self.settings, 0)?.into_iter().take(RECENT_CALLS).collect();
+        let problems = self.model.pose_all(tasks, &self.settings)?.into_iter();
+        Ok(problems.map(|problem| Recent { task: problem.task, rollouts: rollouts.clone() }).collect())
     }
 
     /// The long part.

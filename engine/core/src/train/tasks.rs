@@ -314,7 +314,7 @@ fn filtered(mut tasks: impl Iterator<Item = Result<Task>>, settings: &Settings) 
         && let Some(task) = tasks.next().transpose()?
     {
         let mismatch = settings.eval_filter.iter().find_map(|(column, wanted)| {
-            let value = if column == "level" { task.level.clone() } else { task.data.get(column).and_then(as_text) };
+            let value = if column == "level" { task.level.clone() } else { task.column(column).and_then(as_text) };
             let wanted = wanted.as_array().map_or(slice::from_ref(wanted), Vec::as_slice);
             wanted.iter().all(|one| as_text(one) != value).then_some((column, value))
         });

@@ -4,10 +4,14 @@ use rollout_policy::{End, GenerationOptions, Request, Sampling, StopStrings, ran
 
 use super::on_base_model;
 use crate::config::Settings;
-use crate::scoring::{Message, Prompt, Task};
+use crate::data::TaskReader;
+use crate::scoring::{JsonObject, Prompt, Task};
 use crate::train::events::{Event, Subscribers};
 use crate::train::model::Model;
-use crate::{Config, Result};
+use crate::{Config, Error, Result};
+
+const ID: &str = "1";
+const COLUMN: &str = "question";
 
 pub struct Prompting {
     pub prompt: String,
@@ -16,19 +20,20 @@ pub struct Prompting {
     pub greedy: bool,
 }
 
-/// The reply starts with what the chat template has already written of it.
+/// The reply starts with its prefill.
 pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<String> {
-    let system_prompt = config.settings.system_prompt.clone().filter(|_| !asked.raw);
-    let settings = on_base_model(Settings { system_prompt, ..config.settings })?;
+    let settings = on_base_model(config.settings)?;
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
+    let (task, settings) = if asked.raw {
+        let settings = Settings { system_prompt: None, apply_chat_template: Some(false), ..settings };
+        (Task::new(ID, Prompt::Text(asked.prompt)), settings)
+    } else {
+        question(asked.prompt, settings, &mut subscribers)?
+    };
 
     let model = Model::locate_frozen(&settings)?;
-    let prompt = match asked.raw || !model.tokenizer.has_template() {
-        true => Prompt::Text(asked.prompt),
-        false => Prompt::Chat(vec![Message::new("user", asked.prompt)]),
-    };
-    let problem = model.pose(Task::new("1", prompt), &settings)?;
+    let problem = model.pose(task, &settings)?;
     let policy = model.load_policy(&settings, &mut subscribers)?;
 
     let (sampling, max_new_tokens) = (settings.sampling(), settings.max_completion_length);
@@ -50,4 +55,19 @@ pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event)
         subscribers.tell(&Event::Note(&format!("the reply was cut off at {max_new_tokens} tokens: see --max-tokens")));
     }
     Ok(problem.prefill + &tokenizer.decode(&completion.tokens)?)
+}
+
+/// The text as a run would read it from a column of questions.
+fn question(text: String, settings: Settings, subscribers: &mut Subscribers) -> Result<(Task, Settings)> {
+    let filled = TaskReader::new(&settings, &[])?.fill_template(&text);
+    if settings.prompt_template.is_some() {
+        subscribers.tell(&Event::Note(match filled {
+            Some(_) => "the prompt goes through `prompt_template`",
+            None => "`prompt_template` takes more than one text, so the prompt does not go through it",
+        }));
+    }
+    let settings = Settings { prompt_column: COLUMN.into(), prompt_template: None, ..settings };
+    let columns = JsonObject::from_iter([(COLUMN.into(), filled.unwrap_or(text).into())]);
+    let task = TaskReader::new(&settings, &[])?.task_of_columns(ID.into(), columns).map_err(Error::Input)?;
+    Ok((task, settings))
 }

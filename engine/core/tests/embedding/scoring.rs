@@ -1,4 +1,4 @@
-use rollout_engine::{Config, Failure, FailureKind, FileScores, Rollout, RolloutScorer, Score};
+use rollout_engine::{Config, Failure, FailureKind, FileScores, Message, Prompt, Rollout, RolloutScorer, Score, Task};
 
 use crate::support::{letters, refused, set, task};
 
@@ -69,4 +69,16 @@ fn bad_rewards_and_tasks_are_refused_by_name() {
     refused(load(named("answer").plugins(["builtin:answer"])), "both named `answer`");
     refused(load(set(named("a"), &[("plugins.a.enabled", "false")])), "plugins.a.enabled = true");
     refused(load(Config::builder()), "no plugin was given");
+}
+
+#[test]
+fn rewards_get_the_system_prompt_and_the_prefill_as_in_a_run() {
+    let builder = Config::builder().reward("seen", |task, rollout| {
+        Ok(Score::new(0.0).with_note(serde_json::json!([task.prompt, rollout.prefill]).to_string()))
+    });
+    let scorer = RolloutScorer::load(&set(builder, &[("system_prompt", "Be brief.")]).build().unwrap()).unwrap();
+    let chat = vec![Message::new("user", "Add."), Message::new("assistant", "It is")];
+    let scored = scorer.score(&Task::new("1", Prompt::Chat(chat.clone())), &[Rollout::reply(" 4")]);
+    let expected = serde_json::json!([[Message::new("system", "Be brief."), chat[0], chat[1]], "It is"]);
+    assert_eq!(scored[0].outcomes[0].1.score().unwrap().note, Some(expected.to_string()));
 }

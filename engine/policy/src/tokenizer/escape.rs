@@ -28,8 +28,15 @@ pub(super) struct Spellings(pub Vec<String>);
 impl Spellings {
     pub fn escape(&self, text: &str) -> String {
         let (mut escaped, trimmed) = (String::with_capacity(text.len()), text.trim_end());
+        let mut may_start = [false; 256];
+        for first in self.0.iter().filter_map(|token| token.bytes().next()) {
+            may_start[usize::from(first)] = true;
+        }
         for (at, letter) in text.char_indices() {
             escaped.push(letter);
+            if letter != RESERVED && !may_start[usize::from(text.as_bytes()[at])] {
+                continue;
+            }
             // A template may join a spelling's start, at the end of one field, to the next field.
             let end = trimmed.get(at..).filter(|end| !end.is_empty());
             let spells =

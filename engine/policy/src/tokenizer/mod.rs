@@ -1,6 +1,7 @@
 //! Text to token ids and back, by the model's own files.
 
 mod escape;
+mod long;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -20,14 +21,14 @@ use crate::files::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFiles, PROCESSOR_TEMPLATE, SPECIAL_TOKENS, TOKENIZER,
     TOKENIZER_CONFIG,
 };
-use crate::template::ChatTemplate;
+use crate::template::{ChatTemplate, Reply};
 use escape::Spellings;
 
 /// A conversation, ready for the assistant's reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChatPrompt {
     pub ids: Vec<u32>,
-    /// What the template has already written of the reply, such as an opened think tag. It is part of `ids`.
+    /// What is already written of the reply, such as an opened think tag. It is part of `ids`.
     pub prefill: String,
 }
 
@@ -36,6 +37,9 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// Or why there is none that we can use. Plain prompts work without.
     template: std::result::Result<ChatTemplate, String>,
+    /// Also where it cannot be read.
+    has_template: bool,
+    limit: Option<usize>,
     eos_ids: Vec<u32>,
     spellings: Spellings,
     files: ModelFiles,
@@ -57,7 +61,9 @@ impl Tokenizer {
         let mut special_tokens = named_tokens(&files.json_or_default(SPECIAL_TOKENS)?);
         special_tokens.extend(named_tokens(&settings));
 
-        let template = match template_source(files, &settings)? {
+        let source = template_source(files, &settings)?;
+        let has_template = source.is_some();
+        let template = match source {
             Some(source) => ChatTemplate::new(&source, &special_tokens)
                 .map_err(|error| format!("its chat template cannot be read ({error})")),
             None => Err("it has no chat template".to_owned()),
@@ -76,7 +82,21 @@ impl Tokenizer {
         eos_ids.sort_unstable();
         eos_ids.dedup();
         let spellings = turns::spellings(&inner, template.as_ref().ok(), &eos_ids);
-        Ok(Self { inner, template, eos_ids, spellings, files: files.clone() })
+        Ok(Self { inner, template, has_template, limit: None, eos_ids, spellings, files: files.clone() })
+    }
+
+    /// Whether the model has a chat template, from its smallest files alone.
+    pub fn is_for_chats(files: &ModelFiles) -> Result<bool> {
+        Ok(template_source(files, &files.json_or_default(TOKENIZER_CONFIG)?)?.is_some())
+    }
+
+    /// Of a text with far more than `limit` tokens, only the end is tokenised. That gives more than `limit` ids.
+    pub fn with_limit(self, limit: Option<usize>) -> Self {
+        Self { limit, ..self }
+    }
+
+    pub fn limit(&self) -> Option<usize> {
+        self.limit
     }
 
     /// Gives the chat template these variables, such as `enable_thinking`, in every prompt and every turn.
@@ -92,7 +112,7 @@ impl Tokenizer {
     }
 
     pub fn has_template(&self) -> bool {
-        self.template.is_ok()
+        self.has_template
     }
 
     /// A plain prompt, with the special tokens that the tokenizer itself adds, such as a BOS.
@@ -100,31 +120,62 @@ impl Tokenizer {
         self.encode(text, true)
     }
 
+    /// As [`Self::encode_text`], but a text that was written out with its BOS gets no second one.
+    pub fn encode_with_one_bos(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = self.encode_text(text)?;
+        if let [bos, ..] = self.encode_text("")?[..]
+            && ids.starts_with(&[bos, bos])
+        {
+            ids.remove(0);
+        }
+        Ok(ids)
+    }
+
     /// A conversation in the model's template. The template writes every special token, so no second BOS is added.
     pub fn encode_chat(&self, messages: &[Value]) -> Result<ChatPrompt> {
-        let text = self.render(messages, &[])?;
-        Ok(ChatPrompt { ids: self.encode(&text, false)?, prefill: self.template()?.prefill(&text).to_owned() })
+        self.encode_chat_with(messages, &[], Reply::New)
+    }
+
+    pub fn encode_chat_with(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<ChatPrompt> {
+        let text = self.render(messages, tools, reply)?;
+        Ok(ChatPrompt { ids: self.encode(&text, false)?, prefill: self.prefill(messages, &text, reply)? })
+    }
+
+    fn prefill(&self, messages: &[Value], rendered: &str, reply: Reply) -> Result<String> {
+        let prefill = match reply {
+            Reply::New => self.template()?.prefill(rendered),
+            Reply::Continued => messages.last().and_then(|last| last["content"].as_str()).unwrap_or_default(),
+        };
+        Ok(prefill.to_owned())
     }
 
     fn template(&self) -> Result<&ChatTemplate> {
         self.template.as_ref().map_err(|reason| {
             self.files.unsupported(format!(
                 "a prompt is a list of messages, but {reason}. Choose an instruction-tuned model, put a \
-                 {CHAT_TEMPLATE} in the model's folder, or give each prompt as a plain string"
+                 {CHAT_TEMPLATE} in the model's folder, or give each prompt as a plain string with \
+                 `apply_chat_template = false`"
             ))
         })
     }
 
-    fn render(&self, messages: &[Value], tools: &[Value]) -> Result<String> {
-        self.template()?
-            .render(messages, tools)
-            .map_err(|error| Error::Input(format!("the model's chat template refuses these messages: {error}")))
+    fn render(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<String> {
+        let text = match reply {
+            Reply::New => self.template()?.render(messages, tools),
+            Reply::Continued => self.template()?.render_continued(messages, tools),
+        };
+        text.map_err(|error| Error::Input(format!("the model's chat template refuses these messages: {error}")))
     }
 
     /// Leaves out EOS ids only. Think and tool tags are special tokens in some models, and rewards must see them.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let ids: Vec<u32> = ids.iter().copied().filter(|id| !self.eos_ids.contains(id)).collect();
-        self.inner.decode(&ids, false).map_err(|error| Error::malformed(&self.files.path(TOKENIZER), error))
+        self.spell(&ids)
+    }
+
+    /// The text of every id.
+    pub fn spell(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, false).map_err(|error| Error::malformed(&self.files.path(TOKENIZER), error))
     }
 
     /// Every id that ends a reply: the tokenizer's, and those in `config.json` and `generation_config.json`.
@@ -145,8 +196,15 @@ impl Tokenizer {
     }
 
     fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|error| Error::Input(format!("cannot tokenise the prompt: {error}")))?.get_ids().to_vec())
+        self.within_limit(text, |text| Ok(self.inner.encode_fast(text, add_special_tokens)?.get_ids().to_vec()))
+    }
+
+    fn within_limit(&self, text: &str, encode: impl Fn(&str) -> tokenizers::Result<Vec<u32>>) -> Result<Vec<u32>> {
+        let ids = match self.limit {
+            Some(limit) => long::encode_end(text, limit, encode),
+            None => encode(text),
+        };
+        ids.map_err(|error| Error::Input(format!("cannot tokenise the prompt: {error}")))
     }
 }
 

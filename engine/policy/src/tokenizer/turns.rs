@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::escape::{self, Place, Spellings};
 use super::{ChatPrompt, Tokenizer};
 use crate::error::{Error, Result};
-use crate::template::ChatTemplate;
+use crate::template::{ChatTemplate, Reply};
 
 /// These stand for text in a dummy conversation. Escaped text cannot hold them.
 const REPLY: &str = "\u{fdd0}reply";
@@ -24,16 +24,21 @@ impl Tokenizer {
 
     /// As [`Self::encode_chat`], with tools. Text that spells a special token stays text.
     pub fn open_chat(&self, messages: &[Value], tools: &[Value]) -> Result<ChatPrompt> {
-        let messages = self.spellings.escape_all(messages);
-        let text = self.render(&messages, &self.spellings.escape_all(tools))?;
-        if !tools.is_empty() && self.render(&messages, &[]).is_ok_and(|without| without == text) {
+        self.open_chat_with(messages, tools, Reply::New)
+    }
+
+    pub fn open_chat_with(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<ChatPrompt> {
+        let escaped = self.spellings.escape_all(messages);
+        let text = self.render(&escaped, &self.spellings.escape_all(tools), reply)?;
+        if !tools.is_empty() && self.render(&escaped, &[], reply).is_ok_and(|without| without == text) {
             return Err(Error::Input(
                 "the environment offers tools, but the model's chat template ignores them. Choose a model that is \
                  trained to call tools, or describe them in a message"
                     .into(),
             ));
         }
-        self.chat_prompt(&text, Place::ChatStart)
+        let ids = self.encode_escaped(&text, Place::ChatStart)?;
+        Ok(ChatPrompt { ids, prefill: self.prefill(messages, &text, reply)? })
     }
 
     /// The ids to append to a sampled reply: the end of its turn, `messages`, and the opening of the next reply.
@@ -58,7 +63,8 @@ impl Tokenizer {
             Some((start, _)) if calling.is_some() => start,
             _ => 0,
         };
-        self.chat_prompt(&text[start..], Place::Continuation)
+        let ids = self.encode_escaped(&text[start..], Place::Continuation)?;
+        Ok(ChatPrompt { ids, prefill: self.template()?.prefill(&text[start..]).into() })
     }
 
     /// A dummy reply with the calls of `reply`, if it has any.
@@ -73,7 +79,7 @@ impl Tokenizer {
     /// What the template writes after the last of a dummy reply's own text.
     fn after(&self, dummy: &Value, messages: &[Value]) -> Result<String> {
         let chat = [&[json!({"role": "user", "content": "Hello"}), dummy.clone()], messages].concat();
-        match self.render(&chat, &[])?.rsplit_once(REPLY) {
+        match self.render(&chat, &[], Reply::New)?.rsplit_once(REPLY) {
             Some((_, after)) => Ok(after.to_owned()),
             None => Err(self
                 .files
@@ -104,13 +110,8 @@ impl Tokenizer {
         tokens.filter_map(|token| text.find(&token).map(|at| (at, at + token.len()))).min()
     }
 
-    fn chat_prompt(&self, escaped: &str, place: Place) -> Result<ChatPrompt> {
-        Ok(ChatPrompt { ids: self.encode_escaped(escaped, place)?, prefill: self.template()?.prefill(escaped).into() })
-    }
-
     fn encode_escaped(&self, escaped: &str, place: Place) -> Result<Vec<u32>> {
-        escape::encode(&self.inner, escaped, place)
-            .map_err(|error| Error::Input(format!("cannot tokenise the prompt: {error}")))
+        self.within_limit(escaped, |text| escape::encode(&self.inner, text, place))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::fs;
 
-use rollout_policy::Tokenizer;
+use rollout_policy::{Reply, Tokenizer};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -40,6 +40,55 @@ fn prompt_ids_equal_transformers() {
             };
             assert_eq!(&ours, ids, "{model}: {prompt}");
         }
+    }
+}
+
+#[derive(Deserialize)]
+struct Chat {
+    model: String,
+    template: Option<String>,
+    chat: Vec<Value>,
+    tools: Vec<Value>,
+    ids: Vec<u32>,
+}
+
+#[test]
+fn chats_with_tools_or_a_prefill_have_transformers_ids() {
+    let chats: Vec<Chat> = expected("rows");
+    // The engine drops nulls and renames `reasoning` before a message comes here.
+    let is_ready = |message: &Value| message.get("content") != Some(&Value::Null) && message["reasoning"].is_null();
+    for case in chats.iter().filter(|case| case.chat.iter().all(is_ready)) {
+        let copy = copy_of(&case.model);
+        if let Some(template) = &case.template {
+            fs::write(copy.path().join("chat_template.jinja"), template).unwrap();
+        }
+        let tokenizer = Tokenizer::load(&locate(copy.path())).unwrap();
+        let reply = if case.chat.last().unwrap()["role"] == "assistant" { Reply::Continued } else { Reply::New };
+        let encoded = tokenizer.encode_chat_with(&case.chat, &case.tools, reply).unwrap();
+        assert_eq!(encoded.ids, case.ids, "{:?}", case.chat);
+
+        // In an environment's opening, a special token that is spelt out stays text.
+        let opened = tokenizer.open_chat_with(&case.chat, &case.tools, reply).unwrap();
+        assert_eq!(tokenizer.spell(&opened.ids).unwrap(), tokenizer.spell(&encoded.ids).unwrap());
+        assert_eq!(opened == encoded, !encoded.prefill.contains("<think>"));
+    }
+}
+
+#[test]
+fn a_prefill_that_the_template_would_cut_is_refused() {
+    let chat = [hello()[0].clone(), json!({"role": "assistant", "content": "<think>hm</think>It is"})];
+    assert_refused(load("ragged-llama").encode_chat_with(&chat, &[], Reply::Continued), &["cannot be continued"]);
+}
+
+#[test]
+fn past_the_limit_only_the_end_of_a_text_is_tokenised() {
+    let text: String = (0..30_000).map(|number| format!("é{number} <|turn|>")).collect();
+    let whole = load("tiny-llama");
+    for encode in [Tokenizer::encode_text, Tokenizer::open_text] {
+        let all = encode(&whole, &text).unwrap();
+        let end = encode(&whole.clone().with_limit(Some(1000)), &text).unwrap();
+        assert!(end.len() > 1000 && end.len() < all.len() / 4 && all.ends_with(&end[end.len() - 1000..]));
+        assert!(encode(&whole.clone().with_limit(Some(all.len())), &text).unwrap() == all);
     }
 }
 

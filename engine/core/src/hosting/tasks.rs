@@ -1,0 +1,92 @@
+//! The tasks that a player can pick from: those that a run would give the environment.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::config::Settings;
+use crate::data::prompt::{self, ModelKind};
+use crate::environment::Environment;
+use crate::scoring::{Failure, LoadedPlugin, Plugins, Prompt, Split, Task};
+use crate::train::setup::split_rows;
+
+pub(super) struct Tasks {
+    train: Source,
+    eval: Source,
+    settings: Settings,
+    model: ModelKind,
+}
+
+enum Source {
+    Rows(Vec<Task>),
+    /// Each with its number of tasks. They follow one another.
+    Plugins(Vec<(Arc<LoadedPlugin>, u64)>),
+}
+
+impl Tasks {
+    pub fn choose(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<Self> {
+        let (names, server_lists_tasks) = match environment {
+            _ if !settings.tasks.is_empty() => (settings.tasks.as_slice(), false),
+            Environment::Plugin(name) => (std::slice::from_ref(name), false),
+            Environment::Remote(remote) => (&[][..], !remote.tasks().is_empty()),
+        };
+        let mut train = Source::of_plugins(plugins, names, Split::Train)?;
+        let mut eval = Source::of_plugins(plugins, names, Split::Eval)?;
+        let trains_on_rows = settings.data.is_some() || server_lists_tasks;
+        if trains_on_rows || settings.eval_data.is_some() {
+            let [training, held_out] = split_rows(settings, plugins, environment)?;
+            eval = Source::Rows(held_out);
+            if trains_on_rows {
+                train = Source::Rows(training);
+            }
+        }
+        Ok(Self { train, eval, settings: settings.clone(), model: ModelKind::without_loading(settings) })
+    }
+
+    pub fn count(&self, split: Split) -> u64 {
+        match self.source(split) {
+            Source::Rows(rows) => rows.len() as u64,
+            Source::Plugins(plugins) => plugins.iter().map(|(_, count)| *count).fold(0, u64::saturating_add),
+        }
+    }
+
+    /// Whether the environment makes these episodes from the seed alone.
+    pub fn is_seeded(&self, split: Split) -> bool {
+        self.count(Split::Train) == 0 && self.count(split) == 0
+    }
+
+    /// `index` is below [`Self::count`], or else `None` for an empty task.
+    pub fn get(&self, split: Split, index: Option<u64>, seed: u64) -> Result<Task, Failure> {
+        let task = match (self.source(split), index) {
+            (Source::Rows(rows), Some(index)) => rows[index as usize].clone(),
+            (Source::Plugins(plugins), Some(index)) => plugins_task(plugins, split, index)?,
+            (_, None) => {
+                let mut task = Task::new(format!("{}-{seed}", split.as_str()), Prompt::Text(String::new()));
+                task.data.insert("split".into(), split.as_str().into());
+                task
+            }
+        };
+        Ok(prompt::for_environment(task, &self.settings, self.model))
+    }
+
+    fn source(&self, split: Split) -> &Source {
+        if split == Split::Train { &self.train } else { &self.eval }
+    }
+}
+
+impl Source {
+    fn of_plugins(plugins: &Plugins, names: &[String], split: Split) -> Result<Self> {
+        let named = plugins.shared().filter(|plugin| names.iter().any(|name| name == plugin.name()));
+        let counted = named.map(|plugin| Ok((Arc::clone(plugin), plugin.task_count(split)?)));
+        Ok(Self::Plugins(counted.collect::<Result<_>>()?))
+    }
+}
+
+fn plugins_task(plugins: &[(Arc<LoadedPlugin>, u64)], split: Split, mut index: u64) -> Result<Task, Failure> {
+    for (plugin, count) in plugins {
+        if index < *count {
+            return plugin.component.task(split, index);
+        }
+        index -= count;
+    }
+    unreachable!("the index is below the number of tasks")
+}
