@@ -163,7 +163,7 @@ fn long_prompts_are_refused_dropped_or_truncated_and_always_named() {
 fn a_filter_restricts_the_held_out_tasks_and_leaves_training_alone() {
     let project = Project::tiny();
     let level = |n: usize| ["easy", "hard"][n % 2];
-    project.write("rows.jsonl", jsonl((1..=20).map(|n| json!({"prompt": "a", "level": level(n), "n": n}))));
+    project.write("rows.jsonl", jsonl((1..=20).map(|n| json!({"prompt": n.to_string(), "level": level(n), "n": n}))));
     let filter = "--set eval_filter.level=hard --set eval_filter.n=[3,4,'5']";
     project.succeeds(&format!("run --out own --steps 1 --data rows.jsonl --set eval_data=rows.jsonl {filter}"));
     assert_eq!(ids(&project, "own", "eval"), ["rows.jsonl:3", "rows.jsonl:5"]);
@@ -225,7 +225,7 @@ fn mock_hub() -> (String, Arc<AtomicBool>) {
     let files = [
         ("main/train-00000.parquet", fixture("snappy.parquet")),
         ("main/train-00001.parquet", fixture("zstd.parquet")),
-        ("main/test-00000.parquet", fixture("gzip.parquet")),
+        ("main/test-00000.csv", b"prompt\nb\nc\n".to_vec()),
         ("extra/train.csv", b"prompt\na\n".to_vec()),
     ];
     let siblings: Vec<Value> = files.iter().map(|(name, _)| json!({"rfilename": name})).collect();
@@ -273,7 +273,7 @@ fn a_data_set_comes_from_the_hub_and_then_from_the_cache() {
     };
     let both = "--out r --set data_subset=first --set eval_data=hf:me/carded --set eval_split=held";
     run(both, 0, "4 training tasks from hf:me/carded; 2 held-out");
-    assert_eq!(ids(&project, "r", "eval"), ["test-00000.parquet:1", "test-00000.parquet:2"]);
+    assert_eq!(ids(&project, "r", "eval"), ["test-00000.csv:2", "test-00000.csv:3"]);
     run("", 2, r#"subsets: ["first", "second"]"#);
     run("--set data_subset=first --set data_split=test", 2, r#"{"held", "train"}"#);
     run("--data hf:me/bare", 2, r#"folders: {"extra", "main"}"#);

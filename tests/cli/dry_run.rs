@@ -73,7 +73,7 @@ fn doubtful_data_gets_a_warning_and_too_few_steps_a_refusal() {
     project.write("d.csv", "prompt,answer\na,7\nb,\nc,\n");
     let said = project.succeeds("run --dry-run --plugins builtin:answer --data d.csv --set eval_data=d.csv").stderr;
     assert!(
-        said.contains("2 of 3 training rows") && said.contains("d.csv:3") && said.contains("not held out"),
+        said.contains("2 of 3 training rows") && said.contains("d.csv:3") && said.contains("`eval_share` divides them"),
         "{said}"
     );
     project.succeeds("run --out r");

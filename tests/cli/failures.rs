@@ -124,7 +124,7 @@ fn a_plugin_that_applies_to_no_task_is_refused_and_one_row_is_enough_to_keep_it(
     let project = Project::tiny();
     project.write("rewards/exact.wasm", fs::read(PROBE).unwrap());
     project.configure("data = 'tasks.jsonl'\nplugins.exact = { timeout = '60s', config.always = 'answer 4' }");
-    let rows = "{\"prompt\": \"Hi\", \"solution\": \"4\"}\n".repeat(200);
+    let rows: String = (0..200).map(|n| format!("{{\"prompt\": \"Hi {n}\", \"solution\": \"4\"}}\n")).collect();
     project.write("tasks.jsonl", &rows);
     project
         .refuses("run", &["`exact` applies to no task", "\"answer\"", "\"solution\"", "plugins.exact.enabled=false"]);

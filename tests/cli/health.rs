@@ -15,7 +15,7 @@ fn a_run_whose_completions_are_cut_off_says_so_once() {
 fn training_reward_that_rises_while_held_out_reward_falls_is_reported() {
     let project = Project::tiny();
     project.write("train.jsonl", format!("{}\n", json!({"prompt": "Say it"})).repeat(8));
-    project.write("held.jsonl", format!("{}\n", json!({"prompt": "Say it", "answer": "7"})).repeat(20));
+    project.write("held.jsonl", format!("{}\n", json!({"prompt": "Now: Say it", "answer": "7"})).repeat(20));
     let run = "run --fresh --plugins rewards builtin:answer --data train.jsonl --steps 14 --set eval_data=held.jsonl \
         --set eval_tasks=20 --set learning_rate=0.01 --set num_generations=64 --set max_completion_length=1 \
         --set plugins.probe.config.letter=\"7\" --set stop_strings=[\"7\"] --set plugins.answer.timeout=60s";

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::{PROBE, Project, TINY_MODEL, column};
 
-const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/run-v1");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 
 /// Every random draw and every piece of state is in use.
 fn project() -> Project {
@@ -261,11 +261,122 @@ fn a_branch_goes_on_in_its_own_folder() {
     project.refuses("run --from rewards --out x", &["no whole checkpoint"]);
 }
 
+fn copy_fixture(project: &Project, name: &str, to: &str) {
+    let mut copy = Command::new("cp");
+    assert!(
+        copy.args(["-R", &format!("{FIXTURES}/{name}"), to]).current_dir(project.path("")).status().unwrap().success()
+    );
+}
+
+/// Both a run and a dry run must refuse it.
+#[track_caller]
+fn both_refuse(project: &Project, line: &str, words: &[&str]) {
+    project.refuses(line, words);
+    project.refuses(&format!("{line} --dry-run"), words);
+}
+
+#[test]
+fn a_finished_run_refuses_other_plugins() {
+    let project = Project::tiny();
+    project.write("rows.jsonl", "{\"prompt\": \"a\", \"answer\": 1}\n");
+    project.write("other.jsonl", "{\"prompt\": \"b\", \"answer\": 1}\n");
+    // An empty custom section makes another version.
+    project.write("edited/probe.wasm", [&bytes(&project, "rewards/probe.wasm")[..], &[0, 2, 1, b'x']].concat());
+    let line = "run --out r --data rows.jsonl";
+    project.succeeds(line);
+    let summary = project.read("r/summary.json");
+    for has_checkpoint in [true, false] {
+        if !has_checkpoint {
+            fs::remove_dir_all(project.path("r/checkpoints")).unwrap();
+        }
+        for (flags, difference) in [
+            ("--plugins rewards builtin:answer", "`answer` is new"),
+            ("--plugins builtin:answer", "`probe` is missing"),
+            ("--plugins edited", "`probe` was version"),
+            ("--set plugins.probe.weight=2", "`plugins.probe.weight` was 1.0 and is now 2.0"),
+            ("--set plugins.probe.config.letter=e", "`plugins.probe.config`"),
+        ] {
+            both_refuse(&project, &format!("{line} {flags}"), &[difference, "--steps", "--fresh"]);
+        }
+        both_refuse(&project, "run --out r --data other.jsonl", &["other tasks"]);
+        assert!(project.succeeds(line).stderr.contains("finished already"));
+        project.succeeds(&format!("{line} --dry-run"));
+    }
+    assert_eq!(project.read("r/summary.json"), summary);
+}
+
+#[test]
+fn a_changed_template_tokenizer_configuration_or_eos_id_is_refused_by_name() {
+    let project = Project::tiny();
+    copy_fixture(&project, "tiny-llama", "base");
+    project.succeeds("run --out r --model ./base");
+    let edited = |file: &str, pointer: &str, value: Value| {
+        let mut json = project.json(&format!("base/{file}"));
+        *json.pointer_mut(pointer).unwrap() = value;
+        json.to_string()
+    };
+    let line = "run --model ./base --steps 3";
+    for (file, text, what) in [
+        ("chat_template.jinja", format!("Hello. {}", project.read("base/chat_template.jinja")), "chat template"),
+        ("tokenizer.json", edited("tokenizer.json", "/normalizer", json!({"type": "Lowercase"})), "tokenizer"),
+        ("tokenizer_config.json", edited("tokenizer_config.json", "/bos_token", json!("<|end|>")), "tokenizer"),
+        ("config.json", edited("config.json", "/rms_norm_eps", json!(0.1)), "configuration"),
+        ("generation_config.json", edited("generation_config.json", "/eos_token_id", json!([1, 2, 9])), "EOS ids"),
+    ] {
+        let name = format!("base/{file}");
+        let original = project.read(&name);
+        project.write(&name, text);
+        both_refuse(&project, &format!("{line} --out r"), &[what, file]);
+        project.refuses(&format!("{line} --from r --out branch"), &[what, file]);
+        project.write(&name, original);
+    }
+    project.write("base/config.json", edited("config.json", "/transformers_version", json!("9.0.0")));
+    project.succeeds(&format!("{line} --out r"));
+}
+
+/// The fixture is a finished run of two steps in format 1, whose rows repeat and whose prompts are in `question`.
+/// `later-tasks.json` has the task ids and prompts of the steps that the engine of that format made next.
+#[test]
+fn a_run_of_format_1_keeps_its_prompts_and_held_out_rows() {
+    let project = Project::empty();
+    copy_fixture(&project, "run-v1-repeats", "r");
+    copy_fixture(&project, "run-v1-repeats", "bare");
+    copy_fixture(&project, "tiny-llama", "base");
+    project.write("probe.wasm", fs::read(PROBE).unwrap());
+    let flags = "--config r/engine.toml --model ./base --set data=r/rows.jsonl --plugins probe.wasm";
+    let held_out = |out| column(&project.samples(out, "eval"), "/task/id");
+    let first_held_out = held_out("r")[..4].to_vec();
+
+    fs::remove_dir_all(project.path("bare/checkpoints")).unwrap();
+    let said = project.exits(&format!("run {flags} --out bare --set plugins.probe.weight=3"), 2).stderr;
+    assert!(said.contains("8 training tasks") && said.contains("`plugins.probe.weight`"), "{said}");
+    let said = project.succeeds(&format!("eval {flags} --adapter bare --file r/rows.jsonl --json")).stdout;
+    assert_eq!(said.parse::<Value>().unwrap()["tasks"], 7);
+
+    let template = project.read("base/chat_template.jinja");
+    project.write("base/chat_template.jinja", format!("Hello. {template}"));
+    both_refuse(&project, &format!("run {flags} --out r --steps 3"), &["chat template"]);
+    project.write("base/chat_template.jinja", template);
+
+    project.write("r/adapter/README.md", "mine");
+    project.succeeds(&format!("run {flags} --out r --steps 3 --dry-run"));
+    for steps in [3, 4] {
+        let said = project.succeeds(&format!("run {flags} --out r --steps {steps}")).stderr;
+        assert!(said.contains(&format!("going on from r/checkpoints/step-{}", steps - 1)), "{said}");
+    }
+    let later: Vec<_> = project.samples("r", "train").into_iter().filter(|it| it["step"].as_u64() > Some(2)).collect();
+    let later = json!({"ids": column(&later, "/task/id"), "prompts": column(&later, "/prompt")});
+    assert_eq!(later, project.json("r/later-tasks.json"));
+    assert_eq!(held_out("r"), [&first_held_out[..]; 4].concat());
+    assert_eq!(project.json("r/summary.json")["format_version"], 2);
+    assert_eq!(project.read("r/adapter/README.md"), "mine");
+}
+
 /// The fixture is a run of two steps in format 1.
 #[test]
 fn a_stored_run_is_extended() {
     let project = Project::empty();
-    assert!(Command::new("cp").args(["-R", STORED, "r"]).current_dir(project.path("")).status().unwrap().success());
+    copy_fixture(&project, "run-v1", "r");
     project.write("probe.wasm", fs::read(PROBE).unwrap());
     let flags = format!("--model {TINY_MODEL} --data r/rows.jsonl --plugins probe.wasm --out r");
     let said = project.succeeds(&format!("run --config r/config.toml {flags} --steps 3")).stderr;

@@ -36,7 +36,7 @@ fn the_files_agree_with_each_other() {
     }
 
     let summary = project.json("runs/default/summary.json");
-    assert_eq!(json!([summary["format_version"], summary["status"], summary["steps"]]), json!([1, "finished", 2]));
+    assert_eq!(json!([summary["format_version"], summary["status"], summary["steps"]]), json!([2, "finished", 2]));
     let after = &summary["eval"]["after"];
     let expected = mean(&column(&project.samples("runs/default", "eval")[40..], "/reward"));
     assert!(expected > 0.0 && (after["reward"].as_f64().unwrap() - expected).abs() < 1e-9);
@@ -87,8 +87,7 @@ fn other_files_are_never_overwritten_or_moved() {
     project.refuses("run --out theirs", &["`plugins`", "--out"]);
 
     project.succeeds("run --out r");
-    project.write("r/tasks.jsonl", r#"{"prompt": "Hi"}"#);
-    project.refuses("run --out r --fresh --data r/tasks.jsonl", &["holds the data"]);
+    project.refuses("run --out r --fresh --data r/samples.jsonl", &["holds the data"]);
 
     project.succeeds("run --out .");
     project.refuses("run --out . --fresh", &["working folder"]);

@@ -1,7 +1,7 @@
 //! `engine eval`: scores a model on held-out tasks.
 
 use anyhow::Result;
-use rollout_engine::internal::{Team, evaluate};
+use rollout_engine::internal::{Team, TrainedTasks, evaluate};
 
 use crate::progress::Progress;
 use crate::settings::{ConfigArgs, ModelArgs, with_flag};
@@ -20,6 +20,9 @@ pub struct Args {
     /// Evaluate every row of this file that passes eval_filter
     #[arg(long, value_name = "FILE", conflicts_with = "data")]
     file: Option<String>,
+    /// Also evaluate the tasks that the model or its adapter was trained on
+    #[arg(long)]
+    include_trained: bool,
     /// The environment to play: a plugin's name, or the address of an OpenEnv server
     #[arg(long, value_name = "NAME|URL")]
     env: Option<String>,
@@ -47,7 +50,8 @@ pub fn execute(args: Args, team: Team) -> Result<()> {
         builder = with_flag(builder, key, value)?;
     }
     let mut progress = Progress::new();
-    let results = evaluate(args.model.build(builder)?, team, move |event| progress.show(event))?;
+    let trained_tasks = if args.include_trained { TrainedTasks::Include } else { TrainedTasks::LeaveOut };
+    let results = evaluate(args.model.build(builder)?, trained_tasks, team, move |event| progress.show(event))?;
     if args.json {
         return Ok(print_result(&serde_json::to_string(&results)?)?);
     }

@@ -70,7 +70,9 @@ pub fn execute(Args { dir, recipe }: Args) -> Result<()> {
     }
 
     // A file that is already as we would write it is fine, so that the command can be repeated.
-    let is_taken = |(path, bytes): &&(PathBuf, &[u8])| path.exists() && fs::read(path).ok().as_deref() != Some(bytes);
+    let is_taken = |(path, bytes): &&(PathBuf, &[u8])| {
+        path.symlink_metadata().is_ok() && fs::read(path).ok().as_deref() != Some(bytes)
+    };
     if let Some((path, _)) = files.iter().find(is_taken) {
         return Err(UsageError(format!("{} already exists. Choose another folder, or move it", path.display())).into());
     }

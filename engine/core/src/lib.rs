@@ -89,7 +89,7 @@ pub mod internal {
     #[cfg(feature = "train")]
     pub use crate::train::{
         dry_run::dry_run,
-        evaluate::evaluate,
+        evaluate::{TrainedTasks, evaluate},
         ranks::{Link, Team, follow},
         training::with_team,
     };

@@ -13,10 +13,6 @@ impl Settings {
         );
         let traps = [
             (
-                self.data.as_ref().is_some_and(|file| file.is_file()) && self.data == self.eval_data,
-                "`eval_data` is the file that is trained on, so its tasks are not held out. Unset it to hold out a share",
-            ),
-            (
                 !self.use_peft && self.learning_rate > 1e-4,
                 "this `learning_rate` suits LoRA, and may wreck a model that is trained in full. Try 1e-6 to 2e-5",
             ),

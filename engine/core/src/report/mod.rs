@@ -11,7 +11,8 @@ mod picture;
 mod plots;
 mod record;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,10 @@ use crate::{Error, Result};
 const PAGE: &str = "report.html";
 const REWARD_PLOT: &str = "reward.png";
 const BEFORE_AFTER_PLOT: &str = "before_after.png";
+/// How every page of ours begins.
+const PAGE_OPENING: &str = r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-"#;
 
 const LEAST_PAUSE: Duration = Duration::from_secs(5);
 /// A pause is this many times as long as the drawing before it, so that drawing takes at most 1% of a run.
@@ -66,8 +71,16 @@ impl LiveReport {
 
 /// Draws a run's page and plots into its folder, and returns the page's path.
 pub fn redraw(folder: &Path) -> Result<PathBuf> {
-    LiveReport { record: Record::new(folder).checked()?, ..LiveReport::new(folder) }.finish()?;
-    Ok(folder.join(PAGE))
+    let mut report = LiveReport { record: Record::new(folder).checked()?, ..LiveReport::new(folder) };
+    let page = folder.join(PAGE);
+    check_replaceable(&page)?;
+    // Other trainers write a metrics.jsonl too, and plots of their own.
+    let is_ours = page.exists() || folder.join("samples.jsonl").exists();
+    if let Some(plot) = [REWARD_PLOT, BEFORE_AFTER_PLOT].iter().find(|plot| !is_ours && folder.join(plot).exists()) {
+        return Err(not_ours(&folder.join(plot)));
+    }
+    report.finish()?;
+    Ok(page)
 }
 
 /// Writes a page to `out`: that of the one run, or one that compares several. Returns their table, header first.
@@ -86,15 +99,38 @@ pub fn compare(folders: &[PathBuf], out: &Path) -> Result<Vec<Vec<String>>> {
     if out.is_dir() {
         return Err(Error::Input(format!("{} is a folder. Give --out the name of a file", out.display())));
     }
-    out.parent().map_or(Ok(()), fs::create_dir_all).map_err(Error::writing(out))?;
+    check_replaceable(out)?;
+    if let Some(parent) = out.parent() {
+        fs::create_dir_all(parent).map_err(Error::writing(out))?;
+    }
     write_whole(out, page.as_bytes())?;
     Ok(comparison::table(&records))
 }
 
+/// Only a report gives way to another, or an empty file such as `mktemp` makes.
+fn check_replaceable(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    if !path.is_file() {
+        return Err(not_ours(path));
+    }
+    let mut opening = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(PAGE_OPENING.len() as u64).read_to_end(&mut opening));
+    read.map_err(Error::reading(path))?;
+    if opening.is_empty() || opening == PAGE_OPENING.as_bytes() { Ok(()) } else { Err(not_ours(path)) }
+}
+
+fn not_ours(path: &Path) -> Error {
+    Error::Input(format!("{} exists, and is no report of the engine's. Give --out another name", path.display()))
+}
+
 /// Through a rename, so that a browser never sees half a file. A run and `engine report` may both be drawing.
 fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path));
+    // A link stays one.
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let partial = target.with_added_extension(format!("{}.partial", std::process::id()));
+    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, &target));
     written.inspect_err(|_| drop(fs::remove_file(&partial))).map_err(Error::writing(path))
 }
 

@@ -15,7 +15,7 @@ const METRICS: &str = "metrics.jsonl";
 const SAMPLES: &str = "samples.jsonl";
 const SUMMARY: &str = "summary.json";
 const CONFIG: &str = "config.toml";
-const NEWEST_FORMAT: u64 = 1;
+const NEWEST_FORMAT: u64 = 2;
 
 /// The figures that get a chart of their own, with its title.
 pub(super) const FIGURES: [(&str, &str); 6] = [

@@ -9,19 +9,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::disk::{DISCARDED, files_below, write_file, write_folder};
-use super::folder::LogPosition;
-use super::resume::Identity;
+use super::disk::{files_below, first_free, move_files, names_in, remove_files, write_file, write_folder};
+use super::folder::{ADAPTER, LogPosition, MODEL};
+use super::identity::Identity;
+use super::own_files::checkpoint_files;
 use super::summary::Summary;
 use crate::swap::Version;
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 pub(super) const OPTIMIZER: &str = "optimizer.safetensors";
 pub(super) const BEFORE: &str = "before.json";
-const STATE: &str = "state.json";
+pub(super) const STATE: &str = "state.json";
+/// The state's name while its checkpoint is being deleted, so that half of one is never taken for a damaged one.
+pub(super) const DISCARDED: &str = ".being-deleted";
 
 /// All of a run but its weights and its optimiser. Random draws and the order of tasks follow from the step.
 #[derive(Clone, Deserialize, Serialize)]
@@ -60,7 +63,7 @@ impl Checkpoint {
     pub fn write(run: &Path, state: State, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
         let path = run.join(CHECKPOINTS).join(format!("step-{}", state.summary.steps));
         let mut contents = Contents { state, files: BTreeMap::new() };
-        write_folder(&path, |partial| {
+        write_folder(&path, STATE, |partial| {
             fill(partial)?;
             for name in files_below(partial).map_err(Error::writing(partial))? {
                 let file = partial.join(&name);
@@ -84,7 +87,7 @@ impl Checkpoint {
         if json["sha256"] != checksum(&json["format_version"], &json["contents"]) {
             return Err(damaged(STATE, &"its checksum is wrong"));
         }
-        if json["format_version"] != FORMAT_VERSION {
+        if json["format_version"].as_u64().is_none_or(|version| version > FORMAT_VERSION) {
             let (path, version) = (path.display(), &json["format_version"]);
             return Err(Unusable::Newer(Error::Input(format!(
                 "{path} has format version {version}. Upgrade the engine"
@@ -126,21 +129,62 @@ fn hash_file(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-/// A run's checkpoints by step, whether or not they are whole.
+/// The folders named `step-N`, by step.
+fn step_folders(run: &Path) -> BTreeMap<u64, PathBuf> {
+    let folder = run.join(CHECKPOINTS);
+    let names = names_in(&folder).into_iter();
+    names.filter_map(|name| Some((step_of(&name)?, folder.join(name)))).collect()
+}
+
+fn step_of(name: &str) -> Option<u64> {
+    name.strip_prefix("step-")?.parse().ok().filter(|step| name == format!("step-{step}"))
+}
+
+/// A run's checkpoints by step, whether or not they are whole. A folder with only a user's files left is none.
 pub(super) fn list(run: &Path) -> BTreeMap<u64, PathBuf> {
-    let entries = fs::read_dir(run.join(CHECKPOINTS)).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Some((entry.file_name().to_str()?.strip_prefix("step-")?.parse().ok()?, entry.path())))
-        .collect()
+    let mut folders = step_folders(run);
+    folders.retain(|_, path| {
+        !path.join(DISCARDED).exists() && [STATE, OPTIMIZER].iter().any(|name| path.join(name).exists())
+    });
+    folders
+}
+
+/// Moves a checkpoint's own files to `step-N.damaged`, or the next free name.
+pub(super) fn set_aside(path: &Path) -> Result<()> {
+    let aside = first_free(|number| match number {
+        1 => path.with_added_extension("damaged"),
+        _ => path.with_added_extension(format!("damaged-{number}")),
+    });
+    if path.is_symlink() {
+        return fs::rename(path, &aside).map_err(Error::writing(&aside));
+    }
+    move_files(path, &aside, &checkpoint_files(path)).map_err(Error::writing(&aside))?;
+    // It stays if it holds a user's files.
+    drop(fs::remove_dir(path));
+    Ok(())
 }
 
 /// Deletes all but the `last` few and the `best`, and what a killed run left half-written.
 pub(super) fn prune(run: &Path, last: usize, best: Option<u64>) -> Result<()> {
-    for (_, path) in list(run).into_iter().rev().skip(last).filter(|(step, _)| Some(*step) != best) {
-        // Renamed first, so that half of one is never taken for a damaged one.
-        fs::rename(&path, path.with_added_extension(DISCARDED)).map_err(Error::writing(&path))?;
+    let old = list(run).into_iter().rev().skip(last).filter(|(step, _)| Some(*step) != best);
+    for (_, path) in old.filter(|(_, path)| !is_linked(path) && path.join(STATE).exists()) {
+        fs::rename(path.join(STATE), path.join(DISCARDED)).map_err(Error::writing(&path))?;
     }
-    let entries = fs::read_dir(run.join(CHECKPOINTS)).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut stale = entries.filter(|path| path.extension().is_some_and(|end| end == DISCARDED || end == "partial"));
-    stale.try_for_each(|path| fs::remove_dir_all(&path).map_err(Error::writing(&path)))
+    for path in step_folders(run).values() {
+        if path.join(DISCARDED).exists() {
+            remove_files(path, &checkpoint_files(path)).map_err(Error::writing(path))?;
+        }
+        // Only one that is empty goes.
+        drop(fs::remove_dir(path));
+    }
+    let folder = run.join(CHECKPOINTS);
+    let partials = names_in(&folder).into_iter().filter(|name| {
+        name.strip_suffix(".partial").is_some_and(|name| step_of(name.trim_start_matches('.')).is_some())
+    });
+    partials.map(|name| folder.join(name)).try_for_each(|path| fs::remove_dir_all(&path).map_err(Error::writing(&path)))
+}
+
+/// Whether the user has moved it, or its weights, to somewhere else to keep.
+fn is_linked(checkpoint: &Path) -> bool {
+    checkpoint.is_symlink() || [ADAPTER, MODEL].iter().any(|name| checkpoint.join(name).is_symlink())
 }

@@ -1,17 +1,33 @@
-//! Writes that a kill or a full disk cannot leave half done.
+//! Writes that a kill or a full disk cannot leave half done. Only files that are named are moved or deleted.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
-/// The extension of a folder that is about to be deleted. A user's own backup would end in `.old`.
-pub(super) const DISCARDED: &str = "being-deleted";
+/// Where a file or folder is put together. It is hidden, so that no user's name is taken.
+pub(super) fn partial(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()))
+}
+
+/// Also true of a link that leads nowhere.
+pub(super) fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+pub(super) fn is_file_or_link(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| !found.is_dir())
+}
+
+/// The first of `name(1)`, `name(2)` and so on that is not taken.
+pub(super) fn first_free(name: impl Fn(u64) -> PathBuf) -> PathBuf {
+    (1..=u64::MAX).map(name).find(|path| !is_taken(path)).expect("a folder has fewer entries than there are numbers")
+}
 
 /// A `durable` file also outlasts a loss of power.
 pub(super) fn write_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()> {
-    let partial = path.with_added_extension("partial");
+    let partial = partial(path);
     let write = || {
         let mut file = File::create(&partial)?;
         file.write_all(bytes)?;
@@ -23,29 +39,82 @@ pub(super) fn write_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()>
     write().inspect_err(|_| drop(fs::remove_file(&partial))).map_err(Error::writing(path))
 }
 
-/// `fill` writes the new folder. An old one stays until that is whole and on the disk.
-pub(super) fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let [partial, old] = ["partial", DISCARDED].map(|end| path.with_added_extension(end));
-    let replace = || {
-        files_below(&partial)?
-            .iter()
-            .try_for_each(|name| File::options().write(true).open(partial.join(name))?.sync_all())?;
-        if path.exists() {
-            remove(&old)?;
-            fs::rename(path, &old)?;
+/// `fill` writes the new files. Those of the same names stay until all are on the disk, and any other stays for good.
+///
+/// `index` is the file that a reader starts from. It is gone while the others are a mix of old and new.
+pub(super) fn write_folder(path: &Path, index: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let exists = path.is_dir();
+    // Inside, since the folder may be a link or a mount point.
+    let partial = if exists { path.join(".partial") } else { partial(path) };
+    let publish = || {
+        let mut names = files_below(&partial)?;
+        names.iter().try_for_each(|name| File::options().write(true).open(partial.join(name))?.sync_all())?;
+        if !exists {
+            return fs::rename(&partial, path).map(|()| sync_folder(path.parent().unwrap_or(path)));
         }
-        fs::rename(&partial, path)?;
-        // Not every system can sync a folder.
-        drop(path.parent().map(|parent| File::open(parent).and_then(|parent| parent.sync_all())));
-        remove(&old)
+        names.sort_by_key(|name| name == index);
+        remove_files(path, &[index.to_owned()])?;
+        move_files(&partial, path, &names)?;
+        sync_folder(path);
+        Ok(())
     };
-    remove(&partial).and_then(|()| fs::create_dir_all(&partial)).map_err(Error::writing(path))?;
-    // What was written would keep the disk full.
-    fill(&partial).and_then(|()| replace().map_err(Error::writing(path))).inspect_err(|_| drop(remove(&partial)))
+    remove_partial(&partial).and_then(|()| fs::create_dir_all(&partial)).map_err(Error::writing(path))?;
+    let written = fill(&partial).and_then(|()| publish().map_err(Error::writing(path)));
+    // What a failed write has left would keep the disk full.
+    written.and(remove_partial(&partial).map_err(Error::writing(&partial)))
 }
 
-fn remove(folder: &Path) -> io::Result<()> {
+fn sync_folder(folder: &Path) {
+    // Not every system can.
+    drop(File::open(folder).and_then(|folder| folder.sync_all()));
+}
+
+fn remove_partial(folder: &Path) -> io::Result<()> {
     if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) }
+}
+
+/// Moves those of the files that exist, in order, and removes the folders that this empties.
+pub(super) fn move_files(from: &Path, to: &Path, names: &[String]) -> io::Result<()> {
+    for name in names.iter().filter(|name| is_file_or_link(&from.join(name))) {
+        let source = from.join(name);
+        let target = to.join(name);
+        fs::create_dir_all(target.parent().unwrap_or(to))?;
+        match fs::rename(&source, &target) {
+            // A subfolder is a link to another disk.
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                fs::copy(&source, &target)?;
+                File::open(&target)?.sync_all()?;
+                fs::remove_file(&source)?;
+            }
+            renamed => renamed?,
+        }
+        remove_emptied(from, name);
+    }
+    Ok(())
+}
+
+/// Deletes those of the files that exist, in order, and the folders that this empties.
+pub(super) fn remove_files(folder: &Path, names: &[String]) -> io::Result<()> {
+    for name in names {
+        if folder.join(name).is_file() {
+            fs::remove_file(folder.join(name))?;
+        }
+        remove_emptied(folder, name);
+    }
+    Ok(())
+}
+
+fn remove_emptied(folder: &Path, name: &str) {
+    for (slash, _) in name.rmatch_indices('/') {
+        // It fails on a folder that holds anything, and on a link.
+        drop(fs::remove_dir(folder.join(&name[..slash])));
+    }
+}
+
+/// The names in a folder, or none if it cannot be read.
+pub(super) fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 /// Relative paths, joined by `/`.

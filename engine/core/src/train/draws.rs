@@ -16,6 +16,7 @@ pub(super) enum Purpose {
     Turn = 8,
     Resampling = 9,
     Dropout = 10,
+    Redraw = 11,
 }
 
 pub(super) fn key(seed: u64, purpose: Purpose, place: &[u64]) -> u64 {

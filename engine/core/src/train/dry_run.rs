@@ -8,7 +8,6 @@ use std::sync::mpsc::channel;
 use rollout_policy::{ChatPrompt, Completion, End};
 
 use super::accounting::Accounting;
-use super::claim::Claim;
 use super::dialogue::Dialogue;
 use super::draws::{Purpose, key};
 use super::episode::{Episode, Group, Problem, outcomes_of};
@@ -17,12 +16,11 @@ use super::evaluation::Scores;
 use super::events::{Event, Subscribers};
 use super::excerpts::last_message;
 use super::failures::stop_if_asked;
-use super::folder::RunFolder;
 use super::judge::Judge;
 use super::model::Model;
-use super::resume;
+use super::preflight::Preflight;
 use super::samples::{self, Sample};
-use super::setup::{Aim, Setup};
+use super::setup::Setup;
 use crate::config::Settings;
 use crate::data::as_text;
 use crate::environment::{Answer, Order, Session, host};
@@ -52,21 +50,8 @@ pub fn dry_run(
 ) -> Result<Vec<(&'static str, Scores)>> {
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
-    let resumes = Claim::check(&config.settings, fresh, branch_from)?.holds_run() && !fresh;
     let Setup { settings, plugins, environment, training, model, .. } =
-        Setup::check(config, Aim::Training { task_plugins: None }, &mut subscribers)?;
-    crate::tracking::check_keys(&settings)?;
-    crate::upload::check_access(&settings)?;
-    let out = &settings.output_dir;
-    if resumes && let Some(summary) = RunFolder::read_summary(out)?.filter(|summary| summary.steps > 0) {
-        resume::check_settings(out, &settings, false)?;
-        let (finished, checkpoint) =
-            (summary.is_finished().then_some(&summary), resume::newest_checkpoint(out, &mut subscribers)?.0);
-        super::start::check_steps(settings.max_steps, finished, checkpoint.as_ref(), false, out)?;
-    }
-    if let Some(path) = branch_from {
-        resume::check_settings(&resume::branch_point(path, &mut subscribers)?.path, &settings, true)?;
-    }
+        Preflight::check(config, fresh, branch_from, &mut subscribers)?.setup;
     let problems = model.pose_all(training.all(&settings).take(TASKS).collect::<Result<_>>()?, &settings)?;
 
     let judge = Judge::Plugins(plugins, Scorer::new(settings.threads)?, environment);

@@ -4,19 +4,45 @@ use rollout_sandbox::printable;
 
 use super::evaluation::Evaluation;
 use super::events::{Event, Subscribers};
+use super::inputs;
 use super::ranks::Team;
+use super::repeats::TrainedOn;
 use super::samples::Sample;
 use super::setup::{Aim, Loaded, Setup};
+use crate::config::TaskFormat;
 use crate::{Config, Error, Result};
 
+/// What becomes of the tasks that the model or its adapter was trained on.
+#[derive(Clone, Copy)]
+pub enum TrainedTasks {
+    LeaveOut,
+    Include,
+}
+
 /// Samples and scores the tasks that a run with these settings holds out, with the same draws.
-pub fn evaluate(config: Config, team: Team, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<Evaluation> {
+pub fn evaluate(
+    config: Config,
+    trained_tasks: TrainedTasks,
+    team: Team,
+    subscriber: impl FnMut(&Event) + Send + 'static,
+) -> Result<Evaluation> {
     let mut config = team.place(config);
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
     // Spares the copy of the weights that a KL term needs.
     config.settings.beta = 0.0;
-    let setup = Setup::check(config, Aim::Sampling, &mut subscribers)?;
+    let mut trained = TrainedOn::default();
+    for run in inputs::runs_behind(&config.settings) {
+        config.settings.task_format = inputs::task_format(&run)?;
+        if let TrainedTasks::LeaveOut = trained_tasks {
+            trained.merge(inputs::trained_on(&run)?);
+        }
+    }
+    // Format 1 has neither setting.
+    if config.settings.prompt_template.is_some() || config.settings.apply_chat_template.is_some() {
+        config.settings.task_format = TaskFormat::default();
+    }
+    let setup = Setup::check(config, Aim::Sampling, &trained, &mut subscribers)?;
     if setup.held_out.is_empty() {
         return Err(Error::Input("every held-out prompt is too long. Raise `max_prompt_length`".into()));
     }

@@ -1,44 +1,35 @@
 //! The run folder. `docs/run-folder.md` describes its files.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::checkpoint::CHECKPOINTS;
-use super::claim::Claim;
-use super::disk::{write_file, write_folder};
+use super::claim::{Claim, Found};
+use super::disk::{files_below, write_file, write_folder};
 use super::events::{Event, StepReport};
+use super::inputs::{INPUTS, Inputs};
+use super::own_files::{SHARD_INDEX, list_result_files, result_files};
 use super::summary::{FORMAT_VERSION, Status, Summary};
 use super::trainer::Trainer;
 use crate::config::Settings;
 use crate::scoring::{LoadedPlugin, Plugins};
+use crate::swap::Version;
 use crate::{Error, Result};
 
 pub(super) const CONFIG: &str = "config.toml";
 pub(super) const METRICS: &str = "metrics.jsonl";
-const SAMPLES: &str = "samples.jsonl";
-const SUMMARY: &str = "summary.json";
-const ADAPTER: &str = "adapter";
-const MODEL: &str = "model";
-const PLUGINS: &str = "plugins";
+pub(super) const SAMPLES: &str = "samples.jsonl";
+pub(super) const SUMMARY: &str = "summary.json";
+pub(super) const ADAPTER: &str = "adapter";
+pub(super) const MODEL: &str = "model";
+pub(super) const PLUGINS: &str = "plugins";
 
-/// What a run writes.
-pub(super) const NAMES: [&str; 11] = [
-    SUMMARY,
-    METRICS,
-    SAMPLES,
-    CONFIG,
-    ADAPTER,
-    MODEL,
-    PLUGINS,
-    CHECKPOINTS,
-    "report.html",
-    "reward.png",
-    "before_after.png",
-];
+const CONFIG_HEADER: &str = "# Every setting of this run, as resolved.";
 
 pub(super) fn result_name(settings: &Settings) -> &'static str {
     if settings.use_peft { ADAPTER } else { MODEL }
@@ -66,13 +57,23 @@ pub(super) struct RunFolder {
 
 impl RunFolder {
     /// Cuts the logs back to `position`, since what followed will be done again.
-    pub fn open(claim: Claim, settings: &Settings, plugins: &Plugins, position: &LogPosition) -> Result<Self> {
+    pub fn open(
+        claim: Claim,
+        settings: &Settings,
+        inputs: &Inputs,
+        plugins: &Plugins,
+        position: &LogPosition,
+    ) -> Result<Self> {
+        let is_resumed = claim.found == Found::RunToResume;
+        let result = if is_resumed { result_files(&claim.path) } else { Vec::new() };
         let mut settings = settings.with_absolute_paths();
         for plugin in plugins.iter() {
             settings.plugins.entry(plugin.name().to_owned()).or_default();
         }
-        let header = format!("# Every setting of this run, as resolved. Run folder format {FORMAT_VERSION}.\n");
+        let header = format!("{CONFIG_HEADER} Run folder format {FORMAT_VERSION}.\n");
         write_file(&claim.path.join(CONFIG), (header + &settings.to_toml()?).as_bytes(), true)?;
+        list_result_files(&claim.path, &result)?;
+        inputs.write(&claim.path)?;
         let folder = Self {
             metrics: Lines::open(claim.path.join(METRICS), position.metrics_bytes)?,
             samples: Lines::open(claim.path.join(SAMPLES), position.samples_bytes)?,
@@ -97,12 +98,35 @@ impl RunFolder {
         Ok(Summary::deserialize(json).ok())
     }
 
-    pub fn holds_result(run: &Path) -> bool {
-        [ADAPTER, MODEL].iter().any(|name| run.join(name).exists())
+    /// Whether its `config.toml` is one that a run wrote. An editor may have dropped the header.
+    pub fn has_own_settings(run: &Path) -> bool {
+        fs::read_to_string(run.join(CONFIG))
+            .is_ok_and(|text| text.starts_with(CONFIG_HEADER) || !matches!(Self::read_summary(run), Ok(None)))
     }
 
+    /// The rewards and the environment of the last step, as the metrics name them. They omit native rewards.
+    pub fn last_plugins(run: &Path) -> Result<Vec<Version>> {
+        #[derive(Deserialize)]
+        struct Step {
+            plugins: BTreeMap<String, String>,
+            plugin_settings: Option<Value>,
+        }
+        let mut hashes = BTreeMap::new();
+        let mut settings = Value::Null;
+        read_lines(&run.join(METRICS), |step: Step| {
+            hashes = step.plugins;
+            settings = step.plugin_settings.unwrap_or_else(|| settings.take());
+        })?;
+        let version = |(name, sha256): (String, String)| Version { settings: settings[&name].clone(), name, sha256 };
+        Ok(hashes.into_iter().map(version).collect())
+    }
+
+    /// Gives a checkpoint the run's settings and its record of inputs.
     pub fn copy_settings(&self, folder: &Path) -> Result<()> {
-        fs::copy(self.path().join(CONFIG), folder.join(CONFIG)).map(drop).map_err(Error::writing(&folder.join(CONFIG)))
+        for name in [CONFIG, INPUTS] {
+            fs::copy(self.path().join(name), folder.join(name)).map_err(Error::writing(&folder.join(name)))?;
+        }
+        Ok(())
     }
 
     pub fn sync_logs(&self) -> Result<LogPosition> {
@@ -141,8 +165,14 @@ impl RunFolder {
 
     /// The adapter, or after full fine-tuning the model.
     pub fn write_result(&self, Trainer { policy, model, settings, .. }: &Trainer, base_model: &str) -> Result<PathBuf> {
-        let path = self.path().join(result_name(settings));
-        write_folder(&path, |partial| model.save(policy, partial, base_model)).map(|()| path)
+        let result = result_name(settings);
+        let path = self.path().join(result);
+        write_folder(&path, SHARD_INDEX, |partial| {
+            model.save(policy, partial, base_model)?;
+            let names = files_below(partial).map_err(Error::writing(partial))?;
+            list_result_files(self.path(), &Vec::from_iter(names.iter().map(|name| format!("{result}/{name}"))))
+        })?;
+        Ok(path)
     }
 
     fn keep_plugins(&self, plugins: &Plugins) -> Result<()> {
@@ -168,6 +198,19 @@ impl RunFolder {
         }
         line
     }
+}
+
+/// Passes over lines of another shape, such as one that a kill has cut. A missing file has none.
+pub(super) fn read_lines<T: DeserializeOwned>(path: &Path, mut take: impl FnMut(T)) -> Result<()> {
+    if !path.exists() {
+        return Ok(());
+    }
+    for line in BufReader::new(File::open(path).map_err(Error::reading(path))?).split(b'\n') {
+        if let Ok(line) = serde_json::from_slice(&line.map_err(Error::reading(path))?) {
+            take(line);
+        }
+    }
+    Ok(())
 }
 
 /// A JSONL file that only grows.

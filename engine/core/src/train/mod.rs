@@ -3,9 +3,11 @@
 //! | file | job |
 //! |---|---|
 //! | `training`, `handle` | the builder, and the run as its caller holds it |
-//! | `start`, `setup`, `prompts` | checks and loading |
+//! | `start`, `preflight`, `setup`, `prompts` | checks and loading |
 //! | `run`, `summary` | evaluation, swaps, steps and saving; how it went |
 //! | `checkpoint`, `saving`, `resume`, `claim`, `disk` | checkpoints; what may be carried on; the lock; safe writes |
+//! | `inputs`, `identity`, `own_files` | what a run began with; its hashes; which files are the engine's |
+//! | `held_out`, `repeats` | which tasks are held out; when two are the same |
 //! | `trainer` | one step |
 //! | `tasks`, `draws` | where tasks come from; their order, and the key of every random draw |
 //! | `model`, `memory` | the model's files, and tasks as token ids; what a step will need |
@@ -41,14 +43,20 @@ mod gradient;
 pub(crate) mod handle;
 pub(crate) mod hardware;
 mod health;
+mod held_out;
+mod identity;
+mod inputs;
 mod judge;
 mod memory;
 mod metrics;
 pub(crate) mod model;
+pub(crate) mod own_files;
 mod passing;
+mod preflight;
 mod prompts;
 pub(crate) mod ranks;
 mod relevance;
+mod repeats;
 mod resample;
 mod resume;
 mod run;

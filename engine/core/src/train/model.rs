@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{Event, Subscribers};
 use super::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
+use super::identity::sample_of;
 use super::memory::{self, Room};
-use super::resume::sample_of;
 use crate::config::Settings;
 use crate::trained::adapter_folder;
 use crate::{Error, Result};
@@ -86,6 +86,10 @@ impl Model {
 
     pub fn is_frozen(&self) -> bool {
         matches!(self.options.method, Method::Frozen)
+    }
+
+    pub fn small_files(&self) -> Vec<PathBuf> {
+        self.files.small_files()
     }
 
     /// Tells the weights, which must have been fetched, and the small files from another model's.

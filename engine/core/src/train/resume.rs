@@ -1,18 +1,17 @@
 //! What an earlier run left, and whether this one may carry it on.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use rollout_sandbox::printable;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::checkpoint::{self, Checkpoint, Unusable};
 use super::events::{Event, Subscribers};
-use super::folder::{CONFIG, plugin_file};
-use super::setup::Setup;
+use super::folder::{CONFIG, RunFolder, plugin_file};
 use crate::config::Settings;
+use crate::scoring::{LoadedPlugin, PluginSettings, Plugins};
 use crate::swap::{Pinned, Version};
 use crate::{Error, Result};
 
@@ -64,67 +63,32 @@ const CONNECTION: [&str; 12] = [
 /// What decides the shape of the weights and of the optimiser's state.
 const SHAPING: [&str; 6] = ["use_peft", "load_in_4bit", "lora_r", "lora_alpha", "lora_target_modules", "optim"];
 
-const WAYS_ON: &str = "Put that back to resume; or branch into another folder with --from CHECKPOINT --out DIR; or pass \
+pub(super) const WAYS_ON: &str = "Put that back to resume; or branch into another folder with --from CHECKPOINT --out DIR; or pass \
                        --fresh to move the run aside";
 
-/// Hashes that tell inputs apart, wherever they have been moved.
-#[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Identity {
-    model: String,
-    adapter: String,
-    data: String,
+fn saved_settings(folder: &Path) -> Result<Settings> {
+    let path = folder.join(CONFIG);
+    let saved = toml::from_str(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
+    saved.map_err(|error| Error::Input(format!("cannot read {}: {}", path.display(), error.message())))
 }
 
-impl Identity {
-    pub fn of(setup: &Setup, weights: &[PathBuf]) -> Result<Self> {
-        let mut data = Sha256::new();
-        for task in setup.training.rows().chain(setup.held_out.iter().map(|problem| &*problem.task)) {
-            data.update(json!([task.prompt, task.data]).to_string());
-        }
-        let adapter = setup.settings.adapter.as_deref().map(crate::trained::adapter_folder).transpose()?;
-        let adapter = sample_of(adapter.map(|folder| folder.join("adapter_model.safetensors")).as_slice())?;
-        Ok(Self { model: sample_of(weights)?, adapter, data: format!("{:x}", data.finalize()) })
+/// Where format 1 had another default, a run of that format goes on with the value that it saved.
+pub(super) fn keep_old_defaults(folder: &Path, settings: &mut Settings) -> Result<()> {
+    let saved = saved_settings(folder)?.models.judge;
+    let default = Settings::default().models.judge;
+    let judge = &mut settings.models.judge;
+    if judge.temperature == default.temperature {
+        judge.temperature = saved.temperature;
     }
-
-    /// A branch may train on other tasks.
-    pub fn check(&self, checkpoint: &Checkpoint, is_branch: bool) -> Result<()> {
-        let saved = &checkpoint.state().identity;
-        let changes = [
-            (self.model != saved.model, "`model` has other weights"),
-            (self.adapter != saved.adapter, "`adapter` has other weights"),
-            (self.data != saved.data && !is_branch, "`data`, `eval_data` or the server's list has other tasks"),
-        ];
-        let Some((_, change)) = changes.into_iter().find(|(differs, _)| *differs) else { return Ok(()) };
-        let advice = if is_branch { "Put that back" } else { WAYS_ON };
-        Err(Error::Input(format!(
-            "cannot go on from {}: {change} than it was made with. {advice}",
-            checkpoint.path.display()
-        )))
+    if judge.max_tokens == default.max_tokens {
+        judge.max_tokens = saved.max_tokens;
     }
-}
-
-/// Hashes pieces from all over the files, since the whole of a large model would take a minute.
-pub(super) fn sample_of(files: &[PathBuf]) -> Result<String> {
-    let mut hasher = Sha256::new();
-    for path in files {
-        let mut sample = || {
-            let mut file = File::open(path)?;
-            let size = file.metadata()?.len();
-            (0..64).try_for_each(|piece| {
-                file.seek(SeekFrom::Start(size / 64 * piece))?;
-                std::io::copy(&mut Read::take(&mut file, 16 << 10), &mut hasher).map(drop)
-            })
-        };
-        sample().map_err(Error::reading(path))?;
-    }
-    Ok(format!("{:x}", hasher.finalize()))
+    Ok(())
 }
 
 /// Refuses settings that differ from those in `folder`, and would spoil its run or a branch of it.
 pub(super) fn check_settings(folder: &Path, settings: &Settings, is_branch: bool) -> Result<()> {
-    let path = folder.join(CONFIG);
-    let saved = toml::from_str::<Settings>(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
-    let saved = saved.map_err(|error| Error::Input(format!("cannot read {}: {}", path.display(), error.message())))?;
+    let saved = saved_settings(folder)?;
     let is_address = |settings: &Settings| crate::environment::server(settings).is_some();
     let matters = |key: &str| match key {
         _ if is_branch => SHAPING.contains(&key),
@@ -136,7 +100,8 @@ pub(super) fn check_settings(folder: &Path, settings: &Settings, is_branch: bool
         _ if let Some((_, last)) = key.rsplit_once('.') => !CONNECTION.contains(&last),
         _ => !FREE.contains(&key) && !FREE_PREFIXES.iter().any(|prefix| key.starts_with(prefix)),
     };
-    let (old, new) = (by_key(&saved), by_key(&settings.with_absolute_paths()));
+    let old = Value::Object(by_key(&saved));
+    let new = by_key(&settings.with_absolute_paths());
     let changed = new.iter().filter(|(key, value)| old[*key] != **value && matters(key));
     let changed: Vec<_> = changed.map(|(key, value)| format!("`{key}` was {} and is now {value}", old[key])).collect();
     if changed.is_empty() {
@@ -155,6 +120,50 @@ fn by_key(settings: &Settings) -> Map<String, Value> {
         }
     }
     all
+}
+
+/// Refuses to show a finished run's results as those of other plugins.
+pub(super) fn check_plugins(run: &Path, checkpoint: Option<&Checkpoint>, plugins: &Plugins) -> Result<()> {
+    let mut new = Version::all(plugins);
+    let old = match checkpoint {
+        Some(checkpoint) => checkpoint.state().plugins.clone(),
+        None => {
+            let scores = |plugin: &LoadedPlugin| plugin.info().is_reward() || plugin.info().is_environment();
+            new.retain(|version| plugins.get(&version.name).is_some_and(scores));
+            RunFolder::last_plugins(run)?
+        }
+    };
+    let differences = plugin_differences(&old, &new);
+    if differences.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Input(format!(
+        "{} was finished with other plugins: {}. To train on with these, pass a larger --steps; to start over, --fresh \
+         or another --out; to score its result with them, use `engine eval`",
+        run.display(),
+        printable(&differences.join(", "))
+    )))
+}
+
+fn plugin_differences(old: &[Version], new: &[Version]) -> Vec<String> {
+    let gone = old.iter().filter(|old| new.iter().all(|new| new.name != old.name));
+    let mut differences: Vec<_> = gone.map(|old| format!("`{}` is missing", old.name)).collect();
+    for Version { name, sha256, settings } in new {
+        let Some(old) = old.iter().find(|old| old.name == *name) else {
+            differences.push(format!("`{name}` is new"));
+            continue;
+        };
+        if old.sha256 != *sha256 {
+            differences.push(format!("`{name}` was version {:.12} and is now {sha256:.12}", old.sha256));
+        }
+        // Through the type, so that a key which the run's engine lacked has its default.
+        let saved = PluginSettings::deserialize(&old.settings).map(|saved| saved.to_json()).unwrap_or_default();
+        let changed = settings.as_object().into_iter().flatten().filter(|(key, value)| saved[key] != **value);
+        differences.extend(
+            changed.map(|(key, value)| format!("`plugins.{name}.{key}` was {} and is now {value}", saved[key])),
+        );
+    }
+    differences
 }
 
 /// The newest checkpoint that is whole, and the damaged ones after it.

@@ -8,6 +8,7 @@ use super::model::Model;
 use super::prompts::{Posed, pose};
 use super::ranks::Team;
 use super::relevance::Relevance;
+use super::repeats::TrainedOn;
 use super::tasks::{Tasks, TrainingTasks};
 use super::trainer::Trainer;
 use crate::config::Settings;
@@ -47,12 +48,12 @@ pub(super) struct Loaded {
 
 /// The rows that a run in this environment would train on, and those that it would hold out.
 pub(crate) fn split_rows(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<[Vec<Task>; 2]> {
-    let Tasks { training, held_out, .. } = Tasks::choose(settings, plugins, Some(environment))?;
+    let Tasks { training, held_out, .. } = Tasks::choose(settings, plugins, Some(environment), &TrainedOn::default())?;
     Ok([training.rows().cloned().collect(), held_out])
 }
 
 impl Setup {
-    pub fn check(config: Config, aim: Aim, subscribers: &mut Subscribers) -> Result<Self> {
+    pub fn check(config: Config, aim: Aim, trained: &TrainedOn, subscribers: &mut Subscribers) -> Result<Self> {
         let mut settings = crate::trained::on_base_model(config.settings.clone())?;
         let (reloader, plugins) = Reloader::load(config, HostModels::new(&settings, subscribers.notes()?))?;
         subscribers.warn(plugins.warnings());
@@ -62,10 +63,10 @@ impl Setup {
         }
         let Tasks { training, held_out, description } = match aim {
             Aim::Training { task_plugins: Some(pinned) } => {
-                Tasks::choose(&settings, &reloader.pin(pinned)?, environment.as_ref())
+                Tasks::choose(&settings, &reloader.pin(pinned)?, environment.as_ref(), trained)
             }
-            Aim::Training { task_plugins: None } => Tasks::choose(&settings, &plugins, environment.as_ref()),
-            Aim::Sampling => Tasks::for_evaluation(&settings, &plugins, environment.as_ref()),
+            Aim::Training { task_plugins: None } => Tasks::choose(&settings, &plugins, environment.as_ref(), trained),
+            Aim::Sampling => Tasks::for_evaluation(&settings, &plugins, environment.as_ref(), trained),
         }?;
         subscribers.tell(&Event::Note(&description));
 

@@ -10,7 +10,7 @@ use super::evaluation::Evaluation;
 use super::events::StepReport;
 
 /// Of the run folder.
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 2;
 const KEPT_WARNINGS: usize = 20;
 const LAST_STEPS: usize = 10;
 

@@ -1,12 +1,13 @@
-//! Where the tasks come from, which are held out, and which belong to a step.
+//! Where the tasks come from, and which belong to a step.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::path::Path;
-use std::slice;
 
 use super::draws::{Purpose, key, shuffled};
+use super::held_out::Chooser;
+use super::repeats::{Sameness, TrainedOn};
 use crate::config::Settings;
-use crate::data::{as_text, files, hub_name, named_columns, read_tasks};
+use crate::data::{files, hub_name, named_columns, read_tasks};
 use crate::environment::Environment;
 use crate::scoring::{LoadedPlugin, Plugins, Prompt, Split, Task};
 use crate::{Error, Result};
@@ -14,8 +15,10 @@ use crate::{Error, Result};
 /// As many tasks as a source has that makes them from seeds.
 const ENDLESS: u64 = u32::MAX as u64;
 
-/// How many tasks of plugins `eval_filter` looks through for each one that is wanted.
-const TRIES: usize = 100;
+/// How many of a plugin's tasks are looked at to learn what they are like.
+pub(super) const PROBED: u64 = 16;
+/// How often a plugin is asked for another task, when the one that it gave is held out.
+const REDRAWS: u64 = 1000;
 
 pub(super) struct Tasks {
     pub training: TrainingTasks,
@@ -25,7 +28,13 @@ pub(super) struct Tasks {
 }
 
 impl Tasks {
-    pub fn choose(settings: &Settings, plugins: &Plugins, environment: Option<&Environment>) -> Result<Self> {
+    /// What the model has been `trained` on before is never held out.
+    pub fn choose(
+        settings: &Settings,
+        plugins: &Plugins,
+        environment: Option<&Environment>,
+        trained: &TrainedOn,
+    ) -> Result<Self> {
         let named = named_columns(settings, plugins);
         let file_tasks = |path, split| file_tasks(path, split, settings, &named, environment.is_none());
         if let Some(name) = settings.data.as_deref().and_then(hub_name)
@@ -36,36 +45,42 @@ impl Tasks {
                 "`data_split` and `eval_split` are the same split of {name}. Unset `eval_data` to hold out a share of it"
             )));
         }
-        let split = |rows, origin| {
-            let (rows, held_out) = hold_out(rows, settings);
-            filtered(held_out.into_iter().map(Ok), settings)
-                .map(|held_out| (vec![Source::Rows(rows)], held_out, origin))
+        let of_rows = |rows, origin| (vec![Source::Rows(rows)], Vec::new(), origin);
+        let seeded = || {
+            let origin = "empty seeded training tasks".to_owned();
+            (vec![Source::Seeded(Split::Train)], vec![Source::Seeded(Split::Eval)], origin)
         };
         let brings_tasks = |name| plugins.get(name).map_or(Ok(0), |plugin| plugin.task_count(Split::Train));
-        let (sources, mut held_out, origin) = match (&settings.data, environment.filter(|_| settings.tasks.is_empty()))
-        {
-            (Some(path), _) => split(file_tasks(path, &settings.data_split)?, path.display().to_string())?,
-            (None, _) if let Some(tasks) = &settings.native.tasks => split(tasks.to_vec(), "the program".to_owned())?,
-            (None, Some(Environment::Remote(remote))) if !remote.tasks().is_empty() => {
-                split(remote.tasks().to_vec(), "the server".to_owned())?
-            }
-            (None, Some(Environment::Remote(_))) => seeded(settings)?,
-            (None, Some(Environment::Plugin(name))) if brings_tasks(name)? == 0 => seeded(settings)?,
-            (None, played) => {
-                let names = match played {
-                    Some(Environment::Plugin(name)) => vec![name.as_str()],
-                    _ => task_plugins(settings, plugins)?,
-                };
-                let sources = |split| Source::of_plugins(plugins, &names, split);
-                let own_held_out = settings.eval_data.is_none() && settings.eval_tasks > 0;
-                let held_out = if own_held_out { pick(&sources(Split::Eval)?, settings)? } else { vec![] };
-                let plural = if names.len() == 1 { "" } else { "s" };
-                (sources(Split::Train)?, held_out, format!("the plugin{plural} {}", names.join(", ")))
-            }
+        let (mut sources, eval_sources, origin) =
+            match (&settings.data, environment.filter(|_| settings.tasks.is_empty())) {
+                (Some(path), _) => of_rows(file_tasks(path, &settings.data_split)?, path.display().to_string()),
+                (None, _) if let Some(tasks) = &settings.native.tasks => {
+                    of_rows(tasks.to_vec(), "the program".to_owned())
+                }
+                (None, Some(Environment::Remote(remote))) if !remote.tasks().is_empty() => {
+                    of_rows(remote.tasks().to_vec(), "the server".to_owned())
+                }
+                (None, Some(Environment::Remote(_))) => seeded(),
+                (None, Some(Environment::Plugin(name))) if brings_tasks(name)? == 0 => seeded(),
+                (None, played) => {
+                    let names = match played {
+                        Some(Environment::Plugin(name)) => vec![name.as_str()],
+                        _ => task_plugins(settings, plugins)?,
+                    };
+                    let sources = |split| Source::of_plugins(plugins, &names, split);
+                    let own_held_out = settings.eval_data.is_none() && settings.eval_tasks > 0;
+                    let eval_sources = if own_held_out { sources(Split::Eval)? } else { Vec::new() };
+                    let plural = if names.len() == 1 { "" } else { "s" };
+                    (sources(Split::Train)?, eval_sources, format!("the plugin{plural} {}", names.join(", ")))
+                }
+            };
+        let sameness = sources[0].sameness(environment)?;
+        let mut chooser = Chooser::new(settings, sameness, trained);
+        let held_out = match (&settings.eval_data, &mut sources[..]) {
+            (Some(path), sources) => chooser.of_file(file_tasks(path, &settings.eval_split)?, sources)?,
+            (None, [Source::Rows(rows)]) => chooser.share_of(rows)?,
+            (None, sources) => chooser.of_plugins(&eval_sources, sources)?,
         };
-        if let Some(path) = &settings.eval_data {
-            held_out = pick(&[Source::Rows(file_tasks(path, &settings.eval_split)?)], settings)?;
-        }
         let count = sources.iter().map(Source::count).fold(0, u64::saturating_add);
         let training = match sources[..] {
             [Source::Seeded(_)] => origin,
@@ -76,44 +91,53 @@ impl Tasks {
             Some(Environment::Remote(_)) => "playing the OpenEnv server: ".to_owned(),
             None => String::new(),
         };
-        let description = format!("{playing}{training}; {}", describe_held_out(&held_out, settings));
-        Ok(Self { training: TrainingTasks { sources }, held_out, description })
+        let description = format!("{playing}{training}; {}", chooser.describe(&held_out));
+        let training = TrainingTasks { sources, sameness, held_out: chooser.into_reserved() };
+        Ok(Self { training, held_out, description })
     }
 
     /// The tasks that a run would hold out, and none to train on.
-    pub fn for_evaluation(settings: &Settings, plugins: &Plugins, environment: Option<&Environment>) -> Result<Self> {
+    pub fn for_evaluation(
+        settings: &Settings,
+        plugins: &Plugins,
+        environment: Option<&Environment>,
+        trained: &TrainedOn,
+    ) -> Result<Self> {
+        let mut chooser = Chooser::new(settings, Sameness::default(), trained);
         let held_out = match &settings.eval_data {
             Some(path) => {
                 let named = named_columns(settings, plugins);
-                let rows = file_tasks(path, &settings.eval_split, settings, &named, environment.is_none())?;
-                pick(&[Source::Rows(rows)], settings)?
+                let rows =
+                    Source::Rows(file_tasks(path, &settings.eval_split, settings, &named, environment.is_none())?);
+                chooser = Chooser::new(settings, rows.sameness(environment)?, trained);
+                chooser.pick(&[rows])?
             }
-            None => Self::choose(settings, plugins, environment)?.held_out,
+            None => Self::choose(settings, plugins, environment, trained)?.held_out,
         };
         if held_out.is_empty() {
-            return Err(Error::Input(
-                "no task is held out. Evaluate a whole file with --file, or raise `eval_tasks` or `eval_share`".into(),
-            ));
+            let advice = if trained.is_empty() {
+                ". Evaluate a whole file with --file, or raise `eval_tasks` or `eval_share`"
+            } else {
+                " that the model was not given to train on. Evaluate other rows with --file, or pass --include-trained"
+            };
+            return Err(Error::Input(format!("no task is held out{advice}")));
         }
-        let description = describe_held_out(&held_out, settings);
-        Ok(Self { training: TrainingTasks { sources: Vec::new() }, held_out, description })
+        Ok(Self { training: TrainingTasks::default(), description: chooser.describe(&held_out), held_out })
     }
 }
 
-fn describe_held_out(tasks: &[Task], settings: &Settings) -> String {
-    let origin = settings.eval_data.as_ref().map(|path| format!(" from {}", path.display())).unwrap_or_default();
-    let filter = if settings.eval_filter.is_empty() { "" } else { " that pass `eval_filter`" };
-    format!("{} held-out tasks{origin}{filter}", tasks.len())
-}
-
 /// An endless sequence. It takes from each source in turn, and shuffles a source anew for each pass through it.
+#[derive(Default)]
 pub(super) struct TrainingTasks {
     sources: Vec<Source>,
+    sameness: Sameness,
+    /// The digests of the tasks that a plugin's must not repeat.
+    held_out: HashSet<u64>,
 }
 
 impl TrainingTasks {
     pub fn of_rows(rows: Vec<Task>) -> Self {
-        Self { sources: vec![Source::Rows(rows)] }
+        Self { sources: vec![Source::Rows(rows)], ..Self::default() }
     }
 
     pub fn for_step(&self, settings: &Settings, step: u64) -> Result<Vec<Task>> {
@@ -132,7 +156,23 @@ impl TrainingTasks {
     fn at(&self, seed: u64, position: u64) -> Result<Task> {
         let sources = self.sources.len() as u64;
         let (turn, which) = (position / sources, position % sources);
-        self.sources[which as usize].at_turn(seed, which, turn)
+        self.at_turn(seed, which, turn)
+    }
+
+    /// A task that is held out gives way to one that is drawn for this turn alone, so that no other turn moves.
+    fn at_turn(&self, seed: u64, which: u64, turn: u64) -> Result<Task> {
+        let source = &self.sources[which as usize];
+        let mut task = source.at_turn(seed, which, turn)?;
+        let Source::Plugin { name, count, .. } = source else { return Ok(task) };
+        for attempt in 0..REDRAWS {
+            if !self.held_out.contains(&self.sameness.digest(&task)) {
+                return Ok(task);
+            }
+            task = source.get(key(seed, Purpose::Redraw, &[which, turn, attempt]) % count)?;
+        }
+        Err(Error::Input(format!(
+            "nearly all training tasks of the plugin `{name}` repeat a held-out prompt. Lower `eval_tasks`"
+        )))
     }
 
     /// How many steps the run has: `max_steps`, unless it is given in epochs.
@@ -162,7 +202,7 @@ impl TrainingTasks {
                 Source::Rows(_) => source.count(),
                 _ => in_run.div_ceil(self.sources.len() as u64).min(source.count()),
             };
-            (0..wanted).map(move |turn| source.at_turn(settings.seed, which, turn))
+            (0..wanted).map(move |turn| self.at_turn(settings.seed, which, turn))
         })
     }
 
@@ -178,15 +218,12 @@ impl TrainingTasks {
 
     /// The tasks that came from a file. A plugin makes its own only when asked.
     pub fn rows(&self) -> impl Iterator<Item = &Task> {
-        self.sources.iter().flat_map(|source| match source {
-            Source::Rows(rows) => rows.as_slice(),
-            _ => &[],
-        })
+        self.sources.iter().flat_map(Source::rows)
     }
 }
 
-/// Never empty.
-enum Source {
+/// One to train on is never empty.
+pub(super) enum Source {
     Rows(Vec<Task>),
     /// Empty tasks, for an environment that makes its episodes from the seed alone.
     Seeded(Split),
@@ -211,7 +248,27 @@ impl Source {
         Ok(sources)
     }
 
-    fn count(&self) -> u64 {
+    fn sameness(&self, environment: Option<&Environment>) -> Result<Sameness> {
+        Ok(match (environment, self) {
+            (None, _) => Sameness::Prompt,
+            (Some(_), Self::Rows(rows)) => Sameness::of_environment_rows(rows),
+            (Some(_), _) => Sameness::of_environment_tasks(&self.sample(PROBED)?),
+        })
+    }
+
+    /// At most this many of its tasks, and the same ones whatever the seed.
+    pub fn sample(&self, most: u64) -> Result<Vec<Task>> {
+        (0..most.min(self.count())).map(|turn| self.at_turn(0, 0, turn)).collect()
+    }
+
+    pub fn rows(&self) -> &[Task] {
+        match self {
+            Self::Rows(rows) => rows,
+            _ => &[],
+        }
+    }
+
+    pub fn count(&self) -> u64 {
         match self {
             Self::Rows(rows) => rows.len() as u64,
             Self::Seeded(_) => ENDLESS,
@@ -225,7 +282,7 @@ impl Source {
         self.get(shuffled(order, self.count(), turn % self.count()))
     }
 
-    fn get(&self, index: u64) -> Result<Task> {
+    pub fn get(&self, index: u64) -> Result<Task> {
         match self {
             Self::Rows(rows) => Ok(rows[index as usize].clone()),
             Self::Seeded(split) => {
@@ -238,11 +295,6 @@ impl Source {
             }
         }
     }
-}
-
-fn seeded(settings: &Settings) -> Result<(Vec<Source>, Vec<Task>, String)> {
-    let held_out = if settings.eval_data.is_some() { vec![] } else { pick(&[Source::Seeded(Split::Eval)], settings)? };
-    Ok((vec![Source::Seeded(Split::Train)], held_out, "empty seeded training tasks".to_owned()))
 }
 
 fn file_tasks(path: &Path, split: &str, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
@@ -281,53 +333,4 @@ fn task_plugins<'a>(settings: &Settings, plugins: &'a Plugins) -> Result<Vec<&'a
     }
     offered.retain(|name| settings.tasks.is_empty() || settings.tasks.iter().any(|chosen| chosen == name));
     Ok(offered)
-}
-
-/// The seed has no say in what is held out, so that runs compare.
-fn held_out_index(count: u64, position: u64) -> u64 {
-    shuffled(key(0, Purpose::HeldOut, &[]), count, position)
-}
-
-/// Splits rows into those to train on and those to evaluate.
-fn hold_out(rows: Vec<Task>, settings: &Settings) -> (Vec<Task>, Vec<Task>) {
-    let share = if settings.eval_data.is_some() { 0.0 } else { settings.eval_share };
-    let wanted = ((share * rows.len() as f64).round() as usize).min(settings.eval_tasks).min(rows.len() - 1);
-    let count = rows.len() as u64;
-    let mut rows: Vec<Option<Task>> = rows.into_iter().map(Some).collect();
-    let held_out = (0..wanted as u64).filter_map(|nth| rows[held_out_index(count, nth) as usize].take()).collect();
-    (rows.into_iter().flatten().collect(), held_out)
-}
-
-/// Up to `eval_tasks` different tasks, evenly from the sources.
-fn pick(sources: &[Source], settings: &Settings) -> Result<Vec<Task>> {
-    let tries = if matches!(sources, [Source::Rows(_)]) { usize::MAX } else { settings.eval_tasks.max(10) * TRIES };
-    let turns = 0..sources.iter().map(Source::count).max().unwrap_or(0);
-    let places = turns.flat_map(|turn| sources.iter().map(move |source| (source, turn)));
-    let places = places.filter(|(source, turn)| *turn < source.count()).take(tries);
-    filtered(places.map(|(source, turn)| source.get(held_out_index(source.count(), turn))), settings)
-}
-
-/// The first `eval_tasks` that pass `eval_filter`. It has no say in what is trained on, so it can change afterwards.
-fn filtered(mut tasks: impl Iterator<Item = Result<Task>>, settings: &Settings) -> Result<Vec<Task>> {
-    let (mut kept, mut passed_over) = (Vec::new(), BTreeSet::new());
-    while kept.len() < settings.eval_tasks
-        && let Some(task) = tasks.next().transpose()?
-    {
-        let mismatch = settings.eval_filter.iter().find_map(|(column, wanted)| {
-            let value = if column == "level" { task.level.clone() } else { task.column(column).and_then(as_text) };
-            let wanted = wanted.as_array().map_or(slice::from_ref(wanted), Vec::as_slice);
-            wanted.iter().all(|one| as_text(one) != value).then_some((column, value))
-        });
-        match mismatch {
-            None => kept.push(task),
-            Some(_) if passed_over.len() == 10 => {}
-            Some((column, None)) => drop(passed_over.insert(format!("no {column}"))),
-            Some((column, Some(value))) => drop(passed_over.insert(format!("{column} = {value:?}"))),
-        }
-    }
-    if kept.is_empty() && !passed_over.is_empty() {
-        let found = Vec::from_iter(passed_over).join(", ");
-        return Err(Error::Input(format!("no held-out task passes `eval_filter`. They have: {found}")));
-    }
-    Ok(kept)
 }

@@ -1,0 +1,116 @@
+//! `run-inputs.json`: what a run began with, and which tasks its weights have been trained on.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint::{CHECKPOINTS, STATE};
+use super::disk::write_file;
+use super::folder::{ADAPTER, MODEL, RunFolder, SAMPLES, read_lines};
+use super::identity::Identity;
+use super::own_files::is_export_name;
+use super::repeats::TrainedOn;
+use super::setup::Setup;
+use crate::config::{Settings, TaskFormat};
+use crate::scoring::{JsonObject, Prompt, Task};
+use crate::{Error, Result};
+
+pub(super) const INPUTS: &str = "run-inputs.json";
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Inputs {
+    task_format: TaskFormat,
+    pub identity: Identity,
+    /// By the runs that this one's weights started from.
+    pub trained_before: TrainedOn,
+    /// Empty where tasks are made on demand.
+    training_rows: TrainedOn,
+}
+
+impl Inputs {
+    pub fn new(setup: &Setup, identity: Identity, trained_before: TrainedOn) -> Self {
+        let mut training_rows = TrainedOn::default();
+        for row in setup.training.rows() {
+            training_rows.add_row(row, &setup.settings, setup.environment.is_some());
+        }
+        Self { task_format: setup.settings.task_format, identity, trained_before, training_rows }
+    }
+
+    /// `folder` is a run or a checkpoint. One of format 1 has none.
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(INPUTS);
+        if !path.exists() {
+            return Ok(None);
+        }
+        fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(Error::reading(&path))
+    }
+
+    pub fn write(&self, run: &Path) -> Result<()> {
+        let path = run.join(INPUTS);
+        let bytes = serde_json::to_vec(self).map_err(io::Error::from).map_err(Error::writing(&path))?;
+        write_file(&path, &bytes, true)
+    }
+}
+
+/// The one that a run, or a checkpoint's run, began with.
+pub(super) fn task_format(folder: &Path) -> Result<TaskFormat> {
+    if let Some(inputs) = Inputs::read(folder)? {
+        return Ok(inputs.task_format);
+    }
+    let is_later = RunFolder::read_summary(folder)?.is_some_and(|summary| summary.format_version > 1);
+    Ok(if is_later { TaskFormat::V2 } else { TaskFormat::V1 })
+}
+
+/// All that the weights of a run or a checkpoint may have learnt from.
+pub(super) fn trained_on(folder: &Path) -> Result<TrainedOn> {
+    let (mut trained, rows) = match Inputs::read(folder)? {
+        Some(inputs) => (inputs.trained_before, inputs.training_rows),
+        None => Default::default(),
+    };
+    trained.merge(if rows.is_empty() { sampled_tasks(folder)? } else { rows });
+    Ok(trained)
+}
+
+fn sampled_tasks(folder: &Path) -> Result<TrainedOn> {
+    #[derive(Deserialize)]
+    struct Line {
+        phase: String,
+        prompt: Prompt,
+        task: Columns,
+    }
+    #[derive(Deserialize)]
+    struct Columns {
+        id: String,
+        level: Option<String>,
+        data: JsonObject,
+    }
+    let folder = std::path::absolute(folder).map_err(Error::reading(folder))?;
+    let run = folder.parent().filter(|parent| parent.ends_with(CHECKPOINTS) && folder.join(STATE).exists());
+    let run = run.and_then(Path::parent).unwrap_or(&folder);
+    let mut trained = TrainedOn::default();
+    read_lines(&run.join(SAMPLES), |Line { phase, prompt, task: Columns { id, level, data } }| {
+        if phase == "train" {
+            let mut task = Task::new(id, prompt).with_data(data);
+            task.level = level;
+            trained.add_sampled(task);
+        }
+    })?;
+    Ok(trained)
+}
+
+/// The runs or checkpoints that `model` and `adapter` come from, in that order.
+pub(super) fn runs_behind(settings: &Settings) -> Vec<PathBuf> {
+    [Path::new(&settings.model)].into_iter().chain(settings.adapter.as_deref()).filter_map(run_behind).collect()
+}
+
+fn run_behind(weights: &Path) -> Option<PathBuf> {
+    let is_run = |folder: &&Path| RunFolder::has_own_settings(folder);
+    // The path may be a link into a run, and a run's `adapter` a link out of it.
+    [std::path::absolute(weights), weights.canonicalize()].into_iter().flatten().find_map(|path| {
+        let name = path.file_name()?.to_str()?;
+        let outer = path.parent().filter(|_| name == ADAPTER || name == MODEL || is_export_name(name));
+        [path.as_path()].into_iter().chain(outer).find(is_run).map(Path::to_owned)
+    })
+}
