@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::time::Instant;
+use std::{env, thread};
 
 use assert_cmd::Command;
 use serde_json::Value;
@@ -21,6 +22,7 @@ pub struct Request {
     /// The value of the header that carries the key.
     pub credentials: String,
     pub body: String,
+    pub at: Instant,
 }
 
 pub struct MockService {
@@ -70,7 +72,7 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
         .read_to_string(&mut body)
         .ok()?;
     let credentials = header("authorization: ").or(header("x-trackio-write-token: ")).unwrap_or_default().to_owned();
-    Some(Request { line: head.first()?.strip_suffix(" HTTP/1.1")?.to_owned(), credentials, body })
+    Some(Request { line: head.first()?.strip_suffix(" HTTP/1.1")?.to_owned(), credentials, body, at: Instant::now() })
 }
 
 pub fn hang() -> String {
@@ -83,10 +85,26 @@ pub fn hang() -> String {
 /// that the key is neither there nor in any file.
 #[track_caller]
 pub fn run_against(url: &str, key: &str, project: &Project, line: &str, status: i32) -> String {
+    run_with(&[], url, key, project, line, status)
+}
+
+/// The same, with more variables.
+#[track_caller]
+pub fn run_with(
+    variables: &[(&str, &str)],
+    url: &str,
+    key: &str,
+    project: &Project,
+    line: &str,
+    status: i32,
+) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WANDB_")) {
+        command.env_remove(name);
+    }
     command.envs(["HF_ENDPOINT", "WANDB_BASE_URL", "TRACKIO_SERVER_URL"].map(|name| (name, url)));
     command.envs(["HF_TOKEN", "WANDB_API_KEY", "TRACKIO_WRITE_TOKEN"].map(|name| (name, key)));
-    command.env("NO_PROXY", "127.0.0.1").env_remove("WANDB_ENTITY").args(line.split(' '));
+    command.env("NO_PROXY", "127.0.0.1").envs(variables.iter().copied()).args(line.split(' '));
     let output = command.current_dir(project.path("")).assert().code(status).get_output().clone();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(!printed.contains(&KEY[3..13]), "{printed}");

@@ -5,13 +5,14 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::mock_judge::response;
-use crate::mock_service::{KEY, MockService, Request, hang, run_against};
-use crate::support::{Project, column};
+use crate::mock_service::{KEY, MockService, Request, hang, run_against, run_with};
+use crate::support::{Project, TINY_MODEL, column};
 
 fn python(script: &str) -> Command {
     let home = || PathBuf::from(var_os("HOME").unwrap()).join(".cache");
@@ -113,21 +114,25 @@ fn history(wandb: &MockService) -> Vec<Value> {
     streamed(&wandb.requests(), "wandb-history.jsonl").iter().map(|row| row.parse().unwrap()).collect()
 }
 
+fn answer_as_wandb(request: &Request, earlier: &[Request]) -> String {
+    if request.line != "POST /graphql" {
+        return response("200 OK", r#"{"data": null}"#);
+    }
+    let rows = streamed(earlier, "wandb-history.jsonl");
+    let run = json!({
+        "historyLineCount": rows.len(),
+        "logLineCount": streamed(earlier, "output.log").len(),
+        "historyTail": json!(Vec::from_iter(rows.last())).to_string(),
+        "project": {"name": request.json()["variables"]["project"], "entity": {"name": "ada"}},
+    });
+    response("200 OK", &json!({"data": {"upsertBucket": {"bucket": run}}}).to_string())
+}
+
 /// It stores the first rows that it gets, but answers with an error.
 fn mock_wandb() -> MockService {
     MockService::start(|request, earlier| {
-        let rows = streamed(earlier, "wandb-history.jsonl");
-        let run = json!({
-            "historyLineCount": rows.len(),
-            "logLineCount": streamed(earlier, "output.log").len(),
-            "historyTail": json!(Vec::from_iter(rows.last())).to_string(),
-            "project": {"name": "rollout-engine", "entity": {"name": "ada"}},
-        });
-        match request.line.as_str() {
-            "POST /graphql" => response("200 OK", &json!({"data": {"upsertBucket": {"bucket": run}}}).to_string()),
-            _ if rows.is_empty() => response("502 Bad Gateway", ""),
-            _ => response("200 OK", "{}"),
-        }
+        let is_first = request.line.ends_with("file_stream") && streamed(earlier, "wandb-history.jsonl").is_empty();
+        if is_first { response("502 Bad Gateway", "") } else { answer_as_wandb(request, earlier) }
     })
 }
 
@@ -163,6 +168,103 @@ fn a_resumed_run_sends_the_steps_that_a_tracker_missed() {
     let rewards = column(&project.jsonl("runs/default/metrics.jsonl"), "/reward");
     assert_eq!((rewards.len(), column(&with(&history(&wandb), "train/reward"), "/train~1reward")), (3, rewards));
     assert!(streamed(&wandb.requests(), "output.log").is_empty());
+}
+
+#[test]
+fn wandb_takes_its_clients_variables_and_the_run_shows_its_address() {
+    let (project, wandb) = (Project::tiny(), mock_wandb());
+    project.configure("report_to = 'wandb'");
+    let variables = [
+        ("WANDB_PROJECT", "my letters"),
+        ("WANDB_ENTITY", "ada"),
+        ("WANDB_NAME", "first try"),
+        ("WANDB_RUN_ID", "job-7"),
+        ("WANDB_RUN_GROUP", "sweep"),
+        ("WANDB_JOB_TYPE", "train"),
+        ("WANDB_NOTES", "a note"),
+        ("WANDB_TAGS", "tiny,grpo"),
+    ];
+    let printed = run_with(&variables, &wandb.url, KEY, &project, "run", 0);
+    let mut sent = wandb.requests()[0].json()["variables"].take();
+    sent.as_object_mut().unwrap().remove("config");
+    let expected = json!({
+        "id": "job-7", "name": "first try", "project": "my letters", "entity": "ada",
+        "groupName": "sweep", "jobType": "train", "notes": "a note", "tags": ["tiny", "grpo"],
+    });
+    assert_eq!(sent, expected);
+    assert!(printed.contains(&format!("{}/ada/my%20letters/runs/job-7\n", wandb.url)), "{printed}");
+
+    // Settings overrule variables. Another run with the same id adds its rows, once.
+    for _ in 0..2 {
+        let line = "run --out runs/second --set project=own --set run_name=second";
+        run_with(&variables, &wandb.url, KEY, &project, line, 0);
+    }
+    let sent = wandb.requests().iter().rfind(|request| request.line == "POST /graphql").unwrap().json();
+    assert_eq!([&sent["variables"]["project"], &sent["variables"]["name"]], ["own", "second"]);
+    assert_eq!(column(&history(&wandb), "/train~1global_step"), [0, 1, 2, 2, 0, 1, 2, 2]);
+
+    for (name, value) in [("WANDB_MODE", "ofline"), ("WANDB_PROJECT", "a/b"), ("WANDB_RUN_ID", "a?b")] {
+        assert!(run_with(&[(name, value)], &wandb.url, KEY, &project, "run --out runs/refused", 2).contains(name));
+    }
+}
+
+#[test]
+fn wandb_gets_nothing_while_it_is_switched_off_and_the_figures_afterwards() {
+    let (project, wandb) = (Project::tiny(), mock_wandb());
+    project.configure("report_to = 'wandb'");
+    run_with(&[("WANDB_MODE", "disabled")], &wandb.url, KEY, &project, "run --steps 1", 0);
+    run_with(&[("WANDB_DISABLED", "true")], &wandb.url, KEY, &project, "run --steps 1", 0);
+    let printed = run_with(&[("WANDB_MODE", "offline")], &wandb.url, "", &project, "run", 0);
+    assert!(wandb.requests().is_empty() && printed.contains("WANDB_MODE is offline"), "{printed}");
+
+    run_against(&wandb.url, KEY, &project, "run", 0);
+    let rows = history(&wandb);
+    assert_eq!(column(&rows, "/train~1global_step"), [0, 1, 1, 2, 2]);
+    let rewards = column(&project.jsonl("runs/default/metrics.jsonl"), "/reward");
+    assert_eq!(column(&with(&rows, "train/reward"), "/train~1reward"), rewards);
+    let eval = &project.json("runs/default/summary.json")["eval"];
+    assert_eq!(rows[0]["eval/reward"], eval["before"]["reward"]);
+    assert_eq!(rows[4]["eval/greedy/reward"], eval["after"]["greedy"]["reward"]);
+}
+
+/// The mock allows two requests a second. Other runs have used up the project's share when the first rows come.
+#[test]
+fn every_row_arrives_under_a_rate_limit() {
+    let is_too_soon = |request: &Request, earlier: &[Request]| {
+        earlier.iter().filter(|other| request.at - other.at < Duration::from_secs(1)).count() >= 2
+    };
+    let wandb = MockService::start(move |request, earlier| match earlier.len() {
+        1 => response("429 Too Many Requests\r\nRateLimit-Reset: 3", ""),
+        2..=4 => response("429 Too Many Requests\r\nRetry-After: 1", ""),
+        _ if is_too_soon(request, earlier) => response("429 Too Many Requests", ""),
+        _ => answer_as_wandb(request, &[]),
+    });
+    let project = Project::tiny();
+    project.configure("report_to = 'wandb'");
+    let printed = run_against(&wandb.url, KEY, &project, "run --steps 40 --set max_completion_length=1", 0);
+    assert!(!printed.contains("did not get") && !printed.contains("cannot report"), "{printed}");
+    let requests = wandb.requests();
+    assert!((0..requests.len()).all(|index| !is_too_soon(&requests[index], &requests[..index])));
+    assert!(requests[2].at - requests[1].at >= Duration::from_secs(3));
+    assert_eq!(streamed(&requests[5..], "wandb-history.jsonl").len(), 42);
+    assert_eq!(requests.last().unwrap().json()["complete"], true);
+}
+
+#[test]
+fn trackers_get_no_absolute_path_and_no_plugins_config() {
+    let (project, server) = (Project::tiny(), mock_wandb());
+    project.configure("report_to = ['trackio', 'wandb']\nsystem_prompt = '/no_think'");
+    let line =
+        format!("run --config {} --set plugins.probe.config.tasks=424243", project.path("engine.toml").display());
+    run_against(&server.url, KEY, &project, &line, 0);
+    let requests = server.requests();
+    for route in ["POST /graphql", "POST /api/bulk_log"] {
+        let body = &requests.iter().find(|request| request.line == route).unwrap().body;
+        assert!(body.contains("tiny-llama") && body.contains("/no_think"), "{body}");
+    }
+    for private in [TINY_MODEL, project.path("").to_str().unwrap(), ":424243"] {
+        assert!(requests.iter().all(|request| !request.body.contains(private)), "{private}");
+    }
 }
 
 #[test]

@@ -11,6 +11,8 @@ use reqwest::{StatusCode, Url, redirect};
 use rollout_sandbox::printable;
 use serde_json::Value;
 
+use crate::retry::retry_after;
+
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 const MAX_MESSAGE_CHARS: usize = 400;
 /// A server may repeat only part of a key. A part of this length is hidden too.
@@ -94,6 +96,7 @@ pub(crate) struct Failure {
     pub status: Option<StatusCode>,
     /// It may quote the server, so it must pass [`Key::hidden_in`].
     pub message: String,
+    pub retry_after: Option<Duration>,
 }
 
 impl From<Failure> for String {
@@ -104,15 +107,17 @@ impl From<Failure> for String {
 
 /// The answer's JSON, or null if it is something else.
 pub(crate) fn ask(request: RequestBuilder) -> Result<Value, Failure> {
-    let unanswered = |error: &dyn Error| Failure { status: None, message: causes(error) };
+    let unanswered = |error: &dyn Error| Failure { status: None, message: causes(error), retry_after: None };
     let response = request.send().map_err(|error| unanswered(&error))?;
-    let (status, mut body) = (response.status(), Vec::new());
+    let status = response.status();
+    let retry_after = retry_after(response.headers());
+    let mut body = Vec::new();
     response.take(MAX_ANSWER_BYTES).read_to_end(&mut body).map_err(|error| unanswered(&error))?;
     if status.is_success() {
         return Ok(serde_json::from_slice(&body).unwrap_or_default());
     }
     let body = String::from_utf8_lossy(&body[..body.len().min(16 * MAX_MESSAGE_CHARS)]);
-    Err(Failure { status: Some(status), message: format!("it answered {status}: {}", body.trim()) })
+    Err(Failure { status: Some(status), message: format!("it answered {status}: {}", body.trim()), retry_after })
 }
 
 fn causes(error: &dyn Error) -> String {

@@ -68,6 +68,13 @@ impl Entry {
         Some(Self::new(Place { step, phase: Phase::Train }, &figures.into(), &[]))
     }
 
+    /// From an evaluation in `summary.json`, which is null until it is made.
+    pub fn of_results(step: u64, results: &Value) -> Option<Self> {
+        let mut results = results.as_object()?.clone();
+        results.remove("step");
+        Some(Self::new(Place { step, phase: Phase::Eval }, &results.into(), &[]))
+    }
+
     fn new(place: Place, results: &Value, samples: &[Sample]) -> Self {
         let mut figures = Vec::new();
         flatten(place.phase.name().to_owned(), results, &mut figures);

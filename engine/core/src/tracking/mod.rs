@@ -2,27 +2,32 @@
 //!
 //! Each tracker has a thread and a queue of its own, so none can end a run or hold it up.
 
+mod backlog;
+mod courier;
 mod entry;
 mod outlet;
+mod sink;
 mod tensorboard;
 mod trackio;
 mod wandb;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
 use self::entry::{Entry, Place};
-use self::outlet::{Backlog, Outlet, Sink};
+use self::outlet::Outlet;
+use self::sink::Sink;
 use self::tensorboard::TensorBoard;
 use self::trackio::Trackio;
-use self::wandb::Wandb;
+use self::wandb::{Mode, Wandb};
 use crate::config::{Settings, Tracker};
+use crate::redact::redact_fields;
+use crate::train::events::Subscribers;
 use crate::{Error, Event, Result};
 
-/// How long the end of a run waits for all trackers together.
-const LAST_WAIT: Duration = Duration::from_secs(10);
+const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. The same command without it sends the figures, also once the run has finished";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A run as the trackers know it.
@@ -41,6 +46,7 @@ impl TrackedRun {
             serde_json::to_value(settings).and_then(serde_json::from_value::<Map<_, _>>).unwrap_or_default();
         // The tables hold headers and plugins' own settings, which may be private.
         config.retain(|_, value| !value.is_object() && !value.is_null());
+        redact_fields(&mut config);
         let name = settings.run_name.clone().unwrap_or_else(folder_name);
         Self { id: id.to_owned(), name, project: settings.project.clone(), config }
     }
@@ -55,25 +61,38 @@ pub(crate) fn check_keys(settings: &Settings) -> Result<()> {
     })
 }
 
+/// Sends the servers what they lack of a finished run.
+pub(crate) fn catch_up(settings: &Settings, folder: &Path, run_id: &str, steps: u64, subscribers: &mut Subscribers) {
+    let mut settings = settings.clone();
+    settings.report_to.retain(|&tracker| tracker != Tracker::TensorBoard);
+    Trackers::start(&settings, folder, run_id, steps, subscribers).finish(false, subscribers);
+}
+
 pub(crate) struct Trackers {
     outlets: Vec<Outlet>,
     with_samples: bool,
     steps_between_samples: u64,
     last: Option<Place>,
-    warnings: Vec<String>,
 }
 
 impl Trackers {
     /// The same `run_id` carries on the same run in each tracker, after `steps_done`.
-    pub fn start(settings: &Settings, folder: &Path, run_id: &str, steps_done: u64) -> Self {
+    pub fn start(
+        settings: &Settings,
+        folder: &Path,
+        run_id: &str,
+        steps_done: u64,
+        subscribers: &mut Subscribers,
+    ) -> Self {
         let run = TrackedRun::new(settings, folder, run_id);
-        let (mut outlets, mut warnings) = (Vec::new(), Vec::new());
+        let mut outlets = Vec::new();
         for &tracker in &settings.report_to {
-            let backlog = Backlog { metrics_file: folder.join("metrics.jsonl"), steps_done };
-            let sink = sink(tracker, settings, folder, &run, steps_done);
-            match sink.and_then(|sink| Outlet::start(name(tracker), sink, backlog)) {
-                Ok(outlet) => outlets.push(outlet),
-                Err(problem) => warnings.push(format!("nothing goes to {}: {problem}", name(tracker))),
+            let start = |sink| Outlet::start(name(tracker), sink, folder, steps_done);
+            match sink(tracker, settings, folder, &run, steps_done).and_then(|sink| sink.map(start).transpose()) {
+                Ok(Some(outlet)) => outlets.push(outlet),
+                Ok(None) if Mode::from_env() == Ok(Mode::Offline) => subscribers.tell(&Event::Note(OFFLINE)),
+                Ok(None) => {}
+                Err(problem) => subscribers.warn(&[format!("nothing goes to {}: {problem}", name(tracker))]),
             }
         }
         Self {
@@ -81,25 +100,22 @@ impl Trackers {
             with_samples: settings.log_completions,
             steps_between_samples: settings.log_completions_steps,
             last: None,
-            warnings,
         }
     }
 
-    /// Never waits. Returns the warnings that have come up since the last call.
-    pub fn record(&mut self, event: &Event) -> Vec<String> {
+    /// Never waits. Passes on what the trackers have had to say since the last call.
+    pub fn record(&mut self, event: &Event, subscribers: &mut Subscribers) {
         if let Some(entry) = self.entry(event).filter(|entry| Some(entry.place) > self.last) {
             self.last = Some(entry.place);
-            self.outlets.iter_mut().for_each(|outlet| self.warnings.extend(outlet.offer(entry.clone())));
+            self.outlets.iter_mut().for_each(|outlet| outlet.offer(entry.clone()));
         }
-        self.warnings.extend(self.outlets.iter().flat_map(Outlet::warnings));
-        std::mem::take(&mut self.warnings)
+        self.outlets.iter_mut().for_each(|outlet| outlet.pass_on_news(subscribers));
     }
 
-    /// Sends what is left, for a few seconds at most, and returns the last warnings. Later events are ignored.
-    pub fn finish(&mut self, failed: bool) -> Vec<String> {
-        let deadline = Instant::now() + LAST_WAIT;
+    /// Sends what is left, for as long as each tracker answers. Later events are ignored.
+    pub fn finish(&mut self, failed: bool, subscribers: &mut Subscribers) {
         let closing: Vec<_> = self.outlets.drain(..).map(|outlet| outlet.close(failed)).collect();
-        self.warnings.drain(..).chain(closing.into_iter().flat_map(|closing| closing.wait(deadline))).collect()
+        closing.into_iter().for_each(|listener| listener.wait(subscribers));
     }
 
     fn entry(&self, event: &Event) -> Option<Entry> {
@@ -124,16 +140,18 @@ fn name(tracker: Tracker) -> &'static str {
     }
 }
 
+/// `None` if the tracker's own variables switch it off.
 fn sink(
     tracker: Tracker,
     settings: &Settings,
     folder: &Path,
     run: &TrackedRun,
     steps_done: u64,
-) -> Result<Box<dyn Sink>, String> {
-    Ok(match tracker {
+) -> Result<Option<Box<dyn Sink>>, String> {
+    Ok(Some(match tracker {
         Tracker::TensorBoard => Box::new(TensorBoard::new(folder.join("tensorboard"), steps_done)),
         Tracker::Trackio => Box::new(Trackio::new(run.clone())?),
-        Tracker::Wandb => Box::new(Wandb::new(run.clone(), settings.wandb_entity.clone())?),
-    })
+        Tracker::Wandb if Mode::from_env()? != Mode::Online => return Ok(None),
+        Tracker::Wandb => Box::new(Wandb::new(run.clone(), settings)?),
+    }))
 }

@@ -1,168 +1,99 @@
-//! The queue and the thread between a run and one tracker.
+//! The run's end of the queue to one tracker.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, Place};
+use super::courier::{Courier, Ending, News, Parcel};
+use super::entry::{Entry, Phase, Place};
+use super::sink::Sink;
+use crate::Event;
+use crate::train::events::Subscribers;
 
 const QUEUE: usize = 2048;
-const BATCH: usize = 128;
-const HEARTBEAT: Duration = Duration::from_secs(30);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-/// A tracker. A call that fails is made again, so it must be safe to repeat. Errors hold no key.
-pub(super) trait Sink: Send {
-    /// Returns the place up to which nothing should be sent.
-    fn open(&mut self) -> Result<Option<Place>, String>;
-
-    fn send(&mut self, entries: &[Entry]) -> Result<(), String>;
-
-    fn heartbeat(&mut self) {}
-
-    fn close(&mut self, _failed: bool) -> Result<(), String> {
-        Ok(())
-    }
-}
-
-/// The steps from before a resume. A tracker lacks those that were still queued when the run was killed.
-pub(super) struct Backlog {
-    pub metrics_file: PathBuf,
-    pub steps_done: u64,
-}
-
-impl Backlog {
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        let lines = File::open(&self.metrics_file).into_iter().flat_map(|file| BufReader::new(file).lines());
-        let entries = lines.map_while(|line| Entry::of_line(&line.ok()?));
-        entries.take_while(|entry| entry.place.step <= self.steps_done)
-    }
-}
+/// The end of a run leaves a tracker behind that has not answered for this long.
+const LAST_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Outlet {
+    queue: SyncSender<Parcel>,
+    ending: Sender<Ending>,
+    /// The last entry, if the queue had no room for it.
+    missed: Option<Place>,
+    listener: Listener,
+}
+
+/// Hears the courier.
+pub(super) struct Listener {
     name: &'static str,
-    queue: SyncSender<Entry>,
-    /// Whether the run failed, once it has ended.
-    ending: Sender<bool>,
-    warnings: Receiver<String>,
-    has_overflowed: bool,
+    news: Receiver<News>,
+    /// From when the tracker's silence counts.
+    quiet_since: Instant,
 }
 
 impl Outlet {
-    pub fn start(name: &'static str, sink: Box<dyn Sink>, backlog: Backlog) -> Result<Self, String> {
-        let ((queue, entries), (ending, end), (warn, warnings)) =
-            (mpsc::sync_channel(QUEUE), mpsc::channel(), mpsc::channel());
-        let mut courier = Courier { name, sink, end, failed: None, warn, has_warned: false };
-        let deliver = move || {
-            if let Err(problem) = courier.deliver(&backlog, &entries) {
-                let _ = courier.warn.send(format!("{name} did not get all of this run: {problem}"));
-            }
-        };
-        let started = thread::Builder::new().name("tracker".to_owned()).spawn(deliver);
+    /// The tracker first gets what it lacks of `steps_done`.
+    pub fn start(name: &'static str, sink: Box<dyn Sink>, folder: &Path, steps_done: u64) -> Result<Self, String> {
+        let (queue, parcels) = mpsc::sync_channel(QUEUE);
+        let (ending, end) = mpsc::channel();
+        let (teller, news) = mpsc::channel();
+        if steps_done > 0 {
+            let _ = queue.try_send(Parcel::Missed(Place { step: steps_done, phase: Phase::Eval }));
+        }
+        let courier = Courier::new(name, sink, folder.to_owned(), end, teller);
+        let started = thread::Builder::new().name("tracker".to_owned()).spawn(move || courier.run(&parcels));
         started.map_err(|error| format!("cannot start a thread: {error}"))?;
-        Ok(Self { name, queue, ending, warnings, has_overflowed: false })
+        Ok(Self { queue, ending, missed: None, listener: Listener { name, news, quiet_since: Instant::now() } })
     }
 
-    /// Drops the entry if the queue is full, with a warning the first time.
-    pub fn offer(&mut self, entry: Entry) -> Option<String> {
-        let step = entry.place.step;
-        let is_first_loss = self.queue.try_send(entry).is_err() && !std::mem::replace(&mut self.has_overflowed, true);
-        is_first_loss
-            .then(|| format!("{} is too far behind, and misses steps from {step} until it catches up", self.name))
+    /// If the queue is full, the entry's figures are read from the run folder later.
+    pub fn offer(&mut self, entry: Entry) {
+        let place = entry.place;
+        let mut parcels = self.missed.map(Parcel::Missed).into_iter().chain([Parcel::Entry(entry)]);
+        let is_queued = parcels.all(|parcel| self.queue.try_send(parcel).is_ok());
+        self.missed = (!is_queued).then_some(place);
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.warnings.try_iter()
+    pub fn pass_on_news(&mut self, subscribers: &mut Subscribers) {
+        while let Ok(news) = self.listener.news.try_recv() {
+            self.listener.hear(news, subscribers);
+        }
     }
 
-    pub fn close(self, failed: bool) -> Closing {
-        let _ = self.ending.send(failed);
-        Closing { name: self.name, warnings: self.warnings }
+    pub fn close(mut self, failed: bool) -> Listener {
+        let _ = self.ending.send(Ending { failed, missed: self.missed });
+        self.listener.quiet_since = self.listener.quiet_since.max(Instant::now());
+        self.listener
     }
 }
 
-pub(super) struct Closing {
-    name: &'static str,
-    warnings: Receiver<String>,
-}
-
-impl Closing {
-    pub fn wait(self, deadline: Instant) -> Vec<String> {
-        let mut warnings = Vec::new();
+impl Listener {
+    /// Waits for the rest to be sent, for as long as the tracker answers.
+    pub fn wait(mut self, subscribers: &mut Subscribers) {
         loop {
-            match self.warnings.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(warning) => warnings.push(warning),
-                Err(RecvTimeoutError::Disconnected) => return warnings,
+            match self.news.recv_timeout((self.quiet_since + LAST_WAIT).saturating_duration_since(Instant::now())) {
+                Ok(news) => self.hear(news, subscribers),
+                Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
-                    warnings.push(format!("{} did not get all of this run: it did not answer in time", self.name));
-                    return warnings;
+                    let warning = format!("{} did not get all of this run: it did not answer in time", self.name);
+                    return subscribers.tell(&Event::Warning(&warning));
                 }
             }
         }
     }
-}
 
-struct Courier {
-    name: &'static str,
-    sink: Box<dyn Sink>,
-    end: Receiver<bool>,
-    failed: Option<bool>,
-    warn: Sender<String>,
-    has_warned: bool,
-}
-
-impl Courier {
-    fn deliver(&mut self, backlog: &Backlog, queue: &Receiver<Entry>) -> Result<(), String> {
-        let held = self.persist(|sink| sink.open())?;
-        let is_new = |entry: &Entry| Some(entry.place) > held;
-        let mut missed = backlog.entries().filter(is_new).peekable();
-        while missed.peek().is_some() {
-            self.send(missed.by_ref())?;
-        }
-        loop {
-            match queue.recv_timeout(HEARTBEAT) {
-                Ok(entry) => self.send([entry].into_iter().chain(queue.try_iter()).filter(is_new))?,
-                Err(RecvTimeoutError::Timeout) => self.sink.heartbeat(),
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-        }
-        let failed = self.failed.or(self.end.try_recv().ok()).unwrap_or(true);
-        self.persist(|sink| sink.close(failed))
-    }
-
-    fn send(&mut self, entries: impl Iterator<Item = Entry>) -> Result<(), String> {
-        let batch: Vec<_> = entries.take(BATCH).collect();
-        if batch.is_empty() { Ok(()) } else { self.persist(|sink| sink.send(&batch)) }
-    }
-
-    /// Tries for as long as the run lasts, and twice after that.
-    fn persist<T>(&mut self, mut call: impl FnMut(&mut dyn Sink) -> Result<T, String>) -> Result<T, String> {
-        let mut pause = FIRST_PAUSE;
-        loop {
-            let problem = match call(self.sink.as_mut()) {
-                Ok(value) => return Ok(value),
-                Err(problem) => problem,
-            };
-            if !std::mem::replace(&mut self.has_warned, true) {
-                let _ = self.warn.send(format!("cannot report to {}, and will keep trying: {problem}", self.name));
-            }
-            match self.end.recv_timeout(pause) {
-                Err(RecvTimeoutError::Timeout) => pause = LONGEST_PAUSE.min(pause * 2),
-                ended => {
-                    self.failed = self.failed.or(ended.ok());
-                    return call(self.sink.as_mut());
-                }
-            }
+    fn hear(&mut self, news: News, subscribers: &mut Subscribers) {
+        match news {
+            News::Note(note) => subscribers.tell(&Event::Note(&note)),
+            News::Warning(warning) => subscribers.tell(&Event::Warning(&warning)),
+            News::NextCall(at) => self.quiet_since = self.quiet_since.max(at),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::sink::Setback;
     use super::*;
 
     struct Stuck {
@@ -171,25 +102,33 @@ mod tests {
     }
 
     impl Sink for Stuck {
-        fn open(&mut self) -> Result<Option<Place>, String> {
-            self.release.recv().map(|()| None).map_err(|error| error.to_string())
+        fn open(&mut self) -> Result<Option<Place>, Setback> {
+            self.release.recv().unwrap();
+            Ok(None)
         }
 
-        fn send(&mut self, entries: &[Entry]) -> Result<(), String> {
-            entries.iter().try_for_each(|entry| self.steps.send(entry.place.step)).map_err(|error| error.to_string())
+        fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+            entries.iter().for_each(|entry| self.steps.send(entry.place.step).unwrap());
+            Ok(())
         }
     }
 
     #[test]
-    fn a_stuck_tracker_costs_a_bounded_queue_and_one_warning() {
-        let ((unstick, release), (steps, received)) = (mpsc::channel(), mpsc::channel());
-        let backlog = Backlog { metrics_file: PathBuf::new(), steps_done: 0 };
-        let mut outlet = Outlet::start("it", Box::new(Stuck { release, steps }), backlog).unwrap();
-        let entry = |step| Entry::of_line(&format!(r#"{{"step": {step}}}"#)).unwrap();
-        let warnings: Vec<_> = (1..=3 * QUEUE).filter_map(|step| outlet.offer(entry(step))).collect();
-        assert_eq!(warnings, ["it is too far behind, and misses steps from 2049 until it catches up"]);
-        assert_eq!(outlet.close(false).wait(Instant::now()).len(), 1);
+    fn steps_that_find_the_queue_full_are_read_from_the_run_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let lines: Vec<_> = (1..=3 * QUEUE).map(|step| format!("{{\"step\": {step}}}\n")).collect();
+        std::fs::write(folder.path().join("metrics.jsonl"), lines.concat()).unwrap();
+        let (unstick, release) = mpsc::channel();
+        let (steps, received) = mpsc::channel();
+        let mut outlet = Outlet::start("it", Box::new(Stuck { release, steps }), folder.path(), 0).unwrap();
+        let mut entries = lines.iter().map(|line| Entry::of_line(line).unwrap());
+
+        entries.by_ref().take(QUEUE + 10).for_each(|entry| outlet.offer(entry));
+        assert!(outlet.missed.is_some());
         unstick.send(()).unwrap();
-        assert!(received.iter().eq(1..=QUEUE as u64));
+        assert!(received.iter().take(QUEUE).eq(1..=QUEUE as u64));
+        entries.for_each(|entry| outlet.offer(entry));
+        drop(outlet.close(false));
+        assert!(received.iter().eq(QUEUE as u64 + 1..=3 * QUEUE as u64));
     }
 }

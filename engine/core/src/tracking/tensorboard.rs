@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::entry::{Entry, Phase, Place};
-use super::outlet::Sink;
+use super::sink::{Setback, Sink};
 
 const FILE_PREFIX: &str = "events.out.tfevents.";
 
@@ -56,17 +56,17 @@ impl TensorBoard {
         Ok(())
     }
 
-    fn problem(&self, error: &io::Error) -> String {
-        format!("cannot write in {}: {error}", self.folder.display())
+    fn problem(&self, error: &io::Error) -> Setback {
+        format!("cannot write in {}: {error}", self.folder.display()).into()
     }
 }
 
 impl Sink for TensorBoard {
-    fn open(&mut self) -> Result<Option<Place>, String> {
+    fn open(&mut self) -> Result<Option<Place>, Setback> {
         self.begin_file().map_err(|error| self.problem(&error))
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), String> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
         let records: Vec<u8> = entries.iter().flat_map(summary).collect();
         self.append(&records).map_err(|error| self.problem(&error))
     }

@@ -4,7 +4,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::entry::{Entry, Place};
-use super::outlet::Sink;
+use super::sink::{Setback, Sink};
 use super::{REQUEST_TIMEOUT, TrackedRun};
 use crate::service::{self, Key};
 
@@ -42,18 +42,18 @@ impl Trackio {
 
 impl Sink for Trackio {
     /// Anything may be sent again, as the server stores each `log_id` once.
-    fn open(&mut self) -> Result<Option<Place>, String> {
+    fn open(&mut self) -> Result<Option<Place>, Setback> {
         self.client = Some(service::client(REQUEST_TIMEOUT)?);
         Ok(None)
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), String> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
         let mut logs: Vec<_> = entries.iter().map(|entry| self.log(entry)).collect();
         logs.iter_mut().take(1).for_each(|log| log["config"] = json!(self.run.config));
         let request = self.client.as_ref().ok_or("it is not open")?.post(&self.url);
         let request = request.header("X-Trackio-Write-Token", self.key.reveal());
         let answer = service::ask(request.json(&json!({"logs": logs, "hf_token": null})));
-        let answer = answer.map_err(|failure| self.key.hidden_in(&failure.message))?;
-        answer.get("data").map(drop).ok_or_else(|| format!("what answers at {ADDRESS} is not trackio"))
+        let answer = answer.map_err(|failure| Setback::of(&failure, &self.key))?;
+        answer.get("data").map(drop).ok_or_else(|| format!("what answers at {ADDRESS} is not trackio").into())
     }
 }

@@ -54,7 +54,7 @@ impl Hub {
 }
 
 fn refusal(meaning: &str) -> impl FnOnce(Failure) -> Error {
-    move |Failure { status, message }| match status {
+    move |Failure { status, message, .. }| match status {
         Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Error::Input(format!("{meaning}: {message}")),
         _ => Error::Engine(message),
     }

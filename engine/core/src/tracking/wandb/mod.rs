@@ -1,28 +1,40 @@
 //! Weights & Biases, through the two calls that its own clients make: GraphQL for the run, a file stream for its rows.
 
-use std::time::SystemTime;
+mod variables;
 
+use std::time::{Duration, SystemTime};
+
+use reqwest::Url;
 use reqwest::blocking::Client;
 use rollout_sandbox::printable;
 use serde_json::{Map, Value, json};
 
+pub(super) use self::variables::Mode;
+use self::variables::{RunFields, api_address, app_address};
 use super::entry::{Entry, Phase, Place};
-use super::outlet::Sink;
+use super::sink::{Setback, Sink};
 use super::{REQUEST_TIMEOUT, TrackedRun};
+use crate::config::Settings;
 use crate::service::{self, Key};
 
 /// W&B's own `_step` counts rows, and a step with an evaluation has two.
 const STEP: &str = "train/global_step";
+/// Tells this run's rows from those of others that were given the same `WANDB_RUN_ID`.
+const WRITER: &str = "_engine_run";
+/// W&B allows a project two requests a second.
+const INTERVAL: Duration = Duration::from_secs(1);
 
 const UPSERT: &str = "mutation UpsertBucket($id: String, $name: String, $project: String, $entity: String, \
-    $config: JSONString) { upsertBucket(input: {name: $id, displayName: $name, modelName: $project, \
-    entityName: $entity, config: $config}) { bucket { historyLineCount logLineCount historyTail summaryMetrics \
-    project { name entity { name } } } } }";
+    $groupName: String, $jobType: String, $notes: String, $tags: [String!], $config: JSONString) { \
+    upsertBucket(input: {name: $id, displayName: $name, modelName: $project, entityName: $entity, \
+    groupName: $groupName, jobType: $jobType, notes: $notes, tags: $tags, config: $config}) { \
+    bucket { historyLineCount logLineCount historyTail summaryMetrics project { name entity { name } } } } }";
 
 pub(super) struct Wandb {
     run: TrackedRun,
-    entity: Option<String>,
-    base: String,
+    fields: RunFields,
+    api: Url,
+    app: Url,
     key: Key,
     stream: Option<Stream>,
 }
@@ -30,29 +42,36 @@ pub(super) struct Wandb {
 /// Each line is sent with its number, so a request that is repeated doubles nothing.
 struct Stream {
     client: Client,
-    url: String,
+    url: Url,
+    page: Url,
     rows: u64,
     log_lines: u64,
     summary: Map<String, Value>,
 }
 
 impl Wandb {
-    pub fn new(run: TrackedRun, entity: Option<String>) -> Result<Self, String> {
-        let base = service::base(&service::address("WANDB_BASE_URL", "https://api.wandb.ai")?);
+    pub fn new(run: TrackedRun, settings: &Settings) -> Result<Self, String> {
+        let fields = RunFields::new(settings, &run)?;
+        let api = api_address()?;
+        let app = app_address(&api)?;
         let key = Key::from_env("WANDB_API_KEY")?;
         let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("api:{}", key.reveal()));
-        let entity = entity.or_else(|| service::variable("WANDB_ENTITY"));
-        Ok(Self { run, entity, base, key: key.also_sent_as(encoded), stream: None })
+        Ok(Self { run, fields, api, app, key: key.also_sent_as(encoded), stream: None })
     }
 
-    fn post(&self, client: &Client, url: &str, body: &Value) -> Result<Value, String> {
-        let answer = service::ask(client.post(url).basic_auth("api", Some(self.key.reveal())).json(body));
-        answer.map_err(|failure| self.key.hidden_in(&failure.message))
+    fn post(&self, client: &Client, url: &Url, body: &Value) -> Result<Value, Setback> {
+        let answer = service::ask(client.post(url.clone()).basic_auth("api", Some(self.key.reveal())).json(body));
+        answer.map_err(|failure| Setback::of(&failure, &self.key))
     }
 
-    fn post_to_stream(&self, body: &Value) -> Result<(), String> {
+    fn post_to_stream(&self, body: &Value) -> Result<(), Setback> {
         let stream = self.stream.as_ref().ok_or("it is not open")?;
         self.post(&stream.client, &stream.url, body).map(drop)
+    }
+
+    /// `None` where the run in W&B has the engine's own id, and so no other writer.
+    fn writer(&self) -> Option<&str> {
+        (self.fields.id != self.run.id).then_some(&self.run.id)
     }
 
     fn config(&self) -> Value {
@@ -64,32 +83,35 @@ impl Wandb {
 }
 
 impl Sink for Wandb {
-    fn open(&mut self) -> Result<Option<Place>, String> {
-        let (client, TrackedRun { id, name, project, .. }) = (service::client(REQUEST_TIMEOUT)?, &self.run);
-        let config = self.config().to_string();
-        let variables = json!({"id": id, "name": name, "project": project, "entity": self.entity, "config": config});
+    fn open(&mut self) -> Result<Option<Place>, Setback> {
+        let client = service::client(REQUEST_TIMEOUT)?;
+        let mut variables = json!(self.fields);
+        variables["config"] = self.config().to_string().into();
         let body = json!({"query": UPSERT, "variables": variables});
-        let answer = self.post(&client, &format!("{}/graphql", self.base), &body)?;
+        let answer = self.post(&client, &below(&self.api, &["graphql"]), &body)?;
         let run = &answer["data"]["upsertBucket"]["bucket"];
         let (Some(entity), Some(project)) =
             (run["project"]["entity"]["name"].as_str(), run["project"]["name"].as_str())
         else {
             let reason = answer["errors"][0]["message"].as_str().unwrap_or("its answer names none");
-            return Err(self.key.hidden_in(&format!("it made no run: {reason}")));
+            return Err(self.key.hidden_in(&format!("it made no run: {reason}")).into());
         };
         self.stream = Some(Stream {
             client,
-            url: format!("{}/files/{entity}/{project}/{id}/file_stream", self.base),
+            url: below(&self.api, &["files", entity, project, &self.fields.id, "file_stream"]),
+            page: below(&self.app, &[entity, project, "runs", &self.fields.id]),
             rows: run["historyLineCount"].as_u64().unwrap_or(0),
             log_lines: run["logLineCount"].as_u64().unwrap_or(0),
             summary: json_in(&run["summaryMetrics"]).unwrap_or_default(),
         });
-        Ok(last_place(&run["historyTail"]))
+        Ok(last_place(&run["historyTail"], self.writer()))
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), String> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+        let writer = self.writer().map(|id| (WRITER.to_owned(), json!(id)));
         let stream = self.stream.as_mut().ok_or("it is not open")?;
-        let rows: Vec<_> = entries.iter().zip(stream.rows..).map(|(entry, number)| row(entry, number)).collect();
+        let mut rows: Vec<_> = entries.iter().zip(stream.rows..).map(|(entry, number)| row(entry, number)).collect();
+        rows.iter_mut().for_each(|row| row.extend(writer.clone()));
         let log: Vec<_> = entries.iter().flat_map(log_lines).collect();
         stream.summary.extend(rows.iter().flat_map(Map::clone));
         let history: Vec<_> = rows.iter().map(|row| json!(row).to_string()).collect();
@@ -108,14 +130,31 @@ impl Sink for Wandb {
         Ok(())
     }
 
+    fn interval(&self) -> Duration {
+        INTERVAL
+    }
+
+    fn address(&self) -> Option<String> {
+        Some(self.key.hidden_in(self.stream.as_ref()?.page.as_str()))
+    }
+
     /// Without it, a run with slow steps is shown as crashed.
     fn heartbeat(&mut self) {
         let _ = self.post_to_stream(&json!({"complete": false, "failed": false}));
     }
 
-    fn close(&mut self, failed: bool) -> Result<(), String> {
+    fn close(&mut self, failed: bool) -> Result<(), Setback> {
         self.post_to_stream(&json!({"complete": true, "exitcode": u8::from(failed)}))
     }
+}
+
+/// A project's name may have spaces and the like, which this escapes.
+fn below(base: &Url, names: &[&str]) -> Url {
+    let mut url = base.clone();
+    url.set_query(None);
+    url.set_fragment(None);
+    url.path_segments_mut().expect("an http address has a path").pop_if_empty().extend(names);
+    url
 }
 
 fn row(entry: &Entry, number: u64) -> Map<String, Value> {
@@ -132,8 +171,11 @@ fn log_lines(entry: &Entry) -> Vec<String> {
 }
 
 /// The tail is JSON in a string: a list of rows, each again JSON in a string.
-fn last_place(tail: &Value) -> Option<Place> {
+fn last_place(tail: &Value, writer: Option<&str>) -> Option<Place> {
     let row: Map<String, Value> = json_in(json_in::<Vec<Value>>(tail)?.last()?)?;
+    if writer.is_some() && row.get(WRITER).and_then(Value::as_str) != writer {
+        return None;
+    }
     let is_evaluation = row.keys().any(|name| name.starts_with(Phase::Eval.name()));
     Some(Place { step: row.get(STEP)?.as_u64()?, phase: if is_evaluation { Phase::Eval } else { Phase::Train } })
 }
