@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::mock_judge::response;
 use crate::mock_service::{KEY, MockService, Request, hang, run_against};
-use crate::support::{Project, column};
+use crate::support::{PROBE, Project, TINY_MODEL, column};
 
 const CREATE: &str = "POST /api/repos/create";
 
@@ -48,6 +48,10 @@ fn files(hub: &MockService, repository: &str) -> BTreeMap<String, Vec<u8>> {
     lines.iter().filter_map(file).collect()
 }
 
+fn json_in(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap()
+}
+
 fn creations(hub: &MockService) -> Vec<Value> {
     hub.requests().iter().filter(|request| request.line == CREATE).map(Request::json).collect()
 }
@@ -77,11 +81,16 @@ fn the_adapter_and_its_card_go_to_a_new_private_repository() {
         "{card}"
     );
     assert!(card.contains("`tiny-llama`, trained for 2 steps"), "{card}");
-    for name in ["adapter_config.json", "adapter_model.safetensors"] {
+    for name in ["tokenizer_config.json", "adapter_model.safetensors"] {
         assert_eq!(files[name], on_disk(&project, &format!("adapter/{name}")));
     }
-    for name in ["summary.json", "report.html", "reward.png", "before_after.png"] {
+    for name in ["reward.png", "before_after.png"] {
         assert_eq!(files[name], on_disk(&project, name));
+    }
+    assert_eq!(json_in(&files["summary.json"])["eval"], project.json("runs/default/summary.json")["eval"]);
+    for saved in fs::read_dir(project.path("runs/default/adapter")).unwrap() {
+        let name = saved.unwrap().file_name().into_string().unwrap();
+        assert!(name.starts_with('.') || files.contains_key(&name), "{name}");
     }
     assert!(!files.keys().any(|name| name.contains('/') || name == "config.toml" || name == "samples.jsonl"));
 }
@@ -136,31 +145,98 @@ fn a_hub_that_is_down_refuses_a_new_run_but_not_one_that_resumes() {
     let (project, down) = (pushing("hub_model_id = 'tiny'"), MockService::start(|_, _| response("503 Down", "")));
     assert!(run_against(&down.url, KEY, &project, "run", 1).contains("cannot upload to tiny: it answered 503"));
     project.succeeds("run --set push_to_hub=false");
-    assert!(run_against(&down.url, KEY, &project, "run --steps 3", 0).contains("the upload failed"));
+    assert!(run_against(&down.url, KEY, &project, "run --steps 3", 1).contains("the upload failed"));
     assert_eq!(project.json("runs/default/summary.json")["steps"], 3);
 }
 
 #[test]
-fn an_upload_that_fails_or_hangs_only_warns_and_the_same_command_tries_again() {
+fn an_upload_that_fails_or_hangs_is_an_error_and_the_same_command_tries_again() {
     let hub = MockService::start(|request, earlier| match earlier.iter().filter(|it| is_commit(it)).count() {
         0 if is_commit(request) => response("403 Forbidden", &json!({"error": request.credentials}).to_string()),
         1 if is_commit(request) => hang(),
         _ => answer(request, earlier),
     });
     let project = pushing("hub_model_id = 'tiny'");
-    let refused = run_against(&hub.url, KEY, &project, "run", 0);
+    let summary = || project.json("runs/default/summary.json");
+    let refused = run_against(&hub.url, KEY, &project, "run", 1);
     assert!(refused.contains("the upload failed") && refused.contains("Bearer [key]"), "{refused}");
+    assert_eq!(summary()["status"], "finished");
+    assert!(summary()["upload_error"].as_str().unwrap().contains("Bearer [key]"));
     let metrics = on_disk(&project, "metrics.jsonl");
-    let stalled = run_against(&hub.url, KEY, &project, "run --set hub_timeout=8s", 0);
+    let stalled = run_against(&hub.url, KEY, &project, "run --set hub_timeout=8s", 1);
     assert!(stalled.contains("the upload failed: nothing moved for 8s"), "{stalled}");
+    assert!(summary()["upload_error"].as_str().unwrap().contains("nothing moved"));
 
-    let added = ["report.html", "extra.png"];
-    added.iter().for_each(|name| project.write(&format!("runs/default/{name}"), name));
     assert!(run_against(&hub.url, KEY, &project, "run", 0).contains("uploaded the run"));
+    assert_eq!(on_disk(&project, "metrics.jsonl"), metrics);
+    for summary in [summary(), json_in(&files(&hub, "models/ada/tiny")["summary.json"])] {
+        assert!(summary["status"] == "finished" && summary.get("upload_error").is_none(), "{summary}");
+    }
+}
+
+#[test]
+fn a_checkpoint_that_does_not_arrive_is_an_error_too() {
+    let project = pushing("hub_model_id = 'tiny'\nhub_strategy = 'checkpoint'");
+    let full = MockService::start(|request, earlier| {
+        let is_refused = is_commit(request) && request.body.contains("last-checkpoint/");
+        if is_refused { response("403 Forbidden", "") } else { answer(request, earlier) }
+    });
+    run_against(&full.url, KEY, &project, "run", 1);
+    assert!(files(&full, "models/ada/tiny").contains_key("adapter_model.safetensors"));
+    assert!(project.json("runs/default/summary.json")["upload_error"].as_str().unwrap().contains("step-2"));
+
+    let hub = MockService::start(answer);
+    run_against(&hub.url, KEY, &project, "run", 0);
+    assert_holds_step_two(&project, &files(&hub, "models/ada/tiny"), "last-checkpoint/");
+}
+
+#[test]
+fn no_config_value_and_no_absolute_path_is_uploaded() {
+    const SECRET: &str = "swordfish";
+    let project = pushing("hub_model_id = 'tiny'\nhub_strategy = 'all_checkpoints'");
+    let folder = project.path("").display().to_string();
+    project.write("rewards/teller.wasm", fs::read(PROBE).unwrap());
+    project.write("granted/a", "");
+    // It repeats its config and a path in every failure, and so in warnings and samples.
+    let teller = format!("config.always = 'fail {SECRET} in {folder}', files = 'granted'");
+    project.configure(&format!("plugins.teller = {{ {teller}, weight = 0, max_failed_steps = 0 }}"));
+    let hub = MockService::start(answer);
+    run_against(&hub.url, KEY, &project, "run --steps 1 --out runs/first --set push_to_hub=false", 0);
+    let line = format!("run --config {folder}engine.toml --from runs/first");
+    run_against(&hub.url, KEY, &project, &line, 0);
+
+    let has = |bytes: &[u8], text: &str| String::from_utf8_lossy(bytes).contains(text);
+    let uploaded = files(&hub, "models/ada/tiny");
+    for (name, bytes) in &uploaded {
+        for private in [SECRET, folder.trim_end_matches('/'), TINY_MODEL] {
+            assert!(!has(bytes, private), "{name} has {private}");
+        }
+    }
+    assert_eq!(json_in(&uploaded["adapter_config.json"])["base_model_name_or_path"], "tiny-llama");
+    assert!(has(&uploaded["metrics.jsonl"], "rewards/teller/failures") && has(&uploaded["report.html"], "<svg"));
+    assert_holds_step_two(&project, &uploaded, "checkpoints/step-2/");
+
+    run_against(&hub.url, KEY, &project, "run --set hub_redact=false", 0);
+    let uploaded = files(&hub, "models/ada/tiny");
+    for name in ["summary.json", "metrics.jsonl", "report.html", "checkpoints/step-2/state.json"] {
+        assert!(has(&uploaded[name], SECRET) && uploaded[name] == on_disk(&project, name), "{name}");
+    }
+}
+
+#[test]
+fn a_users_own_files_in_the_run_folder_are_not_uploaded() {
+    let project = pushing("hub_model_id = 'tiny'\nhub_strategy = 'checkpoint'");
+    project.succeeds("run --set push_to_hub=false");
+    for name in
+        ["adapter/.git/config", "adapter/notes.txt", "adapter/README.md", "scan.png", "checkpoints/step-2/notes"]
+    {
+        project.write(&format!("runs/default/{name}"), "my own");
+    }
+    let hub = MockService::start(answer);
+    run_against(&hub.url, KEY, &project, "run", 0);
     let files = files(&hub, "models/ada/tiny");
-    assert_eq!((&files["metrics.jsonl"], &on_disk(&project, "metrics.jsonl")), (&metrics, &metrics));
-    added.iter().for_each(|name| assert_eq!(files[*name], on_disk(&project, name)));
-    assert!(String::from_utf8_lossy(&files["README.md"]).contains("](extra.png)"));
+    assert!(files.values().all(|bytes| bytes != b"my own"), "{:?}", files.keys());
+    assert!(files.contains_key("adapter_model.safetensors") && files.contains_key("last-checkpoint/state.json"));
 }
 
 #[test]

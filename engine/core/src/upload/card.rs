@@ -18,7 +18,7 @@ const SHOWN_SETTINGS: [&str; 8] = [
 ];
 
 /// `summary` is the run's `summary.json`.
-pub(super) fn write(settings: &Settings, summary: &Value, plots: &[String]) -> String {
+pub(super) fn write(settings: &Settings, summary: &Value, plots: &[&str]) -> String {
     let (library, what) =
         if settings.use_peft { ("peft", "A LoRA adapter for") } else { ("transformers", "A fine-tune of") };
     // The hub refuses a card whose `base_model` is not one of its names.

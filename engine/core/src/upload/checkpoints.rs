@@ -10,8 +10,9 @@ use std::thread;
 use tempfile::TempDir;
 
 use super::hub::Hub;
-use super::{entries, files_in};
+use super::{contents, entries};
 use crate::config::{HubStrategy, Settings};
+use crate::train::checkpoint;
 
 /// In the run folder, for the checkpoints that are on their way.
 const STAGING: &str = ".uploading";
@@ -21,6 +22,7 @@ const MAX_WAITING: usize = 2;
 pub(crate) struct CheckpointUploads {
     worker: Option<Worker>,
     warnings: Receiver<String>,
+    uploaded: Receiver<String>,
 }
 
 struct Worker {
@@ -52,15 +54,17 @@ impl Waiting {
 
 impl CheckpointUploads {
     pub fn start(settings: &Settings, folder: &Path) -> Self {
-        let ((warn, warnings), staging) = (mpsc::channel(), folder.join(STAGING));
+        let (warn, warnings) = mpsc::channel();
+        let (done, uploaded) = mpsc::channel();
+        let staging = folder.join(STAGING);
         if !settings.push_to_hub || settings.hub_strategy == HubStrategy::End {
-            return Self { worker: None, warnings };
+            return Self { worker: None, warnings, uploaded };
         }
         // A run that was killed has left its links.
         let _ = fs::remove_dir_all(&staging);
-        let worker = Worker::start(settings, staging, warn.clone());
+        let worker = Worker::start(settings, staging, warn.clone(), done);
         let worker = worker.map_err(|problem| warn.send(format!("no checkpoint is uploaded: {problem}"))).ok();
-        Self { worker, warnings }
+        Self { worker, warnings, uploaded }
     }
 
     /// Queues a checkpoint's folder, which may be deleted as soon as this returns.
@@ -84,28 +88,38 @@ impl CheckpointUploads {
         let _ = staging.map(fs::remove_dir);
         warnings
     }
+
+    /// The names of those that have arrived since the last call.
+    pub fn uploaded(&self) -> Vec<String> {
+        self.uploaded.try_iter().collect()
+    }
 }
 
 impl Worker {
-    fn start(settings: &Settings, staging: PathBuf, warn: Sender<String>) -> Result<Self, String> {
-        let (hub, (wake, woken)) = (Hub::new(settings)?, mpsc::sync_channel(1));
+    fn start(
+        settings: &Settings,
+        staging: PathBuf,
+        warn: Sender<String>,
+        done: Sender<String>,
+    ) -> Result<Self, String> {
+        let hub = Hub::new(settings)?;
+        let settings = settings.clone();
+        let (wake, woken) = mpsc::sync_channel(1);
         let keeps_all = settings.hub_strategy == HubStrategy::AllCheckpoints;
-        let (waiting, warnings) = (Waiting::default(), warn.clone());
+        let waiting = Waiting::default();
+        let warnings = warn.clone();
         let worker = Self { staging, keeps_all, waiting: waiting.clone(), wake, warn };
-        let upload = move || {
+        let work = move || {
             for () in woken {
                 while let Some(Staged { name, links }) = waiting.next() {
-                    let prefix = if keeps_all { format!("checkpoints/{name}/") } else { "last-checkpoint/".to_owned() };
-                    let files = files_in(links.path(), &prefix);
-                    if let Err(problem) =
-                        files.and_then(|files| hub.upload(&format!("Upload checkpoint {name}"), files))
-                    {
-                        let _ = warnings.send(format!("the upload of checkpoint {name} failed: {problem}"));
-                    }
+                    let _ = match upload(&hub, &settings, &name, links.path()) {
+                        Ok(()) => done.send(name),
+                        Err(problem) => warnings.send(format!("the upload of checkpoint {name} failed: {problem}")),
+                    };
                 }
             }
         };
-        let started = thread::Builder::new().name("checkpoint-uploads".to_owned()).spawn(upload);
+        let started = thread::Builder::new().name("checkpoint-uploads".to_owned()).spawn(work);
         started.map(|_| worker).map_err(|error| format!("cannot start a thread: {error}"))
     }
 
@@ -114,18 +128,48 @@ impl Worker {
         let links = fs::create_dir_all(&self.staging).and_then(|()| TempDir::new_in(&self.staging));
         let links = links.map_err(|error| format!("cannot write in {}: {error}", self.staging.display()))?;
         link(checkpoint, links.path())?;
-        let name = checkpoint.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = name_of(checkpoint);
         let mut waiting = self.waiting.lock();
         waiting.push_back(Staged { name, links });
         if !self.keeps_all && waiting.len() > 1 {
             waiting.pop_front();
         } else if waiting.len() > MAX_WAITING {
             let name = waiting.pop_front().map(|staged| staged.name).unwrap_or_default();
-            let _ = self.warn.send(format!("checkpoint {name} is not uploaded: the hub is slower than the run"));
+            let _ = self.warn.send(format!("checkpoint {name} is skipped: the hub is slower than the run"));
         }
         let _ = self.wake.try_send(());
         Ok(())
     }
+}
+
+/// Those that the run still has, and that failed, were skipped or are from before a resume.
+pub(super) fn upload_rest(hub: &Hub, settings: &Settings, folder: &Path, uploaded: &[String]) -> Result<(), String> {
+    let wanted = match settings.hub_strategy {
+        HubStrategy::End => 0,
+        HubStrategy::Checkpoint => 1,
+        HubStrategy::AllCheckpoints => usize::MAX,
+    };
+    for path in checkpoint::list(folder).into_values().rev().take(wanted) {
+        let name = name_of(&path);
+        if !uploaded.contains(&name) {
+            upload(hub, settings, &name, &path).map_err(|problem| format!("checkpoint {name}: {problem}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn upload(hub: &Hub, settings: &Settings, name: &str, folder: &Path) -> Result<(), String> {
+    let prefix = match settings.hub_strategy {
+        HubStrategy::AllCheckpoints => format!("checkpoints/{name}"),
+        _ => "last-checkpoint".to_owned(),
+    };
+    let files = contents::of_checkpoint(settings, folder)?.into_iter();
+    let files = files.map(|(path, source)| (format!("{prefix}/{path}"), source)).collect();
+    hub.upload(&format!("Upload checkpoint {name}"), files).map(drop)
+}
+
+fn name_of(checkpoint: &Path) -> String {
+    checkpoint.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// Copies where the file system has no hard links.
