@@ -13,6 +13,7 @@ use crate::mock_judge::{MockJudge, completion, error, response, says};
 use crate::support::{Project, column};
 
 const KEY: &str = "sk-0123456789";
+const ASKS_ON_INIT: &str = "on_init = 'judge a'";
 
 fn question() -> Value {
     asking("judge", &["Is it good?"], json!({}))
@@ -22,6 +23,14 @@ fn ask(judge: &MockJudge, rows: &[Value], flags: &str) -> Vec<Value> {
     let (outcomes, stderr) = score(&vowels(), rows, &format!("{} {flags}", flags_for(judge)));
     assert!(!format!("{outcomes:?} {stderr}").contains(KEY), "{outcomes:?} {stderr}");
     outcomes
+}
+
+/// With the bare plugin, which obeys each reply as a command.
+fn judged(config: &str) -> Project {
+    let project = Project::tiny();
+    project.write("rewards/bare.wasm", fs::read(crate::grants::BARE).expect("run scripts/build-guests"));
+    project.configure(&format!("plugins.bare = {{ models = true, timeout = '1m', config = {{ {config} }} }}"));
+    project
 }
 
 fn flags_for(judge: &MockJudge) -> String {
@@ -43,15 +52,12 @@ fn the_chat_and_its_options_go_out_and_the_reply_comes_back() {
     let request = judge.requests().remove(0);
     assert!(request.head.starts_with("POST /v1/chat/completions ") && request.head.contains(&format!("Bearer {KEY}")));
     let messages = json!([{"role": "user", "content": "Is it good?"}]);
-    assert_eq!(request.body, json!({"model": "big", "messages": messages, "temperature": 0.0, "max_tokens": 1024}));
+    assert_eq!(request.body, json!({"model": "big", "messages": messages}));
 
     let tools = json!([{"type": "function", "function": {"name": "grade"}}]);
     let mut row = asking("judge", &["a"], json!({"temperature": 0.5, "max_tokens": 7, "tools": tools}));
     row["completion"][0] = json!({"role": "assistant", "content": "", "tool_calls": calls, "finish_reason": "stop"});
-    let flags = format!(
-        "--set models.judge.max_tokens_field=max_completion_tokens --set models.judge.url={}/chat/completions/",
-        judge.url
-    );
+    let flags = format!("--set models.judge.url={}/chat/completions/", judge.url);
     let extra: Value = ask(&judge, &[row], &flags)[0]["note"].as_str().unwrap().parse().unwrap();
     assert_eq!(extra, json!({"tool_calls": calls, "finish_reason": "tool_calls"}));
     let request = judge.requests().remove(1);
@@ -61,6 +67,12 @@ fn the_chat_and_its_options_go_out_and_the_reply_comes_back() {
         request.body,
         json!({"messages": messages, "temperature": 0.5, "max_completion_tokens": 7, "tools": tools})
     );
+
+    let flags =
+        ["temperature=0", "max_tokens=9", "max_tokens_field=max_tokens"].map(|it| format!("--set models.judge.{it}"));
+    ask(&judge, &[question()], &flags.join(" "));
+    let body = judge.requests().remove(2).body;
+    assert_eq!([&body["temperature"], &body["max_tokens"]], [&json!(0.0), &json!(9)]);
 }
 
 #[test]
@@ -94,6 +106,36 @@ fn passing_faults_are_retried_after_a_pause() {
 }
 
 #[test]
+fn a_rate_limit_is_waited_out_past_the_retries_and_the_plugins_time_limit() {
+    let judge = MockJudge::start(|earlier, _| match earlier {
+        0 => error("429 Too Many Requests\r\nRetry-After: 6", "slow down"),
+        1..6 => error("429 Too Many Requests\r\nRetry-After: 3600\r\nretry-after-ms: 10", "slow down"),
+        _ => says("a"),
+    });
+    assert_eq!(ask(&judge, &[question()], "--set plugins.vowels.models_timeout=5s")[0]["value"], 1.0);
+    let requests = judge.requests();
+    assert!(requests.len() == 7 && requests[1].at - requests[0].at >= Duration::from_secs(6));
+}
+
+/// `unavailable` would drop the group, and with it the reply's chance to rank last.
+#[test]
+fn a_failure_that_one_reply_brings_about_is_no_outage() {
+    let judge = MockJudge::start(|_, request| match request.body["messages"][0]["content"].as_str().unwrap() {
+        "crash" => error("500 Internal Server Error\r\nRetry-After: 0", "the context is too long"),
+        "forbidden" => error("403 Forbidden", "flagged"),
+        "huge" => error("429 Too Many Requests", "Request too large for this model"),
+        _ => says("a"),
+    });
+    let project = judged(ASKS_ON_INIT);
+    for reply in ["crash", "forbidden", "huge"] {
+        project.write("rows.jsonl", json!({"completion": format!("judge {reply}")}).to_string());
+        let line = format!("score rows.jsonl --plugins rewards/bare.wasm {}", flags_for(&judge));
+        let row: Value = project.succeeds(&line).stdout.parse().unwrap();
+        assert_fails(&row["plugins"]["bare"], "plugin", "the judge");
+    }
+}
+
+#[test]
 fn no_fault_becomes_a_score_or_shows_the_key() {
     let quoted = format!("with Bearer {KEY}");
     for (reply, attempts, kind, words) in [
@@ -101,6 +143,7 @@ fn no_fault_becomes_a_score_or_shows_the_key() {
         (error("429 Too Many Requests\r\nRetry-After: 3600", "quota"), 1, "unavailable", "`models_timeout`"),
         (error("503 Down\r\nRetry-After: Fri, 31 Dec 2100 23:59:59 GMT", ""), 1, "unavailable", "`models_timeout`"),
         (error("400 Bad Request", "the context is too long"), 1, "plugin", "the context is too long"),
+        (response("429 Too Many Requests", r#"{"error": {"code": "insufficient_quota"}}"#), 1, "unavailable", "quota"),
         (error("401 Unauthorized", &quoted), 1, "unavailable", "api_key_env"),
         (error("404 Not Found", "no such model"), 1, "unavailable", "no such model"),
         (response("307 Temporary Redirect\r\nLocation: /other", ""), 1, "unavailable", "307"),
@@ -156,9 +199,7 @@ fn queueing_behind_other_guests_is_off_the_clock() {
 
 #[test]
 fn a_run_asks_the_judge_keeps_no_key_and_does_not_start_in_an_outage() {
-    let project = Project::tiny();
-    project.write("rewards/bare.wasm", fs::read(crate::grants::BARE).expect("run scripts/build-guests"));
-    project.configure("plugins.bare = { models = true, timeout = '1m', config.on_init = 'judge a' }");
+    let project = judged(ASKS_ON_INIT);
     let judge = MockJudge::start(|_, _| says("a"));
     project.succeeds(&format!("run --out r --steps 1 {}", flags_for(&judge)));
     assert!(judge.requests().len() > 8);
@@ -171,6 +212,46 @@ fn a_run_asks_the_judge_keeps_no_key_and_does_not_start_in_an_outage() {
     let stderr = project.exits(&format!("run {}", flags_for(&judge)), 1).stderr;
     assert!(stderr.contains("`bare` cannot score") && stderr.contains("typo"), "{stderr}");
     assert!(!project.path("runs/default").exists());
+}
+
+#[test]
+fn a_refusal_ends_a_run_before_its_first_step() {
+    // The made-up reply is no command, so this plugin does not ask the judge about it.
+    let silent = judged("");
+    for (status, words) in
+        [("400 Bad Request", "no such"), ("401 Unauthorized", "api_key_env"), ("404 Not Found", "no such")]
+    {
+        let judge = MockJudge::start(move |_, _| error(status, "no such model"));
+        let stderr = silent.exits(&format!("run {}", flags_for(&judge)), 1).stderr;
+        assert!(stderr.contains(status) && stderr.contains(words) && !silent.path("runs/default").exists(), "{stderr}");
+    }
+
+    let asking = judged(ASKS_ON_INIT);
+    let judge =
+        MockJudge::start(|earlier, _| if earlier == 0 { says("a") } else { error("400 Bad Request", "no seed") });
+    let stderr = asking.exits(&format!("run {}", flags_for(&judge)), 1).stderr;
+    assert!(stderr.contains("no seed") && !asking.path("runs/default").exists(), "{stderr}");
+}
+
+#[test]
+fn a_run_of_the_release_resumes_with_the_judge_settings_that_it_began_with() {
+    let project = judged(ASKS_ON_INIT);
+    let judge = MockJudge::start(|_, _| says("a"));
+    let run = format!("run --set eval_tasks=0 {}", flags_for(&judge));
+    project.succeeds(&format!("{run} --steps 1"));
+    let old_defaults = "[models.judge]\ntemperature = 0.0\nmax_tokens = 1024\nmax_tokens_field = 'max_tokens'";
+    let saved = project.read("runs/default/config.toml").replace("[models.judge]", old_defaults);
+    project.write("runs/default/config.toml", saved);
+
+    project.succeeds(&format!("{run} --steps 2 --dry-run --set plugins.bare.enabled=false"));
+    for steps in [2, 3] {
+        let stderr = project.succeeds(&format!("{run} --steps {steps}")).stderr;
+        assert!(stderr.contains("going on from") && !stderr.contains("ignores the change"), "{stderr}");
+        let body = judge.requests().pop().unwrap().body;
+        assert_eq!([&body["temperature"], &body["max_tokens"]], [&json!(0.0), &json!(1024)]);
+    }
+    let stderr = project.exits(&format!("{run} --steps 4 --set models.judge.temperature=1"), 2).stderr;
+    assert!(stderr.contains("models.judge.temperature"), "{stderr}");
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub(super) fn request(settings: &JudgeSettings, messages: &[Message], options: &
     ]);
     body.extend(options.clone().into_iter().filter(|(_, value)| !value.is_null()));
     body.retain(|_, value| !value.is_null());
-    if let MaxTokensField::MaxCompletionTokens = settings.max_tokens_field
+    if settings.max_tokens_field != Some(MaxTokensField::MaxTokens)
         && let Some(limit) = body.shift_remove("max_tokens")
     {
         body.insert("max_completion_tokens".to_owned(), limit);
@@ -90,6 +90,25 @@ pub(super) fn reply(body: &str) -> Option<Message> {
     message.extra.insert("finish_reason".to_owned(), json!(finish_reason));
     message.extra.retain(|_, value| !value.is_null());
     Some(message)
+}
+
+/// What a status of 429 stands for. OpenAI also gives it where no wait can help.
+pub(super) enum Limit {
+    Rate,
+    /// The request alone is over the tokens that a minute allows.
+    Size,
+    Quota,
+}
+
+pub(super) fn limit(body: &str) -> Limit {
+    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
+    if parsed["error"]["code"] == "insufficient_quota" {
+        Limit::Quota
+    } else if complaint(body).starts_with("Request too large") {
+        Limit::Size
+    } else {
+        Limit::Rate
+    }
 }
 
 /// What the server said of an error, in short.

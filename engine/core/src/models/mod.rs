@@ -5,13 +5,14 @@
 //! | `settings` | the `[models]` table |
 //! | `encoders` | loading the embedding and entailment models; `no_encoders` stands in without the `train` feature |
 //! | `batcher`, `cache` | the thread that computes for all guests, and its kept answers |
-//! | `judge`, `chat` | calling the judge's endpoint, and the JSON that goes to and fro |
+//! | `judge`, `endpoint`, `chat` | retries, and who is to blame for a failure; one request; its JSON |
 
 mod batcher;
 mod cache;
 mod chat;
 #[cfg_attr(not(feature = "train"), path = "no_encoders.rs")]
 mod encoders;
+mod endpoint;
 mod judge;
 mod settings;
 
@@ -48,6 +49,11 @@ impl HostModels {
     pub fn check_settings(&self) -> Result<()> {
         self.judge.check_key()?;
         self.encoders.load_chosen()
+    }
+
+    /// Fails if a judge is set up and does not answer. For a run, once its plugins have scored a made-up reply.
+    pub fn check_judge(&self) -> Result<()> {
+        self.judge.check()
     }
 
     fn encode(&self, inputs: Vec<Input>, options: &JsonObject, caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {

@@ -39,13 +39,15 @@ pub(crate) struct JudgeSettings {
     pub timeout: Duration,
     pub retries: usize,
     pub max_concurrent_calls: usize,
-    pub temperature: f64,
-    pub max_tokens: usize,
-    pub max_tokens_field: MaxTokensField,
+    /// Unset: the server's own. Reasoning models refuse a temperature, and spend a limit on thinking.
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<usize>,
+    /// Unset: `max_completion_tokens`.
+    pub max_tokens_field: Option<MaxTokensField>,
 }
 
 /// Servers disagree on the name.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum MaxTokensField {
     MaxTokens,
@@ -61,10 +63,19 @@ impl Default for JudgeSettings {
             timeout: Duration::from_secs(30),
             retries: 3,
             max_concurrent_calls: 8,
-            temperature: 0.0,
-            max_tokens: 1024,
-            max_tokens_field: MaxTokensField::MaxTokens,
+            temperature: None,
+            max_tokens: None,
+            max_tokens_field: None,
         }
+    }
+}
+
+impl JudgeSettings {
+    /// A run of version 0.1.0 has that version's defaults in its `saved` settings, and goes on with them.
+    pub fn keep_old_defaults(&mut self, saved: &Self) {
+        self.temperature = self.temperature.or(saved.temperature.filter(|&temperature| temperature == 0.0));
+        self.max_tokens = self.max_tokens.or(saved.max_tokens.filter(|&limit| limit == 1024));
+        self.max_tokens_field = self.max_tokens_field.or(saved.max_tokens_field);
     }
 }
 
@@ -91,8 +102,11 @@ impl ModelSettings {
                 (1..=MAX_WAITING_GUESTS).contains(&judge.max_concurrent_calls),
                 &format!("it must be from 1 to {MAX_WAITING_GUESTS}"),
             ),
-            (judge.temperature >= 0.0 && judge.temperature.is_finite(), "it must be 0 or more"),
-            (judge.max_tokens > 0, "it must be 1 or more"),
+            (
+                judge.temperature.is_none_or(|temperature| temperature >= 0.0 && temperature.is_finite()),
+                "it must be 0 or more",
+            ),
+            (judge.max_tokens != Some(0), "it must be 1 or more"),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned())
     }
