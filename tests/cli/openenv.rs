@@ -6,7 +6,10 @@ mod servers;
 use std::thread;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use self::servers::Server;
+use crate::host_models::assert_fails;
 use crate::support::{Project, TINY_MODEL, column, mean};
 
 fn project() -> Project {
@@ -77,4 +80,62 @@ fn a_slow_episode_holds_up_no_other_over_the_http_dialect() {
     let samples = project.samples("r", "train");
     assert_eq!(column(&samples, "/reward"), [1.5; 8]);
     assert_eq!(column(&samples, "/task/id").iter().filter(|id| *id == "a").count(), 4);
+}
+
+/// Plays one step of three turns with a task for each row. Gives the server's outcome for each task's first episode.
+fn outcomes(url: &str, rows: &[Value], table: &str) -> Vec<Value> {
+    let project = project();
+    let line = |row: &Value| format!("{}\n", json!({"prompt": row, "row": row}));
+    project.write("rows.jsonl", rows.iter().map(line).collect::<String>());
+    project.configure(&format!("max_turns = 3\n[openenv]\nmax_failed_steps = 0\n{table}"));
+    let batch = format!("--set prompts_per_step={} --set num_generations=2 --set eval_tasks=0", rows.len());
+    project.succeeds(&format!("run --env {url} --data rows.jsonl --out r --steps 1 {batch}"));
+    let samples = project.samples("r", "train");
+    let of_task = |row: &Value| samples.iter().find(|sample| sample["task"]["data"]["row"] == *row).unwrap();
+    rows.iter().map(|row| of_task(row)["plugins"]["openenv"].clone()).collect()
+}
+
+fn paid(scripts: &[&str], table: &str) -> Vec<Value> {
+    let server = Server::start("server_http.py");
+    let table =
+        format!("prompt = 'Go'\nfeedback = 'On'\naction = {{ query = 'pay', script = '{{task.row}}' }}\n{table}");
+    outcomes(&format!("{}/env", server.url()), &Vec::from_iter(scripts.iter().map(|it| json!(it))), &table)
+}
+
+#[test]
+fn an_episode_whose_last_reward_is_null_has_no_score_and_a_truncated_one_is_marked() {
+    let outcomes = paid(&["0.5 null done", "null null null", "1 1 null", "null 2 done", "1 1 1"], "");
+    assert_fails(&outcomes[0], "invalid", "last reward is null");
+    assert_fails(&outcomes[1], "invalid", "`max_turns` cut the episode short");
+    assert_fails(&outcomes[2], "invalid", "last reward is null");
+    assert_eq!(column(&outcomes[3..], "/value"), [2.0, 3.0]);
+    assert_eq!(column(&outcomes[3..], "/metrics/truncated"), [0.0, 1.0]);
+    assert_eq!(column(&outcomes[3..], "/metrics/null_rewards"), [1.0, 0.0]);
+}
+
+#[test]
+fn stalling_does_not_escape_a_negative_outcome() {
+    // The loser is paid in the turn in which the other is cut short.
+    let scripts = ["0 0 0", "0 0 -1 done"];
+    let outcomes = paid(&scripts, "");
+    assert_fails(&outcomes[0], "invalid", "may have escaped a negative reward");
+    assert_eq!(outcomes[1]["value"], -1.0);
+    assert_eq!(column(&paid(&scripts, "score_truncated = true"), "/value"), [0.0, -1.0]);
+}
+
+/// `unavailable` would drop the group, and with it the action's chance to rank last.
+#[test]
+fn an_action_that_breaks_or_hangs_its_session_is_no_outage() {
+    let server = Server::start("server_http.py --state hidden");
+    let rows = ["broken", "hang up"].map(Value::from);
+    for outcome in outcomes(&format!("{}/env", server.url()), &rows, "action.query = '{task.row}'") {
+        assert_fails(&outcome, "plugin", "failed");
+    }
+
+    let server = Server::start("server.py --capacity 8");
+    let rows = ["please hang", "raise"].map(Value::from);
+    let outcomes =
+        outcomes(&server.url(), &rows, "timeout = '5s'\naction.message = '{task.row}'\nreset.word = '{task.row}'");
+    assert_fails(&outcomes[0], "plugin", "`openenv.timeout`");
+    assert_fails(&outcomes[1], "task", "as asked");
 }

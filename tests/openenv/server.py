@@ -4,6 +4,7 @@ import argparse
 import itertools
 import os
 import socket
+import time
 from typing import Any
 
 import uvicorn
@@ -32,6 +33,8 @@ class Letters(Environment):
     turns = 0
 
     def reset(self, seed: int | None = None, episode_id: str | None = None, **kwargs: Any) -> Shown:
+        if kwargs.get("word") == "raise":
+            raise ValueError("as asked")
         self.turns = 0
         return Shown(prompt=f"Say {kwargs.get('word', 'it')} {(seed or 0) % 10}")
 
@@ -40,6 +43,8 @@ class Letters(Environment):
             os._exit(1)
         if action.message == "please raise":
             raise ValueError("as asked")
+        if action.message == "please hang":
+            time.sleep(60)
         self.turns += 1
         share = action.message.count("z") / max(1, len(action.message))
         return Shown(prompt="Again", reward=share / 2, done=self.turns == 2, metrics={"share": share})

@@ -9,13 +9,18 @@ from typing import Any
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, default=0)
-parser.add_argument("--state", choices=["kept", "shared", "none"], default="kept")
+parser.add_argument("--state", choices=["kept", "shared", "none", "hidden"], default="kept")
 parser.add_argument("--token")
 options = parser.parse_args()
 
 TASKS = [{"task_id": name, "difficulty": level} for name, level in [("a", "easy"), ("b", "hard"), ("c", "expert")]]
 sessions: dict[str, dict[str, Any]] = {}
 one_waits, others_played = threading.Event(), threading.Semaphore(0)
+
+
+def pay(script: list[str], turn: int) -> dict[str, Any]:
+    """A script has each turn's reward as JSON, and then "done" if its last turn ends the episode."""
+    return {"observation": {}, "reward": json.loads(script[turn - 1]), "done": script[turn:] == ["done"]}
 
 
 def step(session: dict[str, Any], action: dict[str, Any]) -> tuple[int, Any]:
@@ -38,6 +43,10 @@ def step(session: dict[str, Any], action: dict[str, Any]) -> tuple[int, Any]:
         case "b" if session["requests"] == 3:
             assert one_waits.wait(timeout=30)
             others_played.release()
+        case "pay":
+            return 200, pay(action["script"].split(), session["requests"])
+        case "hang up":
+            raise ConnectionAbortedError
         case "nan":
             return 200, {"observation": {}, "reward": None, "done": True}
     info = {"requests": session["requests"], "sessions": len(sessions)}
@@ -48,8 +57,12 @@ class Handler(BaseHTTPRequestHandler):
     def route(self, body: Any) -> tuple[int, Any]:
         if options.token and self.headers["Authorization"] != options.token:
             return 401, {"detail": f"{self.headers['Authorization']} is wrong"}
-        key = self.headers["X-Session-Id"] if options.state == "kept" else "default"
+        key = self.headers["X-Session-Id"] if options.state in ("kept", "hidden") else "default"
         match self.path:
+            case "/env/health" if options.state == "hidden":
+                return 200, {"status": "ok", "sessions_active": len(sessions)}
+            case "/env/state" if options.state == "hidden":
+                pass
             case "/env/health":
                 return 200, {"status": "ok"}
             case "/env/tasks":
@@ -67,7 +80,11 @@ class Handler(BaseHTTPRequestHandler):
         return 404, {"detail": "Not Found"}
 
     def do_GET(self) -> None:
-        status, answer = self.route(json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null"))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
+        try:
+            status, answer = self.route(body)
+        except ConnectionAbortedError:
+            return
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())

@@ -36,6 +36,8 @@ pub(crate) struct OpenEnvSettings {
     pub reply_after: Option<String>,
     pub reply_is_json: bool,
     pub invalid_action_reward: Option<f64>,
+    /// Keeps what a truncated episode was paid, even where it may have escaped a negative reward.
+    pub score_truncated: bool,
     pub translator: Option<String>,
 
     pub weight: f64,
@@ -72,6 +74,7 @@ impl Default for OpenEnvSettings {
             reply_after: None,
             reply_is_json: false,
             invalid_action_reward: None,
+            score_truncated: false,
             translator: None,
             weight,
             on_failure,

@@ -1,6 +1,7 @@
 //! The HTTP dialect, in which the header `X-Session-Id` picks the episode.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -13,7 +14,11 @@ const HEADER: &str = "X-Session-Id";
 
 /// The dialect cannot close a session, but a reset replaces one. So ids are used again, and none piles up.
 #[derive(Default)]
-pub(super) struct SessionIds(Mutex<Vec<String>>);
+pub(super) struct SessionIds {
+    free: Mutex<Vec<String>>,
+    /// Whether the server has `/state`, which tells a session that it knows from one that it has lost.
+    has_state: AtomicBool,
+}
 
 pub(super) struct HttpSession<'a> {
     server: &'a Server,
@@ -25,7 +30,7 @@ pub(super) struct HttpSession<'a> {
 
 impl SessionIds {
     pub fn session<'a>(&'a self, server: &'a Server) -> HttpSession<'a> {
-        let id = self.0.lock().ok().and_then(|mut ids| ids.pop()).unwrap_or_else(new_id);
+        let id = self.free.lock().ok().and_then(|mut ids| ids.pop()).unwrap_or_else(new_id);
         HttpSession { server, ids: self, id, is_reusable: true }
     }
 }
@@ -42,6 +47,7 @@ impl HttpSession<'_> {
         if health["status"] != "healthy" || health.get("sessions_active").is_some() {
             self.reset(arguments)?;
             let (ours, unknown) = (self.state(&self.id)?, self.state(&new_id())?);
+            self.ids.has_state.store(ours.0 == 200, Ordering::Relaxed);
             let is_kept = match (ours.0, unknown.0) {
                 (200, 200) => ours != unknown && ours == self.state(&self.id)?,
                 (200, _) => true,
@@ -61,6 +67,10 @@ impl HttpSession<'_> {
 
     fn state(&self, id: &str) -> Result<(u16, Value), Setback> {
         self.server.send(self.server.request(Method::GET, "/state").header(HEADER, id))
+    }
+
+    fn is_lost(&self) -> bool {
+        self.ids.has_state.load(Ordering::Relaxed) && !matches!(self.state(&self.id), Ok((200, _)))
     }
 
     fn post(&mut self, route: &str, body: &Value) -> Result<(u16, Value), Setback> {
@@ -89,18 +99,24 @@ impl Link for HttpSession<'_> {
         match self.post("/step", &json!({"action": action}))? {
             (200, body) => Answer::parse(body),
             // The same status stands for a session that a restart lost, and for an action that broke the environment.
-            (400 | 404, body) => Err(match (self.state(&self.id), self.server.quote(&body)) {
-                (Ok((200, _)), said) => Setback::fatal(FailureKind::Plugin, format!("the step failed: {said}")),
-                (_, said) => Setback::Lost(format!("the server lost the session: {said}")),
-            }),
+            (400 | 404, body) if self.is_lost() => {
+                Err(Setback::Gone(format!("the server lost the session: {}", self.server.quote(&body))))
+            }
+            (400 | 404, body) => {
+                Err(Setback::fatal(FailureKind::Plugin, format!("the step failed: {}", self.server.quote(&body))))
+            }
             (status, body) => Err(self.server.refusal(status, &body)),
         }
+    }
+
+    fn is_server_up(&self) -> bool {
+        self.server.send(self.server.request(Method::GET, "/health")).is_ok_and(|(status, _)| status < 500)
     }
 }
 
 impl Drop for HttpSession<'_> {
     fn drop(&mut self) {
-        if let (true, Ok(mut ids)) = (self.is_reusable, self.ids.0.lock()) {
+        if let (true, Ok(mut ids)) = (self.is_reusable, self.ids.free.lock()) {
             ids.push(std::mem::take(&mut self.id));
         }
     }

@@ -7,12 +7,14 @@
 //! | `capacity` | how many sessions are open at once |
 //! | `tasks` | the server's own tasks |
 //! | `episode` | one session, from reset to close |
+//! | `payments` | whether what an episode was paid is its score |
 //! | `mapping`, `template`, `translator` | between the server's JSON and the model's text |
 
 mod capacity;
 mod episode;
 mod http;
 mod mapping;
+mod payments;
 mod server;
 mod socket;
 mod tasks;
@@ -31,13 +33,15 @@ use serde_json::{Value, json};
 use self::capacity::Capacity;
 use self::episode::RemoteEpisode;
 use self::http::SessionIds;
+use self::payments::{Payments, TRUNCATED, cut_short};
 use self::server::Server;
 use self::socket::Socket;
 use self::translator::Translator;
-use self::wire::{LONGEST_PAUSE, Link, Setback, retrying, unavailable};
+use self::wire::{Link, Setback, retrying, unavailable};
 use crate::config::{OpenEnvSettings, Settings, Transport};
 use crate::environment::Session;
-use crate::scoring::{Failure, FailureKind, Plugins, Task};
+use crate::retry::LONGEST_PAUSE;
+use crate::scoring::{Failure, FailureKind, Outcome, Plugins, Score, StopReason, Task};
 use crate::{Error, Result};
 
 /// A mistyped address should not take as long to report as a restart may take.
@@ -60,6 +64,7 @@ pub(crate) struct Remote {
     tasks: Vec<Task>,
     /// The metadata of a server that is `engine serve`, which knows splits and pays for an episode that is cut short.
     own_server: Option<Value>,
+    payments: Payments,
     /// Since when no reset has been answered.
     down_since: Mutex<Option<Instant>>,
 }
@@ -75,8 +80,16 @@ impl Remote {
             )));
         }
         let (server, capacity) = (Server::new(url, &settings)?, Capacity::new(&settings));
-        let (session_ids, tasks, own_server, down_since) = Default::default();
-        let mut remote = Self { server, settings, session_ids, capacity, tasks, own_server, down_since };
+        let mut remote = Self {
+            server,
+            settings,
+            session_ids: None,
+            capacity,
+            tasks: Vec::new(),
+            own_server: None,
+            payments: Payments::default(),
+            down_since: Mutex::default(),
+        };
         retrying(remote.settings.retries.min(PROBE_RETRIES), || remote.probe(needs_tasks)).map_err(|failure| {
             let message = format!("cannot use the OpenEnv server at {url}: {}", failure.message);
             if failure.kind == FailureKind::Unavailable { Error::Engine(message) } else { Error::Input(message) }
@@ -94,6 +107,16 @@ impl Remote {
         let plugin = self.settings.translator.as_ref().and_then(|name| plugins.get(name));
         let translator = plugin.map(|plugin| Translator(Box::new(plugin.component.episode(seed))));
         Box::new(RemoteEpisode::new(self, seed, translator))
+    }
+
+    /// Fails a truncated episode that may have gained by it. Call it once the whole batch has been paid.
+    pub fn review(&self, outcome: &mut Outcome, stop_reason: StopReason) {
+        let is_truncated = |score: &Score| score.metrics.iter().any(|(name, value)| name == TRUNCATED && *value == 1.0);
+        let lacks_outcome = self.own_server.is_none() && outcome.result.as_ref().is_ok_and(is_truncated);
+        if lacks_outcome && !self.settings.score_truncated && self.payments.may_have_escaped_penalty(stop_reason) {
+            let problem = "it may have escaped a negative reward. Raise that budget, or set `openenv.score_truncated`";
+            outcome.result = Err(cut_short(stop_reason, problem));
+        }
     }
 
     fn probe(&mut self, needs_tasks: bool) -> Result<(), Setback> {
@@ -147,7 +170,13 @@ impl Remote {
                 Some(ids) => Box::new(ids.session(&self.server)),
                 None => Box::new(Socket::open(&self.server)?),
             };
-            let answer = link.reset(arguments)?;
+            let answer = link.reset(arguments).map_err(|setback| match setback {
+                // No reply has been made that could be to blame.
+                Setback::Final(failure) if failure.kind == FailureKind::Plugin => {
+                    Setback::fatal(FailureKind::Task, failure.message)
+                }
+                setback => setback,
+            })?;
             Ok((link, answer))
         };
         let ((link, answer), seat) = retrying(retries, || {

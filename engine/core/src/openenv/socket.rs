@@ -34,6 +34,8 @@ struct Stream {
     tcp: TcpStream,
     /// What came between requests, such as the reason for a close.
     unprompted: Option<String>,
+    /// Whether the connection ended between requests.
+    has_ended: bool,
 }
 
 impl<'a> Socket<'a> {
@@ -59,7 +61,7 @@ impl<'a> Socket<'a> {
             HandshakeError::Interrupted(_) => server.timed_out(),
             HandshakeError::Failure(error) => failed(error),
         })?;
-        let stream = Arc::new(Mutex::new(Stream { socket, tcp, unprompted: None }));
+        let stream = Arc::new(Mutex::new(Stream { socket, tcp, unprompted: None, has_ended: false }));
 
         // Uvicorn hangs up on a client that leaves a ping unanswered, and a reply can take minutes to sample.
         let (alive, ended) = mpsc::channel();
@@ -67,7 +69,10 @@ impl<'a> Socket<'a> {
         let answer_pings = move || {
             while ended.recv_timeout(IDLE_POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
                 if let Ok(mut stream) = shared.try_lock() {
-                    stream.unprompted = stream.receive(Duration::from_millis(5)).ok();
+                    match stream.receive(Duration::from_millis(5)) {
+                        Ok(text) => stream.unprompted = Some(text),
+                        Err(error) => stream.has_ended |= !is_timeout(&error),
+                    }
                 }
             }
         };
@@ -81,9 +86,7 @@ impl<'a> Socket<'a> {
         let sent = stream.socket.send(Message::text(json!({"type": kind, "data": data}).to_string()));
         let wait = if sent.is_ok() { self.server.timeout } else { IDLE_POLL };
         let text = stream.receive(wait).map_err(|error| match error {
-            Error::Io(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                self.server.timed_out()
-            }
+            error if is_timeout(&error) => self.server.timed_out(),
             Error::Capacity(_) => too_large(),
             error => Setback::Lost(format!("the connection broke: {error}")),
         })?;
@@ -108,6 +111,10 @@ impl<'a> Socket<'a> {
             _ => Setback::Lost(said),
         }
     }
+}
+
+fn is_timeout(error: &Error) -> bool {
+    matches!(error, Error::Io(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
 }
 
 fn connect(url: &str, timeout: Duration) -> io::Result<TcpStream> {
@@ -148,7 +155,15 @@ impl Link for Socket<'_> {
     }
 
     fn step(&mut self, action: &Value) -> Result<Answer, Setback> {
-        self.exchange("step", action)
+        let was_over = self.stream.lock().is_ok_and(|stream| stream.has_ended || stream.unprompted.is_some());
+        match self.exchange("step", action) {
+            Err(Setback::Lost(cause)) if was_over => Err(Setback::Gone(cause)),
+            outcome => outcome,
+        }
+    }
+
+    fn is_server_up(&self) -> bool {
+        Socket::open(self.server).is_ok()
     }
 }
 

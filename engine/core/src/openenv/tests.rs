@@ -128,7 +128,7 @@ fn each_fault_has_its_kind_and_none_is_a_reward() {
     assert_eq!(query("busy").unwrap().metrics, [("requests".into(), 3.0)]);
     assert_eq!(query("broken"), Err(FailureKind::Plugin));
     assert_eq!(query("forget"), Err(FailureKind::Unavailable));
-    assert_eq!(query("slow"), Err(FailureKind::Unavailable));
+    assert_eq!(query("slow"), Err(FailureKind::Plugin));
     assert_eq!(query("nan"), Err(FailureKind::Invalid));
     assert_eq!(first_turn(&remote, "{}"), Err(FailureKind::Plugin));
     assert_eq!(first_turn(&remote, "no JSON"), Err(FailureKind::Plugin));

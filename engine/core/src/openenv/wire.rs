@@ -2,20 +2,20 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::thread;
-use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::retry::back_off;
 use crate::scoring::{Failure, FailureKind};
 
 pub(super) const MAX_ANSWER_BYTES: usize = 16 << 20;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// One session on the server. Dropping it closes the session.
 pub(super) trait Link: Send {
     fn reset(&mut self, arguments: &Value) -> Result<Answer, Setback>;
     fn step(&mut self, action: &Value) -> Result<Answer, Setback>;
+    /// Whether the server answers now, apart from this session.
+    fn is_server_up(&self) -> bool;
 }
 
 pub(super) struct Answer {
@@ -50,8 +50,10 @@ pub(super) enum Setback {
     Full(Option<usize>),
     /// The request was not acted on, so it is safe to send again.
     Down(String),
-    /// The request may have been acted on, or the session is gone. Only a reset can be tried again.
+    /// The request may have been acted on, and may be why there is no answer. Only a reset can be tried again.
     Lost(String),
+    /// The session had ended before the request.
+    Gone(String),
     /// The request does not fit the server's schema.
     Rejected(String),
     Final(Failure),
@@ -75,7 +77,7 @@ pub(super) fn unavailable(cause: impl Into<String>) -> Failure {
 
 /// Repeats `attempt` through an outage, with pauses that double.
 pub(super) fn retrying<T>(retries: usize, mut attempt: impl FnMut() -> Result<T, Setback>) -> Result<T, Failure> {
-    let (mut attempts, mut pause) = (0, FIRST_PAUSE);
+    let mut attempts = 0;
     loop {
         let cause = match attempt() {
             Ok(value) => return Ok(value),
@@ -84,15 +86,13 @@ pub(super) fn retrying<T>(retries: usize, mut attempt: impl FnMut() -> Result<T,
                 return Err(Failure::new(FailureKind::Config, format!("{why}. See `openenv.reset`")));
             }
             Err(Setback::Full(_)) => "the server is full".to_owned(),
-            Err(Setback::Down(cause) | Setback::Lost(cause)) => cause,
+            Err(Setback::Down(cause) | Setback::Lost(cause) | Setback::Gone(cause)) => cause,
         };
         attempts += 1;
         if attempts > retries {
             return Err(unavailable(format!("{cause} (attempts: {attempts})")));
         }
-        // Episodes that failed together should not all come back together.
-        thread::sleep(pause.mul_f64(0.75 + (random() % 256) as f64 / 1024.0));
-        pause = LONGEST_PAUSE.min(pause * 2);
+        thread::sleep(back_off(attempts - 1));
     }
 }
 
