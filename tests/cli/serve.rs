@@ -1,6 +1,6 @@
 //! `engine serve`, with the quiz on a free loopback port.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -25,7 +25,10 @@ impl Server {
     }
 
     fn of(project: Project, flags: &str) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+        Self::launch(Command::new(env!("CARGO_BIN_EXE_engine")), project, flags)
+    }
+
+    fn launch(mut command: Command, project: Project, flags: &str) -> Self {
         command.args(["serve", "--port", "0"]).args(flags.split_whitespace()).current_dir(project.path(""));
         let mut server = Self { process: command.stdout(Stdio::piped()).spawn().unwrap(), address: "".into(), project };
         let url = BufReader::new(server.process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
@@ -199,6 +202,30 @@ fn an_idle_session_is_closed_though_it_pings() {
     };
     assert_error(&last_word["data"], "SESSION_ERROR", "idle");
     assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn half_sent_requests_and_silent_sockets_are_closed_and_keep_nobody_out() {
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 128 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_engine")]);
+    let server = Server::launch(limited, quiz(), "");
+    let mut early = server.connect();
+    let beginnings = ["", "GET /health HTTP/1.1\r\nHost: a", "POST /step HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"];
+    let stall = |beginning: &&str| {
+        let mut stream = server.stream();
+        stream.write_all(beginning.as_bytes()).unwrap();
+        stream
+    };
+    let stalled: Vec<_> = beginnings.iter().cycle().take(210).map(stall).collect();
+    assert_eq!(server.http("GET /health").0, 200);
+    assert_eq!(server.connect().ask("reset", json!({}))["done"], false);
+
+    for mut stream in stalled {
+        let end = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
+    }
+    // A session outlives the time limit of the request that opened it.
+    assert_eq!(early.ask("reset", json!({}))["done"], false);
 }
 
 #[test]

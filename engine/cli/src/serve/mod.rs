@@ -1,5 +1,6 @@
 //! `engine serve`: an environment plugin as an OpenEnv server.
 
+mod connections;
 mod protocol;
 mod routes;
 mod socket;
@@ -9,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use clap::value_parser;
 use rollout_engine::internal::hosting::Host;
 use tokio::{net::TcpListener, runtime, sync::Semaphore};
@@ -68,6 +68,5 @@ async fn listen(server: &Arc<Server>, address: SocketAddr) -> Result<()> {
     }
     crate::note(&format!("Serving `{}` to at most {} sessions.", server.host.name(), server.max_sessions));
     print_result(&format!("http://{}", listener.local_addr()?))?;
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    Ok(axum::serve(listener, routes::router(Arc::clone(server))).await?)
+    connections::accept(listener, routes::router(Arc::clone(server)), server.max_sessions).await
 }
