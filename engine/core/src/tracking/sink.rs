@@ -32,6 +32,7 @@ pub(super) trait Sink: Send {
 }
 
 /// Why a call failed. It holds no key.
+#[derive(Debug, PartialEq)]
 pub(super) enum Setback {
     RateLimited { retry_after: Option<Duration> },
     Failed(String),
