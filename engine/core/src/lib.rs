@@ -21,6 +21,7 @@
 //! | `train` | the step, and the run around it |
 //! | `report` | the page and the plots, from a run folder |
 //! | `tracking`, `upload`, `service` | trackers, the hub, and the keys that they take |
+//! | `redact`, `retry` | what may not leave the machine; pauses between requests |
 //! | `trained` | prompting and exporting what a run has saved |
 //! | `authoring` | starting, building, testing and inspecting a plugin |
 
@@ -40,7 +41,10 @@ mod hosting;
 mod models;
 mod openenv;
 #[cfg(feature = "train")]
+mod redact;
+#[cfg(feature = "train")]
 mod report;
+mod retry;
 mod scoring;
 #[cfg(feature = "train")]
 mod service;

@@ -21,8 +21,8 @@ const FORMAT_VERSION: u64 = 2;
 
 pub(super) const CHECKPOINTS: &str = "checkpoints";
 pub(super) const OPTIMIZER: &str = "optimizer.safetensors";
-pub(super) const BEFORE: &str = "before.json";
-pub(super) const STATE: &str = "state.json";
+pub(crate) const BEFORE: &str = "before.json";
+pub(crate) const STATE: &str = "state.json";
 /// The state's name while its checkpoint is being deleted, so that half of one is never taken for a damaged one.
 pub(super) const DISCARDED: &str = ".being-deleted";
 
@@ -119,7 +119,7 @@ impl Contents {
     }
 }
 
-fn checksum(version: &Value, contents: &Value) -> String {
+pub(crate) fn checksum(version: &Value, contents: &Value) -> String {
     format!("{:x}", Sha256::digest(format!("{version}{contents}")))
 }
 
@@ -141,7 +141,7 @@ fn step_of(name: &str) -> Option<u64> {
 }
 
 /// A run's checkpoints by step, whether or not they are whole. A folder with only a user's files left is none.
-pub(super) fn list(run: &Path) -> BTreeMap<u64, PathBuf> {
+pub(crate) fn list(run: &Path) -> BTreeMap<u64, PathBuf> {
     let mut folders = step_folders(run);
     folders.retain(|_, path| {
         !path.join(DISCARDED).exists() && [STATE, OPTIMIZER].iter().any(|name| path.join(name).exists())

@@ -19,7 +19,7 @@ use super::judge::{Judge, Verdicts};
 use super::model::Model;
 use super::trainer::Trainer;
 use crate::config::{Settings, TaskFormat};
-use crate::environment::{Answer, Order, host};
+use crate::environment::{Answer, Environment, Order, host};
 use crate::scoring::{Failure, FailureKind, JsonObject, Outcome, Rollout};
 
 type Result<T> = rollout_policy::Result<T>;
@@ -284,7 +284,13 @@ impl Collector<'_> {
 
     /// Waits for the scores.
     fn groups(self) -> Vec<Group> {
-        let mut ended = self.ended.into_values();
+        let mut ended = self.ended;
+        if let Some(Environment::Remote(remote)) = self.batch.judge.environment() {
+            for (_, rollout, played) in ended.values_mut() {
+                played.iter_mut().for_each(|outcome| remote.review(outcome, rollout.stop_reason));
+            }
+        }
+        let mut ended = ended.into_values();
         let group = |(group, verdicts): (usize, Verdicts)| {
             let mut outcomes = verdicts.wait();
             let attempts = outcomes.iter_mut().zip(ended.by_ref()).map(|(outcomes, (episode, rollout, played))| {

@@ -156,11 +156,11 @@ impl RunFolder {
     }
 
     pub fn write_summary(&self, summary: &Summary) -> Result<()> {
-        write_file(
-            &self.path().join(SUMMARY),
-            format!("{:#}\n", json!(summary)).as_bytes(),
-            summary.status != Status::Running,
-        )
+        Self::write_summary_in(self.path(), summary)
+    }
+
+    pub fn write_summary_in(run: &Path, summary: &Summary) -> Result<()> {
+        write_file(&run.join(SUMMARY), format!("{:#}\n", json!(summary)).as_bytes(), summary.status != Status::Running)
     }
 
     /// The adapter, or after full fine-tuning the model.

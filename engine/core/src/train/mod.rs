@@ -25,7 +25,7 @@
 
 mod accounting;
 pub(crate) mod bench;
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod claim;
 mod collect;
 mod dialogue;

@@ -74,15 +74,7 @@ fn saved_settings(folder: &Path) -> Result<Settings> {
 
 /// Where format 1 had another default, a run of that format goes on with the value that it saved.
 pub(super) fn keep_old_defaults(folder: &Path, settings: &mut Settings) -> Result<()> {
-    let saved = saved_settings(folder)?.models.judge;
-    let default = Settings::default().models.judge;
-    let judge = &mut settings.models.judge;
-    if judge.temperature == default.temperature {
-        judge.temperature = saved.temperature;
-    }
-    if judge.max_tokens == default.max_tokens {
-        judge.max_tokens = saved.max_tokens;
-    }
+    settings.models.judge.keep_old_defaults(&saved_settings(folder)?.models.judge);
     Ok(())
 }
 

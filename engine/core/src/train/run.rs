@@ -52,7 +52,7 @@ impl Active {
         (mut state, checkpoint): (State, Option<Checkpoint>),
         watcher: Watcher,
         folder: RunFolder,
-        subscribers: Subscribers,
+        mut subscribers: Subscribers,
     ) -> Result<Self> {
         let summary = &mut state.summary;
         (summary.status, summary.error) = (Status::Running, None);
@@ -63,7 +63,13 @@ impl Active {
         let mut run = Self {
             before: checkpoint.as_ref().map(Attempts::restore).transpose()?.flatten(),
             page: LiveReport::new(folder.path()),
-            trackers: Trackers::start(&trainer.settings, folder.path(), &summary.run_id, summary.steps),
+            trackers: Trackers::start(
+                &trainer.settings,
+                folder.path(),
+                &summary.run_id,
+                summary.steps,
+                &mut subscribers,
+            ),
             uploads: CheckpointUploads::start(&trainer.settings, folder.path()),
             trainer,
             held_out,
@@ -136,10 +142,22 @@ impl Active {
         (self.state.summary.status, self.state.summary.error) = (status, outcome.as_ref().err().map(Error::to_string));
         let outcome = outcome.and(self.write_summary());
         self.draw(LiveReport::finish);
-        self.subscribers.warn(&self.trackers.finish(outcome.is_err()));
-        self.subscribers.warn(&self.uploads.finish());
-        if outcome.is_ok() && self.summary().is_finished() {
-            upload_run(&self.trainer.settings, self.folder.path(), &mut self.subscribers);
+        self.trackers.finish(outcome.is_err(), &mut self.subscribers);
+        let uploaded = self.upload(outcome.is_ok() && self.summary().is_finished());
+        outcome.and(uploaded)
+    }
+
+    /// A failure leaves the run's status as it is, so that the same command only uploads.
+    fn upload(&mut self, is_finished: bool) -> Result<()> {
+        let warnings = self.uploads.finish();
+        self.warn(&warnings);
+        let mut outcome = Ok(());
+        if is_finished && self.trainer.settings.push_to_hub {
+            let uploaded = self.uploads.uploaded();
+            outcome = upload_run(&self.trainer.settings, self.folder.path(), &uploaded, &mut self.subscribers);
+        }
+        if self.state.summary.count_upload(&outcome) || !warnings.is_empty() {
+            self.folder.write_summary(&self.state.summary)?;
         }
         outcome
     }
@@ -332,8 +350,8 @@ impl Active {
     fn emit(&mut self, event: &Event) -> Result<()> {
         self.folder.record(event)?;
         self.subscribers.tell(event);
-        self.subscribers.warn(&self.trackers.record(event));
-        self.subscribers.warn(&self.uploads.warnings());
+        self.trackers.record(event, &mut self.subscribers);
+        self.warn(&self.uploads.warnings());
         Ok(())
     }
 }

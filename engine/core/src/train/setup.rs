@@ -55,7 +55,8 @@ pub(crate) fn split_rows(settings: &Settings, plugins: &Plugins, environment: &E
 impl Setup {
     pub fn check(config: Config, aim: Aim, trained: &TrainedOn, subscribers: &mut Subscribers) -> Result<Self> {
         let mut settings = crate::trained::on_base_model(config.settings.clone())?;
-        let (reloader, plugins) = Reloader::load(config, HostModels::new(&settings, subscribers.notes()?))?;
+        let models = HostModels::new(&settings, subscribers.notes()?);
+        let (reloader, plugins) = Reloader::load(config, Arc::clone(&models))?;
         subscribers.warn(plugins.warnings());
         let environment = Environment::choose(&settings, &plugins)?;
         if !plugins.gives_reward() && environment.is_none() {
@@ -89,6 +90,9 @@ impl Setup {
                 model.show_if_first(&first.ids)?;
             }
             try_models(&plugins, &first.task)?;
+        }
+        if plugins.iter().any(|plugin| plugin.settings().models) {
+            models.check_judge()?;
         }
         if trains {
             subscribers.warn(&settings.traps());

@@ -14,9 +14,10 @@ use super::ranks::Team;
 use super::run::Active;
 use super::setup::{Loaded, Setup};
 use super::summary::{FORMAT_VERSION, Summary};
+use crate::config::Settings;
 use crate::scoring::Split;
 use crate::swap::{Swapper, Version, Watcher};
-use crate::{Config, Result, upload};
+use crate::{Config, Result, tracking, upload};
 
 pub(super) struct Start {
     pub config: Config,
@@ -41,8 +42,7 @@ pub(super) fn start(
         let note =
             format!("{} is finished already. A larger --steps extends it, and --fresh starts over", out.display());
         subscribers.tell(&Event::Note(&note));
-        upload::upload_run(&setup.settings, &out, &mut subscribers);
-        return Ok(Run::ended(summary.clone()));
+        return send_again(&setup.settings, summary.clone(), &mut subscribers).map(Run::ended);
     }
 
     let made_up = setup.made_up_groups()?;
@@ -74,6 +74,20 @@ pub(super) fn start(
     let watcher = Watcher::start(reloader, made_up, swapper)?;
     Active::new((trainer, held_out, plugins), (state, earlier.checkpoint), watcher, folder, subscribers)
         .map(Run::active)
+}
+
+/// Gives the trackers and the hub what they may lack of a finished run.
+fn send_again(settings: &Settings, mut summary: Summary, subscribers: &mut Subscribers) -> Result<Summary> {
+    let out = &settings.output_dir;
+    tracking::catch_up(settings, out, &summary.run_id, summary.steps, subscribers);
+    if settings.push_to_hub {
+        let outcome = upload::upload_run(settings, out, &[], subscribers);
+        if summary.count_upload(&outcome) {
+            RunFolder::write_summary_in(out, &summary)?;
+        }
+        outcome?;
+    }
+    Ok(summary)
 }
 
 fn first_state(setup: &Setup, identity: Identity, branch: Option<(&Checkpoint, &Path)>) -> Result<State> {

@@ -21,6 +21,9 @@ pub struct Summary {
     pub(super) status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) error: Option<String>,
+    /// Why the last upload of the finished run failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) upload_error: Option<String>,
     /// Stays the same when the run is resumed.
     pub(super) run_id: String,
     pub(super) model: String,
@@ -100,6 +103,7 @@ impl Summary {
             format_version: FORMAT_VERSION,
             status: Status::Running,
             error: None,
+            upload_error: None,
             run_id: format!("{:016x}", RandomState::new().hash_one(())),
             model,
             branched_from: None,
@@ -150,6 +154,12 @@ impl Summary {
             self.eval.best = Some(point);
         }
         is_best
+    }
+
+    /// Returns whether that changed anything.
+    pub(super) fn count_upload(&mut self, outcome: &crate::Result<()>) -> bool {
+        let error = outcome.as_ref().err().map(ToString::to_string);
+        std::mem::replace(&mut self.upload_error, error) != self.upload_error
     }
 
     pub(super) fn count_warning(&mut self, warning: &str) {

@@ -9,11 +9,12 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::hub::Files;
-use super::{card, entries};
+use super::card;
 use crate::config::{HubRepoType, Settings};
 use crate::redact::{redact, shorten_path};
 use crate::report;
 use crate::train::checkpoint::{BEFORE, STATE, checksum};
+use crate::train::own_files::result_files;
 
 const SUMMARY: &str = "summary.json";
 const METRICS: &str = "metrics.jsonl";
@@ -21,37 +22,14 @@ const CONFIG: &str = "config.toml";
 const PAGE: &str = "report.html";
 const PLOTS: [&str; 2] = ["before_after.png", "reward.png"];
 
-/// What is saved as an adapter or a model, apart from shards. A user's own files may lie among them.
-const RESULT_FILES: [&str; 18] = [
-    "adapter_config.json",
-    "adapter_model.safetensors",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "config.json",
-    "generation_config.json",
-    "merges.txt",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "video_preprocessor_config.json",
-    "vocab.json",
-];
-
 /// The weights are at the top, where `from_pretrained` looks for them.
 pub(super) fn of_run(settings: &Settings, folder: &Path) -> Result<Files, String> {
     let mut files = Files::new();
-    for (name, path) in entries(&folder.join(if settings.use_peft { "adapter" } else { "model" }))? {
-        let is_shard = name.starts_with("model-") && name.contains("-of-") && name.ends_with(".safetensors");
-        if is_shard || RESULT_FILES.contains(&name.as_str()) {
-            let redacted = if settings.hub_redact { redacted_model_file(&path)? } else { None };
-            files.insert(name, redacted.map_or_else(|| AddSource::file(path), AddSource::bytes));
-        }
+    for file in result_files(folder) {
+        let path = folder.join(&file);
+        let name = file.split_once('/').map_or(file.as_str(), |(_, name)| name).to_owned();
+        let redacted = if settings.hub_redact { redacted_model_file(&path)? } else { None };
+        files.insert(name, redacted.map_or_else(|| AddSource::file(path), AddSource::bytes));
     }
 
     let mut summary = read_json(&folder.join(SUMMARY))?;
