@@ -21,12 +21,14 @@ class Definition:
     plugin: type[Plugin]
     settings: Settings
     trl_style: bool = False
+    required_columns: Sequence[str] = ()
+    """Those without which a function is not called. The engine refuses data in which no row has one."""
 
     def provides(self, config: dict[str, Any]) -> list[str]:
         provides = []
         if issubclass(self.plugin, Reward):
             provides.append("reward")
-            if config.get("groupwise", self.plugin.groupwise) if self.trl_style else self.plugin.groupwise:
+            if config.get("groupwise", True) if self.trl_style else self.plugin.groupwise:
                 provides.append("groupwise")
             if self.plugin.reusable:
                 provides.append("reusable")
@@ -129,8 +131,9 @@ def _from_list(functions: object, weights: object) -> Definition:
     if not isinstance(weights, list | tuple) or len(weights) != len(functions):
         raise BuildError("`reward_weights` must be a list with a number for each of `reward_funcs`")
     plugin, settings = trl.adapt(functions, [float(weight) for weight in weights])
+    parameters = plugin.columns
     _apply_options(plugin, functions)
-    return Definition(plugin, settings, trl_style=True)
+    return Definition(plugin, settings, trl_style=True, required_columns=parameters)
 
 
 def _from_function(function: Callable[..., object]) -> Definition:

@@ -54,7 +54,8 @@ class Lifecycle:
         definition.settings.check(settings)
         needs = [as_text(need, "a need") for need in definition.plugin.needs_for(settings)]
         columns = list(definition.plugin.columns)
-        return wit.Info(Loaded.name, Loaded.version, definition.provides(settings), needs, columns, wire.EMPTY)
+        extra = wire.write_json({"required_columns": definition.required_columns}, "the columns")
+        return wit.Info(Loaded.name, Loaded.version, definition.provides(settings), needs, columns, extra)
 
     @_exported
     def init(self, config: str) -> None:

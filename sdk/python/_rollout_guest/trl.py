@@ -1,29 +1,33 @@
 """Calls reward functions as TRL's `GRPOTrainer` does."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from types import CodeType
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from typing import NoReturn
 
-from rollout_plugin import Message, Reward, Rollout, Score, Task
+from rollout_plugin import Failure, Reward, Rollout, Score, Task
 
-from . import BuildError
+from . import BuildError, trl_text
 from .coroutines import resolve
 from .results import as_number, one_each
 from .settings import Settings, parameters_of
 
 _SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
+# TRL keeps these columns out of the keywords.
+_WITHHELD = {"prompt", "completion"}
 _OWN_SETTINGS = ("conversational", "groupwise")
 
 
 class _TokenIds:
     """A completion's `completion_ids`, of which a plugin knows only the length."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, rollout: Rollout) -> None:
+        self.rollout = rollout
 
     def __len__(self) -> int:
-        return self.count
+        if self.rollout.tokens == 0 and self.rollout.reply:
+            raise Failure.task("the tokens of this completion were not counted: score a run's samples.jsonl instead")
+        return self.rollout.tokens
 
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError("a plugin does not get token ids: use `len()` of them, or the text in `completions`")
@@ -50,12 +54,21 @@ class _Function:
         self.optional = [each for each in named if each.default is not each.empty and each.name not in _SUPPLIED]
         # With a default, the function has its own way to do without.
         self.skips_state = any(each.name == "trainer_state" and each.default is not each.empty for each in named)
-        self.reads_content = _reads_content(function, set())
+        self.reads_content = trl_text.reads_content(function)
         if "environments" in self.columns:
             raise BuildError(
                 f"`{self.name}` takes TRL's `environments`, which a plugin does not get: write the environment as "
                 "a `rollout_plugin.Environment`, and read what its `finish` says in `rollout.state`"
             )
+
+    def applies_to(self, columns: Mapping[str, object]) -> bool:
+        """A table has nulls where a row lacks a column, so a row with nothing else is not one for this function."""
+        if any(name not in columns for name in self.columns):
+            return False
+        return not self.columns or any(columns[name] is not None for name in self.columns)
+
+    def takes(self, name: str) -> bool:
+        return name in self.names or (self.takes_any and name not in _WITHHELD)
 
     def run(self, arguments: dict[str, object], chat: bool) -> object:
         try:
@@ -66,24 +79,6 @@ class _Function:
                 setting = f"conversational = {str(not chat).lower()}"
                 error.add_note(f"The completions were {given}. For {other}, set `{setting}` in the plugin's `config`.")
             raise
-
-
-def _reads_content(function: Any, seen: set[CodeType]) -> bool:
-    """Whether the string "content" is in a function, or in one of its module that it names."""
-    function = inspect.unwrap(getattr(function, "func", function))
-    if not inspect.isroutine(function):
-        function = function.__call__
-    pending = [function.__code__] if hasattr(function, "__code__") else []
-    while pending:
-        if (code := pending.pop()) in seen:
-            continue
-        seen.add(code)
-        pending += [each for each in code.co_consts if isinstance(each, CodeType)]
-        named = [function.__globals__.get(name) for name in code.co_names]
-        helpers = [each for each in named if inspect.isfunction(each) and each.__module__ == function.__module__]
-        if "content" in code.co_consts or any(_reads_content(helper, seen) for helper in helpers):
-            return True
-    return False
 
 
 def is_trl_style(function: Callable[..., object]) -> bool:
@@ -114,7 +109,7 @@ def adapt(callables: Sequence[Callable[..., object]], weights: Sequence[float]) 
 class _TrlReward(Reward):
     functions: list[_Function]
 
-    def __init__(self, conversational: bool | None = None, groupwise: bool = False, **settings: object) -> None:
+    def __init__(self, conversational: bool | None = None, groupwise: bool = True, **settings: object) -> None:
         self.conversational = conversational
         self.settings = settings
 
@@ -133,11 +128,17 @@ class _TrlReward(Reward):
             for note, value in zip(notes, values, strict=False):
                 note.append(f"{column}: {value}")
 
+        columns = dict(task.columns) if task.level is None else {"level": task.level, **task.columns}
         for function in self.functions:
-            chat = self._is_chat(function, task)
-            arguments = self._arguments(function, task, rollouts, chat, log_metric=log_metric, log_extra=log_extra)
-            if any(name not in arguments for name in function.columns):
+            if not function.applies_to(columns):
                 continue
+            chat = self.conversational
+            if chat is None:
+                chat = trl_text.is_chat(task, function.reads_content)
+            given = {name: value for name, value in columns.items() if function.takes(name)}
+            # A function may change a completion's value, as when it crosses off the numbers that the reply used.
+            arguments: dict[str, object] = {name: [deepcopy(value) for _ in rollouts] for name, value in given.items()}
+            arguments |= self._supplied(function, task, rollouts, chat, log_metric=log_metric, log_extra=log_extra)
             results = one_each(function.run(arguments, chat), len(rollouts), f"`{function.name}`")
             for index, result in enumerate(results):
                 if result is not None:
@@ -150,42 +151,18 @@ class _TrlReward(Reward):
             for value, named, note in zip(values, metrics, notes, strict=True)
         ]
 
-    def _is_chat(self, function: _Function, task: Task) -> bool:
-        if self.conversational is not None:
-            return self.conversational
-        # TRL goes by the prompt. A row of `engine score` need not have one, and then only the function can tell.
-        return function.reads_content if task.prompt == "" else not isinstance(task.prompt, str)
-
-    def _arguments(
+    def _supplied(
         self, function: _Function, task: Task, rollouts: Sequence[Rollout], chat: bool, **loggers: object
     ) -> dict[str, object]:
-        columns = dict(task.columns)
-        if task.level is not None:
-            columns.setdefault("level", task.level)
-        arguments: dict[str, object] = {name: [value] * len(rollouts) for name, value in columns.items()}
-        arguments.update(
+        arguments: dict[str, object] = dict(
             loggers,
-            prompts=[_prompt(task, chat) for _ in rollouts],
-            completions=[_chat(rollout.messages) if chat else rollout.reply for rollout in rollouts],
-            completion_ids=[_TokenIds(rollout.tokens) for rollout in rollouts],
+            prompts=[trl_text.prompt(task, rollout, chat) for rollout in rollouts],
+            completions=[trl_text.completion(task, rollout, chat) for rollout in rollouts],
+            completion_ids=[_TokenIds(rollout) for rollout in rollouts],
         )
         if not function.skips_state:
             arguments["trainer_state"] = _TrainerState()
         for name, value in self.settings.items():
             if name in function.names:
                 arguments[name] = value
-        if function.takes_any:
-            return arguments
-        return {name: value for name, value in arguments.items() if name in function.names}
-
-
-def _prompt(task: Task, chat: bool) -> str | list[dict[str, Any]]:
-    if isinstance(task.prompt, str):
-        return _chat([Message("user", task.prompt)]) if chat else task.prompt
-    if chat:
-        return _chat(task.prompt)
-    return task.prompt[-1].content if task.prompt else ""
-
-
-def _chat(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    return [{**message.extra, "role": message.role, "content": message.content} for message in messages]
+        return {name: value for name, value in arguments.items() if function.takes(name)}

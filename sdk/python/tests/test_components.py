@@ -12,6 +12,11 @@ def probe(tmp_path_factory):
     return Component(shutil.copytree(SDK / "tests/plugins/probe", folder / "project"), folder)
 
 
+@pytest.fixture(scope="module")
+def for_trl(tmp_path_factory):
+    return Component(SDK / "tests/plugins/trl-style.py", tmp_path_factory.mktemp("trl"))
+
+
 def ask(probe, method, *settings):
     return probe.score([{"completion": method, "worth": 2}], *settings)[0]
 
@@ -116,14 +121,35 @@ def test_an_environment_is_played(probe):
     assert result.returncode == 1 and "ZeroDivisionError" in result.stdout + result.stderr
 
 
-def test_a_file_for_trl_builds_unchanged(tmp_path):
-    component = Component(SDK / "tests/plugins/trl-style.py", tmp_path)
+def test_a_file_for_trl_builds_unchanged_and_gets_its_group(for_trl):
     question = {"prompt": [{"role": "user", "content": "2 + 2?"}], "answer": "4"}
     rows = [{**question, "completion": text} for text in ["<answer>4</answer>", "4", "<answer>5</answer>"]]
-    scores = component.score(rows)
+    scores = for_trl.score(rows)
     assert [score["value"] for score in scores] == [1.25, 1.0, 0.25]
-    assert scores[1]["metrics"] == {"format_reward": 0, "accuracy_reward": 1, "seen": 1}
-    assert [score["metrics"]["seen"] for score in component.score(rows, "config.groupwise=true")] == [3, 3, 3]
+    assert scores[1]["metrics"] == {"format_reward": 0, "accuracy_reward": 1, "seen": 3}
+    assert [score["metrics"]["seen"] for score in for_trl.score(rows, "config.groupwise=false")] == [1, 1, 1]
+
+
+def test_a_function_whose_column_is_in_no_row_is_refused_by_every_command(for_trl):
+    rows = [
+        {"prompt": [{"role": "user", "content": f"{n} + 2?"}], "answers": "4", "completion": "4"} for n in range(40)
+    ]
+    data = for_trl.write("data.jsonl", rows)
+    plugin = ["--plugins", for_trl.file, "--set=plugins.built.timeout=60s"]
+    sizes = ["--set=max_completion_length=2", "--set=eval_tasks=1"]
+    tasks = ["--model", SDK / "../../tests/fixtures/tiny-llama", f"--set=data={data}", *sizes]
+    commands = [["run", "--steps=1", *tasks], ["run", "--dry-run", *tasks], ["eval", *tasks], ["score", data]]
+    for command in commands:
+        result = for_trl.engine(*command, *plugin)
+        assert result.returncode == 2, command
+        assert "needs the column `answer`, which no row has; the nearest is `answers`" in result.stderr
+    assert not (for_trl.folder / "runs/default/metrics.jsonl").exists()
+
+    # One row is enough, whether or not it is held out.
+    for_trl.write(data, [*rows, {**rows[0], "prompt": [{"role": "user", "content": "3 + 1?"}], "answer": "4"}])
+    for command in commands:
+        result = for_trl.engine(*command, *plugin)
+        assert result.returncode == 0, result.stderr
 
 
 def test_the_example_uses_its_dependency_on_plain_and_chat_completions(tmp_path):
