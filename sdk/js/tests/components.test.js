@@ -63,6 +63,23 @@ describe("a project with several files and a CommonJS dependency", () => {
 
   before(() => succeeds(build(project, wasm("probe"))));
 
+  test("an integer past 2^53 in a column is exact", async () => {
+    const cwd = folderWith({
+      rows:
+        '{"completion": "digits", "a": 9007199254740993, "b": [-9007199254740995], "c": 9007199254740991, "d": 1e21}\n' +
+        '{"completion": "digits", "task": {"plugin": "probe", "split": "train", "index": 9}}\n',
+    });
+    const args = ["score", "rows", "--plugins", wasm("probe"), "--set", "plugins.probe.timeout=60s"];
+    const { stdout } = await succeeds(run(process.env.ROLLOUT_ENGINE, args, { cwd }));
+    assert.deepEqual(
+      stdout.match(/.+/g).map((line) => JSON.parse(JSON.parse(line).plugins.probe.note)),
+      [
+        ["bigint 9007199254740993", "object -9007199254740995", "number 9007199254740991", "number 1e+21"],
+        ["bigint 9007199254740993"],
+      ],
+    );
+  });
+
   test("the build leaves the project as it was, and its path out of the component", () => {
     assert.deepEqual(readdirSync(project, { recursive: true }), sources);
     assert.ok(!readFileSync(wasm("probe")).includes(project));

@@ -3,6 +3,7 @@
 
 import { Failure } from "../failure.js";
 import { Rollout, Task } from "../task.js";
+import { readColumns, writeColumns } from "./columns.js";
 
 /** @import * as wit from "./wit.js" */
 /** @import { Message } from "../task.js" */
@@ -71,7 +72,7 @@ export const readMessage = ({ role, content, extra }) => ({ ...readJson(extra), 
 /** @param {wit.Task} task */
 export function readTask({ id, prompt, level, data }) {
   const shown = prompt.tag === "text" ? prompt.val : prompt.val.map(readMessage);
-  return new Task({ id, prompt: shown, level, columns: readJson(data) });
+  return new Task({ id, prompt: shown, level, columns: readColumns(data) });
 }
 
 /** @param {wit.Rollout} rollout */
@@ -122,7 +123,7 @@ export function writeTask(task, fallbackId) {
     id: text("a task's `id`", id ?? "") || fallbackId,
     prompt: writePrompt(prompt),
     level: level == null ? undefined : text("a task's `level`", level),
-    data: JSON.stringify(record("a task's `columns`", columns)),
+    data: writeColumns(record("a task's `columns`", columns)),
     extra: NO_EXTRA,
   };
 }
