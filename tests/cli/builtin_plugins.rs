@@ -117,8 +117,10 @@ fn sql_agrees_with_spiders_test_suite_function() {
     };
     let (mut rows, mut expected) = (Vec::new(), Vec::new());
     for case in cases.lines().map(|line| line.parse::<Value>().unwrap()) {
-        // That function sorts values by their text, and so tells 10 from 10.0 in these two.
-        let misjudged = case["id"] == "int_vs_float_two_columns" || case["id"] == "int_vs_float_sort_quirk";
+        // That function sorts values by their text, and so tells 10 from 10.0. It also tells 0.3 from 0.1 + 0.2.
+        let misjudged = ["int_vs_float_two_columns", "int_vs_float_sort_quirk", "float_rounding"]
+            .iter()
+            .any(|id| case["id"] == *id);
         for (verdict, order) in [("test_suite_unordered", ""), ("test_suite_ordered", " -- order by")] {
             rows.push(pets(&format!("{}{order}", select(&case["gold"])), &select(&case["predicted"])));
             expected.push(f64::from(misjudged || case[verdict] == true));
@@ -127,6 +129,24 @@ fn sql_agrees_with_spiders_test_suite_function() {
     assert!(!rows.is_empty());
     for ((row, expected), score) in rows.iter().zip(expected).zip(score_sql(&rows)) {
         assert_eq!(score["metrics"]["correct"], expected, "{row}: {score}");
+    }
+}
+
+#[test]
+fn the_carried_sql_refuses_a_query_that_reads_nothing_and_allows_for_rounding() {
+    let nobody = "SELECT name FROM pets WHERE age > 500";
+    let share = "SELECT 1.0 * count(CASE WHEN age > 5 THEN 1 END) * 100 / count(*) FROM pets";
+    let rows = [
+        pets(nobody, "SELECT 1 WHERE 0"),
+        pets(nobody, &format!("{nobody} LIMIT 0")),
+        pets(nobody, "SELECT name FROM pets WHERE 500 < age"),
+        pets("SELECT count(*) FROM pets WHERE age > 500", "SELECT 0"),
+        pets(share, "SELECT avg(coalesce(age > 5, 0)) * 100 FROM pets"),
+        pets(share, "SELECT round(avg(coalesce(age > 5, 0)) * 100, 6) FROM pets"),
+    ];
+    for rule in ["test-suite", "bird"] {
+        let config = format!("[plugins.sql]\ntimeout = '60s'\nconfig.rule = '{rule}'");
+        assert_eq!(values(&score("builtin:sql", &config, &rows)), json!([0.0, 0.0, 1.0, 0.0, 1.0, 0.05]), "{rule}");
     }
 }
 

@@ -119,7 +119,7 @@ fn required(task: &Task, column: &str) -> Result<String> {
 fn error_of(suite: &mut Suite, query: &str) -> Result<Option<String>> {
     Ok(match suite.judge(query, Rule::TestSuite)? {
         Verdict::Correct => None,
-        Verdict::Differs { why, .. } => Some(format!("Wrong result: {why}")),
+        Verdict::Differs { place, difference, .. } => Some(format!("Wrong result: {place}, {}", difference.hint())),
         Verdict::Fails(why) => Some(inspect::error(&why)),
     })
 }

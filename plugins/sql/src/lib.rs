@@ -55,17 +55,16 @@ impl Plugin for Sql {
         let mut suite = Suite::new(task, &gold, "sql")?;
         let reply = format!("{}{}", rollout.prefill, rollout.reply());
         let query = suite.query(&reply);
-        let (value, correct, executes, mut note) = match suite.judge(query, self.0.rule)? {
+        let (value, correct, executes, note) = match suite.judge(query, self.0.rule)? {
             Verdict::Correct => (1.0, true, true, "the result matches the gold query's".into()),
             Verdict::Fails(why) => (0.0, false, false, why),
             Verdict::Differs { .. } if repeats(query, &task.prompt) => {
                 (0.0, false, true, "the query is copied from the prompt, and its result is wrong".into())
             }
-            Verdict::Differs { why, on_topic } => (if on_topic { PARTIAL_CREDIT } else { 0.0 }, false, true, why),
+            Verdict::Differs { place, difference, on_topic } => {
+                (if on_topic { PARTIAL_CREDIT } else { 0.0 }, false, true, format!("{place}, {difference}"))
+            }
         };
-        if suite.gold_is_empty() {
-            note.push_str("; warning: the gold query returns no rows, so any empty result passes");
-        }
         Ok(Score::new(value)
             .with_metric("correct", f64::from(correct))
             .with_metric("executes", f64::from(executes))

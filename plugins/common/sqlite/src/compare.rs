@@ -1,11 +1,16 @@
 //! When two results are equal.
 
+use std::fmt;
+
 use rusqlite::types::ValueRef;
 use serde::Deserialize;
 
 use crate::database::Rows;
 
-/// A value, in a form where equal values are identical: 1.0 is the integer 1.
+/// From here on every real is whole, though it may have been rounded.
+const ALL_WHOLE: f64 = (1u64 << (f64::MANTISSA_DIGITS - 1)) as f64;
+
+/// A value. Once [`crate::rounding`] has seen them, equal values are identical: 1.0 is the integer 1.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cell {
     Null,
@@ -17,11 +22,10 @@ pub enum Cell {
 
 impl From<ValueRef<'_>> for Cell {
     fn from(value: ValueRef<'_>) -> Self {
-        const INTEGERS: std::ops::Range<f64> = i64::MIN as f64..-(i64::MIN as f64);
         match value {
             ValueRef::Null => Self::Null,
             ValueRef::Integer(integer) => Self::Integer(integer),
-            ValueRef::Real(real) if real.fract() == 0.0 && INTEGERS.contains(&real) => Self::Integer(real as i64),
+            ValueRef::Real(real) if real.abs() < ALL_WHOLE => Self::number(real),
             ValueRef::Real(real) => Self::RealBits(real.to_bits()),
             ValueRef::Text(text) => Self::Text(text.into()),
             ValueRef::Blob(blob) => Self::Blob(blob.into()),
@@ -30,6 +34,15 @@ impl From<ValueRef<'_>> for Cell {
 }
 
 impl Cell {
+    pub(crate) fn number(real: f64) -> Self {
+        const INTEGERS: std::ops::Range<f64> = i64::MIN as f64..-(i64::MIN as f64);
+        if real.fract() == 0.0 && INTEGERS.contains(&real) {
+            Self::Integer(real as i64)
+        } else {
+            Self::RealBits(real.to_bits())
+        }
+    }
+
     /// The memory that it takes.
     pub fn bytes(&self) -> u64 {
         let heap = if let Self::Text(bytes) | Self::Blob(bytes) = self { bytes.len() } else { 0 };
@@ -53,6 +66,34 @@ pub struct Order {
     pub columns: bool,
 }
 
+/// Why a query's result does not count as the gold query's.
+pub enum Difference {
+    Count { of: &'static str, actual: usize, expected: usize },
+    Other(&'static str),
+}
+
+impl Difference {
+    /// In words that give away nothing of the gold result.
+    pub fn hint(&self) -> String {
+        match self {
+            Self::Count { of, actual, expected } if actual < expected => format!("there are too few {of}"),
+            Self::Count { of, .. } => format!("there are too many {of}"),
+            Self::Other(text) => (*text).into(),
+        }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count { of, actual, expected } => {
+                write!(formatter, "the number of {of} is {actual} and should be {expected}")
+            }
+            Self::Other(text) => formatter.write_str(text),
+        }
+    }
+}
+
 impl Rule {
     /// How many of a reply's rows the comparison looks at.
     pub fn rows_needed(self, expected: &Rows) -> usize {
@@ -63,11 +104,13 @@ impl Rule {
     }
 
     /// How `actual` differs from `expected`, if it does.
-    pub fn difference(self, expected: &Rows, actual: &Rows, order: Order) -> Option<String> {
+    pub fn difference(self, expected: &Rows, actual: &Rows, order: Order) -> Option<Difference> {
         match self {
             _ if expected.count == actual.count && expected.columns == actual.columns => None,
             Self::TestSuite => test_suite_difference(expected, actual, order),
-            Self::Bird => (row_set(expected) != row_set(actual)).then(|| "the sets of rows differ".into()),
+            Self::Bird => {
+                (row_set(expected) != row_set(actual)).then_some(Difference::Other("the sets of rows differ"))
+            }
         }
     }
 }
@@ -86,20 +129,20 @@ fn row_set(rows: &Rows) -> Vec<Vec<&Cell>> {
 }
 
 /// Rows are a sequence when their order counts, and else a multiset.
-fn test_suite_difference(expected: &Rows, actual: &Rows, order: Order) -> Option<String> {
+fn test_suite_difference(expected: &Rows, actual: &Rows, order: Order) -> Option<Difference> {
     let (wanted, got) = (&expected.columns, &actual.columns);
     if expected.count != actual.count {
-        Some(format!("the number of rows is {} and should be {}", actual.count, expected.count))
+        Some(Difference::Count { of: "rows", actual: actual.count, expected: expected.count })
     } else if expected.count == 0 || (!order.columns && sorted(wanted) == sorted(got)) {
         None
     } else if wanted.len() != got.len() {
-        Some(format!("the number of columns is {} and should be {}", got.len(), wanted.len()))
+        Some(Difference::Count { of: "columns", actual: got.len(), expected: wanted.len() })
     } else if !same_rows_in_any_order(wanted, got) {
-        Some("the values differ".into())
+        Some(Difference::Other("the values differ"))
     } else if order.columns && sorted_rows(expected) != sorted_rows(actual) {
-        Some("the columns are in the wrong order".into())
+        Some(Difference::Other("the columns are in the wrong order"))
     } else {
-        order.rows.then(|| "the rows are in the wrong order".into())
+        order.rows.then_some(Difference::Other("the rows are in the wrong order"))
     }
 }
 

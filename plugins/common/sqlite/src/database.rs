@@ -51,15 +51,24 @@ pub struct Rows {
     pub columns: Vec<Vec<Cell>>,
     /// How many rows there were, kept or not.
     pub count: usize,
-    /// The tables that the query read.
-    pub tables: BTreeSet<String>,
+    pub named: Named,
+    /// Whether the query looked into a table as it ran. With `WHERE 0` or `LIMIT 0`, it only names one.
+    pub reads_data: bool,
     /// No value along the way was longer.
     pub value_bytes: i32,
 }
 
+/// What a query takes from the database, in lower case.
+#[derive(Default)]
+pub struct Named {
+    pub tables: BTreeSet<String>,
+    /// Each after its table.
+    pub columns: BTreeSet<(String, String)>,
+}
+
 pub struct Database {
     connection: Connection,
-    tables_read: Arc<Mutex<BTreeSet<String>>>,
+    named: Arc<Mutex<Named>>,
 }
 
 impl Database {
@@ -105,17 +114,21 @@ impl Database {
         work::charge_searches(&mut connection)?;
         connection.set_limit(Limit::SQLITE_LIMIT_CTES, MAX_TABLE_USES)?;
         connection.pragma_update(None, "query_only", true)?;
-        let tables_read = Arc::<Mutex<BTreeSet<String>>>::default();
-        let tables = Arc::clone(&tables_read);
+        let named = Arc::<Mutex<Named>>::default();
+        let shared = Arc::clone(&named);
         connection.authorizer(Some(move |context: AuthContext<'_>| match context.action {
-            AuthAction::Read { table_name, .. } => {
-                tables.lock().expect("no holder panics").insert(table_name.to_ascii_lowercase());
+            AuthAction::Read { table_name, column_name } => {
+                let mut named = shared.lock().expect("no holder panics");
+                named.tables.insert(table_name.to_ascii_lowercase());
+                if !column_name.is_empty() {
+                    named.columns.insert((table_name.to_ascii_lowercase(), column_name.to_ascii_lowercase()));
+                }
                 Authorization::Allow
             }
             AuthAction::Select | AuthAction::Function { .. } | AuthAction::Recursive => Authorization::Allow,
             _ => Authorization::Deny,
         }))?;
-        Ok(Self { connection, tables_read })
+        Ok(Self { connection, named })
     }
 
     /// Whether `text` is SQL by its grammar and length, even if it could not run.
@@ -177,7 +190,7 @@ impl Database {
     }
 
     fn attempt(&mut self, query: &str, keep: usize, value_bytes: i32, allowance: &mut Allowance) -> Result<Rows, Stop> {
-        self.take_tables_read();
+        self.take_named();
         let mut statement = self.connection.prepare(query)?;
         // Maintenance such as VACUUM asks the authorizer nothing.
         if statement.column_count() == 0 {
@@ -186,7 +199,8 @@ impl Database {
         // SAFETY: the connection is open. The limit falls only now, as it also bounds the compiler's names and messages.
         unsafe { ffi::sqlite3_limit(self.connection.handle(), ffi::SQLITE_LIMIT_LENGTH, value_bytes) };
         let columns = vec![Vec::new(); statement.column_count()];
-        let mut result = Rows { columns, count: 0, tables: self.take_tables_read(), value_bytes };
+        let mut result = Rows { columns, count: 0, named: self.take_named(), reads_data: false, value_bytes };
+        self.take_pages_fetched();
         let mut bytes = 0;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
@@ -208,6 +222,8 @@ impl Database {
             }
         }
         allowance.result_bytes -= bytes;
+        // Every transaction fetches the first page.
+        result.reads_data = self.take_pages_fetched() > 1;
         Ok(result)
     }
 
@@ -217,8 +233,19 @@ impl Database {
         names.collect::<rusqlite::Result<_>>().map_err(explain)
     }
 
-    fn take_tables_read(&self) -> BTreeSet<String> {
-        take(&mut self.tables_read.lock().expect("no holder panics"))
+    fn take_named(&self) -> Named {
+        take(&mut self.named.lock().expect("no holder panics"))
+    }
+
+    /// From the database itself, since the last call. Temporary tables do not count.
+    fn take_pages_fetched(&self) -> i32 {
+        let take_counter = |counter| {
+            let mut count = 0;
+            // SAFETY: the connection is open, and both numbers outlive the call.
+            unsafe { ffi::sqlite3_db_status(self.connection.handle(), counter, &mut count, &mut 0, 1) };
+            count
+        };
+        take_counter(ffi::SQLITE_DBSTATUS_CACHE_HIT) + take_counter(ffi::SQLITE_DBSTATUS_CACHE_MISS)
     }
 }
 

@@ -6,11 +6,12 @@ mod extract;
 #[cfg(target_arch = "wasm32")]
 mod hooks;
 pub mod repair;
+mod rounding;
 mod suite;
 mod vfs;
 mod work;
 
-pub use compare::{Cell, Rule};
+pub use compare::{Cell, Difference, Rule};
 pub use suite::{Suite, Verdict, View};
 
 /// Lower case, with single spaces.

@@ -56,7 +56,8 @@ fn each_action_shows_what_it_names() {
         ("ERROR", "Error: no such column: nam"),
         ("Error fixed: SELECT nom FROM pets", "Error: no such column: nom"),
         ("", "Error: there is no query"),
-        ("SELECT 'Rex'", "Wrong result: on database 2 of 2, the number of rows is 1 and should be 2"),
+        ("SELECT 'Rex'", "Wrong result: on database 2 of 2, there are too few rows"),
+        ("SELECT * FROM pets WHERE age > 3", "Wrong result: on database 1 of 2, there are too many columns"),
     ] {
         assert_eq!(script(&[reply]).1[1], observation, "{reply}");
     }
@@ -75,6 +76,15 @@ fn every_turn_before_the_repair_costs_reward() {
     assert!((outcome.reward - 0.729).abs() < 1e-9 && shown[2].starts_with("pets("), "{shown:?}");
     let metrics = ["correct", "read_schema", "inspections", "failed_submissions"].map(|name| outcome.metric(name));
     assert_eq!(metrics, [1.0, 1.0, 2.0, 1.0].map(Some));
+}
+
+#[test]
+fn a_repair_must_read_the_data_and_may_round_differently() {
+    let reward = |gold: &str, reply: &str| play(&pets().with_column("gold_sql", gold), 1, |_| reply.into()).0.reward;
+    let nobody = "SELECT name FROM pets WHERE age > 500";
+    assert_eq!(reward(nobody, "SELECT 1 WHERE 0"), 0.0);
+    assert_eq!(reward(nobody, nobody), 1.0);
+    assert_eq!(reward("SELECT age * 100.0 / 3 FROM pets", "SELECT age / 3.0 * 100 FROM pets"), 1.0);
 }
 
 #[test]

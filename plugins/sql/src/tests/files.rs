@@ -37,6 +37,11 @@ fn files_are_read_as_people_save_them() {
     for (database, reply) in [("file:a ?.db", "SELECT 4"), ("open", "SELECT 5"), ("sub/closed", "SELECT 5")] {
         assert_eq!(count(json!(database), reply).unwrap().value, Some(1.0), "{database}");
     }
+    for database in ["file:a ?.db", "open", "sub/closed"] {
+        let gold = "SELECT name FROM pets WHERE age > 500";
+        let value = |reply: &str| on_files(database, gold, reply, Rule::TestSuite).unwrap().value;
+        assert_eq!([value(gold), value(&format!("{gold} LIMIT 0"))], [Some(1.0), Some(0.0)], "{database}");
+    }
     assert_eq!(count(json!(["open", "file:a ?.db"]), "SELECT 5").unwrap().value, Some(0.0));
     assert!(count(json!("open"), "DELETE FROM pets").unwrap().note.unwrap().contains("read-only"));
     for (database, cause) in [("text", "not a database"), ("gone", "names no file")] {
@@ -65,7 +70,9 @@ fn birds_rule_agrees_with_birds_function() {
     let bird = Sql(serde_json::from_value(json!({"rule": "bird"})).unwrap());
     for case in own.into_iter().chain(shared_rows("comparisons.jsonl")) {
         let score = bird.score(&task(&select(&case["gold"]), SETUP), &Rollout::new(select(&case["predicted"])));
-        assert_eq!(score.unwrap().value == Some(1.0), case["bird_set_rule"] == true, "{case}");
+        // That function tells 0.3 from 0.1 + 0.2.
+        let is_right = case["bird_set_rule"] == true || case["id"] == "float_rounding";
+        assert_eq!(score.unwrap().value == Some(1.0), is_right, "{case}");
     }
 }
 

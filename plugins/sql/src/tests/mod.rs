@@ -1,6 +1,8 @@
 mod files;
 mod limits;
+mod luck;
 mod repair;
+mod rounding;
 
 use rollout_plugin::FailureKind;
 use serde_json::{Value, json};
@@ -20,6 +22,15 @@ fn task(gold: &str, setup: impl Into<Value>) -> Task {
 
 fn score(gold: &str, reply: &str) -> Score {
     Sql::default().score(&task(gold, SETUP), &Rollout::new(reply)).unwrap()
+}
+
+/// The reward, which must be the same under each rule.
+#[track_caller]
+fn under_each_rule(task: &Task, reply: &str) -> f64 {
+    let [test_suite, bird] = [Rule::TestSuite, Rule::Bird]
+        .map(|rule| Sql(Config { rule, ..Config::default() }).score(task, &Rollout::new(reply)).unwrap());
+    assert_eq!(test_suite.value, bird.value, "{reply}: {test_suite:?} and {bird:?}");
+    bird.value.unwrap()
 }
 
 #[track_caller]
@@ -115,7 +126,7 @@ fn no_query_is_not_an_empty_result() {
     for reply in ["", " ", ";", "-- pets vets", "<think>SELECT name FROM vets</think>"] {
         check(gold, reply, 0.0, "no query");
     }
-    check(gold, gold, 1.0, "warning: the gold query returns no rows");
+    check(gold, gold, 1.0, "matches");
 }
 
 #[test]
