@@ -1,5 +1,7 @@
 //! Where settings come from, and what is said of wrong ones.
 
+use std::collections::HashMap;
+
 use crate::support::Project;
 
 fn resolved(project: &Project, out: &str) -> toml::Table {
@@ -40,6 +42,76 @@ fn an_unknown_key_gets_the_nearest_and_its_origin() {
     project.refuses("ENGINE_MAX_STEP=1 run", &["ENGINE_MAX_STEP", "`max_steps`"]);
     project.write("typo.toml", "[plugins.probe]\ntimout = '1s'");
     project.refuses("run --config typo.toml", &["typo.toml", "`timeout`"]);
+}
+
+#[test]
+fn the_faults_of_the_file_the_variables_and_the_flags_are_reported_at_once() {
+    let project = Project::tiny();
+    project.configure(
+        "use_vllm = true\ntop_p = 2\nplugins.other = { wieght = 1, timout = '1s' }\n[models.judge]\nmodle = 'a'",
+    );
+    let variables = "ENGINE_MAX_STEP=1 ENGINE_VLLM_MODE=server ENGINE_LOG_LEVEL=debug ENGINE_DEBUG=1";
+    let stderr = project.exits(&format!("{variables} run --set sead=1 --set seed=1 --set bf16=true"), 2).stderr;
+    let faults = [
+        "engine.toml: `use_vllm` is not a setting. Coming from TRL: not needed",
+        "engine.toml: top_p = 2",
+        "engine.toml: `plugins.other.wieght`",
+        "engine.toml: `plugins.other.timout`",
+        "engine.toml: `models.judge.modle`",
+        "ENGINE_MAX_STEP: ",
+        "ENGINE_VLLM_MODE: ",
+        "`sead`",
+        "`bf16`",
+    ];
+    assert!(faults.iter().all(|fault| stderr.contains(fault)), "{stderr}");
+    assert_eq!(stderr.lines().count(), faults.len(), "{stderr}");
+}
+
+/// The keys in the tables of docs/from-trl.md that are about configuration classes, with what is said of each.
+fn said_of_trls_keys() -> Vec<(String, String)> {
+    let mut said = Vec::new();
+    let mut heading = "";
+    for line in include_str!("../../docs/from-trl.md").lines() {
+        if line.starts_with("##") {
+            heading = line.trim_start_matches(['#', ' ']);
+        }
+        let Some((left, right)) = line.trim_matches(['|', ' ']).split_once(" | ") else { continue };
+        let (keys, text) = match heading {
+            "Another name" | "LoraConfig" | "BitsAndBytesConfig" => (left, right.to_owned()),
+            "Not needed" => (left, format!("not needed: {right}")),
+            "No counterpart" => (right, format!("no counterpart for {left}")),
+            _ => continue,
+        };
+        said.extend(keys.split('`').skip(1).step_by(2).map(|key| (key.replace('*', "x"), without_link(&text))));
+    }
+    said
+}
+
+fn without_link(text: &str) -> String {
+    let Some((before, after)) = text.split_once("](") else { return text.to_owned() };
+    format!("{}{}", before.replace('[', ""), after.split_once(')').unwrap().1)
+}
+
+#[test]
+fn a_key_of_trl_gets_what_the_manual_says_of_it() {
+    let fields: Vec<String> = serde_json::from_str(include_str!("../fixtures/expected/trl-keys.json")).unwrap();
+    let said = said_of_trls_keys();
+    let defaults = format!("{:#?}", rollout_engine::Config::default());
+    let is_setting = |key: &str| defaults.contains(&format!("\n        {key}:"));
+    let keys = fields.iter().chain(said.iter().map(|(key, _)| key)).filter(|key| !is_setting(key));
+    let flags: String = keys.clone().map(|key| format!(" --set {key}=1")).collect();
+    let stderr = Project::empty().exits(&format!("run{flags}"), 2).stderr;
+    let answers = stderr.trim_start_matches("error: ").lines();
+    let answers = answers.map(|line| line[1..].split_once("` is not a setting. Coming from TRL: ").expect(line));
+    let answers: HashMap<&str, &str> = answers.collect();
+
+    assert!(keys.clone().count() > 200);
+    for key in keys {
+        assert!(said.iter().any(|(_, text)| text == answers[key.as_str()]), "{key}");
+    }
+    for (key, text) in said.iter().filter(|(key, _)| !is_setting(key)) {
+        assert_eq!(answers[key.as_str()], text, "{key}");
+    }
 }
 
 #[test]

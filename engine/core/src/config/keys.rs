@@ -1,40 +1,51 @@
 //! What to say about a key that is not a setting.
 
+mod trl;
+
+use rollout_sandbox::printable;
 use serde::Serialize;
 
 use super::{OpenEnvSettings, Settings};
 use crate::models::ModelSettings;
 use crate::scoring::PluginSettings;
 
-const BATCH: &str = "the batch is `prompts_per_step` x `num_generations`, and the engine cuts it to fit memory \
-    (`micro_batch_tokens`). For TRL's batch, set prompts_per_step = per_device_train_batch_size x \
-    gradient_accumulation_steps x processes / num_generations";
-
 const KEY: &str = "put the key in an environment variable, and give that variable's name as `api_key_env`";
 
-/// Names that users bring from TRL, PEFT and our own flags, where spelling would suggest the wrong setting.
+/// Starts of TRL's keys that any program might give to an `ENGINE_*` variable of its own.
+const COMMON_WORDS: [&str; 11] = [
+    "bias",
+    "debug",
+    "do_",
+    "include_",
+    "label_",
+    "local_rank",
+    "log_level",
+    "logging_",
+    "task_type",
+    "torch_",
+    "use_cache",
+];
+
+/// Names from TRL's scripts, Unsloth and our own flags, where spelling would suggest the wrong setting.
 fn equivalent(key: &str) -> Option<&'static str> {
     Some(match key {
-        "per_device_train_batch_size" | "gradient_accumulation_steps" | "steps_per_generation" => BATCH,
-        "generation_batch_size" => "set prompts_per_step = generation_batch_size / num_generations",
-        "per_device_eval_batch_size" => "`max_concurrent_sequences` limits how many completions are sampled at once",
-        "warmup_ratio" => "give the share as `warmup_steps`, such as warmup_steps = 0.1",
-        "reward_weights" => "set `weight` in each plugin's table, [plugins.NAME]",
-        "bf16" | "torch_dtype" => "set `dtype` to \"bfloat16\" or \"float32\"",
-        "use_cpu" | "no_cuda" => "set `device` to \"cpu\"",
+        "torch_dtype" => "set `dtype` to \"bfloat16\" or \"float32\"",
+        "no_cuda" => "set `device` to \"cpu\"",
         "model_name_or_path" => "the setting is `model`",
-        "dataset_name" | "dataset" => "set `data` to a file, or to \"hf:OWNER/NAME\"",
+        "reward_funcs" => "build the functions as a plugin, and list it in `plugin_paths`",
+        "dataset_name" | "dataset" | "train_dataset" => "set `data` to a file, or to \"hf:OWNER/NAME\"",
         "dataset_config" => "the setting is `data_subset`",
         "dataset_train_split" => "the setting is `data_split`",
         "dataset_test_split" => "the setting is `eval_split`",
-        "r" | "lora_rank" => "the setting is `lora_r`",
-        "target_modules" => "the setting is `lora_target_modules`",
+        "eval_dataset" => "the setting is `eval_data`",
+        "lora_rank" => "the setting is `lora_r`",
+        "max_seq_length" => "set `max_prompt_length` and `max_completion_length`",
+        "fast_inference" | "max_lora_rank" => "not needed: the engine samples from the weights that it trains",
         "full_finetuning" => "set `use_peft` to false",
         "use_gradient_checkpointing" => "the setting is `gradient_checkpointing`",
-        "hub_token" => "put the token in the environment variable HF_TOKEN",
         "wandb_api_key" => "put the key in the environment variable WANDB_API_KEY",
         "wandb_project" => "the setting is `project`",
-        "trackio_space_id" => "give a trackio server's address in the environment variable TRACKIO_SERVER_URL",
+        "random_state" => "the setting is `seed`",
         "steps" => "the setting is `max_steps`",
         "out" => "the setting is `output_dir`",
         _ => return None,
@@ -67,10 +78,17 @@ pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
     }
     let likeness = |name: &String| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), name);
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).cloned().unwrap_or_default();
-    let suggestion = format!("the nearest is `{nearest}`");
+    let is_top_level = !["plugins", "models", "openenv"].contains(&path[0].as_str());
+    let from_trl = trl::advice(key).filter(|_| is_top_level);
+    let remedy = match (advice, from_trl) {
+        (Some(advice), _) => format!(": {advice}"),
+        (None, Some(advice)) => format!(". Coming from TRL: {advice}"),
+        (None, None) => format!(": the nearest is `{nearest}`"),
+    };
+    let is_trls = from_trl.is_some() && !COMMON_WORDS.iter().any(|word| key.starts_with(word));
     Err(UnknownKey {
-        message: format!("`{}` is not a setting: {}", path.join("."), advice.unwrap_or(&suggestion)),
-        is_near_miss: advice.is_some() || likeness(&nearest) >= 0.7,
+        message: format!("`{}` is not a setting{remedy}", printable(&path.join("."))),
+        is_near_miss: advice.is_some() || is_trls || likeness(&nearest) >= 0.7,
     })
 }
 

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 const FULL_LEARNING_RATE: f64 = 2e-5;
 
 /// Collects settings. A later call overrides an earlier one, key by key, and each is checked as it is given.
+/// An error has a line for each of that call's faults.
 ///
 /// ```
 /// let config = rollout_engine::Config::builder().set("max_steps", "10")?.set("plugins.sql.weight", "2")?.build()?;
@@ -53,15 +54,16 @@ impl ConfigBuilder {
     ///
     /// Other programs use that prefix too, so a name that resembles no setting is passed over.
     pub fn environment(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut problems = Vec::new();
         for (name, text) in variables {
             let Some(key) = name.strip_prefix("ENGINE_") else { continue };
             let key: Vec<String> = key.split("__").map(str::to_lowercase).collect();
-            if is_table(&key[..1]) || !keys::check(&key).is_err_and(|unknown| !unknown.is_near_miss) {
-                self.insert_text(&key, &text, Source::Variable)
-                    .map_err(|problem| Error::Input(format!("{name}: {problem}")))?;
+            let is_ours = is_table(&key[..1]) || !keys::check(&key).is_err_and(|unknown| !unknown.is_near_miss);
+            if is_ours && let Err(problem) = self.insert_text(&key, &text, Source::Variable) {
+                problems.push(format!("{name}: {problem}"));
             }
         }
-        Ok(self)
+        refuse_any(problems).map(|()| self)
     }
 
     /// Sets one dotted key. `value` is read as TOML where the setting takes that, and otherwise as plain text.
@@ -78,6 +80,28 @@ impl ConfigBuilder {
             source: Source::Call,
         });
         self
+    }
+
+    /// Takes a [file](Self::file), then [variables](Self::environment), then pairs to [set](Self::set). Unlike a chain of
+    /// those calls, it reports the faults of all three at once.
+    pub fn sources(
+        mut self,
+        file: Option<&Path>,
+        variables: impl IntoIterator<Item = (String, String)>,
+        pairs: &[(String, String)],
+    ) -> Result<Self> {
+        let mut results = Vec::from_iter(file.map(|file| Self::default().file(file)));
+        results.push(Self::default().environment(variables));
+        results.extend(pairs.iter().map(|(key, value)| Self::default().set(key, value)));
+        let mut problems = Vec::new();
+        for result in results {
+            match result {
+                Ok(source) => self.layers.extend(source.layers),
+                Err(Error::Input(problem)) => problems.push(problem),
+                Err(error) => return Err(error),
+            }
+        }
+        refuse_any(problems).map(|()| self)
     }
 
     pub fn build(self) -> Result<Config> {
@@ -124,14 +148,23 @@ fn resolve(layers: &[Layer]) -> Result<Settings> {
 }
 
 fn read_file(path: &Path) -> Result<Table> {
-    let in_file = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
+    let in_file = |problem: String| format!("{}: {}", path.display(), problem.trim_end());
     let text = fs::read_to_string(path).map_err(Error::reading(path))?;
-    let table = text.parse::<Table>().map_err(|error| in_file(error.to_string()))?;
-    let settings = leaves(table).into_iter().map(|(key, mut value)| {
+    let table = text.parse::<Table>().map_err(|error| Error::Input(in_file(error.to_string())))?;
+    let mut settings = Table::new();
+    let mut problems = Vec::new();
+    for (key, mut value) in leaves(table) {
         rebase(&key, &mut value, path.parent().unwrap_or(Path::new("")));
-        setting(&key, value).map_err(in_file)
-    });
-    Ok(merged(settings.collect::<Result<Vec<_>>>()?))
+        match setting(&key, value) {
+            Ok(setting) => merge(&mut settings, setting),
+            Err(problem) => problems.push(in_file(problem)),
+        }
+    }
+    refuse_any(problems).map(|()| settings)
+}
+
+fn refuse_any(problems: Vec<String>) -> Result<()> {
+    if problems.is_empty() { Ok(()) } else { Err(Error::Input(problems.join("\n"))) }
 }
 
 /// As in TOML, a part in double quotes may hold dots: `plugins."sql.v2".weight`.
@@ -211,6 +244,7 @@ fn leaves(table: Table) -> Vec<(Vec<String>, Value)> {
             value => found.push((key, value)),
         }
     }
+    found.reverse();
     found
 }
 
