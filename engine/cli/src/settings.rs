@@ -36,13 +36,10 @@ pub struct SettingsArgs {
 impl SettingsArgs {
     /// The file, then `ENGINE_*` variables, then these flags. A command adds its own flags last.
     pub fn builder(&self) -> Result<ConfigBuilder> {
-        let mut builder = Config::builder();
-        if let Some(file) = self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists())) {
-            builder = builder.file(file)?;
-        }
+        let file = self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()));
         let variables = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
-        self.overrides.apply(builder.environment(variables)?)
+        Ok(Config::builder().sources(file, variables, &self.overrides.set)?)
     }
 }
 
@@ -55,7 +52,7 @@ pub struct Overrides {
 
 impl Overrides {
     pub fn apply(&self, builder: ConfigBuilder) -> Result<ConfigBuilder> {
-        Ok(self.set.iter().try_fold(builder, |builder, (key, value)| builder.set(key, value))?)
+        Ok(builder.sources(None, [], &self.set)?)
     }
 }
 

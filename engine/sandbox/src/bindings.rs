@@ -182,7 +182,9 @@ impl From<wit::Failure> for Failure {
 
 impl From<wit::Info> for Info {
     fn from(info: wit::Info) -> Self {
-        let wit::Info { name, version, provides, needs, columns, extra: _ } = info;
-        Self { name, version, provides, needs, columns }
+        let wit::Info { name, version, provides, needs, columns, extra } = info;
+        let required = json_object(&extra, "extra").ok().and_then(|mut extra| extra.remove("required_columns"));
+        let required_columns = required.and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
+        Self { name, version, provides, needs, columns, required_columns }
     }
 }

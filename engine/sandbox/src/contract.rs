@@ -310,6 +310,8 @@ pub struct Info {
     pub needs: Vec<String>,
     /// The task columns that it reads.
     pub columns: Vec<String>,
+    /// Those of them that some task must have, from `required_columns` in the record's `extra`.
+    pub required_columns: Vec<String>,
 }
 
 impl Info {

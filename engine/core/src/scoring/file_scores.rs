@@ -49,11 +49,12 @@ impl FileScores {
         notes: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self> {
         let settings = &config.settings;
-        let plugins = Plugins::load(&settings.plugin_paths, settings, Box::new(notes))?;
+        let mut plugins = Plugins::load(&settings.plugin_paths, settings, Box::new(notes))?;
         if !plugins.gives_reward() {
             return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
         }
         let (groups, old_rewards) = read_groups(path.as_ref(), &plugins, settings)?;
+        plugins.check_columns(groups.iter().map(|group| &group.task))?;
         Ok(Self {
             waiting: groups.into_iter(),
             old_rewards,

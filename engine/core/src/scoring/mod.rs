@@ -28,6 +28,8 @@ pub use error::PluginError;
 pub use file_scores::{FileScores, ScoredRow};
 pub use loader::{Loader, unused_settings};
 pub use native::NativeReward;
+#[cfg(feature = "train")]
+pub(crate) use plugins::columns::columns_of;
 pub use plugins::{LoadedPlugin, Plugins};
 pub use range::ScoreRange;
 pub use rewards::{applies, dropping_failure, is_completions_fault, total_reward};

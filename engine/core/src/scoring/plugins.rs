@@ -1,5 +1,7 @@
 //! The loaded set of plugins.
 
+pub(super) mod columns;
+
 use std::{fmt, path::Path, sync::Arc};
 
 use rollout_sandbox::Plugin;

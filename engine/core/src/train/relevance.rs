@@ -1,4 +1,4 @@
-//! Refuses a plugin that applies to no task. It is asked about every task first, since one is enough to keep it.
+//! Refuses a plugin that applies to no task, or needs a column that none has. One task is enough to keep it.
 
 use std::collections::BTreeSet;
 use std::slice;
@@ -8,7 +8,8 @@ use rollout_sandbox::printable;
 use super::episode::{Group, Problem};
 use super::tasks::TrainingTasks;
 use crate::config::Settings;
-use crate::scoring::{LoadedPlugin, Plugins, Rollout, Task, applies, table_name};
+use crate::data::{files, read_rows_with};
+use crate::scoring::{LoadedPlugin, Plugins, Rollout, Task, applies, columns_of, table_name};
 use crate::swap::trial_reply;
 use crate::{Error, Result};
 
@@ -22,6 +23,7 @@ impl Relevance<'_> {
     /// A plugin may pass over a made-up reply for the reply's sake, so it is refused only if it also lacks a column.
     pub fn check_before_loading(&self, plugins: &Plugins) -> Result<()> {
         for plugin in plugins.rewards().filter(|plugin| !plugin.info().columns.is_empty()) {
+            self.require_columns(plugin)?;
             let mut unseen: BTreeSet<&String> = plugin.info().columns.iter().collect();
             self.expect_a_task(plugin, |task| {
                 unseen.retain(|column| task.column(column).is_none_or(serde_json::Value::is_null));
@@ -31,7 +33,46 @@ impl Relevance<'_> {
         Ok(())
     }
 
-    /// A warning for each plugin whose columns some rows have, and others wholly lack.
+    fn require_columns(&self, plugin: &LoadedPlugin) -> Result<()> {
+        let required = &plugin.info().required_columns;
+        let has_all = |present: &BTreeSet<String>| required.iter().all(|column| present.contains(column));
+        let mut present = columns_of(self.held_out());
+        let mut training = self.training.all(self.settings).peekable();
+        if training.peek().is_none() && !has_all(&present) {
+            present.extend(self.columns_in_evaluated_data(required)?);
+        }
+        while !has_all(&present)
+            && let Some(task) = training.next()
+        {
+            present.extend(columns_of([&task?]));
+        }
+        plugin.require_columns(&present)
+    }
+
+    /// An evaluation keeps only some of its file's rows, and may keep none of those that have a rare column.
+    fn columns_in_evaluated_data(&self, wanted: &[String]) -> Result<BTreeSet<String>> {
+        let settings = self.settings;
+        let paths = match (&settings.eval_data, &settings.data) {
+            (Some(source), _) => files(source, settings, &settings.eval_split)?,
+            (None, Some(source)) => files(source, settings, &settings.data_split)?,
+            (None, None) => Vec::new(),
+        };
+        let wanted: Vec<&str> = wanted.iter().map(String::as_str).collect();
+        let mut present = BTreeSet::new();
+        for path in paths {
+            for mut row in read_rows_with(&path, None, settings.task_format)? {
+                row.respell(&wanted);
+                present.extend(row.columns.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name));
+            }
+        }
+        Ok(present)
+    }
+
+    fn held_out(&self) -> impl Iterator<Item = &Task> {
+        self.held_out.iter().map(|problem| &*problem.task)
+    }
+
+    /// A warning for each plugin whose columns some rows have and others wholly lack, and for each misspelt column.
     pub fn rows_without_columns(&self, plugins: &Plugins) -> Vec<String> {
         let rows = self.training.rows().count();
         let warning = |plugin: &LoadedPlugin| {
@@ -44,7 +85,9 @@ impl Relevance<'_> {
                 format!("{count} of {rows} training rows have none of the columns {columns:?} that `{}` reads, such as {first}", plugin.name())
             })
         };
-        plugins.rewards().filter_map(warning).collect()
+        let present = columns_of(self.training.rows().chain(self.held_out()));
+        let misspelt = plugins.iter().flat_map(|plugin| plugin.misspelt_columns(&present));
+        plugins.rewards().filter_map(warning).chain(misspelt).collect()
     }
 
     /// For a plugin that applied to nothing in `groups`, tries the model's own replies on every task.
@@ -62,7 +105,7 @@ impl Relevance<'_> {
     }
 
     fn expect_a_task(&self, plugin: &LoadedPlugin, mut suits: impl FnMut(&Task) -> bool) -> Result<()> {
-        let held_out = self.held_out.iter().map(|problem| Ok(Task::clone(&problem.task)));
+        let held_out = self.held_out().cloned().map(Ok);
         let mut columns = BTreeSet::new();
         for task in held_out.chain(self.training.all(self.settings)) {
             let task = task?;
@@ -71,8 +114,11 @@ impl Relevance<'_> {
             }
             columns.extend(task.data.into_iter().map(|(name, _)| name));
         }
+        let nearest =
+            plugin.missing_columns(&columns).map(|(column, name)| format!(" The nearest to {column:?} is {name:?}."));
+        let nearest: String = nearest.collect();
         Err(Error::Input(format!(
-            "the plugin `{}` applies to no task. {}, and the tasks have {columns:?}. \
+            "the plugin `{}` applies to no task. {}, and the tasks have {columns:?}.{nearest} \
              Give it tasks that suit it, or switch it off with --set {}.enabled=false",
             plugin.name(),
             plugin.columns_read(),
