@@ -43,7 +43,7 @@ impl ConfigBuilder {
     /// Adds a closure as a reward, beside the plugins or in their place. It gives a number, an `Option` of one, or a
     /// [`Score`], and is called on several threads at once, with no sandbox and no time limit.
     ///
-    /// Its `weight`, `on_failure`, `max_failed_steps` and `enabled` are set under `plugins.NAME`, as a plugin's are.
+    /// Its `weight`, `range`, `on_failure`, `max_failed_steps` and `enabled` are set under `plugins.NAME`, as a plugin's are.
     /// An error, a panic and a number that is not finite are failures.
     ///
     /// ```

@@ -19,8 +19,6 @@ pub(crate) struct TaskReader<'a> {
     settings: &'a Settings,
     /// Found in any letter case.
     names: Vec<&'a str>,
-    /// Whether `prompt` is asked for as a column, beside being the task's prompt.
-    keeps_prompt_column: bool,
     template: Option<PromptTemplate>,
 }
 
@@ -36,7 +34,6 @@ impl<'a> TaskReader<'a> {
         Ok(Self {
             settings,
             names,
-            keeps_prompt_column: named.iter().any(|name| name.split('.').next() == Some(PROMPT)),
             template: settings.prompt_template.as_deref().map(PromptTemplate::new).transpose()?,
         })
     }
@@ -84,11 +81,7 @@ impl<'a> TaskReader<'a> {
             return self.text_prompt(template.render(columns)?).map(Some);
         }
         let name = self.settings.prompt_column.as_str();
-        let value = match name == PROMPT && !self.keeps_prompt_column {
-            true => columns.shift_remove(name),
-            false => column(columns, name).cloned(),
-        };
-        let messages = match value {
+        let messages = match column(columns, name).cloned() {
             None | Some(Value::Null) => return Ok(None),
             Some(Value::String(text)) if chat::is_in_python_notation(&text) => {
                 return Err(chat::not_a_prompt(name, chat::PYTHON_NOTATION));

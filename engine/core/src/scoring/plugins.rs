@@ -98,13 +98,15 @@ impl LoadedPlugin {
 
     /// The same component under `settings`, if they differ only in what the sandbox never sees.
     pub fn reweighted(&self, settings: &PluginSettings) -> Option<Self> {
-        let PluginSettings { weight, on_failure, max_failed_steps, .. } = *settings;
-        (*settings == PluginSettings { weight, on_failure, max_failed_steps, ..self.settings.clone() }).then(|| Self {
-            name: self.name.clone(),
-            settings: settings.clone(),
-            bytes: Arc::clone(&self.bytes),
-            component: Arc::clone(&self.component),
-        })
+        let PluginSettings { weight, range, on_failure, max_failed_steps, .. } = *settings;
+        (*settings == PluginSettings { weight, range, on_failure, max_failed_steps, ..self.settings.clone() }).then(
+            || Self {
+                name: self.name.clone(),
+                settings: settings.clone(),
+                bytes: Arc::clone(&self.bytes),
+                component: Arc::clone(&self.component),
+            },
+        )
     }
 
     /// The stem of its file.

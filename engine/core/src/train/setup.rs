@@ -1,5 +1,7 @@
 //! All that is checked before the weights are loaded, the quickest first.
 
+use std::sync::Arc;
+
 use super::episode::Problem;
 use super::events::{Event, Subscribers};
 use super::failures::try_models;

@@ -8,8 +8,8 @@ use hf_hub::repository::AddSource;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::hub::Files;
 use super::card;
+use super::hub::Files;
 use crate::config::{HubRepoType, Settings};
 use crate::redact::{redact, shorten_path};
 use crate::report;
