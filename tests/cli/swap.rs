@@ -9,6 +9,7 @@ use std::thread;
 use rollout_engine::{Config, ConfigBuilder, Event, Swapper, Training};
 use serde_json::{Value, json};
 
+use crate::limits::costly;
 use crate::support::{PROBE, Project, column, mean};
 
 /// The tiny model earns these warnings, whatever is swapped.
@@ -77,6 +78,17 @@ fn edit(project: &Project, old: &str, new: &str) {
     let text = project.read("engine.toml");
     assert!(text.contains(old), "{text}");
     project.write("engine.toml", text.replace(old, new));
+}
+
+#[test]
+fn a_component_that_is_too_costly_to_compile_leaves_the_old_version() {
+    let live = Live::run(Project::tiny(), &[], |step, project, _| {
+        if step == 1 {
+            project.write("rewards/probe.wasm", costly::many_locals());
+        }
+    });
+    live.assert_warnings(&[(1, "too costly to compile")]);
+    assert!(live.scored_by(2, "probe") == fs::read(PROBE).unwrap());
 }
 
 #[test]

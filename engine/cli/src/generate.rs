@@ -3,12 +3,11 @@
 use std::io::{IsTerminal, stdout};
 
 use anyhow::Result;
-use rollout_engine::internal::printable;
 use rollout_engine::internal::trained::{Prompting, generate};
 
-use crate::print_result;
 use crate::progress::Progress;
 use crate::settings::{ModelArgs, SettingsArgs, with_flag};
+use crate::{print_result, print_verbatim};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +35,5 @@ pub fn execute(args: Args) -> Result<()> {
         (Prompting { prompt: args.prompt, raw: args.raw, greedy: args.greedy }, Progress::new());
     let reply = generate(config, asked, move |event| progress.show(event))?;
     // A terminal would obey control characters. A pipe gets the text as it is.
-    let shown = reply.split('\n').map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n");
-    Ok(print_result(if stdout().is_terminal() { &shown } else { &reply })?)
+    Ok(if stdout().is_terminal() { print_result(&reply) } else { print_verbatim(&reply) }?)
 }

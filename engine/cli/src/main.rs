@@ -26,7 +26,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use rollout_engine::internal::printable;
+use rollout_engine::internal::{printable, printable_lines};
 
 #[global_allocator]
 static ALLOCATOR: allocator::Allocator = allocator::Allocator;
@@ -76,8 +76,20 @@ enum Command {
 struct UsageError(String);
 
 fn main() -> ExitCode {
+    if let Some(status) = rollout_engine::isolate_compiler() {
+        return status;
+    }
     allocator::keep_freed_memory();
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // It may quote an argument, such as a file's name.
+        Err(error) if error.use_stderr() => {
+            report(error.to_string().trim_end());
+            return 2.into();
+        }
+        Err(help) => help.exit(),
+    };
+    let outcome = match cli.command {
         Command::Init(args) => init::execute(args),
         Command::Run(args) => ranks::lead(|team| run::execute(args, team)),
         Command::Eval(args) => ranks::lead(|team| eval::execute(args, team)),
@@ -107,9 +119,10 @@ fn report_failure(error: &anyhow::Error) -> u8 {
     if is_input { 2 } else { 1 }
 }
 
-/// Writes to standard error. Unlike `eprintln!`, it does not panic when that is closed.
+/// Writes to standard error, with nothing that could steer a terminal.
+/// Unlike `eprintln!`, it does not panic when that is closed.
 fn report(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", printable_lines(text));
 }
 
 /// Reports a line from the library, which may quote a setting.
@@ -117,8 +130,13 @@ fn note(text: &str) {
     report(&printable(text));
 }
 
-/// Writes a command's result. A reader that has gone, such as `head`, is no fault.
+/// Writes a command's result, as text or JSON, with nothing that could steer a terminal.
 fn print_result(text: &str) -> io::Result<()> {
+    print_verbatim(&printable_lines(text))
+}
+
+/// A reader that has gone, such as `head`, is no fault.
+fn print_verbatim(text: &str) -> io::Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use rollout_engine::internal::printable_lines;
 use rollout_engine::{Failure, FileScores, Outcome};
 use serde_json::{Map, Value, json};
 
@@ -41,7 +42,7 @@ pub fn execute(args: Args) -> Result<()> {
             }
             None => json!({"reward": row.reward, "plugins": plugins}),
         };
-        match writeln!(io::stdout(), "{line}") {
+        match writeln!(io::stdout(), "{}", printable_lines(&line.to_string())) {
             // A reader such as `head` has all that it wants.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
             written => written.context("cannot write the scores")?,

@@ -64,6 +64,7 @@ mod upload;
 
 pub use config::{Config, ConfigBuilder};
 pub use error::{Error, Result};
+pub use rollout_sandbox::isolate_compiler;
 pub use scoring::{Failure, FailureKind, FileScores, LogLine, Outcome, Score, ScoredRow};
 pub use scoring::{JsonObject, Message, Prompt, Rollout, RolloutScorer, ScoredRollout, StopReason, Task};
 #[cfg(feature = "train")]
@@ -82,7 +83,7 @@ pub use {
 /// What only the `engine` command needs. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use rollout_sandbox::printable;
+    pub use rollout_sandbox::{printable, printable_lines};
 
     #[cfg(feature = "train")]
     pub use {

@@ -5,6 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// How often a waiting guest's thread brings the clock up to date. A longer gap means that the process was stopped.
+const HEARTBEAT: Duration = Duration::from_millis(50);
+
 /// The guest that a model works for, with what is left of its `models_timeout`.
 #[derive(Debug, Default)]
 pub struct Caller {
@@ -18,11 +21,13 @@ struct Clock {
     left: Duration,
     running_since: Option<Instant>,
     awaits_answer: bool,
+    has_heartbeat: bool,
 }
 
 impl Clock {
     fn time_left(&self) -> Duration {
-        self.left.saturating_sub(self.running_since.map_or(Duration::ZERO, |since| since.elapsed()))
+        let passed = self.running_since.map_or(Duration::ZERO, |since| since.elapsed());
+        self.left.saturating_sub(if self.has_heartbeat { passed.min(HEARTBEAT) } else { passed })
     }
 
     fn set_running(&mut self, running: bool) {
@@ -69,10 +74,14 @@ impl Caller {
     /// Blocks until the question is answered or the time is up.
     pub(crate) fn wait(&self) {
         let mut clock = self.clock();
+        clock.has_heartbeat = true;
         while clock.awaits_answer && !clock.time_left().is_zero() {
-            let patience = if clock.running_since.is_some() { clock.time_left() } else { Duration::MAX };
+            let running = clock.running_since.is_some();
+            clock.set_running(running);
+            let patience = if running { clock.left.min(HEARTBEAT) } else { Duration::MAX };
             clock = self.changed.wait_timeout(clock, patience).unwrap_or_else(PoisonError::into_inner).0;
         }
+        clock.has_heartbeat = false;
     }
 
     fn set_awaits_answer(&self, awaits: bool) {

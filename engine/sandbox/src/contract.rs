@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::printable;
+
 /// A JSON object, with its keys in the order they came.
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 
@@ -383,17 +385,4 @@ impl Outcome {
     pub fn failure(&self) -> Option<&Failure> {
         self.result.as_ref().err()
     }
-}
-
-/// Escapes control characters, so that a plugin's text cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }

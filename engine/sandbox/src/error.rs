@@ -32,6 +32,13 @@ pub enum LoadError {
     #[error("it is not a valid component ({}). If it was cut short, build or copy it again", printable(.0))]
     Invalid(String),
     #[error(
+        "it is too costly to compile ({}). Build it with optimisation, or split its largest functions",
+        printable(.0)
+    )]
+    TooCostly(String),
+    #[error("the compiler failed on it ({})", printable(.0))]
+    Compiler(String),
+    #[error(
         "it is a component of another world, with no `lifecycle` of {CONTRACT} among its exports ({}). \
          Build it with a plugin SDK, or against plugin.wit",
         printable(.0)
@@ -64,6 +71,10 @@ pub enum LoadError {
 }
 
 impl LoadError {
+    pub(crate) fn invalid(error: wasmtime::Error) -> Self {
+        Self::Invalid(format!("{error:#}"))
+    }
+
     pub(crate) fn mismatch(error: wasmtime::Error) -> Self {
         Self::Export(format!("{error:#}"))
     }

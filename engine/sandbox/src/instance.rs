@@ -14,6 +14,7 @@ use crate::{
     limits::{MAX_HANDLES, MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
     runtime::{Slot, Stay},
     template::{Linked, Template},
+    watchdog::Allowance,
 };
 
 pub(crate) struct Instance {
@@ -22,6 +23,7 @@ pub(crate) struct Instance {
     exports: Option<component::Instance>,
     /// What stopped the guest in the middle of a call. It never runs again after that.
     stopped: Option<Failure>,
+    allowance: Allowance,
     linked: Arc<Linked>,
     template: Arc<Template>,
     // After `store`, so that it is dropped later.
@@ -35,7 +37,13 @@ impl Instance {
         store.limiter(|host| &mut host.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES as usize);
         store.epoch_deadline_async_yield_and_update(1);
-        Ok(Self { store, exports: None, stopped: None, linked, template: Arc::clone(template), _slot: slot })
+        let allowance = Allowance { limits: template.limits, rollouts: 1 };
+        Ok(Self { store, exports: None, stopped: None, allowance, linked, template: Arc::clone(template), _slot: slot })
+    }
+
+    /// Gives later calls the time for this many rollouts.
+    pub fn allow_time_for(&mut self, rollouts: usize) {
+        self.allowance.rollouts = rollouts.try_into().unwrap_or(u32::MAX);
     }
 
     /// Makes a call with a full allowance of time. The first one also instantiates the component and calls `init`.
@@ -71,8 +79,9 @@ impl Instance {
         }
         self.store.set_epoch_deadline(1);
         let caller = Arc::clone(&self.store.data().caller);
-        let Template { runtime, limits, .. } = &*self.template;
-        let finished = runtime.watchdog.run(limits, &caller, call(&mut self.store, &self.linked));
+        let sleep = self.store.data().wasi.sleep().clone();
+        let watchdog = &self.template.runtime.watchdog;
+        let finished = watchdog.run(self.allowance, &caller, &sleep, call(&mut self.store, &self.linked));
         let result = finished.and_then(|result| result.map_err(|error| self.failure_of(&error)));
         self.stopped = result.as_ref().err().cloned();
         result

@@ -6,19 +6,22 @@
 //! | `contract`, `columns` | the contract's records as plain Rust; column names with dots |
 //! | `bindings` | generated bindings, and the checks on what a guest returns |
 //! | `sandbox`, `outline` | from bytes to a plugin, or only to its description |
-//! | `runtime`, `cache` | what all plugins share: the compiler, its cache and the pool of instances |
+//! | `runtime` | what all plugins share: the compiler, the pool of instances and the watchdog |
+//! | `compiler` | machine code at a bounded cost, and its cache |
 //! | `template` | a linked component, in the pool and outside it |
 //! | `plugin`, `episode` | one loaded component and its calls |
 //! | `instance` | one instance, and how its failures are told apart |
 //! | `host`, `log`, `files`, `models`, `wasi` | what an instance can reach |
-//! | `limits`, `watchdog` | the limits on size, and those on time |
+//! | `limits`, `watchdog`, `cpu_time` | the limits on size, and those on time |
 //! | `caller`, `seats` | a guest's wait for a model, during which another guest may compute |
+//! | `printable` | text made safe for a terminal |
 
 mod bindings;
-mod cache;
 mod caller;
 mod columns;
+mod compiler;
 mod contract;
+mod cpu_time;
 mod episode;
 mod error;
 mod files;
@@ -29,6 +32,7 @@ mod log;
 mod models;
 mod outline;
 mod plugin;
+mod printable;
 mod runtime;
 mod sandbox;
 mod seats;
@@ -38,10 +42,12 @@ mod watchdog;
 
 pub use caller::Caller;
 pub use columns::column;
+pub use compiler::isolate_compiler;
 pub use contract::{
     Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,
-    StopReason, Task, Turn, printable,
+    StopReason, Task, Turn,
 };
+pub use cpu_time::Stopwatch;
 pub use episode::Episode;
 pub use error::{LoadError, StartError};
 pub use host::Grants;
@@ -49,5 +55,6 @@ pub use limits::{Limits, MAX_COMPONENT_BYTES};
 pub use models::{Claim, Entailment, Models, NoModels};
 pub use outline::Outline;
 pub use plugin::Plugin;
+pub use printable::{printable, printable_lines};
 pub use sandbox::{Sandbox, componentize};
 pub use seats::{Seat, Seats};

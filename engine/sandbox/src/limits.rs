@@ -19,11 +19,11 @@ pub(crate) const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Wall-clock time for one call, with the instantiation and `init` before it. Sleeping counts.
+    /// The CPU time and sleeps of one call, with the instantiation and `init` before it.
     pub timeout: Duration,
     /// Bytes in all the memories and tables of one instance together.
     pub memory: u64,
-    /// Wall-clock time that one call may keep the host's models working, on top of `timeout`.
+    /// How long one call may keep the host's models working, on top of `timeout`.
     pub models_timeout: Duration,
 }
 

@@ -156,6 +156,7 @@ fn start_failed(mut failure: Failure, instance: &mut Instance) -> LoadError {
 
 /// One call. With a `new_seed`, WASI's randomness starts over from it after `init`.
 fn evaluate(instance: &mut Instance, new_seed: Option<u64>, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+    instance.allow_time_for(rollouts.len());
     let answer = instance.call(async |store, linked, exports| {
         if let Some(seed) = new_seed {
             store.data_mut().wasi.reseed(seed);

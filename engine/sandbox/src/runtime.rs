@@ -1,4 +1,4 @@
-//! What all plugins of a process share: the compiler, its cache, the pool of instances and the watchdog.
+//! What all plugins of a process share: the compiler, the pool of instances and the watchdog.
 
 use std::{
     sync::{
@@ -8,11 +8,11 @@ use std::{
     thread,
 };
 
-use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
+use wasmtime::{Enabled, Engine, PoolingAllocationConfig};
 
 use crate::{
-    cache::Cache,
-    limits::{MAX_STACK_BYTES, MAX_TABLE_ELEMENTS, MIB},
+    compiler::{Bounds, Compiler},
+    limits::MAX_TABLE_ELEMENTS,
     watchdog::Watchdog,
 };
 
@@ -24,7 +24,7 @@ pub(crate) struct Runtime {
     pub pooled: Option<Engine>,
     /// Maps memory for each instance. It takes whatever the pool cannot.
     pub on_demand: Engine,
-    pub cache: Cache,
+    pub compiler: Compiler,
     pub watchdog: Watchdog,
     slots: u32,
     slots_taken: AtomicU32,
@@ -51,21 +51,13 @@ impl Runtime {
     }
 
     fn start() -> wasmtime::Result<Self> {
-        let mut config = Config::new();
-        config.epoch_interruption(true).max_wasm_stack(MAX_STACK_BYTES).wasm_memory64(false);
-        config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
-        // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
-        config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
-
         let slots = thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(4).max(32);
-        let pooled = Engine::new(config.clone().allocation_strategy(pool(slots))).ok();
-        if pooled.is_none() {
-            // Address space is short, as under `ulimit -v`: check bounds in code, not with 4 GiB of guard pages.
-            config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 * MIB);
-        }
-        let on_demand = Engine::new(&config)?;
+        let pooled = Engine::new(Bounds::GuardPages.config().allocation_strategy(pool(slots))).ok();
+        let bounds = if pooled.is_some() { Bounds::GuardPages } else { Bounds::Checks };
+        let on_demand = Engine::new(&bounds.config())?;
+        let compiler = Compiler::new(on_demand.clone(), bounds);
         let watchdog = Watchdog::start(pooled.iter().chain([&on_demand]).cloned().collect())?;
-        Ok(Self { pooled, on_demand, cache: Cache::of_user(), watchdog, slots, slots_taken: AtomicU32::new(0) })
+        Ok(Self { pooled, on_demand, compiler, watchdog, slots, slots_taken: AtomicU32::new(0) })
     }
 
     /// Room in the pool for one instance. Long stays get half of it, since short ones gain the most.

@@ -21,7 +21,7 @@ impl Sandbox {
     }
 
     /// Compiles a component, or takes it from the cache, and checks that it starts with `config`.
-    /// Compiling uses the rayon pool that this is called in.
+    /// Without [`crate::isolate_compiler`], compiling uses the rayon pool that this is called in.
     pub fn load(&self, bytes: &[u8], config: &JsonObject, limits: Limits, grants: Grants) -> Result<Plugin, LoadError> {
         check_outline(bytes)?;
         let grants = Grants { files: grants.files.map(files::checked_folder).transpose()?, ..grants };

@@ -33,13 +33,13 @@ pub(crate) struct Template {
 impl Template {
     pub fn new(runtime: Arc<Runtime>, bytes: &[u8], config: String, limits: Limits) -> Result<Self, LoadError> {
         let sha256 = format!("{:x}", Sha256::digest(bytes));
-        let compile = |engine| runtime.cache.compile(engine, bytes, &sha256);
+        let code = runtime.compiler.compile(bytes, &sha256)?;
         // The pool refuses a valid component that does not fit its slots, such as one with two memories.
-        let (component, overflow) = match runtime.pooled.as_ref().map(compile) {
+        let (component, overflow) = match runtime.pooled.as_ref().map(|pooled| code.load(pooled)) {
             Some(Ok(component)) => (Ok(component), Some(OnceLock::new())),
-            _ => (compile(&runtime.on_demand), None),
+            _ => (code.load(&runtime.on_demand), None),
         };
-        let component = component.map_err(|error| LoadError::Invalid(format!("{error:#}")))?;
+        let component = component.map_err(LoadError::invalid)?;
         Ok(Self { compiled: Arc::new(Linked::new(&component)?), runtime, sha256, config, limits, overflow })
     }
 

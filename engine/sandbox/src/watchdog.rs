@@ -3,11 +3,13 @@
 //! Every guest call is a future, polled on the calling thread. A computing guest yields at each tick of the engine's
 //! epoch, and a guest that waits in an import is pending already. So one loop sees all of a call's time, and
 //! dropping the future ends the call wherever it is.
+//!
+//! What counts is the thread's CPU time and the guest's own waits, so a busy or stopped machine fails no call.
 
 use std::{
     io,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Wake, Waker},
     thread::{self, Thread},
     time::{Duration, Instant},
@@ -16,10 +18,12 @@ use std::{
 use tokio::{runtime, sync::oneshot};
 use wasmtime::Engine;
 
-use crate::{Caller, Failure, FailureKind, Limits, seats::standing};
+use crate::{Caller, Failure, FailureKind, Limits, cpu_time::thread_time, seats::standing};
 
 /// How far a call can overrun its limit.
 const TICK: Duration = Duration::from_millis(10);
+/// tokio rounds a shorter sleep up to this.
+const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
 
 /// A thread that advances the epoch and fires WASI's timers, until this is dropped.
 pub(crate) struct Watchdog {
@@ -52,41 +56,100 @@ impl Watchdog {
     /// its clock instead.
     ///
     /// This is not tokio's `block_on`, which panics on a thread that is already inside a runtime.
-    pub fn run<T>(&self, limits: &Limits, caller: &Caller, call: impl Future<Output = T>) -> Result<T, Failure> {
+    pub fn run<T>(
+        &self,
+        allowance: Allowance,
+        caller: &Caller,
+        sleep: &Sleep,
+        call: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
         let _timers = self.timers.enter();
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         // Inside an app's tokio task, that task's cooperative budget must not stall the guest's timers.
         let mut call = pin!(tokio::task::unconstrained(call));
-        let start = Instant::now();
+        let Limits { timeout, models_timeout, .. } = allowance.limits;
+        let start = thread_time();
         let mut waited = Duration::ZERO;
-        caller.allow(limits.models_timeout);
+        caller.allow(allowance.total(models_timeout));
         loop {
             if let Poll::Ready(output) = call.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
-            let Some(left) = limits.timeout.checked_sub(start.elapsed().saturating_sub(waited)) else {
-                let message = format!(
-                    "ran past its time limit of {:?}; the plugin's `timeout` setting raises it",
-                    limits.timeout
-                );
+            if thread_time() - start + waited > allowance.total(timeout) {
+                let limit = allowance.describe(timeout);
+                let message = format!("ran past its time limit of {limit}; the plugin's `timeout` setting raises it");
                 return Err(Failure::new(FailureKind::Timeout, message));
-            };
+            }
             if caller.awaits_answer() {
-                let parked = Instant::now();
                 standing(|| caller.wait());
-                waited += parked.elapsed();
             } else {
+                let parked = Instant::now();
                 // At most a tick, since an app's runtime holds back some wake-ups until its task yields.
-                thread::park_timeout(left.min(TICK));
+                thread::park_timeout(TICK);
+                // Any longer, and the thread was not allowed to run.
+                waited += sleep.count(parked.elapsed().min(TICK));
             }
             if caller.time_left().is_zero() {
                 let message = format!(
-                    "waited for models past its limit of {:?}; the plugin's `models_timeout` setting raises it",
-                    limits.models_timeout
+                    "waited for models past its limit of {}; the plugin's `models_timeout` setting raises it",
+                    allowance.describe(models_timeout)
                 );
                 return Err(Failure::new(FailureKind::Unavailable, message));
             }
         }
+    }
+}
+
+/// The time for one call. A call that scores a group has the limits once for each rollout.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub limits: Limits,
+    pub rollouts: u32,
+}
+
+impl Allowance {
+    fn total(self, limit: Duration) -> Duration {
+        limit.saturating_mul(self.rollouts)
+    }
+
+    fn describe(self, limit: Duration) -> String {
+        match self.rollouts {
+            1 => format!("{limit:?}"),
+            rollouts => format!("{limit:?} for each of {rollouts} rollouts"),
+        }
+    }
+}
+
+/// What is left to count of the sleep that a guest is in. A clone is the same one.
+#[derive(Clone, Default)]
+pub(crate) struct Sleep(Arc<Mutex<Option<Duration>>>);
+
+impl Sleep {
+    /// Sleeps, and tells the watchdog for how long, so that being woken late costs the guest nothing.
+    pub async fn take(&self, length: Duration) {
+        *self.left() = Some(length.max(TIMER_RESOLUTION));
+        let _awake = WakeOnDrop(self);
+        tokio::time::sleep(length).await;
+    }
+
+    /// The part of a wait that counts against the guest: all of it, unless it is past the end of a sleep.
+    fn count(&self, wait: Duration) -> Duration {
+        let Some(left) = &mut *self.left() else { return wait };
+        let counted = wait.min(*left);
+        *left -= counted;
+        counted
+    }
+
+    fn left(&self) -> MutexGuard<'_, Option<Duration>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct WakeOnDrop<'a>(&'a Sleep);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        *self.0.left() = None;
     }
 }
 

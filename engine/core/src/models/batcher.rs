@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, slice, thread};
 
-use rollout_sandbox::{Caller, Claim, Failure};
+use rollout_sandbox::{Caller, Claim, Failure, Stopwatch};
 
 use super::cache::Cache;
 use super::{refused, unavailable};
@@ -127,7 +127,7 @@ fn serve<E: Encoder>(pieces: &Receiver<Piece<E>>, cache: &Mutex<Cache>) {
 }
 
 fn run<E: Encoder>(batch: &[Piece<E>], cache: &Mutex<Cache>) {
-    let started = Instant::now();
+    let started = Stopwatch::start();
     match compute(batch, cache) {
         Ok(answers) => {
             let (time, tokens) = (started.elapsed(), batch.iter().map(|piece| piece.tokens).sum::<usize>());
@@ -189,7 +189,8 @@ mod tests {
 
         fn compute(&self, inputs: &[&usize]) -> Result<Vec<Vec<f32>>, String> {
             assert!(!inputs.contains(&&13));
-            thread::sleep(self.delay);
+            let working = Stopwatch::start();
+            while working.elapsed() < self.delay {}
             self.batches.lock().unwrap().push(inputs.iter().map(|&&number| number).collect());
             Ok(inputs.iter().map(|&&number| vec![number as f32]).collect())
         }

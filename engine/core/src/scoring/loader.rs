@@ -14,7 +14,7 @@ use crate::{Result, config::Settings, models::HostModels};
 pub struct Loader {
     sandbox: Sandbox,
     models: Arc<HostModels>,
-    /// The compiler uses whichever rayon pool it is called in, and must not start the global one.
+    /// In this process, the compiler uses whichever rayon pool it is called in, and must not start the global one.
     pub workers: ThreadPool,
 }
 

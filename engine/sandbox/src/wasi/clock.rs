@@ -15,7 +15,7 @@ use wasmtime_wasi::{
     p2::{self, DynPollable, Pollable, bindings::clocks::monotonic_clock},
 };
 
-use crate::host::Host;
+use crate::{host::Host, watchdog::Sleep};
 
 const STEP_NANOSECONDS: u64 = 1_000;
 
@@ -29,9 +29,14 @@ struct Hands {
     nanoseconds: AtomicU64,
     /// The earliest deadline among the timers that the guest is waiting for, or 0.
     alarm: AtomicU64,
+    sleep: Sleep,
 }
 
 impl VirtualClock {
+    pub fn sleep(&self) -> &Sleep {
+        &self.0.sleep
+    }
+
     fn read(&self) -> u64 {
         let now = self.0.nanoseconds.load(Relaxed);
         self.0.nanoseconds.store(now.saturating_add(STEP_NANOSECONDS), Relaxed);
@@ -85,7 +90,7 @@ impl Pollable for Timer {
         if now >= self.deadline {
             return;
         }
-        let Hands { nanoseconds, alarm } = &*self.clock.0;
+        let Hands { nanoseconds, alarm, sleep } = &*self.clock.0;
         let _alarm = ClearOnDrop(alarm);
         if !(1..self.deadline).contains(&alarm.load(Relaxed)) {
             alarm.store(self.deadline, Relaxed);
@@ -95,7 +100,7 @@ impl Pollable for Timer {
         if alarm.compare_exchange(self.deadline, 0, Relaxed, Relaxed).is_err() {
             return future::pending().await;
         }
-        tokio::time::sleep(Duration::from_nanos(self.deadline - now)).await;
+        sleep.take(Duration::from_nanos(self.deadline - now)).await;
         nanoseconds.fetch_max(self.deadline, Relaxed);
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     host::Host,
     limits::MAX_HANDLES,
     log::{Log, Stream},
+    watchdog::Sleep,
 };
 use clock::VirtualClock;
 use output::Output;
@@ -45,6 +46,10 @@ impl Wasi {
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
         Ok(Self { context: builder.build(), handles, clock, opened: filesystem::Opened::default() })
+    }
+
+    pub fn sleep(&self) -> &Sleep {
+        self.clock.sleep()
     }
 
     pub fn reseed(&mut self, seed: u64) {

@@ -10,6 +10,12 @@ fn time() {
 }
 
 #[test]
+fn short_sleeps_add_up() {
+    let plugin = bare(Limits { timeout: Duration::from_millis(200), ..ROOMY });
+    assert_fails(&ask(&plugin, &["sleep 2"; 200].join("; ")), FailureKind::Timeout, "200ms");
+}
+
+#[test]
 fn time_covers_loading_and_tasks() {
     let error = load(&PROBE, json!({"on_init": "loop"}), HURRIED).err().unwrap();
     assert!(matches!(error, LoadError::Start(failure) if failure.kind == FailureKind::Timeout));

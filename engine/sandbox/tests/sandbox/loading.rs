@@ -24,6 +24,15 @@ fn a_file_that_is_no_plugin_is_told_the_cause_and_the_fix() {
 }
 
 #[test]
+fn a_sparse_heap_of_many_segments_is_compiled_as_a_large_python_plugins_is() {
+    let segments: String = (0..90_000).map(|index| format!(r#"(data (i32.const {}) "a")"#, index * 256)).collect();
+    let limits = Limits { memory: 64 * MIB, ..ROOMY };
+    // The stub gets as far as its mistyped exports.
+    let error = load(&stub(&format!("(memory 400) {segments}")), json!({}), limits).err().unwrap();
+    assert!(matches!(error, LoadError::Export(_)), "{error}");
+}
+
+#[test]
 fn a_plugin_that_cannot_start_fails_at_load() {
     for (config, words) in [
         (json!({"leter": "a"}), "unknown field `leter`"),

@@ -1,6 +1,9 @@
 //! Real components in the real sandbox. `scripts/build-guests` builds the guests.
 
 mod calls;
+#[cfg(target_os = "linux")]
+#[path = "../../../../tests/cli/limits/costly.rs"]
+mod costly;
 mod episodes;
 #[cfg(unix)]
 mod files;

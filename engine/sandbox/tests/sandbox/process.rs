@@ -73,3 +73,41 @@ fn plugins_run_where_no_pool_can_be_reserved() {
         assert_fails(&ask(&plugin, "leak-mib 65"), FailureKind::Memory, "64.00 MiB");
     });
 }
+
+#[test]
+fn costly_components_are_refused_with_no_child_process() {
+    alone("ulimit -d 1000000; ulimit -t 60; export RAYON_NUM_THREADS=2;", || {
+        for (name, component) in crate::costly::all() {
+            let error = load(&component, json!({}), ROOMY).err().unwrap();
+            assert!(matches!(error, LoadError::TooCostly(_)), "{name}: {error}");
+        }
+    });
+}
+
+/// Its judge stops the whole process for three seconds.
+struct Stopping;
+
+impl Models for Stopping {
+    fn embed(&self, texts: &[String], options: &JsonObject, caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {
+        NoModels.embed(texts, options, caller)
+    }
+
+    fn entail(&self, claims: &[Claim], options: &JsonObject, caller: &Caller) -> Result<Vec<Entailment>, Failure> {
+        NoModels.entail(claims, options, caller)
+    }
+
+    fn judge(&self, _: &[Message], _: &JsonObject, _: &Caller) -> Result<Message, Failure> {
+        let pause = format!("sleep 0.1; kill -STOP {0}; sleep 3; kill -CONT {0}", std::process::id());
+        assert!(Command::new("sh").args(["-c", &pause]).status().unwrap().success());
+        Ok(Message::new("assistant", "fine"))
+    }
+}
+
+#[test]
+fn a_wait_for_a_model_is_not_charged_while_the_process_is_stopped() {
+    alone("", || {
+        let grants = Grants { files: None, models: Some(Arc::new(Stopping)) };
+        let limits = Limits { models_timeout: Duration::from_secs(2), ..HURRIED };
+        assert_eq!(answer(&load_bare(json!({}), limits, grants).unwrap(), "judge a; say done"), "done");
+    });
+}

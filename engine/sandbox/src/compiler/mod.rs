@@ -1,0 +1,107 @@
+//! From a component to machine code, at a bounded cost.
+//!
+//! Cranelift cannot be interrupted, and its time and memory grow faster than its input. So `cost` refuses what looks
+//! too costly, and `child` holds the rest to limits that the kernel enforces, in programs that allow a child process.
+
+mod cache;
+mod child;
+mod cost;
+
+use std::fs;
+
+use wasmtime::{Config, Engine, component::Component};
+
+use crate::{
+    LoadError,
+    limits::{MAX_STACK_BYTES, MIB},
+};
+use cache::Cache;
+pub use child::isolate_compiler;
+use cost::Budget;
+
+/// A memory's initial data is stored as one image up to this size, however sparse. Otherwise each segment is compiled
+/// into code, at about 40 KB a segment, and a Python heap has tens of thousands.
+const MAX_IMAGE_BYTES: u64 = 256 * MIB;
+
+/// How compiled code keeps a guest inside its memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Bounds {
+    /// Reserves 4 GiB of address space for each memory.
+    GuardPages,
+    /// For where address space is short, as under `ulimit -v`.
+    Checks,
+}
+
+impl Bounds {
+    /// All that decides what code is generated. A child process must arrive at the same.
+    pub fn config(self) -> Config {
+        let mut config = Config::new();
+        config.epoch_interruption(true).max_wasm_stack(MAX_STACK_BYTES).wasm_memory64(false);
+        config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
+        // Only backtraces and native debuggers read these tables, and they make cached code slower to load.
+        config.generate_address_map(false).wasm_backtrace_max_frames(None).native_unwind_info(cfg!(windows));
+        config.memory_guaranteed_dense_image_size(MAX_IMAGE_BYTES);
+        if let Self::Checks = self {
+            config.memory_reservation(0).memory_guard_size(64 << 10).memory_reservation_for_growth(16 * MIB);
+        }
+        config
+    }
+}
+
+pub(crate) struct Compiler {
+    /// Made from the config of `bounds`, and with no pool, so that it takes any valid component.
+    engine: Engine,
+    bounds: Bounds,
+    cache: Cache,
+}
+
+/// wasmtime's own output.
+pub(crate) struct Code(Place);
+
+enum Place {
+    Cache(cache::Entry),
+    Memory(Vec<u8>),
+}
+
+impl Compiler {
+    pub fn new(engine: Engine, bounds: Bounds) -> Self {
+        Self { cache: Cache::of_user(&engine), engine, bounds }
+    }
+
+    /// `sha256` must be that of `component`.
+    pub fn compile(&self, component: &[u8], sha256: &str) -> Result<Code, LoadError> {
+        if let Some(entry) = self.cache.find(sha256) {
+            return Ok(Code(Place::Cache(entry)));
+        }
+        let code = if child::is_allowed() {
+            child::compile(component, self.bounds)?
+        } else {
+            compile_here(&self.engine, component, Budget::STRICT)?
+        };
+        Ok(Code(match self.cache.store(sha256, &code) {
+            Some(entry) => Place::Cache(entry),
+            None => Place::Memory(code),
+        }))
+    }
+}
+
+impl Code {
+    #[allow(unsafe_code)]
+    pub fn load(&self, engine: &Engine) -> wasmtime::Result<Component> {
+        // SAFETY: `compile_here` made the code, in this process or in a child. The checksum shows that a cached file
+        // is as it was stored, and no entry is changed in place.
+        unsafe {
+            match &self.0 {
+                // A file on a `noexec` mount cannot be run where it lies.
+                Place::Cache(entry) => Component::deserialize_file(engine, entry.path())
+                    .or_else(|_| Component::deserialize(engine, fs::read(entry.path())?)),
+                Place::Memory(code) => Component::deserialize(engine, code),
+            }
+        }
+    }
+}
+
+fn compile_here(engine: &Engine, component: &[u8], budget: Budget) -> Result<Vec<u8>, LoadError> {
+    cost::check(component, budget)?;
+    engine.precompile_component(component).map_err(LoadError::invalid)
+}
