@@ -89,7 +89,7 @@ fn parquet_from_pyarrow_gives_the_rows_that_went_in() {
         for sample in project.samples(codec, "train") {
             let row = &rows[usize::from(sample["task"]["id"] == "rows.parquet:2")];
             assert_eq!(sample["prompt"], row["prompt"]);
-            assert_eq!(sample["task"]["data"], json!({"answer": row["answer"], "level": row["level"]}));
+            assert_eq!(sample["task"]["data"], *row);
             assert_eq!(sample["task"]["level"], row["level"].to_string());
         }
     }

@@ -95,7 +95,13 @@ fn a_template_finds_no_key_that_arrow_filled_in() {
 fn a_column_that_only_other_rows_have_is_null() {
     let rows = "{\"prompt\": \"a\", \"answer\": {\"age\": null}}\n{\"prompt\": \"b\", \"tests\": [1]}\n";
     let found = column(&tasks(&Project::tiny(), "t.jsonl", rows, 2), "/columns");
-    assert_eq!(found, [json!({"answer": {"age": null}, "tests": null}), json!({"answer": null, "tests": [1]})]);
+    assert_eq!(
+        found,
+        [
+            json!({"prompt": "a", "answer": {"age": null}, "tests": null}),
+            json!({"prompt": "b", "answer": null, "tests": [1]})
+        ]
+    );
 }
 
 #[test]

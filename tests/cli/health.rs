@@ -36,7 +36,7 @@ fn live_samples_go_from_the_best_to_the_worst_and_are_short_and_escaped() {
     let stderr = project.succeeds(run).stderr;
     let starting = |start: &'static str| stderr.lines().filter_map(move |line| line.strip_prefix(start));
     assert_eq!(starting("  prompt: ...").filter(|line| line.ends_with(r"\u{1b}[2J\nend")).count(), 4, "{stderr}");
-    assert!(!stderr.contains('\x1b') && !stderr.contains(&"é".repeat(20)));
+    assert!(!stderr.contains('\x1b') && starting("  prompt: ").all(|line| !line.contains(&"é".repeat(20))));
 
     let rewards = column(&project.samples("runs/default", "train")[..8], "/reward");
     let rewards = || rewards.iter().map(|reward| reward.as_f64().unwrap());

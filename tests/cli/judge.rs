@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::host_models::{asking, assert_fails, score, vowels, write_rows};
 use crate::mock_judge::{MockJudge, completion, error, response, says};
-use crate::support::{Project, column};
+use crate::resume::copy_fixture;
+use crate::support::{PROBE, Project, TINY_MODEL, column};
 
 const KEY: &str = "sk-0123456789";
 const ASKS_ON_INIT: &str = "on_init = 'judge a'";
@@ -235,22 +236,24 @@ fn a_refusal_ends_a_run_before_its_first_step() {
 
 #[test]
 fn a_run_of_the_release_resumes_with_the_judge_settings_that_it_began_with() {
-    let project = judged(ASKS_ON_INIT);
+    let project = Project::empty();
+    copy_fixture(&project, "run-v1-repeats", "r");
+    project.write("probe.wasm", fs::read(PROBE).unwrap());
+    project.write("bare.wasm", fs::read(crate::grants::BARE).unwrap());
+    let bare = format!("plugins.bare = {{ models = true, timeout = '1m', config = {{ {ASKS_ON_INIT} }} }}\n");
+    project.write("r/engine.toml", bare + &project.read("r/engine.toml"));
     let judge = MockJudge::start(|_, _| says("a"));
-    let run = format!("run --set eval_tasks=0 {}", flags_for(&judge));
-    project.succeeds(&format!("{run} --steps 1"));
-    let old_defaults = "[models.judge]\ntemperature = 0.0\nmax_tokens = 1024\nmax_tokens_field = 'max_tokens'";
-    let saved = project.read("runs/default/config.toml").replace("[models.judge]", old_defaults);
-    project.write("runs/default/config.toml", saved);
+    let inputs = format!("--model {TINY_MODEL} --set data=r/rows.jsonl --plugins probe.wasm bare.wasm");
+    let run = format!("run --config r/engine.toml --out r {inputs} {}", flags_for(&judge));
 
-    project.succeeds(&format!("{run} --steps 2 --dry-run --set plugins.bare.enabled=false"));
-    for steps in [2, 3] {
+    project.succeeds(&format!("{run} --steps 3 --dry-run --set plugins.bare.enabled=false"));
+    for steps in [3, 4] {
         let stderr = project.succeeds(&format!("{run} --steps {steps}")).stderr;
         assert!(stderr.contains("going on from") && !stderr.contains("ignores the change"), "{stderr}");
         let body = judge.requests().pop().unwrap().body;
         assert_eq!([&body["temperature"], &body["max_tokens"]], [&json!(0.0), &json!(1024)]);
     }
-    let stderr = project.exits(&format!("{run} --steps 4 --set models.judge.temperature=1"), 2).stderr;
+    let stderr = project.exits(&format!("{run} --steps 5 --set models.judge.temperature=1"), 2).stderr;
     assert!(stderr.contains("models.judge.temperature"), "{stderr}");
 }
 

@@ -104,11 +104,11 @@ fn resampling_gives_up_after_its_rounds() {
 }
 
 #[test]
-fn cispos_default_cap_gets_a_warning() {
+fn cispos_default_cap_clips_no_token_and_a_low_one_gets_a_warning() {
     let project = project();
-    assert!(project.succeeds("run --out low --set loss_type=cispo").stderr.contains("here 0.2"));
+    assert!(project.succeeds("run --out low --set loss_type=cispo --set epsilon_high=0.2").stderr.contains("here 0.2"));
     assert!(figures(&project, "low", "cispo_clip_ratio")[0] > 0.0);
-    let output = project.succeeds("run --out high --set loss_type=cispo --set epsilon_high=5");
+    let output = project.succeeds("run --out high --set loss_type=cispo");
     assert!(!output.stderr.contains("epsilon_high"));
     assert_eq!(figures(&project, "high", "cispo_clip_ratio"), [0.0; 2]);
 }

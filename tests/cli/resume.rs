@@ -261,7 +261,7 @@ fn a_branch_goes_on_in_its_own_folder() {
     project.refuses("run --from rewards --out x", &["no whole checkpoint"]);
 }
 
-fn copy_fixture(project: &Project, name: &str, to: &str) {
+pub fn copy_fixture(project: &Project, name: &str, to: &str) {
     let mut copy = Command::new("cp");
     assert!(
         copy.args(["-R", &format!("{FIXTURES}/{name}"), to]).current_dir(project.path("")).status().unwrap().success()

@@ -32,8 +32,12 @@ fn the_files_agree_with_each_other() {
         for name in ["grad_norm", "entropy", "reward_std", "step_time"] {
             assert!(step[name].as_f64().unwrap() > 0.0, "{name}");
         }
-        assert!(step["sampling/sampling_logp_difference/mean"].as_f64().unwrap() < 0.05);
+        // The trainer took the sampler's activations, so there is nothing to compare.
+        assert!(step.get("sampling/sampling_logp_difference/mean").is_none());
     }
+    project.succeeds("run --out recomputed --set gradient_checkpointing=true");
+    let gaps = column(&project.jsonl("recomputed/metrics.jsonl"), "/sampling~1sampling_logp_difference~1mean");
+    assert!(gaps.iter().all(|gap| gap.as_f64().unwrap() < 0.05), "{gaps:?}");
 
     let summary = project.json("runs/default/summary.json");
     assert_eq!(json!([summary["format_version"], summary["status"], summary["steps"]]), json!([2, "finished", 2]));

@@ -200,7 +200,7 @@ fn the_same_rows_give_the_same_tasks_as_jsonl_json_and_parquet() {
         let mut expected = Vec::new();
         for _ in 0..ROWS {
             let mut row = json!({"prompt": draws.chat(&arguments)});
-            let mut task = json!({"prompt": row["prompt"], "columns": {}});
+            let mut task = json!({"prompt": row["prompt"], "columns": {"prompt": row["prompt"]}});
             for (name, kind) in &fields {
                 task["columns"][name] = draws.maybe(kind).inspect(|value| row[name] = value.clone()).into();
             }

@@ -4,11 +4,15 @@ use super::{LoadedPlugin, Outcome, Rollout, Task, is_completions_fault};
 
 /// One call for all of `rollouts`. If that call fails as a whole, the rollouts that make it fail keep their failures,
 /// and the others are scored together.
-pub(super) fn evaluate(plugin: &LoadedPlugin, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+pub(crate) fn evaluate(plugin: &LoadedPlugin, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
     let evaluate = |rollouts: &[Rollout]| plugin.component.evaluate(task, rollouts);
     let whole = evaluate(rollouts);
-    let failure = whole[0].failure().filter(|failure| is_completions_fault(failure));
-    if rollouts.len() == 1 || failure.is_none() || whole.iter().any(|outcome| outcome.failure() != failure) {
+    let failure = whole.first().and_then(Outcome::failure).filter(|failure| is_completions_fault(failure));
+    if rollouts.len() == 1
+        || !plugin.info().is_groupwise()
+        || failure.is_none()
+        || whole.iter().any(|outcome| outcome.failure() != failure)
+    {
         return whole;
     }
     // Twice over, since a reward that compares may need two.

@@ -12,7 +12,7 @@
 pub(crate) mod completions;
 mod error;
 mod file_scores;
-mod groupwise;
+pub(crate) mod groupwise;
 mod loader;
 mod native;
 mod plugins;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rollout_sandbox::printable;
 
-use crate::scoring::{LoadedPlugin, OnFailure, Outcome, Rollout, StopReason, Task, applies};
+use crate::scoring::{LoadedPlugin, OnFailure, Outcome, Rollout, StopReason, Task, applies, groupwise};
 
 /// The most calls in a trial. It bounds how long a version that hangs can hold up later changes.
 pub(crate) const RECENT_CALLS: usize = 16;
@@ -25,9 +25,9 @@ pub(crate) fn trial_reply() -> Rollout {
 /// Otherwise gives whether it applied to any of the rollouts. Runs in the caller's rayon pool.
 pub(super) fn check(new: &LoadedPlugin, old: Option<&LoadedPlugin>, recent: &[Recent]) -> Result<bool, String> {
     let try_call = |(task, rollouts): (&Task, &[Rollout])| {
-        let outcomes = new.component.evaluate(task, rollouts);
+        let outcomes = groupwise::evaluate(new, task, rollouts);
         let old = old.filter(|_| outcomes.iter().any(|outcome| outcome.failure().is_some()));
-        let before = old.map(|old| old.component.evaluate(task, rollouts)).unwrap_or_default();
+        let before = old.map(|old| groupwise::evaluate(old, task, rollouts)).unwrap_or_default();
         let failed_before = |index: usize| before.get(index).and_then(Outcome::failure).is_some();
         outcomes.into_iter().enumerate().map(|(index, new)| (task.id.clone(), new, failed_before(index))).collect()
     };

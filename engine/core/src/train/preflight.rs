@@ -13,7 +13,6 @@ use super::repeats::TrainedOn;
 use super::resume::{self, WAYS_ON};
 use super::setup::{Aim, Setup};
 use super::summary::Summary;
-use crate::config::TaskFormat;
 use crate::{Config, Error, Result, tracking, upload};
 
 pub(super) struct Preflight {
@@ -56,9 +55,6 @@ impl Preflight {
         if has_begun {
             let record = earlier.checkpoint.as_ref().map_or(&out, |checkpoint| &checkpoint.path);
             config.settings.task_format = inputs::task_format(record)?;
-            if config.settings.task_format == TaskFormat::V1 {
-                resume::keep_old_defaults(&out, &mut config.settings)?;
-            }
             trained_before = Inputs::read(record)?.map(|inputs| inputs.trained_before).unwrap_or_default();
         } else {
             let parent = branch.iter().map(|checkpoint| checkpoint.path.clone());

@@ -73,8 +73,8 @@ fn saved_settings(folder: &Path) -> Result<Settings> {
 }
 
 /// Where format 1 had another default, a run of that format goes on with the value that it saved.
-pub(super) fn keep_old_defaults(folder: &Path, settings: &mut Settings) -> Result<()> {
-    settings.models.judge.keep_old_defaults(&saved_settings(folder)?.models.judge);
+pub(super) fn keep_old_defaults(settings: &mut Settings) -> Result<()> {
+    settings.models.judge.keep_old_defaults(&saved_settings(&settings.output_dir)?.models.judge);
     Ok(())
 }
 

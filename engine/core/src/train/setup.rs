@@ -11,9 +11,10 @@ use super::prompts::{Posed, pose};
 use super::ranks::Team;
 use super::relevance::Relevance;
 use super::repeats::TrainedOn;
+use super::resume::keep_old_defaults;
 use super::tasks::{Tasks, TrainingTasks};
 use super::trainer::Trainer;
-use crate::config::Settings;
+use crate::config::{Settings, TaskFormat};
 use crate::environment::Environment;
 use crate::models::HostModels;
 use crate::scoring::{Plugins, Scorer, Task};
@@ -57,6 +58,9 @@ pub(crate) fn split_rows(settings: &Settings, plugins: &Plugins, environment: &E
 impl Setup {
     pub fn check(config: Config, aim: Aim, trained: &TrainedOn, subscribers: &mut Subscribers) -> Result<Self> {
         let mut settings = crate::trained::on_base_model(config.settings.clone())?;
+        if settings.task_format == TaskFormat::V1 && matches!(aim, Aim::Training { .. }) {
+            keep_old_defaults(&mut settings)?;
+        }
         let models = HostModels::new(&settings, subscribers.notes()?);
         let (reloader, plugins) = Reloader::load(config, Arc::clone(&models))?;
         subscribers.warn(plugins.warnings());

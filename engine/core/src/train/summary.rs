@@ -70,7 +70,7 @@ pub struct BeforeAndAfter {
     pub during: Vec<HeldOutReward>,
     /// The best of those since the rewards last changed. Its checkpoint is kept.
     pub best: Option<HeldOutReward>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     best_parts: Option<RewardParts>,
 }
 

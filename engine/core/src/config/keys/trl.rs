@@ -33,7 +33,7 @@ const ROWS: &[Row] = &[
         "load_best_model_at_end metric_for_best_model greater_is_better",
         "the checkpoint with the best held-out reward is kept; the run's result is its last step",
     ),
-    ("hub_token", "the variable `HF_TOKEN`"),
+    ("hub_token", "the environment variable HF_TOKEN"),
     ("trackio_space_id", "a server's address in the variable `TRACKIO_SERVER_URL`"),
     ("warmup_ratio", "`warmup_steps`, below 1"),
     (
