@@ -186,3 +186,15 @@ fn rewards_see_each_episodes_own_opening() {
         assert_eq!(seen.len(), 8);
     }
 }
+
+#[test]
+fn a_run_that_is_extended_twice_keeps_its_first_evaluation_under_the_last_rewards() {
+    let project = Project::tiny();
+    project.succeeds("run --out r");
+    add_probe(&project, "added", "config.always = 'value 3'");
+    let before = [3, 4].map(|steps| {
+        project.succeeds(&format!("run --out r --steps {steps}"));
+        project.json("r/summary.json")["eval"]["before"].clone()
+    });
+    assert!(before[0]["reward"].as_f64() >= Some(3.0) && before[0] == before[1], "{before:?}");
+}

@@ -87,6 +87,7 @@ impl Active {
         };
         run.trainer.seen_scores = run.state.summary.score_ranges.clone();
         if let Some(before) = &run.before
+            && run.state.summary.eval.before_original.is_none()
             && changes(&run.state.before_plugins, &run.state.plugins, 0).is_empty()
             && changes(&run.state.plugins, &Version::all(&run.plugins), 0).is_empty()
         {
@@ -246,6 +247,11 @@ impl Active {
             let replaced = eval.before.replace(rescored);
             eval.before_original = eval.before_original.take().or(replaced);
             (self.before, self.state.before_plugins) = (Some(before), self.state.plugins.clone());
+        } else if let Some(before) = &mut self.before
+            && self.state.summary.eval.before_original.is_some()
+        {
+            // A run's last checkpoint is written before they are scored again, and so has their first scores.
+            before.rescore(&self.trainer.judge);
         }
         if let Some((attempts, results)) = self.evaluate()? {
             self.count_evaluation(&attempts, &results);
