@@ -385,6 +385,20 @@ fn a_stored_run_is_extended() {
     project.succeeds(&format!("export r/checkpoints/step-2 --model {TINY_MODEL}"));
 }
 
+/// The fixture is a run of two steps in format 2, with a template for its prompts and a reward that sometimes fails.
+#[test]
+fn a_stored_run_of_format_2_is_extended() {
+    let project = Project::empty();
+    copy_fixture(&project, "run-v2", "r");
+    project.write("probe.wasm", fs::read(PROBE).unwrap());
+    let flags = format!("--config r/engine.toml --model {TINY_MODEL} --plugins probe.wasm");
+    let said = project.succeeds(&format!("run {flags} --out r --steps 3")).stderr;
+    assert!(said.contains("going on from r/checkpoints/step-2"), "{said}");
+    assert_eq!(column(&project.jsonl("r/metrics.jsonl"), "/step"), [1, 2, 3]);
+    let said = project.succeeds(&format!("eval {flags} --adapter r --file r/rows.jsonl --json")).stdout;
+    assert_eq!(said.parse::<Value>().unwrap()["tasks"], 2);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn memory_stays_flat_over_two_thousand_steps() {

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rollout_engine::internal::printable;
-use rollout_engine::internal::trained::{Export, export};
+use rollout_engine::internal::trained::{Export, Kept, export};
 
-use crate::print_result;
+use crate::{print_result, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,15 +18,32 @@ pub struct Args {
     /// The base model [default: the one that the adapter names]
     #[arg(long)]
     model: Option<String>,
-    /// The type of the weights
+    /// The type of the weights. float32 is exact, but only for a program that loads it in f32
     #[arg(long, default_value = "bfloat16", value_parser = ["bfloat16", "float32"])]
     dtype: String,
 }
 
 pub fn execute(args: Args) -> Result<()> {
     let out = args.out.unwrap_or_else(|| default_folder(&args.run));
-    export(Export { source: args.run, out: out.clone(), model: args.model, in_f32: args.dtype == "float32" })?;
+    let in_f32 = args.dtype == "float32";
+    let kept = export(Export { source: args.run, out: out.clone(), model: args.model, in_f32 })?;
+    report(&describe(kept, in_f32));
     Ok(print_result(&printable(&out.to_string_lossy()))?)
+}
+
+fn describe(kept: Option<Kept>, in_f32: bool) -> String {
+    let Some(kept) = kept else {
+        return "the share of the update that is kept is unknown without the base model".into();
+    };
+    if kept.is_empty() {
+        return "there is no update to keep: the result is its base model".into();
+    }
+    let share = format!("the export keeps {:.1}% of the update", 100.0 * kept.share());
+    if !in_f32 {
+        return share;
+    }
+    let in_bf16 = 100.0 * kept.share_in_bf16();
+    format!("{share}, and {in_bf16:.1}% if it is loaded in bf16. For a server, export it without --dtype")
 }
 
 /// Never inside a checkpoint, which its run may delete.

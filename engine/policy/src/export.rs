@@ -1,25 +1,26 @@
 //! A whole model as a folder that transformers loads.
 
+mod folder;
+mod rounding;
+
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device, Tensor};
 use rollout_kernels::Precision;
-use serde_json::{Value, json};
 
+use self::folder::{copy_side_files, fetch_processor_files, write_model};
+pub use self::rounding::Kept;
+use self::rounding::round;
 use crate::architecture::Architecture;
 use crate::error::{Error, Result};
-use crate::files::{CONFIG, GENERATION_CONFIG, ModelFiles, read_json};
+use crate::files::ModelFiles;
 use crate::peft::SavedAdapter;
 use crate::policy::Policy;
 use crate::projection::Projection;
 use crate::threads::in_a_pool;
 use crate::trained::Shape;
-use crate::weights::{TensorFiles, write_tensors};
-
-/// One shard is in memory at a time.
-const SHARD_BYTES: usize = 2 << 30;
+use crate::weights::TensorFiles;
 
 /// The model that training started from.
 pub struct BaseModel<'a> {
@@ -36,87 +37,86 @@ impl BaseModel<'_> {
         quantised_in: Option<Precision>,
         precision: Precision,
         folder: &Path,
-    ) -> Result<()> {
-        let (architecture, stored) = (Architecture::read(self.files)?, TensorFiles::open(self.weights)?);
-        adapter.map_or(Ok(()), |adapter| adapter.check_layers(architecture.layers))?;
-        let places = (0..architecture.layers).flat_map(|layer| Projection::ALL.map(|projection| (layer, projection)));
-        let by_name: BTreeMap<_, _> =
-            places.map(|place| (stored.stored_name(&place.1.weight(place.0)), place)).collect();
-        self.write(&stored, precision.dtype(), folder, |name| {
-            let Some(&(layer, projection)) = by_name.get(name) else { return Ok(None) };
-            let shape = projection.shape(&architecture);
-            let weight = match quantised_in {
-                Some(precision) => stored.read_as_quantised(name, &shape, precision.dtype())?,
-                None => stored.read(name, &shape, DType::F32)?,
+    ) -> Result<Kept> {
+        let architecture = Architecture::read(self.files)?;
+        let stored = TensorFiles::open_model(self.weights, &architecture)?;
+        if let Some(adapter) = adapter {
+            adapter.check_layers(architecture.layers)?;
+        }
+        fetch_processor_files(self.files)?;
+        let mut projections = BTreeMap::new();
+        for layer in 0..architecture.layers {
+            projections.extend(Projection::ALL.map(|one| (stored.stored_name(&one.weight(layer)), (layer, one))));
+        }
+        let dtype = precision.dtype();
+        let mut kept = Kept::default();
+        write_model(self.files, &stored, dtype, folder, |name, shape| {
+            let Some(&(layer, projection)) = projections.get(name) else { return stored.read(name, shape, dtype) };
+            // In `dtype` before the term is added, as when the adapter is applied to a base that was loaded in it.
+            let start = match quantised_in {
+                Some(precision) => stored.read_as_quantised(name, shape, precision.dtype())?.to_dtype(dtype)?,
+                None => stored.read(name, shape, dtype)?,
             };
             let Some(adapter) = adapter.filter(|adapter| adapter.lora.targets.contains(&projection)) else {
-                return Ok(Some(weight));
+                return Ok(start);
             };
-            let [a, b] = adapter.matrices(&projection.module(layer), shape)?;
-            let term = in_a_pool(|| (b * f64::from(adapter.lora.scale()))?.matmul(&a))??;
-            Ok(Some((weight.to_dtype(DType::F32)? + term)?))
-        })
-    }
-
-    /// Every tensor that `changed` does not give is carried over, such as an image tower's.
-    fn write(
-        &self,
-        stored: &TensorFiles,
-        dtype: DType,
-        folder: &Path,
-        changed: impl Fn(&str) -> Result<Option<Tensor>>,
-    ) -> Result<()> {
-        fs::create_dir_all(folder).map_err(Error::io(folder))?;
-        let mut config: Value = read_json(&self.files.path(CONFIG))?;
-        let is_tied = Architecture::read(self.files)?.tied_head;
-        let (mut shards, mut total_size) = (Vec::<Vec<_>>::new(), 0);
-        for (name, shape) in stored.shapes()?.into_iter().filter(|(name, _)| !(is_tied && name == "lm_head.weight")) {
-            shards.resize_with(shards.len().max(total_size / SHARD_BYTES + 1), Vec::new);
-            total_size += shape.iter().product::<usize>() * dtype.size_in_bytes();
-            shards.last_mut().expect("there is a shard").push((name, shape));
-        }
-        shards.retain(|shard| !shard.is_empty());
-        let mut weight_map = BTreeMap::new();
-        for (index, shard) in shards.iter().enumerate() {
-            let file = match shards.len() {
-                1 => "model.safetensors".to_owned(),
-                count => format!("model-{:05}-of-{count:05}.safetensors", index + 1),
-            };
-            let tensor = |(name, shape): &(String, Vec<usize>)| -> Result<_> {
-                let tensor = changed(name)?.map_or_else(|| stored.read(name, shape, dtype), Ok)?;
-                Ok((name.clone(), tensor.to_device(&Device::Cpu)?.to_dtype(dtype)?))
-            };
-            write_tensors(&folder.join(&file), shard.iter().map(tensor).collect::<Result<_>>()?, ("format", "pt"))?;
-            weight_map.extend(shard.iter().map(|(name, _)| (name, file.clone())));
-        }
-
-        let write = |file: &str, json: &Value| {
-            fs::write(folder.join(file), format!("{json:#}\n")).map_err(Error::io(&folder.join(file)))
-        };
-        if shards.len() > 1 {
-            write(
-                "model.safetensors.index.json",
-                &json!({"metadata": {"total_size": total_size}, "weight_map": weight_map}),
-            )?;
-        }
-        if let Some(path) = self.files.find(GENERATION_CONFIG) {
-            write(GENERATION_CONFIG, &read_json(&path)?)?;
-        }
-        describe_as(&mut config, if dtype == DType::F32 { "float32" } else { "bfloat16" });
-        write(CONFIG, &config)
+            let [a, b] = adapter.matrices(&projection.module(layer), projection.shape(&architecture))?;
+            let term = values(in_a_pool(|| (b * f64::from(adapter.lora.scale()))?.matmul(&a))??)?;
+            rounded(name, start, |index, start| start + f64::from(term[index]), precision, &mut kept)
+        })?;
+        copy_side_files(self.files, folder)?;
+        Ok(kept)
     }
 }
 
-/// Transformers 4 reads `torch_dtype`, and 5 `dtype`.
-fn describe_as(config: &mut Value, dtype: &str) {
-    let Value::Object(settings) = config else { return };
-    settings.remove("quantization_config");
-    let key = if settings.contains_key("torch_dtype") { "torch_dtype" } else { "dtype" };
-    settings.remove("dtype");
-    settings.insert(key.to_owned(), dtype.into());
-    for tower in ["text_config", "vision_config"] {
-        settings.get_mut(tower).into_iter().for_each(|config| describe_as(config, dtype));
+/// The result of full fine-tuning.
+pub struct TrainedModel<'a> {
+    pub files: &'a ModelFiles,
+    pub weights: &'a [PathBuf],
+}
+
+impl TrainedModel<'_> {
+    /// Writes it in `precision`. Without its `base`, the update is taken to be all that bf16 cannot hold.
+    pub fn convert(&self, base: Option<&BaseModel>, precision: Precision, folder: &Path) -> Result<Kept> {
+        let architecture = Architecture::read(self.files)?;
+        let trained = TensorFiles::open_model(self.weights, &architecture)?;
+        let started_from = base.map(|base| TensorFiles::open_model(base.weights, &architecture)).transpose()?;
+        let sources = Vec::from_iter(base.map(|base| base.files).into_iter().chain([self.files]));
+        sources.iter().try_for_each(|files| fetch_processor_files(files))?;
+        let mut kept = Kept::default();
+        write_model(self.files, &trained, precision.dtype(), folder, |name, shape| {
+            let end = trained.read(name, shape, DType::F32)?;
+            let start = match &started_from {
+                Some(base) => base.read(name, shape, DType::F32)?,
+                None => end.to_dtype(DType::BF16)?,
+            };
+            let end = values(end)?;
+            rounded(name, start, |index, _| end[index].into(), precision, &mut kept)
+        })?;
+        sources.iter().try_for_each(|files| copy_side_files(files, folder))?;
+        Ok(kept)
     }
+}
+
+fn values(tensor: Tensor) -> Result<Vec<f32>> {
+    Ok(tensor.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)
+}
+
+/// [`round`] for a tensor, which adds to `kept`.
+fn rounded(
+    name: &str,
+    start: Tensor,
+    end: impl Fn(usize, f64) -> f64 + Send + Sync,
+    precision: Precision,
+    kept: &mut Kept,
+) -> Result<Tensor> {
+    let shape = start.shape().clone();
+    let mut weights = values(start)?;
+    *kept = *kept + in_a_pool(|| round(&mut weights, end, precision))?;
+    if !weights.iter().all(|weight| weight.is_finite()) {
+        return Err(Error::Input(format!("the update makes {name} overflow. Export an earlier checkpoint")));
+    }
+    Ok(Tensor::from_vec(weights, shape, &Device::Cpu)?)
 }
 
 impl Policy {
@@ -126,18 +126,24 @@ impl Policy {
             return Err(Error::Input("a whole model can be taken up only in full fine-tuning".into()));
         };
         let weights = ModelFiles::locate(&folder.to_string_lossy())?.weights(&|_, _| ())?;
-        layout.fill(&self.trained.parameters, &TensorFiles::open(&weights)?)?;
+        layout.fill(&self.trained.parameters, &TensorFiles::open_model(&weights, &self.architecture)?)?;
         self.prepare_weights()
     }
 
-    /// After full fine-tuning. In f32, since most of a small update would be lost to rounding in bf16.
+    /// After full fine-tuning. The master weights as they are, in f32, so that a run resumes exactly. What was not
+    /// trained is carried over, such as an image tower.
     pub fn save_model(&self, base: &BaseModel, folder: &Path) -> Result<()> {
-        let (stored, trained) = (TensorFiles::open(base.weights)?, self.trained.named(&self.trained.parameters)?);
+        let stored = TensorFiles::open(base.weights)?;
+        let trained = self.trained.named(&self.trained.parameters)?;
         let by_name: BTreeMap<_, _> =
             trained.into_iter().map(|(name, view)| (stored.stored_name(&name), view)).collect();
-        // A view would take the whole buffer to the host.
-        base.write(&stored, DType::F32, folder, |name| {
-            Ok(by_name.get(name).map(Tensor::force_contiguous).transpose()?)
-        })
+        write_model(base.files, &stored, DType::F32, folder, |name, shape| match by_name.get(name) {
+            // A view would take the whole buffer to the host.
+            Some(view) => Ok(view.force_contiguous()?),
+            None => stored.read(name, shape, DType::F32),
+        })?;
+        // A hub that is out of reach must not cost a run its weights. An export asks for these files again.
+        let _ = fetch_processor_files(base.files);
+        copy_side_files(base.files, folder)
     }
 }

@@ -61,6 +61,13 @@ impl Layout {
         self.places[name].0.start
     }
 
+    /// In the buffer's order.
+    pub fn shapes(&self) -> Vec<(&str, &[usize])> {
+        let mut shapes = Vec::from_iter(self.places.iter().map(|(name, (_, shape))| (name.as_str(), shape.as_slice())));
+        shapes.sort_by_key(|(name, _)| self.start(name));
+        shapes
+    }
+
     pub fn fill(&self, buffer: &Tensor, files: &TensorFiles) -> Result<()> {
         for (name, (range, shape)) in &self.places {
             let values = files.read(name, shape, DType::F32)?.to_device(buffer.device())?;

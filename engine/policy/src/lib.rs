@@ -48,7 +48,7 @@ pub use device::{Examination, GpuOptions, any_gpu, examine, require_gpu};
 pub use encoders::{Embedder, Encoded, EncoderDevice, Entailer};
 pub use error::{Error, Result};
 pub use estimate::{MemoryEstimate, Workload};
-pub use export::BaseModel;
+pub use export::{BaseModel, Kept, TrainedModel};
 pub use files::ModelFiles;
 pub use generation::{Completion, End, GenerationOptions, Generator, Request, StopStrings};
 pub use lora::Lora;

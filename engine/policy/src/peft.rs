@@ -1,5 +1,6 @@
 //! The adapter as a folder that PEFT reads and writes.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Tensor};
@@ -78,27 +79,48 @@ impl SavedAdapter {
         let targets = Projection::ALL.into_iter().filter(|one| files.names().any(|name| is_for(&name, one))).collect();
         // rsLoRA divides by the rank's root, which a larger alpha does too.
         let alpha = config.lora_alpha * if config.use_rslora == Some(true) { (config.r as f32).sqrt() } else { 1.0 };
-        let (lora, base_model) = (Lora { rank: config.r, alpha, targets }, config.base_model_name_or_path);
-        Ok(Self { lora, base_model: base_model.filter(|name| !name.is_empty()), folder: folder.to_owned(), files })
+        let lora = Lora { rank: config.r, alpha, targets };
+        if !lora.scale().is_finite() {
+            return Err(refused(format!("its lora_alpha over its r, {alpha} / {}, is not finite", config.r)));
+        }
+        if lora.targets.is_empty() {
+            return Err(refused(format!("its {WEIGHTS} holds no tensor")));
+        }
+        let base_model = config.base_model_name_or_path.filter(|name| !name.is_empty());
+        Ok(Self { lora, base_model, folder: folder.to_owned(), files })
     }
 
     /// `A` and `B` of one module, whose weight is `[outputs, inputs]`.
     pub(crate) fn matrices(&self, module: &str, [outputs, inputs]: [usize; 2]) -> Result<[Tensor; 2]> {
         let read = |matrix: char, shape: [usize; 2]| {
-            // PEFT has named a text tower's modules in both ways.
-            let nested = peft_name(module, matrix, true);
-            let name = peft_name(module, matrix, self.files.names().any(|name| name == nested));
-            self.files.read(&name, &shape, DType::F32).map_err(|error| match error {
-                Error::Malformed { reason, .. } => self.misfit(&reason),
-                other => other,
-            })
+            let name = self.stored_name(module, matrix);
+            if let Err(Error::Malformed { reason, .. }) = self.files.require_floats(&name, &shape) {
+                return Err(self.misfit(&reason));
+            }
+            self.files.read(&name, &shape, DType::F32)
         };
         Ok([read('A', [self.lora.rank, inputs])?, read('B', [outputs, self.lora.rank])?])
     }
 
+    /// PEFT has named a text tower's modules in both ways.
+    fn stored_name(&self, module: &str, matrix: char) -> String {
+        peft_name(module, matrix, self.files.has(&peft_name(module, matrix, true)))
+    }
+
+    /// Each target of each layer has its two matrices, and there are no others.
     pub(crate) fn check_layers(&self, layers: usize) -> Result<()> {
-        let (found, needed) = (self.files.names().count(), 2 * layers * self.lora.targets.len());
-        if found == needed { Ok(()) } else { Err(self.misfit(&format!("it has {found} tensors, and not {needed}"))) }
+        let mut unused: BTreeSet<String> = self.files.names().collect();
+        for module in (0..layers).flat_map(|layer| self.lora.targets.iter().map(move |target| target.module(layer))) {
+            for name in ['A', 'B'].map(|matrix| self.stored_name(&module, matrix)) {
+                if !unused.remove(&name) {
+                    return Err(self.misfit(&format!("it has no tensor {name}")));
+                }
+            }
+        }
+        match unused.first() {
+            Some(name) => Err(self.misfit(&format!("{name:?} belongs to none of the model's {layers} layers"))),
+            None => Ok(()),
+        }
     }
 
     fn misfit(&self, reason: &str) -> Error {

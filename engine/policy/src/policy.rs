@@ -86,7 +86,7 @@ impl Policy {
             Some(gpu) => gpu_kernels(&gpu.driver, options.precision, sizes_of(&architecture, rank))?,
             None => (Kernels::cpu(options.isa, options.precision, options.threads)?, Vec::new()),
         };
-        let files = TensorFiles::open(weights)?.onto(&kernels.device);
+        let files = TensorFiles::open_model(weights, &architecture)?.onto(&kernels.device);
         let (trained, decoder, adapters) = kernels.run(|| {
             let trained = Trained::new(&kernels, Shape::new(&architecture, &options.method)?, &files, options.seed)?;
             let checkpoint = Checkpoint { kernels: &kernels, files: &files, in_4bit: options.in_4bit };

@@ -2,6 +2,8 @@
 
 mod bitsandbytes;
 mod file;
+mod finite;
+mod model;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +16,8 @@ use rollout_kernels::ops::{Matrix, Part};
 use safetensors::tensor::TensorInfo;
 
 use self::file::TensorFile;
+pub(crate) use self::finite::require_finite;
+pub(crate) use self::model::HEAD;
 use crate::error::{Error, Result};
 use crate::threads::in_a_pool;
 
@@ -96,7 +100,7 @@ impl TensorFiles {
         let &[outputs, inputs] = shape else { return Err(Error::Input(format!("{name} is no matrix to quantise"))) };
         let mut weight = Nf4::new([0, inputs], Vec::new(), Vec::new())?;
         for first in (0..outputs).step_by(STRIP_ROWS) {
-            let strip = file.rows(info, first..outputs.min(first + STRIP_ROWS))?.to_dtype(dtype)?;
+            let strip = file.rows(name, info, first..outputs.min(first + STRIP_ROWS))?.to_dtype(dtype)?;
             weight.append(
                 Nf4::quantise(&strip).map_err(|error| Error::malformed(&file.path, format!("{name}: {error}")))?,
             )?;
@@ -106,7 +110,11 @@ impl TensorFiles {
 
     fn dense(&self, name: &str, shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         let (file, info) = self.floats(name, shape)?;
-        Ok(file.tensor(info, device)?.to_dtype(dtype)?)
+        Ok(file.tensor(name, info, device)?.to_dtype(dtype)?)
+    }
+
+    pub fn require_floats(&self, name: &str, shape: &[usize]) -> Result<()> {
+        self.floats(name, shape).map(drop)
     }
 
     fn floats(&self, name: &str, shape: &[usize]) -> Result<(&TensorFile, &TensorInfo)> {
@@ -121,7 +129,7 @@ impl TensorFiles {
         Ok((file, info))
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.find(name).is_ok()
     }
 

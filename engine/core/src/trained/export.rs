@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rollout_policy::{BaseModel, ModelFiles, Precision, SavedAdapter, Tokenizer};
+use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel};
 use serde::Deserialize;
 
 use super::adapter_folder;
@@ -19,62 +19,95 @@ pub struct Export {
     pub in_f32: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct RunSettings {
-    #[serde(default)]
+    model: Option<String>,
+    use_peft: bool,
     load_in_4bit: bool,
     dtype: Option<Dtype>,
 }
 
-/// The folder appears whole or not at all.
-pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<()> {
+/// The folder appears whole or not at all. How much of the update it keeps is known only where the base model is.
+pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<Option<Kept>> {
     if out.exists() && !fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(Error::Input(format!("{} exists already. Choose another folder with --out", out.display())));
     }
-    let full = if source.join("config.json").is_file() { source.clone() } else { source.join("model") };
-    if full.is_dir() && model.is_some() {
-        return Err(Error::Input(format!(
-            "{} is a whole model, so there is no base to give with --model",
-            full.display()
-        )));
-    }
-    let adapter = adapter_folder(&source)?;
-    let adapter = (!full.is_dir()).then(|| SavedAdapter::open(&adapter)).transpose()?;
-    let base = match &adapter {
-        Some(adapter) => model.or(adapter.base_model.clone()),
-        None => Some(full.to_string_lossy().into_owned()),
-    };
-    let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
-    let files = ModelFiles::locate(&base)?;
-    let (tokenizer, weights) = (Tokenizer::load(&files)?, files.weights(&|_, _| ())?);
     let precision = if in_f32 { Precision::F32 } else { Precision::Bf16 };
+    let whole = if is_model(&source) { Some(source.clone()) } else { trained_in_full(&source)? };
+    match (whole, model) {
+        (Some(whole), Some(_)) => {
+            Err(Error::Input(format!("{} is a whole model, so there is no base to give with --model", whole.display())))
+        }
+        (Some(whole), None) => convert(&whole, precision, &out),
+        (None, model) => merge(&source, model, precision, &out).map(Some),
+    }
+}
 
+fn is_model(folder: &Path) -> bool {
+    folder.join("config.json").is_file()
+}
+
+/// The `model` folder of a run or a checkpoint. In a run that trained an adapter, such a folder is the user's.
+pub(super) fn trained_in_full(run: &Path) -> Result<Option<PathBuf>> {
+    let model = run.join("model");
+    Ok((is_model(&model) && !run_settings(run)?.use_peft).then_some(model))
+}
+
+fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<Kept> {
+    let adapter = SavedAdapter::open(&adapter_folder(source)?)?;
+    let base = model.or(adapter.base_model.clone());
+    let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
+    let (files, weights) = locate(&base)?;
+    let quantised_in = quantised_in(source)?;
+    let base = BaseModel { files: &files, weights: &weights };
+    write(&files, out, |folder| Ok(base.merge(Some(&adapter), quantised_in, precision, folder)?))
+}
+
+fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<Kept>> {
+    let (files, weights) = locate(&whole.to_string_lossy())?;
+    let base = if whole.ends_with("model") { run_settings(whole)?.model } else { None };
+    // The result stands alone, so it is exported even if its base has gone.
+    let base = base.and_then(|base| locate(&base).ok());
+    let base = base.as_ref().map(|(files, weights)| BaseModel { files, weights });
+    let trained = TrainedModel { files: &files, weights: &weights };
+    let kept = write(&files, out, |folder| Ok(trained.convert(base.as_ref(), precision, folder)?))?;
+    Ok(base.and(Some(kept)))
+}
+
+fn locate(model: &str) -> Result<(ModelFiles, Vec<PathBuf>)> {
+    let files = ModelFiles::locate(model)?;
+    let weights = files.weights(&|_, _| ())?;
+    Ok((files, weights))
+}
+
+/// Adds the tokenizer in `files` to what `write_weights` writes, and only then names the folder `out`.
+fn write(files: &ModelFiles, out: &Path, write_weights: impl FnOnce(&Path) -> Result<Kept>) -> Result<Kept> {
+    let tokenizer = Tokenizer::load(files)?;
     let parent = out.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     let partial =
         fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent)).map_err(Error::writing(parent))?;
     let folder = partial.path().join("model");
-    BaseModel { files: &files, weights: &weights }.merge(
-        adapter.as_ref(),
-        quantised_in(&source)?,
-        precision,
-        &folder,
-    )?;
+    let kept = write_weights(&folder)?;
     tokenizer.save(&folder)?;
-    fs::rename(&folder, &out).map_err(Error::writing(&out))
+    fs::rename(&folder, out).map_err(Error::writing(out))?;
+    Ok(kept)
+}
+
+/// Those of the run or checkpoint that `source` is, or lies in.
+fn run_settings(source: &Path) -> Result<RunSettings> {
+    let Some(path) =
+        [source.join("config.toml"), source.join("../config.toml")].into_iter().find(|path| path.is_file())
+    else {
+        return Ok(RunSettings::default());
+    };
+    let settings = toml::from_str(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
+    settings.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
 }
 
 /// Only a run folder tells.
 pub(super) fn quantised_in(source: &Path) -> Result<Option<Precision>> {
-    let Some(path) =
-        [source.join("config.toml"), source.join("../config.toml")].into_iter().find(|path| path.is_file())
-    else {
-        return Ok(None);
-    };
-    let settings = toml::from_str::<RunSettings>(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
-    let settings = settings.map_err(|error| Error::Input(format!("{}: {error}", path.display())))?;
-    Ok(settings.load_in_4bit.then_some(if settings.dtype == Some(Dtype::Float32) {
-        Precision::F32
-    } else {
-        Precision::Bf16
-    }))
+    let settings = run_settings(source)?;
+    let precision = if settings.dtype == Some(Dtype::Float32) { Precision::F32 } else { Precision::Bf16 };
+    Ok(settings.load_in_4bit.then_some(precision))
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 pub use export::{Export, export};
 pub use generate::{Prompting, generate};
+pub use rollout_policy::Kept;
 use rollout_policy::{SavedAdapter, adapter_given_as_model, locate_adapter};
 
 use crate::config::Settings;
@@ -41,7 +42,7 @@ pub struct Base {
 }
 
 pub fn base_of(adapter: &Path) -> Result<Base> {
-    if let Some(full) = Some(adapter.join("model")).filter(|full| full.is_dir()) {
+    if let Some(full) = export::trained_in_full(adapter)? {
         return Err(Error::Input(format!(
             "that run was trained in full, and has no adapter. Pass --model {}",
             full.display()

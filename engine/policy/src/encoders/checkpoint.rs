@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::EncoderDevice;
 use crate::error::{Error, Result};
 use crate::files::{CONFIG, ModelFiles, read_json};
+use crate::weights::require_finite;
 
 pub(super) type Tensors = HashMap<String, Tensor>;
 
@@ -74,11 +75,16 @@ impl<'a> Checkpoint<'a> {
                 #[allow(unsafe_code)]
                 // SAFETY: the map is only read, and is gone when loading ends.
                 let file = unsafe { MmapedSafetensors::new(path) }.map_err(|error| Error::malformed(path, error))?;
-                for (name, _) in file.tensors() {
+                for (name, view) in file.tensors() {
+                    require_finite(path, &name, &view)?;
                     let tensor = file.load(&name, device)?.to_dtype(DType::F32)?;
                     // The first BERT checkpoints have TensorFlow's names.
                     tensors.insert(name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"), tensor);
                 }
+            }
+            let beyond = self.config.get("num_hidden_layers").map(|layers| format!("encoder.layer.{layers}."));
+            if let Some(name) = beyond.and_then(|beyond| tensors.keys().filter(|name| name.contains(&beyond)).min()) {
+                return Err(self.refusal(format!("it has {name:?}, beyond the `num_hidden_layers` of its {CONFIG}")));
             }
             build(tensors, device).map_err(|error| match Error::from(error) {
                 Error::Kernel(error) => self.refusal(format!("its weights do not fit its {CONFIG} ({error})")),

@@ -1,10 +1,13 @@
 //! 4-bit weights as transformers and bitsandbytes save them: the codes under the weight's name, and the rest below it.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
 use candle_core::{DType, Device};
 use rollout_kernels::nf4::{BLOCK, LEVELS, Nf4};
 use serde::Deserialize;
 
-use super::TensorFiles;
+use super::{TensorFile, TensorFiles};
 use crate::error::{Error, Result};
 
 /// Between a weight's name and its kind of quantisation, in the name of a tensor that holds JSON.
@@ -21,34 +24,38 @@ struct State {
 
 impl TensorFiles {
     /// Each tensor that [`Self::read`] gives, with its shape. What serves to dequantise another is left out.
-    pub fn shapes(&self) -> Result<Vec<(String, Vec<usize>)>> {
+    pub fn shapes(&self) -> Result<BTreeMap<String, Vec<usize>>> {
         let is_auxiliary = |name: &String| name.contains(".weight.");
-        let shape = |name: String| match self.find(&format!("{name}{STATE}nf4")) {
-            Ok((file, info)) => {
-                let state = serde_json::from_slice::<State>(&file.bytes(info)?);
-                Ok((name, state.map_err(|error| Error::malformed(&file.path, error))?.shape))
-            }
-            Err(_) => self.find(&name).map(|(_, info)| (name, info.shape.clone())),
+        let shape = |name: String| -> Result<_> {
+            let shape = match self.state(&name)? {
+                Some(state) => state.shape,
+                None => self.find(&name)?.1.shape.clone(),
+            };
+            Ok((name, shape))
         };
         self.names().filter(|name| !is_auxiliary(name)).map(shape).collect()
     }
 
-    /// The weight of this stored name, if it is stored in 4 bits.
-    pub(super) fn stored_nf4(&self, name: &str, shape: &[usize]) -> Result<Option<Nf4>> {
-        let unsupported = |what: String| {
-            Error::Input(format!("{name} is stored {what}. Use the unquantised model, which can be quantised on load"))
-        };
+    /// `None` for a weight that is not stored in 4 bits.
+    fn state(&self, name: &str) -> Result<Option<State>> {
         if self.has(&format!("{name}{STATE}fp4")) {
-            return Err(unsupported("in fp4, and only nf4 is supported".into()));
+            return Err(unsupported(name, "in fp4, and only nf4 is supported"));
         }
         let Ok((file, info)) = self.find(&format!("{name}{STATE}nf4")) else { return Ok(None) };
-        let malformed = |reason: String| Error::malformed(&file.path, format!("the 4-bit weight {name}: {reason}"));
-        let state: State = serde_json::from_slice(&file.bytes(info)?).map_err(|error| malformed(error.to_string()))?;
+        serde_json::from_slice(&file.bytes(info)?).map(Some).map_err(|error| malformed(file, name, error))
+    }
+
+    /// The weight of this stored name, if it is stored in 4 bits.
+    pub(super) fn stored_nf4(&self, name: &str, shape: &[usize]) -> Result<Option<Nf4>> {
+        let Some(state) = self.state(name)? else { return Ok(None) };
+        let (file, _) = self.find(name)?;
+        let malformed = |reason: String| malformed(file, name, reason);
         let Some(shape) = <[usize; 2]>::try_from(shape).ok().filter(|shape| state.shape == shape) else {
             return Err(malformed(format!("it holds {:?}, where {shape:?} belongs", state.shape)));
         };
         if state.blocksize == 0 || !state.blocksize.is_multiple_of(BLOCK) {
-            return Err(unsupported(format!("in blocks of {}, which is no multiple of {BLOCK}", state.blocksize)));
+            let blocks = format!("in blocks of {}, which is no multiple of {BLOCK}", state.blocksize);
+            return Err(unsupported(name, &blocks));
         }
         let bytes = |name: &str| self.find(name).and_then(|(file, info)| file.bytes(info));
         let floats = |part: &str, count: usize| -> Result<Vec<f32>> {
@@ -77,4 +84,12 @@ impl TensorFiles {
         // Whatever type `quant_storage` gave the codes, their bytes are the same.
         Nf4::new(shape, bytes(name)?, scales).map(Some).map_err(|error| malformed(error.to_string()))
     }
+}
+
+fn unsupported(name: &str, how: &str) -> Error {
+    Error::Input(format!("{name} is stored {how}. Use the unquantised model, which can be quantised on load"))
+}
+
+fn malformed(file: &TensorFile, name: &str, reason: impl Display) -> Error {
+    Error::malformed(&file.path, format!("the 4-bit weight {name}: {reason}"))
 }

@@ -10,6 +10,7 @@ use candle_core::safetensors::Load;
 use candle_core::{Device, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 
+use super::require_finite;
 use crate::error::{Error, Result};
 
 /// The format's own limit.
@@ -53,17 +54,20 @@ impl TensorFile {
     }
 
     /// Some rows of a matrix that has them, in the host's memory.
-    pub fn rows(&self, info: &TensorInfo, rows: Range<usize>) -> Result<Tensor> {
+    pub fn rows(&self, name: &str, info: &TensorInfo, rows: Range<usize>) -> Result<Tensor> {
         let (start, end) = info.data_offsets;
         let offset = |row: usize| start + row * ((end - start) / info.shape[0]);
         let (shape, data_offsets) = (vec![rows.len(), info.shape[1]], (offset(rows.start), offset(rows.end)));
-        self.tensor(&TensorInfo { dtype: info.dtype, shape, data_offsets }, &Device::Cpu)
+        self.tensor(name, &TensorInfo { dtype: info.dtype, shape, data_offsets }, &Device::Cpu)
     }
 
-    pub fn tensor(&self, info: &TensorInfo, device: &Device) -> Result<Tensor> {
+    /// Refuses one that is not finite.
+    pub fn tensor(&self, name: &str, info: &TensorInfo, device: &Device) -> Result<Tensor> {
         let bytes = self.bytes(info)?;
         let view = TensorView::new(info.dtype, info.shape.clone(), &bytes);
-        view.map_err(|error| Error::malformed(&self.path, error))?.load(device).map_err(|error| match error.into() {
+        let view = view.map_err(|error| Error::malformed(&self.path, error))?;
+        require_finite(&self.path, name, &view)?;
+        view.load(device).map_err(|error| match error.into() {
             Error::Kernel(error) => Error::malformed(&self.path, error),
             other => other,
         })

@@ -184,6 +184,7 @@ fn an_embedder_that_is_not_implemented_is_refused_by_name() {
         ("config.json", json!({"num_attention_heads": 0}), "num_attention_heads"),
         ("config.json", json!({"vocab_size": 100}), "vocab_size"),
         ("config.json", json!({"num_hidden_layers": 7}), "encoder.layer.6"),
+        ("config.json", json!({"num_hidden_layers": 5}), "encoder.layer.5"),
         ("tokenizer.json", json!({"post_processor": null}), "special tokens"),
         (POOLING, json!({"pooling_mode_max_tokens": true}), "max_tokens"),
         ("config_sentence_transformers.json", json!({"default_prompt_name": "query"}), "default_prompt_name"),

@@ -79,6 +79,14 @@ fn the_gpus_kernels_are_within_twice_the_error_of_pytorchs_bf16() {
     }
 }
 
+/// Those that `config.json` leaves out would be refused.
+fn remove_biases(path: &std::path::Path, block: &str) {
+    let stored = fs::read(path).unwrap();
+    let mut tensors = safetensors::SafeTensors::deserialize(&stored).unwrap().tensors();
+    tensors.retain(|(name, _)| !(name.contains(block) && name.ends_with(".bias")));
+    safetensors::serialize_to_file(tensors, None, path).unwrap();
+}
+
 /// Or the comparisons above would say nothing about them.
 #[test]
 fn each_familys_own_settings_change_its_log_probs() {
@@ -96,6 +104,11 @@ fn each_familys_own_settings_change_its_log_probs() {
         let mut case = case(family);
         let copy = copy_of(&case.model);
         edit_json(&copy.path().join("config.json"), &changes);
+        for (setting, block) in [("attention_bias", ".self_attn."), ("mlp_bias", ".mlp.")] {
+            if changes[setting] == false {
+                remove_biases(&copy.path().join("model.safetensors"), block);
+            }
+        }
         case.model = copy.path().to_str().unwrap().into();
         let gaps = gaps(&case.log_probs(&case.policy(Precision::F32, 1)), &case.expected_log_probs());
         assert!(worst(gaps) > 1e-2, "{family}: {changes}");
