@@ -396,7 +396,8 @@ fn a_stored_run_of_format_2_is_extended() {
     assert!(said.contains("going on from r/checkpoints/step-2"), "{said}");
     assert_eq!(column(&project.jsonl("r/metrics.jsonl"), "/step"), [1, 2, 3]);
     let said = project.succeeds(&format!("eval {flags} --adapter r --file r/rows.jsonl --json")).stdout;
-    assert_eq!(said.parse::<Value>().unwrap()["tasks"], 2);
+    // Two prompts were held out, and three rows have one of them.
+    assert_eq!(said.parse::<Value>().unwrap()["tasks"], 4);
 }
 
 #[cfg(target_os = "linux")]

@@ -25,7 +25,7 @@ pub(super) const RECORDS: [&str; 9] =
 const TOKENIZER_FILES: [&str; 5] =
     ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"];
 const ADAPTER_FILES: [&str; 2] = [ADAPTER_WEIGHTS, "adapter_config.json"];
-const MODEL_FILES: [&str; 7] = [
+const MODEL_FILES: [&str; 11] = [
     "model.safetensors",
     SHARD_INDEX,
     "config.json",
@@ -33,6 +33,10 @@ const MODEL_FILES: [&str; 7] = [
     "preprocessor_config.json",
     "video_preprocessor_config.json",
     "processor_config.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
 ];
 
 /// The files of the run's `adapter/` or `model/`, such as `adapter/adapter_config.json`.
