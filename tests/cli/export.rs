@@ -232,3 +232,25 @@ fn a_model_that_the_user_keeps_in_a_run_is_not_taken_for_its_result() {
     assert!(project.succeeds("export r").stderr.contains("of the update"));
     project.succeeds("generate Hi --adapter r");
 }
+
+#[test]
+fn a_copy_of_an_adapter_knows_that_its_base_was_in_4_bits() {
+    let project = project(Dtype::Bf16);
+    project.succeeds("run --out r --model base --set load_in_4bit=true --set eval_tasks=0");
+    project.succeeds("export r");
+    std::fs::rename(project.path("r/adapter"), project.path("copy")).unwrap();
+    project.succeeds("export copy");
+    assert!(weights(&project, "copy/merged") == weights(&project, "r/merged"));
+}
+
+#[test]
+fn a_base_that_has_changed_since_the_run_is_merged_only_if_it_is_named() {
+    let project = project(Dtype::Bf16);
+    project.succeeds("run --out r --model base --set eval_tasks=0 --set learning_rate=0.1 --set system_prompt=Hi");
+    assert!(project.succeeds("export r --out first").stderr.contains("made with `system_prompt`"));
+    assert!(!project.succeeds("generate hello --adapter r").stderr.contains("other weights"));
+    std::fs::copy(project.path("first/model.safetensors"), project.path("base/model.safetensors")).unwrap();
+    project.refuses("export r", &["other weights", "--model"]);
+    assert!(project.succeeds("generate hello --adapter r").stderr.contains("other weights"));
+    project.succeeds("export r --model base");
+}

@@ -5,6 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::mock_hub::files_in;
 use crate::support::{Project, column};
 
 fn write_rows(project: &Project, name: &str, rows: impl IntoIterator<Item = Value>) {
@@ -137,7 +138,10 @@ fn a_runs_weights_are_never_evaluated_on_rows_that_it_trained_on() {
     project.succeeds("run --out r --data rows.jsonl --steps 1");
     project.succeeds("run --out full --data rows.jsonl --steps 1 --set use_peft=false");
     project.succeeds("export r");
+    project.succeeds("export r --out exported");
+    project.succeeds("export full --out rounded");
     fs::rename(project.path("full/checkpoints/step-1"), project.path("moved")).unwrap();
+    files_in(project.path("r/adapter")).iter().for_each(|(name, bytes)| project.write(&format!("copy/{name}"), bytes));
     for weights in [
         "--adapter r",
         "--adapter r/adapter",
@@ -145,6 +149,9 @@ fn a_runs_weights_are_never_evaluated_on_rows_that_it_trained_on() {
         "--model r/merged",
         "--model full/model",
         "--model moved/model",
+        "--model ./exported",
+        "--model ./rounded",
+        "--adapter copy",
     ] {
         let larger = "--data rows.jsonl --set eval_share=0.9 --set eval_tasks=100";
         assert_eq!(evaluated(&project, &format!("{weights} {larger}")), 2, "{weights}");

@@ -61,7 +61,7 @@ impl Scene {
     #[track_caller]
     fn assert_no_wrong_blob(&self) {
         for (name, blob) in files_in(self.project.path(&format!("{MODEL_CACHE}/blobs"))) {
-            assert!(name.ends_with(".incomplete") || self.model.values().any(|file| *file == blob), "{name}");
+            assert!(name.ends_with(".partial") || self.model.values().any(|file| *file == blob), "{name}");
         }
     }
 
@@ -298,4 +298,41 @@ fn an_uploaded_adapter_loads_by_its_name() {
     scene.hub.exits(&scene.project, "generate hello --adapter r/absent", 2);
     assert!(scene.hub.requests().is_empty());
     assert!(scene.hub.exits(&scene.project, "generate hello --adapter me/tiny", 2).stderr.contains("--model"));
+}
+
+#[test]
+fn an_adapter_that_was_uploaded_again_is_fetched_again_and_knows_its_training_rows() {
+    let scene = Scene::new();
+    let run = |line: &str| scene.hub.exits(&scene.project, line, 0).stdout;
+    scene.project.write(
+        "rows.jsonl",
+        (0..20).map(|row| format!("{}\n", json!({"prompt": row.to_string()}))).collect::<String>(),
+    );
+    for steps in [1, 3] {
+        run(&format!("run --out r --data rows.jsonl --steps {steps} --set learning_rate=0.1"));
+        scene.hub.add("me/tuned", files_in(scene.project.path("r/adapter")));
+        scene.hub.commit(&steps.to_string().repeat(40));
+        run(&format!("export r --out local-{steps}"));
+        run(&format!("export me/tuned --out fetched-{steps}"));
+        let files = |name: &str| files_in(scene.project.path(&format!("{name}-{steps}")));
+        assert!(files("fetched") == files("local"), "{steps}");
+    }
+    scene.hub.add("me/merged", files_in(scene.project.path("local-3")));
+    for weights in ["--adapter me/tuned", "--model me/merged"] {
+        let results: serde_json::Value = run(&format!("eval {weights} --file rows.jsonl --json")).parse().unwrap();
+        assert_eq!(results["tasks"], 2, "{weights}");
+    }
+    scene.hub.behave(Manner::Down);
+    run(&format!("{GENERATE} --adapter me/tuned"));
+}
+
+#[test]
+fn one_404_of_a_proxy_does_not_lose_a_file_for_good() {
+    let scene = Scene::new();
+    scene.hub.behave(Manner::Mirror);
+    scene.hub.add("me/tiny", scene.model.clone().into_iter().filter(|(file, _)| file != TEMPLATE).collect());
+    scene.generate("", 0);
+    scene.hub.add("me/tiny", scene.model.clone());
+    scene.generate("", 0);
+    scene.assert_whole();
 }

@@ -62,6 +62,8 @@ struct State {
     repositories: BTreeMap<String, Files>,
     faults: Vec<(String, Fault)>,
     manner: Manner,
+    /// In place of `COMMIT`.
+    newer_commit: Option<String>,
     requests: Vec<Request>,
 }
 
@@ -95,6 +97,11 @@ impl MockHub {
     /// One fault for each of the next GETs of the file, in place of any that are left.
     pub fn fail(&self, file: &str, faults: &[Fault]) {
         self.state.lock().unwrap().faults = faults.iter().map(|fault| (file.to_owned(), *fault)).collect();
+    }
+
+    /// Moves the main branch of every repository.
+    pub fn commit(&self, commit: &str) {
+        self.state.lock().unwrap().newer_commit = Some(commit.to_owned());
     }
 
     pub fn behave(&self, manner: Manner) {
@@ -200,10 +207,11 @@ impl State {
         let (name, rest) = request.path.split_once("/resolve/").unwrap();
         let (revision, file) = rest.split_once('/').unwrap();
         let Some(files) = self.repositories.get(name) else { return plain(401, "", "") };
-        if !["main", COMMIT].contains(&revision) {
+        let newest = self.newer_commit.as_deref().unwrap_or(COMMIT);
+        if !["main", newest].contains(&revision) {
             return plain(404, "x-error-code: RevisionNotFound\r\n", "");
         }
-        let commit = format!("x-repo-commit: {COMMIT}\r\n");
+        let commit = format!("x-repo-commit: {newest}\r\n");
         let is_mirror = self.manner == Manner::Mirror;
         let Some(content) = files.get(file) else {
             return plain(404, &if is_mirror { String::new() } else { commit + "x-error-code: EntryNotFound\r\n" }, "");

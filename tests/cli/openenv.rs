@@ -123,6 +123,23 @@ fn stalling_does_not_escape_a_negative_outcome() {
     assert_eq!(column(&paid(&scripts, "score_truncated = true"), "/value"), [0.0, -1.0]);
 }
 
+#[test]
+fn a_resumed_run_remembers_that_the_server_pays_negative_outcomes() {
+    let (project, server) = (project(), Server::start("server_http.py"));
+    project.write(
+        "rows.jsonl",
+        ["0 0 0", "0 0 -1 done"].map(|row| json!({"prompt": row, "row": row}).to_string()).join("\n"),
+    );
+    project.configure("max_turns = 3\n[openenv]\nprompt = 'Go'\nfeedback = 'On'\nrange = [-2, 0]");
+    project.configure("action = { query = 'pay', script = '{task.row}' }");
+    let flags = "--data rows.jsonl --out r --set prompts_per_step=1 --set eval_tasks=0";
+    for steps in 2..=4 {
+        project.succeeds(&format!("run --env {}/env {flags} --steps {steps}", server.url()));
+    }
+    let rewards = column(&project.jsonl("r/metrics.jsonl")[2..], "/reward");
+    assert!(rewards == [-1.0, -2.0] || rewards == [-2.0, -1.0], "{rewards:?}");
+}
+
 /// `unavailable` would drop the group, and with it the action's chance to rank last.
 #[test]
 fn an_action_that_breaks_or_hangs_its_session_is_no_outage() {

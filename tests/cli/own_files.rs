@@ -126,6 +126,8 @@ fn fresh_moves_the_whole_run_and_nothing_else() {
         "r/adapter/README.md",
         "r/adapter/special_tokens_map.json.bak",
         "r/model/config.json",
+        "r/merged-step-1/config.json",
+        "r/merged-step-1/model.safetensors",
         "r/plugins/mine.wasm",
         "r/checkpoints/step-2/notes.txt",
         "r/tensorboard/notes.txt",

@@ -5,6 +5,7 @@ use std::fs;
 use assert_cmd::Command;
 use serde_json::{Value, json};
 
+use crate::resume::copy_fixture;
 use crate::support::{PROBE, Project, column};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
@@ -281,4 +282,27 @@ fn a_huge_observation_ends_its_episode_in_little_memory() {
     let run = "run --out r --steps 1 --set prompts_per_step=1 --set num_generations=2 --set eval_tasks=0";
     within_memory(&project, run, 0);
     assert_eq!(column(&project.samples("r", "train"), "/stop_reason"), ["length"; 2]);
+}
+
+#[test]
+fn a_template_that_reads_no_column_is_refused() {
+    let project = Project::tiny();
+    project.write("rows.jsonl", r#"{"question": "Why?"}"#);
+    project.configure("prompt_template = 'Solve: {question}'");
+    project.refuses("run --data rows.jsonl", &["reads no column", "{{ question }}"]);
+}
+
+#[test]
+fn the_nulls_that_arrow_leaves_in_tools_are_not_shown_to_the_model() {
+    let first_prompt = |properties: serde_json::Value| {
+        let project = Project::tiny();
+        copy_fixture(&project, "tiny-llama", "base");
+        project.write("base/chat_template.jinja", "{{ tools | tojson }}{{ messages[0].content }}");
+        let tools = json!([{"name": "f", "parameters": {"properties": properties}}]);
+        project.write("rows.jsonl", json!({"prompt": [{"role": "user", "content": "Hi"}], "tools": tools}).to_string());
+        let said = project.succeeds("run --dry-run --model ./base --data rows.jsonl").stderr;
+        said.lines().find(|line| line.starts_with("first prompt")).unwrap().to_owned()
+    };
+    let shown = first_prompt(json!({"n": {"default": null, "enum": null}, "city": null}));
+    assert!(shown.contains(r#""properties": {"n": {"default": null}}}"#), "{shown}");
 }

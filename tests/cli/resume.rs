@@ -306,6 +306,65 @@ fn a_finished_run_refuses_other_plugins() {
 }
 
 #[test]
+fn a_finished_run_takes_the_built_ins_of_a_later_engine_for_its_own() {
+    let project = Project::tiny();
+    project.write("rows.jsonl", "{\"prompt\": \"a\", \"answer\": 1}\n");
+    let line = "run --out r --data rows.jsonl --plugins builtin:answer";
+    project.succeeds(line);
+    fs::remove_dir_all(project.path("r/checkpoints")).unwrap();
+    let version = project.jsonl("r/metrics.jsonl")[0]["plugins"]["answer"].as_str().unwrap().to_owned();
+    project.write("r/metrics.jsonl", project.read("r/metrics.jsonl").replace(&version, &"0".repeat(64)));
+    assert!(project.succeeds(line).stderr.contains("finished already"));
+}
+
+#[test]
+fn the_order_of_plugins_may_change_at_a_resume() {
+    let project = Project::tiny();
+    project.write(
+        "rows.jsonl",
+        (0..30).map(|it| format!("{}\n", json!({"prompt": it.to_string(), "answer": 1}))).collect::<String>(),
+    );
+    let line = "run --out r --data rows.jsonl --set plugins.probe.weight=3";
+    project.succeeds(&format!("{line} --plugins rewards builtin:answer"));
+    let before = project.json("r/summary.json")["eval"]["before"].clone();
+    project.succeeds(&format!("{line} --steps 3 --plugins builtin:answer rewards"));
+    assert_eq!(project.json("r/summary.json")["eval"]["before"], before);
+}
+
+#[test]
+fn the_best_checkpoint_outlives_a_change_of_rewards() {
+    let project = Project::tiny();
+    project.configure("eval_steps = 1\nsave_total_limit = 1\nlearning_rate = 0");
+    project.succeeds("run --out r");
+    project.succeeds("run --out r --steps 4 --set plugins.probe.weight=2");
+    let eval = &project.json("r/summary.json")["eval"];
+    assert_eq!([&eval["earlier_best"]["step"], &eval["best"]["step"]], [1, 3]);
+    assert_eq!(checkpoints(&project, "r"), ["step-1", "step-3", "step-4"]);
+}
+
+#[test]
+fn finished_steps_are_not_made_again_from_an_older_checkpoint() {
+    let project = Project::tiny();
+    project.succeeds("run --out r --set save_steps=1");
+    fs::remove_dir_all(project.path("r/checkpoints/step-2")).unwrap();
+    both_refuse(&project, "run --out r --steps 3", &["last checkpoint is of step 1", "adapter=r"]);
+}
+
+#[test]
+fn the_result_from_before_a_killed_extension_is_not_taken_for_the_runs() {
+    let project = Project::tiny();
+    project.succeeds("run --out r");
+    let mut run = spawn(&project, "run --out r --steps 100000 --set save_steps=1");
+    assert!(await_words(&mut run, "step 5/"));
+    run.kill().unwrap();
+    run.wait().unwrap();
+    for line in ["export r", "eval --adapter r", "generate hello --adapter r"] {
+        project.refuses(line, &["was killed", "r/checkpoints/step-"]);
+    }
+    project.succeeds("export r/adapter");
+}
+
+#[test]
 fn a_changed_template_tokenizer_configuration_or_eos_id_is_refused_by_name() {
     let project = Project::tiny();
     copy_fixture(&project, "tiny-llama", "base");
@@ -350,8 +409,10 @@ fn a_run_of_format_1_keeps_its_prompts_and_held_out_rows() {
     fs::remove_dir_all(project.path("bare/checkpoints")).unwrap();
     let said = project.exits(&format!("run {flags} --out bare --set plugins.probe.weight=3"), 2).stderr;
     assert!(said.contains("8 training tasks") && said.contains("`plugins.probe.weight`"), "{said}");
-    let said = project.succeeds(&format!("eval {flags} --adapter bare --file r/rows.jsonl --json")).stdout;
-    assert_eq!(said.parse::<Value>().unwrap()["tasks"], 7);
+    for more in ["", "--set prompt_template=Solve:{{question}}"] {
+        let said = project.succeeds(&format!("eval {flags} --adapter bare --file r/rows.jsonl --json {more}")).stdout;
+        assert_eq!(said.parse::<Value>().unwrap()["tasks"], 7, "{more}");
+    }
 
     let template = project.read("base/chat_template.jinja");
     project.write("base/chat_template.jinja", format!("Hello. {template}"));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rollout_engine::internal::printable;
-use rollout_engine::internal::trained::{Export, Kept, export};
+use rollout_engine::internal::trained::{Export, Exported, Kept, export};
 
 use crate::{print_result, report};
 
@@ -26,8 +26,13 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<()> {
     let out = args.out.unwrap_or_else(|| default_folder(&args.run));
     let in_f32 = args.dtype == "float32";
-    let kept = export(Export { source: args.run, out: out.clone(), model: args.model, in_f32 })?;
+    let Exported { kept, prompt_settings } =
+        export(Export { source: args.run, out: out.clone(), model: args.model, in_f32 })?;
     report(&describe(kept, in_f32));
+    if !prompt_settings.is_empty() {
+        let names = prompt_settings.join("` and `");
+        report(&format!("the run's prompts were made with `{names}`: apply the same to each request"));
+    }
     Ok(print_result(&printable(&out.to_string_lossy()))?)
 }
 

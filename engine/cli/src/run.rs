@@ -82,9 +82,10 @@ fn describe(summary: &Summary) -> String {
         lines.push(format!("The best held-out reward, {reward:.3}, is that of checkpoints/step-{step}."));
     }
     let failures = summary.failures.iter();
-    lines.extend(
-        failures.map(|(plugin, count)| format!("`{plugin}` failed on {count} completions: see samples.jsonl.")),
-    );
+    lines
+        .extend(failures.map(|(plugin, count)| {
+            format!("`{plugin}` failed on {count} completions in training: see samples.jsonl.")
+        }));
     if summary.dropped_groups > 0 {
         lines.push(format!("{} groups were dropped, because of a broken task or an outage.", summary.dropped_groups));
     }

@@ -29,6 +29,9 @@ pub fn rows(prefix: &str, columns: &[&Scores]) -> Vec<Vec<String>> {
     }
     rows.extend(rows_of("pass@", |scores| &scores.pass_at_k));
     rows.extend(rows_of("", |scores| &scores.metrics));
+    if columns.iter().any(|scores| scores.left_out > 0) {
+        rows.push(row("tasks left out", &|scores| scores.left_out.to_string()));
+    }
     if columns.iter().any(|scores| scores.unscored > 0) {
         rows.push(row("not scored", &|scores| scores.unscored.to_string()));
     }

@@ -7,6 +7,8 @@ use serde_json::{Map, Value, json};
 /// Settings that hold text, which may begin with a slash as Qwen's "/no_think" does.
 const TEXTS: [&str; 4] = ["system_prompt", "prompt_template", "stop_strings", "chat_template_kwargs"];
 
+const NO_ADDRESS: &str = "https://redacted.invalid";
+
 /// It goes by the keys and the values, at any depth, so that a new setting or record is covered without being listed.
 pub(crate) fn redact(value: &mut Value) {
     match value {
@@ -19,9 +21,12 @@ pub(crate) fn redact(value: &mut Value) {
 
 pub(crate) fn redact_fields(fields: &mut Map<String, Value>) {
     let is_plugin = fields.contains_key("enabled");
+    let is_server = fields.contains_key("transport");
     for (key, value) in fields {
         match (key.as_str(), &*value) {
             ("config", Value::Object(_)) if is_plugin => *value = json!({}),
+            ("reset", Value::Object(_)) if is_server => *value = json!({}),
+            ("env" | "url", Value::String(address)) if address.contains("://") => *value = json!(NO_ADDRESS),
             ("headers", Value::Object(headers)) if headers.values().all(Value::is_string) => *value = json!({}),
             // These quote plugins, which may repeat their `config` or a path in any form.
             ("warnings", Value::Array(warnings)) if !warnings.is_empty() => {
@@ -56,6 +61,9 @@ mod tests {
             "plugin_paths": ["/home/ada/rewards/", "builtin:answer", "rewards/a.wasm", "/"],
             "plugins": [{"settings": {"enabled": true, "files": "/srv/db", "config": {"pin": 1234}}}],
             "levels": {"config": {"mean": 1}, "headers": {"mean": 0}},
+            "env": "http://lab-7:8000",
+            "openenv": {"transport": "auto", "reset": {"secret": "x"}},
+            "models": {"judge": {"url": "http://lab-7:9000/v1"}},
         });
         redact(&mut record);
         let expected = json!({
@@ -63,6 +71,9 @@ mod tests {
             "plugin_paths": ["rewards", "builtin:answer", "rewards/a.wasm", "."],
             "plugins": [{"settings": {"enabled": true, "files": "db", "config": {}}}],
             "levels": {"config": {"mean": 1}, "headers": {"mean": 0}},
+            "env": NO_ADDRESS,
+            "openenv": {"transport": "auto", "reset": {}},
+            "models": {"judge": {"url": NO_ADDRESS}},
         });
         assert_eq!(record, expected);
     }

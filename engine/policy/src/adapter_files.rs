@@ -1,22 +1,20 @@
-//! Finds an adapter's files: in a folder, in the hub's cache, or on the hub.
+//! Finds an adapter's files, and the provenance of a run's result: in a folder, in the hub's cache, or on the hub.
 
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::files::{self, download_error};
-use crate::hub::{Failure, Kind, Repository, is_hub_name};
+use crate::hub::{Failure, Kind, Patience, Repository, is_hub_name};
 use crate::peft::SavedAdapter;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
+/// The engine's record, beside weights that it trained.
+pub const PROVENANCE: &str = "provenance.json";
 
 /// `adapter` is an adapter's folder, a folder with one in `adapter`, such as a run's, or OWNER/NAME on the hub.
 pub fn locate_adapter(adapter: &Path) -> Result<PathBuf> {
-    // A slip such as `runs/defualt` is not sent to the hub.
-    let is_local = adapter.parent().is_none_or(|parent| parent == Path::new("") || parent.is_dir());
-    let Some(name) = adapter.to_str().filter(|name| !is_local && is_hub_name(name)) else {
-        return Ok(inner_adapter(adapter));
-    };
+    let Some(name) = hub_name(adapter) else { return Ok(inner_adapter(adapter)) };
     let refused = |reason: &str| Error::Input(format!("cannot use the adapter {name}: {reason}"));
     match download(name) {
         Ok(Some(folder)) => Ok(folder),
@@ -39,7 +37,7 @@ pub fn adapter_given_as_model(model: &str) -> Result<Option<PathBuf>> {
     let repository = Repository::new(Kind::Model, model);
     let look = || {
         let is_model = repository.cached(files::CONFIG).is_some()
-            || repository.cached(CONFIG).is_none() && repository.newest(files::CONFIG)?.is_some();
+            || repository.cached(CONFIG).is_none() && repository.newest(files::CONFIG, Patience::Full)?.is_some();
         if is_model { Ok(None) } else { download(model) }
     };
     match look() {
@@ -47,6 +45,38 @@ pub fn adapter_given_as_model(model: &str) -> Result<Option<PathBuf>> {
         Err(Failure::Refused) => Ok(None),
         found => found.map_err(|failure| download_error(model, files::CONFIG, failure)),
     }
+}
+
+/// The file, if the model has one. A cached model needs no hub, so one that does not answer counts as having none.
+pub fn model_provenance(model: &str) -> Option<PathBuf> {
+    let path = Path::new(model);
+    if path.exists() || !is_hub_name(model) {
+        return Some(path.join(PROVENANCE)).filter(|file| file.is_file());
+    }
+    let snapshot = Repository::new(Kind::Model, model).cached(files::CONFIG)?;
+    if !snapshot.knows(PROVENANCE) {
+        snapshot.is_on_hub(PROVENANCE, Patience::Brief).ok()?;
+    }
+    snapshot.optional(PROVENANCE, &|_, _| ()).ok()?
+}
+
+/// Moves a cached adapter, or a model that the engine trained, to the hub's newest commit: its run may have gone on.
+pub fn refresh_result(weights: &Path) {
+    let Some(name) = hub_name(weights) else { return };
+    let repository = Repository::new(Kind::Model, name);
+    let file = match (repository.cached(CONFIG), repository.cached(PROVENANCE)) {
+        (Some(_), _) => CONFIG,
+        (None, Some(_)) => files::CONFIG,
+        (None, None) => return,
+    };
+    // Without an answer, the cache will do.
+    drop(repository.newest(file, Patience::Brief));
+}
+
+/// A slip such as `runs/defualt` is not sent to the hub.
+fn hub_name(path: &Path) -> Option<&str> {
+    let is_local = path.parent().is_none_or(|parent| parent == Path::new("") || parent.is_dir());
+    path.to_str().filter(|name| !is_local && is_hub_name(name))
 }
 
 fn inner_adapter(folder: &Path) -> PathBuf {
@@ -58,11 +88,12 @@ fn download(name: &str) -> std::result::Result<Option<PathBuf>, Failure> {
     let repository = Repository::new(Kind::Model, name);
     let snapshot = match repository.cached(CONFIG) {
         Some(snapshot) => Some(snapshot),
-        None => repository.newest(CONFIG)?,
+        None => repository.newest(CONFIG, Patience::Full)?,
     };
     let Some(snapshot) = snapshot else { return Ok(None) };
     for file in [CONFIG, WEIGHTS] {
         snapshot.required(file, &|_, _| ())?;
     }
+    snapshot.optional(PROVENANCE, &|_, _| ())?;
     Ok(Some(snapshot.folder()))
 }

@@ -77,7 +77,8 @@ impl ModelFiles {
                 }
             }
         }
-        let newest = repository.newest(CONFIG).map_err(|failure| download_error(model, CONFIG, failure))?;
+        let newest =
+            repository.newest(CONFIG, Patience::Full).map_err(|failure| download_error(model, CONFIG, failure))?;
         let snapshot = newest.ok_or_else(|| not_on_hub(model))?;
         Self::of(model, &snapshot).with_small_files(|_| true)
     }

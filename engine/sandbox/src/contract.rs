@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::printable;
 
@@ -292,11 +293,24 @@ impl fmt::Display for FailureKind {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) partial: Option<Box<Value>>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), partial: None }
+    }
+
+    /// Of a reward that adds up several parts: the sum of those that did not fail.
+    pub fn partial_value(&self) -> Option<f64> {
+        self.partial.as_ref()?["value"].as_f64()
+    }
+
+    /// The metrics of such a reward. That of a part which failed has no value.
+    pub fn partial_metrics(&self) -> Option<Vec<(&str, Option<f64>)>> {
+        let metrics = self.partial.as_ref()?["metrics"].as_object()?;
+        Some(metrics.iter().map(|(name, value)| (name.as_str(), value.as_f64())).collect())
     }
 }
 

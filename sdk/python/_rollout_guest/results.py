@@ -7,6 +7,9 @@ from rollout_plugin import Failure
 
 T = TypeVar("T")
 
+# The attribute of an exception that holds what the other parts of the reward gave.
+PARTIAL = "rollout_partial"
+
 
 def expect(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):

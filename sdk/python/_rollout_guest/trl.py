@@ -9,7 +9,7 @@ from rollout_plugin import Failure, Reward, Rollout, Score, Task
 
 from . import BuildError, trl_text
 from .coroutines import resolve
-from .results import as_number, one_each
+from .results import PARTIAL, as_number, one_each
 from .settings import Settings, parameters_of
 
 _SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
@@ -129,6 +129,7 @@ class _TrlReward(Reward):
                 note.append(f"{column}: {value}")
 
         columns = dict(task.columns) if task.level is None else {"level": task.level, **task.columns}
+        errors: dict[str, Exception] = {}
         for function in self.functions:
             if not function.applies_to(columns):
                 continue
@@ -139,13 +140,23 @@ class _TrlReward(Reward):
             # A function may change a completion's value, as when it crosses off the numbers that the reply used.
             arguments: dict[str, object] = {name: [deepcopy(value) for _ in rollouts] for name, value in given.items()}
             arguments |= self._supplied(function, task, rollouts, chat, log_metric=log_metric, log_extra=log_extra)
-            results = one_each(function.run(arguments, chat), len(rollouts), f"`{function.name}`")
-            for index, result in enumerate(results):
-                if result is not None:
-                    value = as_number(result, f"a reward of `{function.name}`")
+            try:
+                results = one_each(function.run(arguments, chat), len(rollouts), f"`{function.name}`")
+                rewards = [it if it is None else as_number(it, f"a reward of `{function.name}`") for it in results]
+            except Exception as error:
+                errors[function.name] = error
+                continue
+            for index, value in enumerate(rewards):
+                if value is not None:
                     values[index] = (values[index] or 0.0) + function.weight * value
                     if len(self.functions) > 1:
                         metrics[index][function.name] = value
+        if errors:
+            first = next(iter(errors.values()))
+            # The engine tries each completion of a failed group in a group of copies, whose scores are all its own.
+            if len(self.functions) > 1 and all(each == rollouts[0] for each in rollouts):
+                setattr(first, PARTIAL, {"value": values[0], "metrics": metrics[0] | dict.fromkeys(errors)})
+            raise first
         return [
             Score(value, metrics=named, note="\n".join(note) or None)
             for value, named, note in zip(values, metrics, notes, strict=True)

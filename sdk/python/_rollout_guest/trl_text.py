@@ -22,10 +22,14 @@ def is_chat(task: Task, reads_content: bool) -> bool:
 
 
 def _is_wrapped_text(task: Task) -> bool:
-    """Whether the engine made the chat, by putting text of the row into a user's message."""
-    if isinstance(task.prompt, str) or len(task.prompt) != 1 or isinstance(task.columns.get("prompt"), list):
+    """Whether the prompt is a single message that was made from columns, none of which is a chat."""
+    if isinstance(task.prompt, str) or len(task.prompt) != 1 or not task.columns:
         return False
-    return any(isinstance(value, str) and value and value in task.prompt[0].content for value in task.columns.values())
+    return not any(map(_holds_messages, task.columns.values()))
+
+
+def _holds_messages(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(it, dict) and ("role" in it or "from" in it) for it in value)
 
 
 def prompt(task: Task, rollout: Rollout, chat: bool) -> Text:

@@ -9,7 +9,7 @@ from wit_world.imports import types as wit
 from rollout_plugin import Failure, Message, Opening, Outcome, Prompt, Rollout, Score, Task, Turn
 
 from . import tracebacks
-from .results import as_number, as_text, expect
+from .results import PARTIAL, as_number, as_text, expect
 
 EMPTY = "{}"
 
@@ -49,9 +49,10 @@ def read_rollout(rollout: wit.Rollout) -> Rollout:
 
 
 def write_failure(error: BaseException) -> wit.Failure:
+    extra = json.dumps({"partial": getattr(error, PARTIAL)}) if hasattr(error, PARTIAL) else EMPTY
     if isinstance(error, Failure):
-        return wit.Failure(as_text(str(error.kind), "a kind"), as_text(str(error), "a message"), EMPTY)
-    return wit.Failure("plugin", as_text(tracebacks.describe(error), "a traceback"), EMPTY)
+        return wit.Failure(as_text(str(error.kind), "a kind"), as_text(str(error), "a message"), extra)
+    return wit.Failure("plugin", as_text(tracebacks.describe(error), "a traceback"), extra)
 
 
 def write_messages(messages: Sequence[Message]) -> list[wit.Message]:

@@ -6,6 +6,7 @@ from types import ModuleType
 import pytest
 from support import define
 
+from _rollout_guest.results import PARTIAL
 from rollout_plugin import Failure, Message, Rollout, Score, Task
 
 TEXT = Task("1", "Q", columns={"answer": "4", "blank": None})
@@ -186,3 +187,25 @@ def test_the_usual_forms_of_a_function_are_found(source):
 def test_a_wrong_result_is_a_failure(result, message):
     with pytest.raises(Failure, match=message):
         score(f"def f(completions): return {result}")
+
+
+@pytest.mark.parametrize("columns", [{"problem": "2 + 2\n"}, {"a": 7, "b": 9}, {"task": {"text": "2 + 2"}}])
+def test_a_templated_prompt_gives_strings_whatever_the_cells_hold(columns):
+    task = Task("1", [Message("user", "Solve: 2 + 2")], columns=columns)
+    assert values("def f(completions): return ['4' in c for c in completions]", task) == [1, 0]
+
+
+def test_a_function_that_raises_leaves_the_others_scores_with_the_failure():
+    source = """
+def number(completions): return [int(c) for c in completions]
+def length(completions): return [len(c) for c in completions]
+def other(completions): return [None for c in completions]
+reward_funcs = [number, length, other]
+reward_weights = [1, 0.5, 1]
+"""
+    with pytest.raises(ValueError) as caught:
+        score(source, group=[GROUP[1]] * 2)
+    assert getattr(caught.value, PARTIAL) == {"value": 2, "metrics": {"length": 4, "number": None}}
+    with pytest.raises(ValueError) as caught:
+        score(source)
+    assert not hasattr(caught.value, PARTIAL)

@@ -7,7 +7,7 @@ use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use crate::scoring::{JsonObject, OnFailure, PluginSettings, duration};
+use crate::scoring::{JsonObject, OnFailure, PluginSettings, ScoreRange, duration};
 
 pub(super) const HEADERS_RULE: &str = "`headers` is a table of header names and plain values. A secret goes in an \
     environment variable, which `headers_env` names in capitals: headers_env = { Authorization = \"MY_TOKEN\" }";
@@ -41,6 +41,7 @@ pub(crate) struct OpenEnvSettings {
     pub translator: Option<String>,
 
     pub weight: f64,
+    pub range: Option<ScoreRange>,
     pub on_failure: OnFailure,
     pub max_failed_steps: u64,
 }
@@ -77,6 +78,7 @@ impl Default for OpenEnvSettings {
             score_truncated: false,
             translator: None,
             weight,
+            range: None,
             on_failure,
             max_failed_steps,
         }

@@ -29,6 +29,11 @@ impl PromptTemplate {
         environment.add_test("none", |value: &minijinja::Value| value.is_none() || value.is_undefined());
         environment.add_template_owned(NAME, source.to_owned()).map_err(unreadable)?;
         let columns = Vec::from_iter(environment.get_template(NAME).map_err(unreadable)?.undeclared_variables(false));
+        if columns.is_empty() {
+            return Err(Error::Input(format!(
+                "`{NAME}` reads no column, so every row would get the same prompt. Write a column as {{{{ question }}}}"
+            )));
+        }
         Ok(Self { environment, columns })
     }
 

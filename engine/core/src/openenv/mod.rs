@@ -33,7 +33,8 @@ use serde_json::{Value, json};
 use self::capacity::Capacity;
 use self::episode::RemoteEpisode;
 use self::http::SessionIds;
-use self::payments::{Payments, TRUNCATED, cut_short};
+pub(crate) use self::payments::{Paid, Payments};
+use self::payments::{TRUNCATED, cut_short};
 use self::server::Server;
 use self::socket::Socket;
 use self::translator::Translator;
@@ -64,7 +65,7 @@ pub(crate) struct Remote {
     tasks: Vec<Task>,
     /// The metadata of a server that is `engine serve`, which knows splits and pays for an episode that is cut short.
     own_server: Option<Value>,
-    payments: Payments,
+    pub payments: Payments,
     /// Since when no reset has been answered.
     down_since: Mutex<Option<Instant>>,
 }

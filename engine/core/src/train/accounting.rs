@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::judge::Rewards;
-use crate::scoring::{OnFailure, Outcome, ScoreRange, dropping_failure, is_completions_fault};
+use crate::scoring::{Failure, OnFailure, Outcome, ScoreRange, dropping_failure, is_completions_fault};
 use crate::statistics::Spread;
 
 /// How far a failed completion is put below the others, as a share of the spread of their rewards.
@@ -51,6 +51,8 @@ impl<'a> Accounting<'a> {
         let range = |(name, declared): (&String, &Option<ScoreRange>)| match (*declared, seen.0.get(name)) {
             (Some(declared), Some(&seen)) => declared.join(seen),
             (Some(declared), None) => declared,
+            // It may be giving its best scores and failing in place of its worst, so a failure must not tie with them.
+            (None, Some(&seen)) if seen.high < 0.0 => ScoreRange { low: 2.0 * seen.low, high: 0.0 },
             (None, Some(&seen)) => ScoreRange::around(seen),
             (None, None) => ScoreRange::UNIT,
         };
@@ -99,21 +101,21 @@ impl<'a> Accounting<'a> {
         weighted.fold(ScoreRange::of(0.0), ScoreRange::plus)
     }
 
-    /// The mean of each metric of these completions, as `PLUGIN/METRIC`. A failed call has 0 for each of `shares`.
+    /// The mean of each metric of these completions, as `PLUGIN/METRIC`. A failed call has its plugin's `floors`.
     pub fn metrics<'b>(
         &self,
         completions: impl IntoIterator<Item = &'b Outcomes>,
-        shares: &Shares,
+        floors: &'b MetricFloors,
     ) -> BTreeMap<String, f64> {
         let mut values: BTreeMap<(usize, &str), Vec<f64>> = BTreeMap::new();
         for (plugin, outcome) in completions.into_iter().flat_map(|outcomes| outcomes.iter().enumerate()) {
             for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
                 values.entry((plugin, metric)).or_default().push(*value);
             }
-            if outcome.failure().is_some_and(is_completions_fault) {
-                for (_, metric) in shares.0.iter().filter(|(owner, _)| *owner == plugin) {
-                    values.entry((plugin, metric)).or_default().push(0.0);
-                }
+            let Some(failure) = outcome.failure().filter(|failure| is_completions_fault(failure)) else { continue };
+            let all_failed = || floors.names(plugin).map(|metric| (metric, None)).collect();
+            for (metric, value) in failure.partial_metrics().unwrap_or_else(all_failed) {
+                values.entry((plugin, metric)).or_default().push(value.unwrap_or_else(|| floors.get(plugin, metric)));
             }
         }
         let mean = |((plugin, metric), values): ((usize, &str), Vec<f64>)| {
@@ -129,9 +131,33 @@ impl<'a> Accounting<'a> {
             let is_left_out = is_dropped || self.failures(outcomes, OnFailure::Skip).next().is_some();
             let counts = |plugin: usize| !is_left_out && self.rewards.weights[plugin] != 0.0;
             let calls = outcomes.iter().enumerate();
-            calls.map(|(plugin, outcome)| self.score(plugin, outcome).filter(|_| counts(plugin))).collect()
+            calls.map(|(plugin, outcome)| self.score_with_parts(plugin, outcome).filter(|_| counts(plugin))).collect()
         };
         group.iter().map(scores).collect()
+    }
+
+    /// The parts of a reward that did not fail still tell its failed completions apart.
+    fn score_with_parts(&self, plugin: usize, outcome: &Outcome) -> Option<f64> {
+        let failure = outcome.failure().filter(|_| self.rewards.policies[plugin] == OnFailure::Worst);
+        Some(self.score(plugin, outcome)? + failure.and_then(Failure::partial_value).unwrap_or(0.0))
+    }
+
+    /// A warning for each plugin whose failures here count as a score that depends on what else it has scored.
+    pub fn unknown_ranges<'b>(&self, completions: impl Iterator<Item = &'b Outcomes> + Clone) -> Vec<String> {
+        let Rewards { names, ranges, tables, .. } = self.rewards;
+        let has_failed =
+            |plugin| completions.clone().any(|it| self.failures(it, OnFailure::Worst).any(|p| p == plugin));
+        let is_guessed = |plugin: usize| ranges[plugin].is_none() && ![0.0, 1.0].contains(&self.failure_score(plugin));
+        let warning = |plugin: usize| {
+            format!(
+                "the failed calls of `{}` count as {:.3}, from its scores so far. For figures that compare between \
+                 commands, set {}.range",
+                names[plugin],
+                self.failure_score(plugin),
+                tables[plugin].as_deref().unwrap_or("openenv")
+            )
+        };
+        (0..names.len()).filter(|&plugin| is_guessed(plugin) && has_failed(plugin)).map(warning).collect()
     }
 
     /// Lowers the rewards of a group's failed completions, where they are not yet below all that had fewer failures.
@@ -166,19 +192,27 @@ impl<'a> Accounting<'a> {
     }
 }
 
-/// The metrics that lie between 0 and 1, such as `correct`, each with its plugin. Of others, no worst value is known.
-pub(super) struct Shares(BTreeSet<(usize, String)>);
+/// By plugin, what a failed call has for each metric: 0, or the metric's least value if that is lower.
+pub(super) struct MetricFloors(BTreeMap<usize, BTreeMap<String, f64>>);
 
-impl Shares {
+impl MetricFloors {
     pub fn among<'a>(completions: impl IntoIterator<Item = &'a Outcomes>) -> Self {
-        let mut is_share: BTreeMap<(usize, &str), bool> = BTreeMap::new();
+        let mut floors: BTreeMap<usize, BTreeMap<String, f64>> = BTreeMap::new();
         for (plugin, outcome) in completions.into_iter().flat_map(|outcomes| outcomes.iter().enumerate()) {
             for (metric, value) in outcome.score().into_iter().flat_map(|score| &score.metrics) {
-                *is_share.entry((plugin, metric)).or_insert(true) &= (0.0..=1.0).contains(value);
+                let floor = floors.entry(plugin).or_default().entry(metric.clone()).or_default();
+                *floor = floor.min(*value);
             }
         }
-        let shares = is_share.into_iter().filter(|(_, is_share)| *is_share);
-        Self(shares.map(|((plugin, metric), _)| (plugin, metric.to_owned())).collect())
+        Self(floors)
+    }
+
+    fn names(&self, plugin: usize) -> impl Iterator<Item = &str> {
+        self.0.get(&plugin).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
+    }
+
+    fn get(&self, plugin: usize, metric: &str) -> f64 {
+        self.0.get(&plugin).and_then(|floors| floors.get(metric)).copied().unwrap_or(0.0)
     }
 }
 
@@ -217,7 +251,12 @@ impl RewardParts {
         has_reward.then_some(Self { scored: sums.scored / tasks, ..sums })
     }
 
-    pub fn total(&self, accounting: &Accounting) -> f64 {
+    /// The greater is the better. Of two equal means, that is the one with fewer failures.
+    pub fn rank(&self, accounting: &Accounting) -> (f64, f64) {
+        (self.total(accounting), -self.failed.values().sum::<f64>())
+    }
+
+    fn total(&self, accounting: &Accounting) -> f64 {
         let Rewards { names, weights, .. } = accounting.rewards;
         let failed = |(plugin, name)| Some(self.failed.get(name)? * weights[plugin] * accounting.failure_score(plugin));
         self.scored + names.iter().enumerate().filter_map(failed).sum::<f64>()

@@ -14,6 +14,7 @@ use super::folder::{ADAPTER, LogPosition, MODEL};
 use super::identity::Identity;
 use super::own_files::checkpoint_files;
 use super::summary::Summary;
+use crate::openenv::Paid;
 use crate::swap::Version;
 use crate::{Error, Result};
 
@@ -38,6 +39,9 @@ pub(super) struct State {
     pub plugins: Vec<Version>,
     pub before_plugins: Vec<Version>,
     pub task_plugins: Vec<Version>,
+    /// What an OpenEnv server has been seen to pay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payments: Option<Paid>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -165,8 +169,8 @@ pub(super) fn set_aside(path: &Path) -> Result<()> {
 }
 
 /// Deletes all but the `last` few and the `best`, and what a killed run left half-written.
-pub(super) fn prune(run: &Path, last: usize, best: Option<u64>) -> Result<()> {
-    let old = list(run).into_iter().rev().skip(last).filter(|(step, _)| Some(*step) != best);
+pub(super) fn prune(run: &Path, last: usize, best: &[u64]) -> Result<()> {
+    let old = list(run).into_iter().rev().skip(last).filter(|(step, _)| !best.contains(step));
     for (_, path) in old.filter(|(_, path)| !is_linked(path) && path.join(STATE).exists()) {
         fs::rename(path.join(STATE), path.join(DISCARDED)).map_err(Error::writing(&path))?;
     }

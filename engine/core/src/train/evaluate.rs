@@ -4,7 +4,7 @@ use rollout_sandbox::printable;
 
 use super::evaluation::Evaluation;
 use super::events::{Event, Subscribers};
-use super::inputs;
+use super::provenance::Provenance;
 use super::ranks::Team;
 use super::repeats::TrainedOn;
 use super::samples::Sample;
@@ -32,10 +32,11 @@ pub fn evaluate(
     // Spares the copy of the weights that a KL term needs.
     config.settings.beta = 0.0;
     let mut trained = TrainedOn::default();
-    for run in inputs::runs_behind(&config.settings) {
-        config.settings.task_format = inputs::task_format(&run)?;
+    crate::trained::refresh(&config.settings);
+    for provenance in Provenance::behind(&config.settings)? {
+        config.settings.task_format = provenance.task_format;
         if let TrainedTasks::LeaveOut = trained_tasks {
-            trained.merge(inputs::trained_on(&run)?);
+            trained.merge(provenance.trained_on);
         }
     }
     // Format 1 has neither setting.
@@ -48,11 +49,13 @@ pub fn evaluate(
     }
     let Loaded { mut trainer, held_out, .. } = setup.load(team, &mut subscribers)?;
     subscribers.tell(&Event::Evaluating { tasks: held_out.len() });
-    let (results, samples) = trainer.attempt(&held_out)?.measure(&trainer)?;
+    let attempts = trainer.attempt(&held_out)?;
+    let (results, samples) = attempts.measure(&trainer)?;
 
     let samples: Vec<Sample> = samples.sampled.into_iter().chain(samples.greedy).collect();
     subscribers.tell_logs(&samples);
     subscribers.warn(&failures(&samples));
+    subscribers.warn(&attempts.unknown_ranges(&trainer));
     if samples.iter().all(|sample| sample.reward.is_none()) {
         return Err(Error::Plugin("no completion was scored: a plugin failed on each, or none applied".into()));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rollout_policy::Sampling;
 use serde::{Deserialize, Serialize};
 
-use super::accounting::{Accounting, RewardParts, Shares};
+use super::accounting::{Accounting, MetricFloors, RewardParts};
 use super::collect::{Plan, Scoring};
 use super::draws::Purpose;
 use super::episode::{Group, Problem, outcomes_of};
@@ -57,6 +57,9 @@ pub struct Scores {
     #[serde(default)]
     pub pass_at_k: BTreeMap<String, Estimate>,
     pub tasks: usize,
+    /// Those of them that are in no mean, because they were dropped or no plugin applied.
+    #[serde(default)]
+    pub left_out: usize,
     /// Completions with no reward of their own, because a plugin failed on them or none applied.
     pub unscored: usize,
 }
@@ -82,6 +85,10 @@ impl Attempts {
 
     pub fn reward_parts(&self, accounting: &Accounting) -> Option<RewardParts> {
         RewardParts::of(self.sampled.iter().map(|group| group.outcomes.as_slice()), accounting)
+    }
+
+    pub fn unknown_ranges(&self, trainer: &Trainer) -> Vec<String> {
+        Accounting::new(&trainer.judge.rewards(), &trainer.seen_scores).unknown_ranges(outcomes_of(&self.sampled))
     }
 
     pub fn measure(&self, trainer: &Trainer) -> Result<(Evaluation, EvaluationSamples)> {
@@ -146,7 +153,7 @@ impl Scores {
     /// A task's completions are not independent, so each task counts once, with their mean.
     pub(super) fn of(groups: &[Group], accounting: &Accounting, settings: &Settings) -> Self {
         let rewards = accounting.rewards;
-        let shares = Shares::among(outcomes_of(groups));
+        let floors = MetricFloors::among(outcomes_of(groups));
         let mut task_rewards = Vec::new();
         let mut task_metrics: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         let mut levels: BTreeMap<String, Vec<f64>> = BTreeMap::new();
@@ -157,7 +164,7 @@ impl Scores {
                     levels.entry(level.clone()).or_default().push(spread.mean);
                 }
             }
-            for (name, mean) in accounting.metrics(outcomes, &shares) {
+            for (name, mean) in accounting.metrics(outcomes, &floors) {
                 task_metrics.entry(name).or_default().push(mean);
             }
         }
@@ -177,6 +184,7 @@ impl Scores {
             levels: estimates(levels, |_| range),
             pass_at_k: Passing::of(groups, accounting, settings).map(|it| it.at_k(groups)).unwrap_or_default(),
             tasks: groups.len(),
+            left_out: groups.len() - task_rewards.len(),
             unscored: outcomes_of(groups).filter(|outcomes| total_reward(outcomes, &rewards.weights).is_none()).count(),
         }
     }

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::claim::{Claim, Found};
 use super::disk::{files_below, write_file, write_folder};
 use super::events::{Event, StepReport};
-use super::inputs::{INPUTS, Inputs};
+use super::inputs::{INPUTS, Inputs, trained_on};
 use super::own_files::{SHARD_INDEX, list_result_files, result_files};
+use super::provenance::Provenance;
 use super::summary::{FORMAT_VERSION, Status, Summary};
 use super::trainer::Trainer;
 use crate::config::Settings;
@@ -121,12 +122,16 @@ impl RunFolder {
         Ok(hashes.into_iter().map(version).collect())
     }
 
-    /// Gives a checkpoint the run's settings and its record of inputs.
-    pub fn copy_settings(&self, folder: &Path) -> Result<()> {
+    /// Gives a checkpoint the run's settings and its record of inputs, and its weights their provenance.
+    pub fn copy_records(&self, folder: &Path, settings: &Settings, step: u64) -> Result<()> {
         for name in [CONFIG, INPUTS] {
             fs::copy(self.path().join(name), folder.join(name)).map_err(Error::writing(&folder.join(name)))?;
         }
-        Ok(())
+        self.provenance(settings, step)?.write(&folder.join(result_name(settings)))
+    }
+
+    fn provenance(&self, settings: &Settings, step: u64) -> Result<Provenance> {
+        Ok(Inputs::read(self.path())?.map(|inputs| Provenance::of_inputs(inputs, settings, step)).unwrap_or_default())
     }
 
     pub fn sync_logs(&self) -> Result<LogPosition> {
@@ -164,11 +169,18 @@ impl RunFolder {
     }
 
     /// The adapter, or after full fine-tuning the model.
-    pub fn write_result(&self, Trainer { policy, model, settings, .. }: &Trainer, base_model: &str) -> Result<PathBuf> {
+    pub fn write_result(
+        &self,
+        Trainer { policy, model, settings, .. }: &Trainer,
+        summary: &Summary,
+    ) -> Result<PathBuf> {
         let result = result_name(settings);
         let path = self.path().join(result);
         write_folder(&path, SHARD_INDEX, |partial| {
-            model.save(policy, partial, base_model)?;
+            model.save(policy, partial, &summary.model)?;
+            let mut provenance = self.provenance(settings, summary.steps)?;
+            provenance.trained_on = trained_on(self.path())?;
+            provenance.write(partial)?;
             let names = files_below(partial).map_err(Error::writing(partial))?;
             list_result_files(self.path(), &Vec::from_iter(names.iter().map(|name| format!("{result}/{name}"))))
         })?;

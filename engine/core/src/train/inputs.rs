@@ -2,18 +2,17 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{CHECKPOINTS, STATE};
 use super::disk::write_file;
-use super::folder::{ADAPTER, MODEL, RunFolder, SAMPLES, read_lines};
+use super::folder::{CONFIG, RunFolder, SAMPLES, read_lines};
 use super::identity::Identity;
-use super::own_files::is_export_name;
 use super::repeats::TrainedOn;
 use super::setup::Setup;
-use crate::config::{Settings, TaskFormat};
+use crate::config::TaskFormat;
 use crate::scoring::{JsonObject, Prompt, Task};
 use crate::{Error, Result};
 
@@ -21,7 +20,7 @@ pub(super) const INPUTS: &str = "run-inputs.json";
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct Inputs {
-    task_format: TaskFormat,
+    pub task_format: TaskFormat,
     pub identity: Identity,
     /// By the runs that this one's weights started from.
     pub trained_before: TrainedOn,
@@ -45,6 +44,11 @@ impl Inputs {
             return Ok(None);
         }
         fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(Error::reading(&path))
+    }
+
+    pub fn into_trained_on(mut self) -> TrainedOn {
+        self.trained_before.merge(self.training_rows);
+        self.trained_before
     }
 
     pub fn write(&self, run: &Path) -> Result<()> {
@@ -89,28 +93,15 @@ fn sampled_tasks(folder: &Path) -> Result<TrainedOn> {
     let folder = std::path::absolute(folder).map_err(Error::reading(folder))?;
     let run = folder.parent().filter(|parent| parent.ends_with(CHECKPOINTS) && folder.join(STATE).exists());
     let run = run.and_then(Path::parent).unwrap_or(&folder);
+    let settings = fs::read_to_string(run.join(CONFIG)).ok().and_then(|text| text.parse::<toml::Table>().ok());
+    let prompt_column = settings.as_ref().and_then(|settings| settings.get("prompt_column")?.as_str());
     let mut trained = TrainedOn::default();
     read_lines(&run.join(SAMPLES), |Line { phase, prompt, task: Columns { id, level, data } }| {
         if phase == "train" {
             let mut task = Task::new(id, prompt).with_data(data);
             task.level = level;
-            trained.add_sampled(task);
+            trained.add_sampled(task, prompt_column.unwrap_or("prompt"));
         }
     })?;
     Ok(trained)
-}
-
-/// The runs or checkpoints that `model` and `adapter` come from, in that order.
-pub(super) fn runs_behind(settings: &Settings) -> Vec<PathBuf> {
-    [Path::new(&settings.model)].into_iter().chain(settings.adapter.as_deref()).filter_map(run_behind).collect()
-}
-
-fn run_behind(weights: &Path) -> Option<PathBuf> {
-    let is_run = |folder: &&Path| RunFolder::has_own_settings(folder);
-    // The path may be a link into a run, and a run's `adapter` a link out of it.
-    [std::path::absolute(weights), weights.canonicalize()].into_iter().flatten().find_map(|path| {
-        let name = path.file_name()?.to_str()?;
-        let outer = path.parent().filter(|_| name == ADAPTER || name == MODEL || is_export_name(name));
-        [path.as_path()].into_iter().chain(outer).find(is_run).map(Path::to_owned)
-    })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::episode::Group;
 use crate::config::OpenEnvSettings;
 use crate::environment::{Environment, Session};
+use crate::openenv::Payments;
 use crate::scoring::{
     LoadedPlugin, OnFailure, Outcome, PendingGroup, PluginSettings, Plugins, Rollout, Score, ScoreRange, Scorer, Task,
     table_name,
@@ -79,8 +80,9 @@ impl Judge {
                 rewards.with_plugin(column(name), plugins.get(name).expect("the played environment cannot be removed"))
             }
             Some(Environment::Remote(remote)) => {
-                let &OpenEnvSettings { weight, on_failure, max_failed_steps, .. } = remote.settings();
-                let settings = PluginSettings { weight, on_failure, max_failed_steps, ..PluginSettings::default() };
+                let &OpenEnvSettings { weight, range, on_failure, max_failed_steps, .. } = remote.settings();
+                let settings =
+                    PluginSettings { weight, range, on_failure, max_failed_steps, ..PluginSettings::default() };
                 rewards.with(column("openenv"), &settings, None)
             }
         }
@@ -91,6 +93,11 @@ impl Judge {
             Self::Plugins(.., environment) => environment.as_ref(),
             Self::Native(_) => None,
         }
+    }
+
+    pub fn payments(&self) -> Option<&Payments> {
+        let Environment::Remote(remote) = self.environment()? else { return None };
+        Some(&remote.payments)
     }
 
     pub fn session(&self, seed: u64) -> Option<Box<dyn Session + '_>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rollout_policy::Update;
 
-use super::accounting::{Accounting, Shares};
+use super::accounting::{Accounting, MetricFloors};
 use super::episode::{Episode, Group, outcomes_of};
 use super::gradient::{Passes, Tally};
 use super::passing::Passing;
@@ -102,7 +102,7 @@ impl Metrics {
             self.set(&format!("rewards/{name}/failures"), failures.count() as f64);
             self.set(&format!("rewards/{name}/weight"), accounting.rewards.weights[plugin]);
         }
-        for (name, mean) in accounting.metrics(counted.clone(), &Shares::among(counted)) {
+        for (name, mean) in accounting.metrics(counted.clone(), &MetricFloors::among(counted)) {
             self.set(&format!("plugins/{name}"), mean);
         }
     }

@@ -7,6 +7,7 @@
 //! | `run`, `summary` | evaluation, swaps, steps and saving; how it went |
 //! | `checkpoint`, `saving`, `resume`, `claim`, `disk` | checkpoints; what may be carried on; the lock; safe writes |
 //! | `inputs`, `identity`, `own_files` | what a run began with; its hashes; which files are the engine's |
+//! | `provenance` | what travels with weights that leave their run |
 //! | `held_out`, `repeats` | which tasks are held out; when two are the same |
 //! | `trainer` | one step |
 //! | `tasks`, `draws` | where tasks come from; their order, and the key of every random draw |
@@ -54,6 +55,7 @@ pub(crate) mod own_files;
 mod passing;
 mod preflight;
 mod prompts;
+pub(crate) mod provenance;
 pub(crate) mod ranks;
 mod relevance;
 mod repeats;

@@ -16,6 +16,7 @@ use super::events::{Event, Subscribers};
 use super::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
 use super::identity::sample_of;
 use super::memory::{self, Room};
+use super::provenance::Provenance;
 use crate::config::Settings;
 use crate::trained::adapter_folder;
 use crate::{Error, Result};
@@ -148,6 +149,11 @@ impl Model {
         let mut policy = Policy::load(self.architecture.clone(), &weights, &self.options)?;
         if let Some(adapter) = &settings.adapter {
             policy.load_adapter(&adapter_folder(adapter)?)?;
+            if let Some(base) = Provenance::of_adapter(adapter)?.and_then(|provenance| provenance.base)
+                && !base.has_weights(&weights)?
+            {
+                subscribers.warn(&[format!("the adapter was trained on other weights than {} has", settings.model)]);
+            }
         }
         if settings.beta > 0.0 {
             policy.freeze_reference()?;

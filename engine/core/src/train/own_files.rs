@@ -5,6 +5,7 @@
 use std::fs;
 use std::path::{Component, Path};
 
+use rollout_policy::PROVENANCE;
 use serde_json::{Value, json};
 
 use super::checkpoint::{BEFORE, CHECKPOINTS, DISCARDED, OPTIMIZER, STATE};
@@ -104,7 +105,11 @@ pub(super) fn run_files(run: &Path) -> Vec<String> {
         }
     }
     for export in names_in(run).into_iter().filter(|name| is_export_name(name)) {
-        names.extend(files_with_usual_names(run, &export));
+        // Without that file, the model there may be the user's.
+        if run.join(&export).join(PROVENANCE).is_file() {
+            names.extend(files_with_usual_names(run, &export));
+            names.push(format!("{export}/{PROVENANCE}"));
+        }
     }
     names.extend(files_named(run, PLUGINS, |name| {
         name.strip_suffix(".wasm").is_some_and(|hash| hash.len() == 64 && hash.bytes().all(|it| it.is_ascii_hexdigit()))

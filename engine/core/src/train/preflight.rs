@@ -9,6 +9,7 @@ use super::folder::RunFolder;
 use super::identity::{Identity, sample_of};
 use super::inputs::{self, Inputs};
 use super::own_files::result_files;
+use super::provenance::Provenance;
 use super::repeats::TrainedOn;
 use super::resume::{self, WAYS_ON};
 use super::setup::{Aim, Setup};
@@ -57,9 +58,12 @@ impl Preflight {
             config.settings.task_format = inputs::task_format(record)?;
             trained_before = Inputs::read(record)?.map(|inputs| inputs.trained_before).unwrap_or_default();
         } else {
-            let parent = branch.iter().map(|checkpoint| checkpoint.path.clone());
-            for run in inputs::runs_behind(&config.settings).into_iter().chain(parent) {
-                trained_before.merge(inputs::trained_on(&run)?);
+            crate::trained::refresh(&config.settings);
+            for provenance in Provenance::behind(&config.settings)? {
+                trained_before.merge(provenance.trained_on);
+            }
+            if let Some(parent) = &branch {
+                trained_before.merge(inputs::trained_on(&parent.path)?);
             }
         }
 
@@ -92,7 +96,8 @@ impl Preflight {
             preflight.check_identity()?;
         }
         if preflight.earlier.finished_at(preflight.setup.settings.max_steps).is_some() {
-            resume::check_plugins(&out, preflight.earlier.checkpoint.as_ref(), &preflight.setup.plugins)?;
+            let Setup { settings, plugins, .. } = &preflight.setup;
+            resume::check_plugins(settings, preflight.earlier.checkpoint.as_ref(), plugins)?;
         }
         Ok(preflight)
     }
@@ -144,6 +149,15 @@ impl Preflight {
             format!("{out} has made {done} steps, more than `max_steps`. Raise that, or pass --fresh")
         } else if finished.is_some() && wanted > done && self.origin().is_none() {
             format!("{out} has no checkpoint to extend. Start a new run with --set adapter={out}, and another --out")
+        } else if wanted > done
+            && self.earlier.damaged.is_empty()
+            && let Some(last) = self.origin().filter(|last| last.step() < done)
+        {
+            format!(
+                "{out} has made {done} steps, but its last checkpoint is of step {}, so extending it would lose the \
+                 rest. Start a new run with --set adapter={out}, or branch with --from {out}; and another --out",
+                last.step()
+            )
         } else {
             return Ok(());
         };

@@ -83,8 +83,17 @@ impl TrainedOn {
     }
 
     /// For a task as `samples.jsonl` has it: `system_prompt` may have been added, or an environment's opening put in.
-    pub fn add_sampled(&mut self, mut task: Task) {
+    pub fn add_sampled(&mut self, mut task: Task, prompt_column: &str) {
         self.0.insert(Sameness::Id.digest(&task));
+        // Format 1 took the prompt's text out of the columns, and a template would make another prompt of them.
+        let text = match &task.prompt {
+            Prompt::Text(text) => Some(text),
+            Prompt::Chat(messages) => messages.last().map(|message| &message.content),
+            _ => None,
+        };
+        let mut row = task.data.clone();
+        row.entry(prompt_column).or_insert(json!(text));
+        self.0.insert(row_digest(&row));
         let mut prompts = vec![task.prompt.clone(), Prompt::Text(String::new())];
         if let Prompt::Chat(messages) = &task.prompt
             && let [first, rest @ ..] = &messages[..]

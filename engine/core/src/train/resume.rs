@@ -115,9 +115,10 @@ fn by_key(settings: &Settings) -> Map<String, Value> {
 }
 
 /// Refuses to show a finished run's results as those of other plugins.
-pub(super) fn check_plugins(run: &Path, checkpoint: Option<&Checkpoint>, plugins: &Plugins) -> Result<()> {
+pub(super) fn check_plugins(settings: &Settings, checkpoint: Option<&Checkpoint>, plugins: &Plugins) -> Result<()> {
+    let run = &settings.output_dir;
     let mut new = Version::all(plugins);
-    let old = match checkpoint {
+    let mut old = match checkpoint {
         Some(checkpoint) => checkpoint.state().plugins.clone(),
         None => {
             let scores = |plugin: &LoadedPlugin| plugin.info().is_reward() || plugin.info().is_environment();
@@ -125,6 +126,14 @@ pub(super) fn check_plugins(run: &Path, checkpoint: Option<&Checkpoint>, plugins
             RunFolder::last_plugins(run)?
         }
     };
+    // A built-in's version comes with the engine, so the command is the same.
+    let old_paths = saved_settings(run)?.plugin_paths;
+    for Version { name, sha256, .. } in &new {
+        let builtin = format!("builtin:{name}");
+        if old_paths.contains(&builtin) && settings.plugin_paths.contains(&builtin) {
+            old.iter_mut().filter(|old| old.name == *name).for_each(|old| old.sha256.clone_from(sha256));
+        }
+    }
     let differences = plugin_differences(&old, &new);
     if differences.is_empty() {
         return Ok(());

@@ -14,6 +14,7 @@ use super::health::Health;
 use super::relevance::Relevance;
 use super::summary::{Status, Summary};
 use super::trainer::Trainer;
+use crate::openenv::Payments;
 use crate::report::LiveReport;
 use crate::scoring::Plugins;
 use crate::swap::{Recent, Version, Watcher, changes};
@@ -86,10 +87,13 @@ impl Active {
             counted: Instant::now(),
         };
         run.trainer.seen_scores = run.state.summary.score_ranges.clone();
+        if let Some((payments, paid)) = run.trainer.judge.payments().zip(run.state.payments) {
+            payments.add(paid);
+        }
         if let Some(before) = &run.before
             && run.state.summary.eval.before_original.is_none()
-            && changes(&run.state.before_plugins, &run.state.plugins, 0).is_empty()
-            && changes(&run.state.plugins, &Version::all(&run.plugins), 0).is_empty()
+            && give_same_outcomes(&run.state.before_plugins, &run.state.plugins)
+            && give_same_outcomes(&run.state.plugins, &Version::all(&run.plugins))
         {
             run.failures.note_scored(&before.sampled, &run.trainer.judge.rewards());
         }
@@ -184,7 +188,7 @@ impl Active {
         for swap in changes(&old, &self.state.plugins, self.summary().steps + 1) {
             self.failures.forget(&swap.plugin);
             if swap.changes_scores {
-                self.state.summary.eval.best = None;
+                self.state.summary.retire_best();
                 self.trainer.seen_scores.forget(&swap.plugin);
             }
             self.health.forget_rewards();
@@ -237,7 +241,7 @@ impl Active {
         if self.summary().eval.after.is_some() {
             return Ok(());
         }
-        let has_changed = !changes(&self.state.before_plugins, &self.state.plugins, 0).is_empty();
+        let has_changed = !give_same_outcomes(&self.state.before_plugins, &self.state.plugins);
         if let Some(mut before) = self.before.take_if(|_| has_changed) {
             before.rescore(&self.trainer.judge);
             self.trainer.note_scores(&before);
@@ -282,6 +286,9 @@ impl Active {
         let results = self.report(&attempts, self.summary().steps, false)?;
         let mut warnings = self.health.after_evaluation(self.summary().steps, &results);
         warnings.extend(results.missing_pass_metric(&self.trainer.settings).filter(|_| self.before.is_none()));
+        if self.before.is_none() || self.summary().steps == self.trainer.settings.max_steps {
+            warnings.extend(attempts.unknown_ranges(&self.trainer));
+        }
         self.warn(&warnings);
         Ok(Some((attempts, results)))
     }
@@ -304,29 +311,26 @@ impl Active {
     fn save_checkpoint(&mut self) -> Result<()> {
         self.update_summary();
         (self.state.logs, self.state.tokens) = (self.folder.sync_logs()?, self.trainer.tokens_so_far);
+        self.state.payments = self.trainer.judge.payments().map(Payments::so_far);
         let Self { trainer, state, folder, before, checkpoint, .. } = self;
         match checkpoint.as_mut().filter(|checkpoint| checkpoint.step() == state.summary.steps) {
             Some(checkpoint) => checkpoint.update(state.clone())?,
             None => {
                 let written = checkpoint.insert(Checkpoint::write(folder.path(), state.clone(), |partial| {
                     trainer.save(partial, &state.summary.model)?;
-                    folder.copy_settings(partial)?;
+                    folder.copy_records(partial, &trainer.settings, state.summary.steps)?;
                     before.as_ref().map_or(Ok(()), |before| before.save(partial))
                 })?);
                 self.uploads.offer(&written.path);
             }
         }
-        checkpoint::prune(
-            folder.path(),
-            trainer.settings.save_total_limit,
-            state.summary.eval.best.map(|best| best.step),
-        )
+        checkpoint::prune(folder.path(), trainer.settings.save_total_limit, &state.summary.best_steps())
     }
 
     fn save_result(&mut self) -> Result<()> {
         // Weights that are part of the way through a step cannot be resumed.
         let checkpoint = if self.trainer.is_ahead { Ok(()) } else { self.save_checkpoint() };
-        let path = self.folder.write_result(&self.trainer, &self.summary().model)?;
+        let path = self.folder.write_result(&self.trainer, self.summary())?;
         let what = if self.trainer.settings.use_peft { "adapter" } else { "model" };
         self.emit(&Event::Note(&format!("saved the {what} in {}", path.display())))?;
         checkpoint.and(self.write_summary())
@@ -360,4 +364,9 @@ impl Active {
         self.warn(&self.uploads.warnings());
         Ok(())
     }
+}
+
+/// Outcomes are kept in the order of their plugins.
+fn give_same_outcomes(old: &[Version], new: &[Version]) -> bool {
+    changes(old, new, 0).is_empty() && old.iter().zip(new).all(|(old, new)| old.name == new.name)
 }

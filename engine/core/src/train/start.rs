@@ -109,5 +109,6 @@ fn first_state(setup: &Setup, identity: Identity, branch: Option<(&Checkpoint, &
         before_plugins: plugins.clone(),
         plugins,
         task_plugins,
+        payments: branch.and_then(|(checkpoint, _)| checkpoint.state().payments),
     })
 }

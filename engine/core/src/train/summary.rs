@@ -70,6 +70,9 @@ pub struct BeforeAndAfter {
     pub during: Vec<HeldOutReward>,
     /// The best of those since the rewards last changed. Its checkpoint is kept.
     pub best: Option<HeldOutReward>,
+    /// The best before the rewards last changed. Its checkpoint is kept too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_best: Option<HeldOutReward>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     best_parts: Option<RewardParts>,
 }
@@ -147,13 +150,28 @@ impl Summary {
             HeldOutReward { step: self.steps, reward: sampled.reward, reward_interval: sampled.reward_interval };
         self.eval.during.retain(|earlier| earlier.step != point.step);
         self.eval.during.push(point);
-        let total = |parts: &Option<RewardParts>| parts.as_ref().map(|parts| parts.total(accounting));
-        let is_best = total(&parts) > self.eval.best.and_then(|best| total(&self.eval.best_parts).or(best.reward));
+        // Format 1 has no parts, and left failed calls out of its means.
+        if self.eval.best_parts.is_none() && !self.failures.is_empty() {
+            self.retire_best();
+        }
+        let rank = |parts: &Option<RewardParts>| parts.as_ref().map(|parts| parts.rank(accounting));
+        let best_rank = |best: HeldOutReward| rank(&self.eval.best_parts).or(best.reward.map(|reward| (reward, 0.0)));
+        let is_best = rank(&parts) > self.eval.best.and_then(best_rank);
         if is_best {
             self.eval.best_parts = parts;
             self.eval.best = Some(point);
         }
         is_best
+    }
+
+    /// For when later evaluations cannot be compared with it.
+    pub(super) fn retire_best(&mut self) {
+        self.eval.earlier_best = self.eval.best.take().or(self.eval.earlier_best);
+    }
+
+    /// Those whose checkpoints are never pruned.
+    pub(super) fn best_steps(&self) -> Vec<u64> {
+        self.eval.best.iter().chain(&self.eval.earlier_best).map(|best| best.step).collect()
     }
 
     /// Returns whether that changed anything.

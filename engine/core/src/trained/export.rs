@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel};
+use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel, refresh_result};
 use serde::Deserialize;
 
 use super::adapter_folder;
 use crate::config::Dtype;
+use crate::train::provenance::{Provenance, check_result_is_current};
 use crate::{Error, Result};
 
 pub struct Export {
@@ -26,22 +27,40 @@ struct RunSettings {
     use_peft: bool,
     load_in_4bit: bool,
     dtype: Option<Dtype>,
+    system_prompt: Option<String>,
+    prompt_template: Option<String>,
+    chat_template_kwargs: toml::Table,
 }
 
-/// The folder appears whole or not at all. How much of the update it keeps is known only where the base model is.
-pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<Option<Kept>> {
+pub struct Exported {
+    /// How much of the update it keeps, which is known only where the base model is.
+    pub kept: Option<Kept>,
+    /// The run's settings that shaped its prompts, which a model's files do not hold.
+    pub prompt_settings: Vec<&'static str>,
+}
+
+/// The folder appears whole or not at all.
+pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<Exported> {
     if out.exists() && !fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(Error::Input(format!("{} exists already. Choose another folder with --out", out.display())));
     }
+    check_result_is_current(&source)?;
     let precision = if in_f32 { Precision::F32 } else { Precision::Bf16 };
     let whole = if is_model(&source) { Some(source.clone()) } else { trained_in_full(&source)? };
-    match (whole, model) {
+    let RunSettings { system_prompt, prompt_template, chat_template_kwargs, .. } = run_settings(&source)?;
+    let prompt_settings = [
+        system_prompt.map(|_| "system_prompt"),
+        prompt_template.map(|_| "prompt_template"),
+        (!chat_template_kwargs.is_empty()).then_some("chat_template_kwargs"),
+    ];
+    let kept = match (whole, model) {
         (Some(whole), Some(_)) => {
             Err(Error::Input(format!("{} is a whole model, so there is no base to give with --model", whole.display())))
         }
         (Some(whole), None) => convert(&whole, precision, &out),
         (None, model) => merge(&source, model, precision, &out).map(Some),
-    }
+    }?;
+    Ok(Exported { kept, prompt_settings: prompt_settings.into_iter().flatten().collect() })
 }
 
 fn is_model(folder: &Path) -> bool {
@@ -55,13 +74,23 @@ pub(super) fn trained_in_full(run: &Path) -> Result<Option<PathBuf>> {
 }
 
 fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<Kept> {
+    refresh_result(source);
     let adapter = SavedAdapter::open(&adapter_folder(source)?)?;
-    let base = model.or(adapter.base_model.clone());
+    let base = model.clone().or(adapter.base_model.clone());
     let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
     let (files, weights) = locate(&base)?;
+    let mut provenance = Provenance::of_weights(source, true)?.unwrap_or_default();
+    if let Some(trained_on) = provenance.base.take().filter(|_| model.is_none())
+        && !trained_on.has_weights(&weights)?
+    {
+        return Err(Error::Input(format!(
+            "{base} has other weights than the adapter was trained on. Give the right base with --model, or this one \
+             to merge with it all the same"
+        )));
+    }
     let quantised_in = quantised_in(source)?;
     let base = BaseModel { files: &files, weights: &weights };
-    write(&files, out, |folder| Ok(base.merge(Some(&adapter), quantised_in, precision, folder)?))
+    write(&files, &provenance, out, |folder| Ok(base.merge(Some(&adapter), quantised_in, precision, folder)?))
 }
 
 fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<Kept>> {
@@ -71,7 +100,8 @@ fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<Kept
     let base = base.and_then(|base| locate(&base).ok());
     let base = base.as_ref().map(|(files, weights)| BaseModel { files, weights });
     let trained = TrainedModel { files: &files, weights: &weights };
-    let kept = write(&files, out, |folder| Ok(trained.convert(base.as_ref(), precision, folder)?))?;
+    let provenance = Provenance::of_weights(whole, false)?.unwrap_or_default();
+    let kept = write(&files, &provenance, out, |folder| Ok(trained.convert(base.as_ref(), precision, folder)?))?;
     Ok(base.and(Some(kept)))
 }
 
@@ -81,8 +111,13 @@ fn locate(model: &str) -> Result<(ModelFiles, Vec<PathBuf>)> {
     Ok((files, weights))
 }
 
-/// Adds the tokenizer in `files` to what `write_weights` writes, and only then names the folder `out`.
-fn write(files: &ModelFiles, out: &Path, write_weights: impl FnOnce(&Path) -> Result<Kept>) -> Result<Kept> {
+/// Adds the tokenizer in `files`, and the provenance, to what `write_weights` writes, and only then names the folder `out`.
+fn write(
+    files: &ModelFiles,
+    provenance: &Provenance,
+    out: &Path,
+    write_weights: impl FnOnce(&Path) -> Result<Kept>,
+) -> Result<Kept> {
     let tokenizer = Tokenizer::load(files)?;
     let parent = out.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     let partial =
@@ -90,6 +125,7 @@ fn write(files: &ModelFiles, out: &Path, write_weights: impl FnOnce(&Path) -> Re
     let folder = partial.path().join("model");
     let kept = write_weights(&folder)?;
     tokenizer.save(&folder)?;
+    provenance.write(&folder)?;
     fs::rename(&folder, out).map_err(Error::writing(out))?;
     Ok(kept)
 }
@@ -105,9 +141,14 @@ fn run_settings(source: &Path) -> Result<RunSettings> {
     settings.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
 }
 
-/// Only a run folder tells.
+/// An adapter of run folder format 1 has no provenance, so only its run's settings tell.
 pub(super) fn quantised_in(source: &Path) -> Result<Option<Precision>> {
-    let settings = run_settings(source)?;
-    let precision = if settings.dtype == Some(Dtype::Float32) { Precision::F32 } else { Precision::Bf16 };
-    Ok(settings.load_in_4bit.then_some(precision))
+    let dtype = match Provenance::of_adapter(source)?.and_then(|provenance| provenance.base) {
+        Some(base) => base.quantised_in,
+        None => {
+            let settings = run_settings(source)?;
+            settings.load_in_4bit.then_some(settings.dtype.unwrap_or(Dtype::Bfloat16))
+        }
+    };
+    Ok(dtype.map(|dtype| if dtype == Dtype::Float32 { Precision::F32 } else { Precision::Bf16 }))
 }

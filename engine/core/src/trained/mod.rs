@@ -5,17 +5,23 @@ mod generate;
 
 use std::path::{Path, PathBuf};
 
-pub use export::{Export, export};
+pub use export::{Export, Exported, export};
 pub use generate::{Prompting, generate};
 pub use rollout_policy::Kept;
-use rollout_policy::{SavedAdapter, adapter_given_as_model, locate_adapter};
+use rollout_policy::{SavedAdapter, adapter_given_as_model, locate_adapter, refresh_result};
 
 use crate::config::Settings;
+use crate::train::provenance::check_result_is_current;
 use crate::{Config, Error, Result};
 
 /// `path` is an adapter, a folder with one in `adapter`, such as a run's, or a name on the hub.
 pub(crate) fn adapter_folder(path: &Path) -> Result<PathBuf> {
     Ok(locate_adapter(path)?)
+}
+
+/// Takes the newest upload of a `model` or an `adapter` that a run put on the hub. A resumed run keeps the one it has.
+pub(crate) fn refresh(settings: &Settings) {
+    [Path::new(&settings.model)].into_iter().chain(settings.adapter.as_deref()).for_each(refresh_result);
 }
 
 /// A `model` that holds an adapter, as an uploaded run does, stands for that adapter on the model that it names.
@@ -42,6 +48,8 @@ pub struct Base {
 }
 
 pub fn base_of(adapter: &Path) -> Result<Base> {
+    check_result_is_current(adapter)?;
+    refresh_result(adapter);
     if let Some(full) = export::trained_in_full(adapter)? {
         return Err(Error::Input(format!(
             "that run was trained in full, and has no adapter. Pass --model {}",

@@ -2,8 +2,10 @@
 //! `blobs` and `snapshots`, which other programs pass over.
 
 use std::fs::{self, File, Permissions, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -14,6 +16,10 @@ const RECORDS: &str = "rollout-engine";
 /// A larger file is hashed only if the result can be kept, or each start from a read-only cache would be slow.
 const QUICKLY_HASHED_BYTES: u64 = 32 << 20;
 const LOCK_POLL: Duration = Duration::from_millis(100);
+const ABSENCE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const CONFIRMED: &str = "confirmed";
+/// In a container, every process may have the same id.
+static THIS_PROCESS: LazyLock<String> = LazyLock::new(|| RandomState::new().hash_one(()).to_string());
 
 /// What the cache knows of a file.
 #[derive(PartialEq)]
@@ -24,6 +30,8 @@ pub(super) enum State {
     Damaged,
     /// The repository has no such file.
     Absent,
+    /// So said a 404 that may have been a proxy's mistake, and it is time to ask again.
+    SaidAbsent,
     Unknown,
 }
 
@@ -64,12 +72,7 @@ impl Cache {
     pub fn state(&self, commit: &str, file: &str) -> State {
         let path = self.snapshot(commit).join(file);
         let Ok(found) = path.metadata() else {
-            let marks = [self.no_exist(commit, file), self.record(&format!("{commit}/{file}.absent"))];
-            return match (path.is_symlink(), marks.iter().any(|mark| mark.is_file())) {
-                (true, _) => State::Damaged,
-                (false, true) => State::Absent,
-                (false, false) => State::Unknown,
-            };
+            return if path.is_symlink() { State::Damaged } else { self.absence(commit, file) };
         };
         let record = format!("{commit}/{file}.checked");
         if fs::read_to_string(self.record(&record)).is_ok_and(|recorded| recorded == stamp(&found)) {
@@ -89,6 +92,17 @@ impl Cache {
         }
     }
 
+    fn absence(&self, commit: &str, file: &str) -> State {
+        if self.no_exist(commit, file).is_file() {
+            return State::Absent;
+        }
+        let mark = self.record(&format!("{commit}/{file}.absent"));
+        let Ok(witness) = fs::read_to_string(&mark) else { return State::Unknown };
+        let age = mark.metadata().and_then(|mark| mark.modified()).ok().and_then(|time| time.elapsed().ok());
+        let is_believed = witness == CONFIRMED || witness == *THIS_PROCESS;
+        if is_believed && age.is_none_or(|age| age < ABSENCE_LIFETIME) { State::Absent } else { State::SaidAbsent }
+    }
+
     /// Marks only save time, so a cache that cannot be written does without.
     pub fn mark_sound(&self, commit: &str, file: &str) {
         if let Ok(found) = self.snapshot(commit).join(file).metadata() {
@@ -101,9 +115,11 @@ impl Cache {
         let _ = self.put(&self.no_exist(commit, file), |path| fs::write(path, ""));
     }
 
-    /// For the engine alone, after a 404 that did not name the commit.
+    /// For the engine alone, after a 404 that did not name the commit. The next process asks again.
     pub fn mark_absent_privately(&self, commit: &str, file: &str) {
-        let _ = self.write_record(&format!("{commit}/{file}.absent"), "");
+        let name = format!("{commit}/{file}.absent");
+        let is_second = fs::read_to_string(self.record(&name)).is_ok_and(|witness| witness != *THIS_PROCESS);
+        let _ = self.write_record(&name, if is_second { CONFIRMED } else { &THIS_PROCESS });
     }
 
     pub fn record(&self, name: &str) -> PathBuf {

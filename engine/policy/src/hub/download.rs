@@ -115,7 +115,8 @@ impl Download<'_> {
         self.partial().metadata().map_or(0, |file| file.len())
     }
 
+    /// Not huggingface_hub's `.incomplete`, which it would go on from with no check of the hash.
     fn partial(&self) -> PathBuf {
-        self.cache.blob(&self.metadata.etag).with_added_extension("incomplete")
+        self.cache.blob(&self.metadata.etag).with_added_extension("partial")
     }
 }

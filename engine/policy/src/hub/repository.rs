@@ -46,8 +46,8 @@ impl Repository {
     }
 
     /// The main branch as it is now, with `file` fetched. `None` if it has no such file.
-    pub fn newest(self: &Arc<Self>, file: &str) -> Result<Option<Snapshot>, Failure> {
-        let Answer::Found(metadata) = self.client.describe(&self.path("main", file), Patience::Full)? else {
+    pub fn newest(self: &Arc<Self>, file: &str, patience: Patience) -> Result<Option<Snapshot>, Failure> {
+        let Answer::Found(metadata) = self.client.describe(&self.path("main", file), patience)? else {
             return Ok(None);
         };
         let snapshot = self.at(&metadata.commit);
@@ -111,7 +111,7 @@ impl Snapshot {
 
     /// Whether the cache has the file, or knows that the repository has not.
     pub fn knows(&self, file: &str) -> bool {
-        self.holds(file) || self.state(file) == State::Absent
+        self.holds(file) || matches!(self.state(file), State::Absent | State::SaidAbsent)
     }
 
     /// Whether the hub has the file at this commit.
@@ -121,10 +121,13 @@ impl Snapshot {
 
     /// A file that the repository need not have. Offline, what is not cached counts as absent, as in transformers.
     pub fn optional(&self, file: &str, progress: Progress) -> Result<Option<PathBuf>, Failure> {
-        if !self.holds(file) && (self.knows(file) || environment::is_offline()) {
-            return Ok(None);
-        }
-        self.required(file, progress)
+        let is_wanted = match self.state(file) {
+            State::Absent => false,
+            State::SaidAbsent => self.describe(file, Patience::Brief).is_ok(),
+            State::Unknown => !environment::is_offline(),
+            _ => true,
+        };
+        if is_wanted { self.required(file, progress) } else { Ok(None) }
     }
 
     /// A sound copy of the file, or `None` if the hub says now that there is no such file.
@@ -146,7 +149,7 @@ impl Snapshot {
                     return Err(Failure::Final(reason));
                 }
             },
-            State::Absent | State::Unknown => match self.describe(file, Patience::Full)? {
+            State::Absent | State::SaidAbsent | State::Unknown => match self.describe(file, Patience::Full)? {
                 Answer::Found(metadata) => self.store(file, &metadata, progress)?,
                 Answer::Absent { commit } => {
                     match commit {

@@ -46,7 +46,7 @@ fn a_failure_is_the_worst_score_that_is_declared_or_seen() {
         Accounting::within(&[outcomes(&[seen])], &rewards).failure_score(0)
     };
     let declared = Some(ScoreRange { low: 1.0, high: 5.0 });
-    assert_eq!([worst(1.0, None, None), worst(1.0, None, Some(0.7)), worst(1.0, None, Some(-3.0))], [0.0, 0.0, -3.0]);
+    assert_eq!([worst(1.0, None, None), worst(1.0, None, Some(0.7)), worst(1.0, None, Some(-3.0))], [0.0, 0.0, -6.0]);
     assert_eq!([worst(-1.0, None, Some(0.0)), worst(-1.0, None, Some(8.0))], [1.0, 8.0]);
     assert_eq!([worst(1.0, declared, Some(4.0)), worst(-1.0, declared, Some(4.0))], [1.0, 5.0]);
 }
@@ -63,11 +63,42 @@ fn a_broken_task_or_an_outage_drops_the_group_unless_the_plugin_only_reports() {
 }
 
 #[test]
-fn a_failed_call_misses_a_share_and_has_no_say_in_other_metrics() {
-    let scored = Outcome::new(Ok(Score::new(1.0).with_metric("correct", 1.0).with_metric("words", 12.0)));
-    let (all, rewards) = ([vec![scored], outcomes(&[None])], Rewards::weighted(&[1.0]));
-    let metrics = Accounting::within(&all, &rewards).metrics(&all, &Shares::among(&all));
-    assert_eq!([metrics["0/correct"], metrics["0/words"]], [0.5, 12.0]);
+fn no_metric_gains_by_a_failed_call() {
+    let score = Score::new(1.0).with_metric("correct", 1.0).with_metric("bonus", 2.0).with_metric("penalty", -3.0);
+    let (all, rewards) = ([vec![Outcome::new(Ok(score))], outcomes(&[None])], Rewards::weighted(&[1.0]));
+    let metrics = Accounting::within(&all, &rewards).metrics(&all, &MetricFloors::among(&all));
+    assert_eq!([metrics["0/correct"], metrics["0/bonus"], metrics["0/penalty"]], [0.5, 1.0, -3.0]);
+}
+
+#[test]
+fn the_parts_that_did_not_fail_keep_their_metrics_and_order_the_failed_completions() {
+    let failed = |format: f64| {
+        let partial = serde_json::json!({"value": format, "metrics": {"format": format, "right": null}});
+        let failure = serde_json::json!({"kind": "plugin", "message": "failed", "partial": partial});
+        vec![Outcome::new(Err(serde_json::from_value(failure).unwrap()))]
+    };
+    let score = Score::new(2.5).with_metric("right", 2.0).with_metric("format", 0.0).with_metric("code", 0.5);
+    let group = [vec![Outcome::new(Ok(score))], failed(0.0), failed(3.0), failed(1.0)];
+    let rewards = Rewards::weighted(&[1.0]);
+    let metrics = Accounting::within(&group, &rewards).metrics(&group, &MetricFloors::among(&group));
+    assert_eq!([metrics["0/right"], metrics["0/format"], metrics["0/code"]], [0.5, 1.0, 0.5]);
+    let advantages = advantages_of(&group, &rewards, &Settings::default());
+    assert!([1, 3, 2, 0].map(|index| advantages[index]).is_sorted_by(|a, b| a < b), "{advantages:?}");
+}
+
+#[test]
+fn fewer_failures_rank_higher_though_the_reward_gives_one_score_only() {
+    let rewards = Rewards::weighted(&[1.0]);
+    for best in [-1.0, 0.0] {
+        let [earlier, later] = [None, Some(best)].map(|second| [Some(best), second].map(|it| vec![outcomes(&[it])]));
+        let accounting = Accounting::within(earlier.iter().flatten(), &rewards);
+        let rank = |groups: &[Vec<Outcomes>]| {
+            RewardParts::of(groups.iter().map(Vec::as_slice), &accounting).unwrap().rank(&accounting)
+        };
+        assert!(rank(&later) > rank(&earlier));
+        assert_eq!(accounting.unknown_ranges(earlier.iter().flatten()).len(), usize::from(best < 0.0));
+        assert!(accounting.unknown_ranges(later.iter().flatten()).is_empty());
+    }
 }
 
 #[test]
@@ -79,7 +110,7 @@ fn an_earlier_evaluation_does_not_stay_ahead_by_failing_or_by_an_outage() {
         let earlier = [vec![outcomes(&[Some(-2.0)])], vec![vec![Outcome::new(Err(Failure::new(kind, "failed")))]]];
         let then = Accounting::within(earlier.iter().flatten(), &rewards);
         let parts = RewardParts::of(earlier.iter().map(Vec::as_slice), &then).unwrap();
-        assert_eq!([parts.total(&then), parts.total(&accounting)], [-2.0, -5.5]);
+        assert_eq!([parts.total(&then), parts.total(&accounting)], [-3.0, -10.0]);
     }
     assert_eq!(RewardParts::of(later.iter().map(Vec::as_slice), &accounting).unwrap().total(&accounting), -5.0);
 }

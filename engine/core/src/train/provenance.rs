@@ -1,0 +1,129 @@
+//! `provenance.json`: what travels with weights when they leave their run folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rollout_policy::{PROVENANCE, adapter_given_as_model, model_provenance};
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint;
+use super::folder::{ADAPTER, MODEL, RunFolder};
+use super::identity::sample_of;
+use super::inputs::{self, Inputs};
+use super::own_files::is_export_name;
+use super::repeats::TrainedOn;
+use super::summary::Status;
+use crate::config::{Dtype, Settings, TaskFormat};
+use crate::trained::adapter_folder;
+use crate::{Error, Result};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Provenance {
+    format_version: u32,
+    /// The steps of their run that the weights had made.
+    step: u64,
+    /// Only an adapter has one.
+    pub base: Option<Base>,
+    pub(super) task_format: TaskFormat,
+    pub(super) trained_on: TrainedOn,
+}
+
+/// What an adapter was trained on top of.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Base {
+    weights: String,
+    /// The type that it was loaded in before it was quantised, if `load_in_4bit` was set.
+    pub quantised_in: Option<Dtype>,
+}
+
+impl Default for Provenance {
+    fn default() -> Self {
+        let task_format = TaskFormat::default();
+        Self { format_version: FORMAT_VERSION, step: 0, base: None, task_format, trained_on: TrainedOn::default() }
+    }
+}
+
+impl Base {
+    pub fn has_weights(&self, files: &[PathBuf]) -> Result<bool> {
+        Ok(sample_of(files)? == self.weights)
+    }
+}
+
+impl Provenance {
+    /// For a checkpoint's weights. It lacks the tasks that plugins made, which would take all the samples to be read.
+    pub(super) fn of_inputs(inputs: Inputs, settings: &Settings, step: u64) -> Self {
+        let quantised_in = settings.load_in_4bit.then_some(settings.dtype);
+        let base = settings.use_peft.then(|| Base { weights: inputs.identity.model.clone(), quantised_in });
+        Self { step, base, task_format: inputs.task_format, trained_on: inputs.into_trained_on(), ..Self::default() }
+    }
+
+    /// Of a model or an adapter, by its folder or its name on the hub. A run's own records come before the file.
+    pub fn of_weights(weights: &Path, is_adapter: bool) -> Result<Option<Self>> {
+        let own = match is_adapter {
+            true => Self::of_adapter(weights)?,
+            false => model_provenance(&weights.to_string_lossy()).as_deref().map(Self::read).transpose()?,
+        };
+        let Some(run) = run_behind(weights) else { return Ok(own) };
+        let mut provenance = own.unwrap_or_default();
+        provenance.task_format = inputs::task_format(&run)?;
+        provenance.trained_on.merge(inputs::trained_on(&run)?);
+        Ok(Some(provenance))
+    }
+
+    /// The file alone.
+    pub fn of_adapter(adapter: &Path) -> Result<Option<Self>> {
+        let path = adapter_folder(adapter)?.join(PROVENANCE);
+        path.is_file().then(|| Self::read(&path)).transpose()
+    }
+
+    /// Those of `model` and `adapter`, in that order.
+    pub(super) fn behind(settings: &Settings) -> Result<Vec<Self>> {
+        let model = Path::new(&settings.model);
+        let model = Self::of_weights(model, adapter_given_as_model(&settings.model)?.is_some())?;
+        let adapter = settings.adapter.as_deref().map(|adapter| Self::of_weights(adapter, true)).transpose()?;
+        Ok(model.into_iter().chain(adapter.flatten()).collect())
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let json = fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        let json: serde_json::Value = json.map_err(Error::reading(path))?;
+        if let Some(version) = json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION.into()) {
+            return Err(Error::Input(format!("{} has format version {version}. Upgrade the engine", path.display())));
+        }
+        Self::deserialize(json).map_err(|error| Error::Input(format!("cannot read {}: {error}", path.display())))
+    }
+
+    pub fn write(&self, weights: &Path) -> Result<()> {
+        let path = weights.join(PROVENANCE);
+        let bytes = serde_json::to_vec(self).map_err(Into::into);
+        bytes.and_then(|bytes| fs::write(&path, bytes)).map_err(Error::writing(&path))
+    }
+}
+
+/// Refuses a run folder whose result is behind its checkpoints, since the run is going on or was killed.
+pub(crate) fn check_result_is_current(run: &Path) -> Result<()> {
+    let is_unfinished = RunFolder::read_summary(run)?.is_some_and(|summary| summary.status == Status::Running);
+    let Some((step, newest)) = checkpoint::list(run).pop_last().filter(|_| is_unfinished) else { return Ok(()) };
+    let file = [ADAPTER, MODEL].map(|result| run.join(result).join(PROVENANCE)).into_iter().find(|file| file.is_file());
+    if file.as_deref().map(Provenance::read).transpose()?.is_some_and(|result| result.step >= step) {
+        return Ok(());
+    }
+    Err(Error::Input(format!(
+        "{} is still running or was killed, so its newest weights are in {}. Give that folder",
+        run.display(),
+        newest.display()
+    )))
+}
+
+/// The run or the checkpoint that the weights lie in.
+fn run_behind(weights: &Path) -> Option<PathBuf> {
+    let is_run = |folder: &&Path| RunFolder::has_own_settings(folder);
+    // The path may be a link into a run, and a run's `adapter` a link out of it.
+    [std::path::absolute(weights), weights.canonicalize()].into_iter().flatten().find_map(|path| {
+        let name = path.file_name()?.to_str()?;
+        let outer = path.parent().filter(|_| name == ADAPTER || name == MODEL || is_export_name(name));
+        [path.as_path()].into_iter().chain(outer).find(is_run).map(Path::to_owned)
+    })
+}
