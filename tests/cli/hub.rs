@@ -295,6 +295,7 @@ fn an_uploaded_adapter_loads_by_its_name() {
     assert!(scene.project.read("more/config.toml").contains("adapter = \"me/tuned\"\n"));
     assert_eq!(scene.project.json("more/adapter/adapter_config.json")["base_model_name_or_path"], "me/tiny");
 
+    assert!(scene.hub.requests().iter().all(|request| request.method == "HEAD"));
     scene.hub.exits(&scene.project, "generate hello --adapter r/absent", 2);
     assert!(scene.hub.requests().is_empty());
     assert!(scene.hub.exits(&scene.project, "generate hello --adapter me/tiny", 2).stderr.contains("--model"));

@@ -121,7 +121,9 @@ fn a_group_has_the_time_limit_once_for_each_rollout() {
         outcomes(&score(&project_with(&fs::read(PROBE).unwrap(), replies), "", flags).output().unwrap())
     };
     assert_eq!(column(&scored(&["sleep-ms 100"; 6]), "/value"), [1.0; 6]);
-    let message = scored(&["value 1", "loop"])[0]["error"]["message"].to_string();
+    let with_hang = scored(&["value 1", "loop"]);
+    assert_eq!(with_hang[0]["value"], 1.0);
+    let message = with_hang[1]["error"]["message"].to_string();
     assert!(message.contains("time limit of 200ms for each of 2 rollouts"), "{message}");
 }
 

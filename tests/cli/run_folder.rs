@@ -35,7 +35,7 @@ fn the_files_agree_with_each_other() {
         // The trainer took the sampler's activations, so there is nothing to compare.
         assert!(step.get("sampling/sampling_logp_difference/mean").is_none());
     }
-    project.succeeds("run --out recomputed --set gradient_checkpointing=true");
+    project.succeeds("run --out recomputed --set gradient_checkpointing=true --set num_generations=32");
     let gaps = column(&project.jsonl("recomputed/metrics.jsonl"), "/sampling~1sampling_logp_difference~1mean");
     assert!(gaps.iter().all(|gap| gap.as_f64().unwrap() < 0.05), "{gaps:?}");
 
