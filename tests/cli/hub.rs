@@ -317,13 +317,24 @@ fn an_adapter_that_was_uploaded_again_is_fetched_again_and_knows_its_training_ro
         run(&format!("export me/tuned --out fetched-{steps}"));
         let files = |name: &str| files_in(scene.project.path(&format!("{name}-{steps}")));
         assert!(files("fetched") == files("local"), "{steps}");
+        assert_eq!(run(&format!("{GENERATE} --model me/tuned")), run(&format!("{GENERATE} --adapter r")));
+        // It began on the first upload.
+        run(&format!("run --out more --model me/tuned --steps {steps}"));
     }
+    assert!(scene.hub.exits(&scene.project, "run --dry-run --model me/tuned", 0).stderr.contains("hub has a newer"));
     scene.hub.add("me/merged", files_in(scene.project.path("local-3")));
     for weights in ["--adapter me/tuned", "--model me/merged"] {
         let results: serde_json::Value = run(&format!("eval {weights} --file rows.jsonl --json")).parse().unwrap();
         assert_eq!(results["tasks"], 2, "{weights}");
     }
+    scene.hub.add("me/merged", files_in(scene.project.path("local-1")));
+    scene.hub.commit(&"4".repeat(40));
+    assert_eq!(run(&format!("{GENERATE} --model me/merged")), run(&format!("{GENERATE} --model ./local-1")));
+
     scene.hub.behave(Manner::Down);
+    // As another program would have cached it.
+    let snapshot = format!("home/hub/models--me--tuned/snapshots/{}", "1".repeat(40));
+    fs::remove_file(scene.project.path(&snapshot).join("rollout-provenance.json")).unwrap();
     run(&format!("{GENERATE} --adapter me/tuned"));
 }
 

@@ -358,7 +358,8 @@ fn the_result_from_before_a_killed_extension_is_not_taken_for_the_runs() {
     assert!(await_words(&mut run, "step 5/"));
     run.kill().unwrap();
     run.wait().unwrap();
-    for line in ["export r", "eval --adapter r", "generate hello --adapter r"] {
+    for line in ["export r", "eval --adapter r", "eval --model r", "generate hello --adapter r", "run --set adapter=r"]
+    {
         project.refuses(line, &["was killed", "r/checkpoints/step-"]);
     }
     project.succeeds("export r/adapter");
@@ -444,6 +445,10 @@ fn a_stored_run_is_extended() {
     assert!(said.contains("going on from r/checkpoints/step-2"), "{said}");
     assert_eq!(column(&project.jsonl("r/metrics.jsonl"), "/step"), [1, 2, 3]);
     project.succeeds(&format!("export r/checkpoints/step-2 --model {TINY_MODEL}"));
+    // An export of format 1 has no such file, and still goes with its run.
+    fs::remove_file(project.path("r/merged-step-2/rollout-provenance.json")).unwrap();
+    project.succeeds(&format!("run {flags} --fresh --steps 1 --set max_completion_length=2"));
+    assert!(project.path("r.old-1/merged-step-2/config.json").is_file());
 }
 
 /// The fixture is a run of two steps in format 2, with a template for its prompts and a reward that sometimes fails.

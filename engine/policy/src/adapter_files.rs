@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::files::{self, download_error};
-use crate::hub::{Failure, Kind, Patience, Repository, is_hub_name};
+use crate::files::{self, ModelFiles, download_error};
+use crate::hub::{Failure, Kind, Patience, Repository, Snapshot, is_hub_name};
 use crate::peft::SavedAdapter;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 /// The engine's record, beside weights that it trained.
-pub const PROVENANCE: &str = "provenance.json";
+pub const PROVENANCE: &str = "rollout-provenance.json";
 
 /// `adapter` is an adapter's folder, a folder with one in `adapter`, such as a run's, or OWNER/NAME on the hub.
 pub fn locate_adapter(adapter: &Path) -> Result<PathBuf> {
@@ -37,7 +37,7 @@ pub fn adapter_given_as_model(model: &str) -> Result<Option<PathBuf>> {
     let repository = Repository::new(Kind::Model, model);
     let look = || {
         let is_model = repository.cached(files::CONFIG).is_some()
-            || repository.cached(CONFIG).is_none() && repository.newest(files::CONFIG, Patience::Full)?.is_some();
+            || repository.cached(CONFIG).is_none() && repository.newest(files::CONFIG)?.is_some();
         if is_model { Ok(None) } else { download(model) }
     };
     match look() {
@@ -53,24 +53,46 @@ pub fn model_provenance(model: &str) -> Option<PathBuf> {
     if path.exists() || !is_hub_name(model) {
         return Some(path.join(PROVENANCE)).filter(|file| file.is_file());
     }
-    let snapshot = Repository::new(Kind::Model, model).cached(files::CONFIG)?;
+    provenance_if_reachable(&Repository::new(Kind::Model, model).cached(files::CONFIG)?)
+}
+
+fn provenance_if_reachable(snapshot: &Snapshot) -> Option<PathBuf> {
     if !snapshot.knows(PROVENANCE) {
         snapshot.is_on_hub(PROVENANCE, Patience::Brief).ok()?;
     }
     snapshot.optional(PROVENANCE, &|_, _| ()).ok()?
 }
 
-/// Moves a cached adapter, or a model that the engine trained, to the hub's newest commit: its run may have gone on.
-pub fn refresh_result(weights: &Path) {
-    let Some(name) = hub_name(weights) else { return };
-    let repository = Repository::new(Kind::Model, name);
-    let file = match (repository.cached(CONFIG), repository.cached(PROVENANCE)) {
-        (Some(_), _) => CONFIG,
-        (None, Some(_)) => files::CONFIG,
-        (None, None) => return,
-    };
-    // Without an answer, the cache will do.
-    drop(repository.newest(file, Patience::Brief));
+/// A commit on the hub that is newer than the cached one, of an adapter or of a model that the engine trained.
+pub struct NewerUpload {
+    name: String,
+    snapshot: Snapshot,
+    is_adapter: bool,
+}
+
+impl NewerUpload {
+    /// `None` also if the hub does not answer, since the cache will do.
+    pub fn of(weights: &Path) -> Option<Self> {
+        let name = hub_name(weights)?;
+        let repository = Repository::new(Kind::Model, name);
+        let is_adapter = repository.cached(CONFIG).is_some();
+        let file = if is_adapter { CONFIG } else { PROVENANCE };
+        let cached = repository.cached(file)?;
+        let snapshot = repository.peek(file).filter(|newest| newest.folder() != cached.folder())?;
+        Some(Self { name: name.to_owned(), snapshot, is_adapter })
+    }
+
+    /// Gives its folder. The cache's main branch stays where it is, since a run may have to resume on that.
+    pub fn fetch(self) -> Result<PathBuf> {
+        let failed = |failure| download_error(&self.name, "its newest upload", failure);
+        if self.is_adapter {
+            fetch_adapter(&self.snapshot).map_err(failed)?;
+        } else {
+            ModelFiles::fetch_all(&self.name, &self.snapshot)?;
+            self.snapshot.optional(PROVENANCE, &|_, _| ()).map_err(failed)?;
+        }
+        Ok(self.snapshot.folder())
+    }
 }
 
 /// A slip such as `runs/defualt` is not sent to the hub.
@@ -88,12 +110,18 @@ fn download(name: &str) -> std::result::Result<Option<PathBuf>, Failure> {
     let repository = Repository::new(Kind::Model, name);
     let snapshot = match repository.cached(CONFIG) {
         Some(snapshot) => Some(snapshot),
-        None => repository.newest(CONFIG, Patience::Full)?,
+        None => repository.newest(CONFIG)?,
     };
     let Some(snapshot) = snapshot else { return Ok(None) };
-    for file in [CONFIG, WEIGHTS] {
-        snapshot.required(file, &|_, _| ())?;
-    }
-    snapshot.optional(PROVENANCE, &|_, _| ())?;
+    fetch_adapter(&snapshot)?;
     Ok(Some(snapshot.folder()))
+}
+
+fn fetch_adapter(snapshot: &Snapshot) -> std::result::Result<(), Failure> {
+    if snapshot.holds(WEIGHTS) {
+        provenance_if_reachable(snapshot);
+    } else {
+        snapshot.optional(PROVENANCE, &|_, _| ())?;
+    }
+    [CONFIG, WEIGHTS].into_iter().try_for_each(|file| snapshot.required(file, &|_, _| ()).map(drop))
 }

@@ -77,10 +77,14 @@ impl ModelFiles {
                 }
             }
         }
-        let newest =
-            repository.newest(CONFIG, Patience::Full).map_err(|failure| download_error(model, CONFIG, failure))?;
+        let newest = repository.newest(CONFIG).map_err(|failure| download_error(model, CONFIG, failure))?;
         let snapshot = newest.ok_or_else(|| not_on_hub(model))?;
         Self::of(model, &snapshot).with_small_files(|_| true)
+    }
+
+    /// Fetches all of one commit.
+    pub(crate) fn fetch_all(model: &str, snapshot: &Snapshot) -> Result<()> {
+        Self::of(model, snapshot).with_small_files(|_| true)?.weights(&|_, _| ()).map(drop)
     }
 
     fn of(model: &str, snapshot: &Snapshot) -> Self {

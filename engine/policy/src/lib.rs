@@ -40,7 +40,7 @@ mod trained;
 mod training;
 mod weights;
 
-pub use adapter_files::{PROVENANCE, adapter_given_as_model, locate_adapter, model_provenance, refresh_result};
+pub use adapter_files::{NewerUpload, PROVENANCE, adapter_given_as_model, locate_adapter, model_provenance};
 pub use architecture::Architecture;
 pub use calls::tool_calls;
 pub use dataset::{dataset_files, dataset_files_v1};

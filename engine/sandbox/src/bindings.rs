@@ -176,7 +176,7 @@ impl From<wit::Failure> for Failure {
     fn from(failure: wit::Failure) -> Self {
         use FailureKind::{Config, Denied, Plugin, Task, Unavailable};
         let kind = [Task, Config, Unavailable, Denied].into_iter().find(|kind| kind.as_str() == failure.kind);
-        let extra = json_object(&failure.extra, "extra").ok();
+        let extra = json_object(&shortened(failure.extra), "extra").ok();
         let partial = extra.and_then(|mut extra| extra.remove("partial")).map(Box::new);
         Self { partial, ..Self::new(kind.unwrap_or(Plugin), shortened(failure.message)) }
     }

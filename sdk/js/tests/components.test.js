@@ -71,11 +71,13 @@ describe("a project with several files and a CommonJS dependency", () => {
     });
     const args = ["score", "rows", "--plugins", wasm("probe"), "--set", "plugins.probe.timeout=60s"];
     const { stdout } = await succeeds(run(process.env.ROLLOUT_ENGINE, args, { cwd }));
+    // Each row gets the other's columns.
+    const missing = "object null";
     assert.deepEqual(
       stdout.match(/.+/g).map((line) => JSON.parse(JSON.parse(line).plugins.probe.note)),
       [
-        ["bigint 9007199254740993", "object -9007199254740995", "number 9007199254740991", "number 1e+21"],
-        ["bigint 9007199254740993"],
+        ["bigint 9007199254740993", "object -9007199254740995", "number 9007199254740991", "number 1e+21", missing],
+        ["bigint 9007199254740993", missing, missing, missing, missing],
       ],
     );
   });
@@ -104,7 +106,7 @@ describe("a project with several files and a CommonJS dependency", () => {
       { completion: "echo", prompt, answer: [1, { a: null }] },
       { completion: "echo", task: { plugin: "probe", split: "eval", index: 1 } },
     ]);
-    assert.deepEqual([row.task.prompt, row.task.columns], [prompt, { answer: [1, { a: null }] }]);
+    assert.deepEqual([row.task.prompt, row.task.columns], [prompt, { prompt, answer: [1, { a: null }], task: null }]);
     assert.deepEqual(row.messages, [{ role: "assistant", content: "echo" }]);
     assert.deepEqual([own.task.prompt, own.task.level, own.task.columns.index], ["eval 1", "easy", 1]);
   });

@@ -32,7 +32,7 @@ pub fn evaluate(
     // Spares the copy of the weights that a KL term needs.
     config.settings.beta = 0.0;
     let mut trained = TrainedOn::default();
-    crate::trained::refresh(&config.settings);
+    config.settings = crate::trained::with_newest_weights(config.settings)?;
     for provenance in Provenance::behind(&config.settings)? {
         config.settings.task_format = provenance.task_format;
         if let TrainedTasks::LeaveOut = trained_tasks {

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::checkpoint::{BEFORE, CHECKPOINTS, DISCARDED, OPTIMIZER, STATE};
 use super::disk::{is_file_or_link, names_in, write_file};
 use super::folder::{ADAPTER, CONFIG, METRICS, MODEL, PLUGINS, SAMPLES, SUMMARY};
-use super::inputs::INPUTS;
+use super::inputs::{INPUTS, task_format};
 use crate::Result;
+use crate::config::TaskFormat;
 
 /// Lists the files of the result.
 const RESULT_LIST: &str = ".result-files.json";
@@ -104,12 +105,9 @@ pub(super) fn run_files(run: &Path) -> Vec<String> {
             names.extend(checkpoint_files(&run.join(&folder)).iter().map(|name| format!("{folder}/{name}")));
         }
     }
-    for export in names_in(run).into_iter().filter(|name| is_export_name(name)) {
-        // Without that file, the model there may be the user's.
-        if run.join(&export).join(PROVENANCE).is_file() {
-            names.extend(files_with_usual_names(run, &export));
-            names.push(format!("{export}/{PROVENANCE}"));
-        }
+    for export in names_in(run).into_iter().filter(|name| is_export(run, name)) {
+        names.extend(files_with_usual_names(run, &export));
+        names.push(format!("{export}/{PROVENANCE}"));
     }
     names.extend(files_named(run, PLUGINS, |name| {
         name.strip_suffix(".wasm").is_some_and(|hash| hash.len() == 64 && hash.bytes().all(|it| it.is_ascii_hexdigit()))
@@ -122,9 +120,10 @@ pub(super) fn run_files(run: &Path) -> Vec<String> {
     names
 }
 
-/// Where `engine export` writes by default.
-pub(super) fn is_export_name(name: &str) -> bool {
-    name == "merged" || name.strip_prefix("merged-step-").is_some_and(is_number)
+/// Whether `engine export` wrote this folder of the run. In a run that began in format 1, only the name tells.
+pub(super) fn is_export(run: &Path, name: &str) -> bool {
+    let has_default_name = name == "merged" || name.strip_prefix("merged-step-").is_some_and(is_number);
+    has_default_name && (run.join(name).join(PROVENANCE).is_file() || matches!(task_format(run), Ok(TaskFormat::V1)))
 }
 
 /// `step-N`, also one that was set aside as damaged.

@@ -58,7 +58,7 @@ impl Preflight {
             config.settings.task_format = inputs::task_format(record)?;
             trained_before = Inputs::read(record)?.map(|inputs| inputs.trained_before).unwrap_or_default();
         } else {
-            crate::trained::refresh(&config.settings);
+            subscribers.warn(crate::trained::check_starting_weights(&config.settings)?.as_slice());
             for provenance in Provenance::behind(&config.settings)? {
                 trained_before.merge(provenance.trained_on);
             }

@@ -1,4 +1,4 @@
-//! `provenance.json`: what travels with weights when they leave their run folder.
+//! `rollout-provenance.json`: what travels with weights when they leave their run folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::checkpoint;
 use super::folder::{ADAPTER, MODEL, RunFolder};
 use super::identity::sample_of;
 use super::inputs::{self, Inputs};
-use super::own_files::is_export_name;
+use super::own_files::is_export;
 use super::repeats::TrainedOn;
 use super::summary::Status;
 use crate::config::{Dtype, Settings, TaskFormat};
@@ -22,8 +22,8 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Provenance {
     format_version: u32,
-    /// The steps of their run that the weights had made.
-    step: u64,
+    /// The steps of their run that the weights had made. Run folder format 1 did not record them.
+    step: Option<u64>,
     /// Only an adapter has one.
     pub base: Option<Base>,
     pub(super) task_format: TaskFormat,
@@ -41,7 +41,7 @@ pub(crate) struct Base {
 impl Default for Provenance {
     fn default() -> Self {
         let task_format = TaskFormat::default();
-        Self { format_version: FORMAT_VERSION, step: 0, base: None, task_format, trained_on: TrainedOn::default() }
+        Self { format_version: FORMAT_VERSION, step: None, base: None, task_format, trained_on: TrainedOn::default() }
     }
 }
 
@@ -56,7 +56,13 @@ impl Provenance {
     pub(super) fn of_inputs(inputs: Inputs, settings: &Settings, step: u64) -> Self {
         let quantised_in = settings.load_in_4bit.then_some(settings.dtype);
         let base = settings.use_peft.then(|| Base { weights: inputs.identity.model.clone(), quantised_in });
-        Self { step, base, task_format: inputs.task_format, trained_on: inputs.into_trained_on(), ..Self::default() }
+        Self {
+            step: Some(step),
+            base,
+            task_format: inputs.task_format,
+            trained_on: inputs.into_trained_on(),
+            ..Self::default()
+        }
     }
 
     /// Of a model or an adapter, by its folder or its name on the hub. A run's own records come before the file.
@@ -107,7 +113,7 @@ pub(crate) fn check_result_is_current(run: &Path) -> Result<()> {
     let is_unfinished = RunFolder::read_summary(run)?.is_some_and(|summary| summary.status == Status::Running);
     let Some((step, newest)) = checkpoint::list(run).pop_last().filter(|_| is_unfinished) else { return Ok(()) };
     let file = [ADAPTER, MODEL].map(|result| run.join(result).join(PROVENANCE)).into_iter().find(|file| file.is_file());
-    if file.as_deref().map(Provenance::read).transpose()?.is_some_and(|result| result.step >= step) {
+    if file.as_deref().map(Provenance::read).transpose()?.is_some_and(|result| result.step >= Some(step)) {
         return Ok(());
     }
     Err(Error::Input(format!(
@@ -123,7 +129,7 @@ fn run_behind(weights: &Path) -> Option<PathBuf> {
     // The path may be a link into a run, and a run's `adapter` a link out of it.
     [std::path::absolute(weights), weights.canonicalize()].into_iter().flatten().find_map(|path| {
         let name = path.file_name()?.to_str()?;
-        let outer = path.parent().filter(|_| name == ADAPTER || name == MODEL || is_export_name(name));
+        let outer = path.parent().filter(|run| name == ADAPTER || name == MODEL || is_export(run, name));
         [path.as_path()].into_iter().chain(outer).find(is_run).map(Path::to_owned)
     })
 }

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel, refresh_result};
+use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel};
 use serde::Deserialize;
 
-use super::adapter_folder;
+use super::{adapter_folder, newer_weights};
 use crate::config::Dtype;
-use crate::train::provenance::{Provenance, check_result_is_current};
+use crate::train::provenance::Provenance;
 use crate::{Error, Result};
 
 pub struct Export {
@@ -44,10 +44,11 @@ pub fn export(Export { source, out, model, in_f32 }: Export) -> Result<Exported>
     if out.exists() && !fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(Error::Input(format!("{} exists already. Choose another folder with --out", out.display())));
     }
-    check_result_is_current(&source)?;
+    let source = newer_weights(&source)?.unwrap_or(source);
     let precision = if in_f32 { Precision::F32 } else { Precision::Bf16 };
     let whole = if is_model(&source) { Some(source.clone()) } else { trained_in_full(&source)? };
-    let RunSettings { system_prompt, prompt_template, chat_template_kwargs, .. } = run_settings(&source)?;
+    let RunSettings { system_prompt, prompt_template, chat_template_kwargs, .. } =
+        run_settings(&source).unwrap_or_default();
     let prompt_settings = [
         system_prompt.map(|_| "system_prompt"),
         prompt_template.map(|_| "prompt_template"),
@@ -74,7 +75,6 @@ pub(super) fn trained_in_full(run: &Path) -> Result<Option<PathBuf>> {
 }
 
 fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<Kept> {
-    refresh_result(source);
     let adapter = SavedAdapter::open(&adapter_folder(source)?)?;
     let base = model.clone().or(adapter.base_model.clone());
     let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;

@@ -2,7 +2,7 @@
 
 use rollout_policy::{End, GenerationOptions, Request, Sampling, StopStrings, random};
 
-use super::{on_base_model, refresh};
+use super::{on_base_model, with_newest_weights};
 use crate::config::Settings;
 use crate::data::TaskReader;
 use crate::scoring::{JsonObject, Prompt, Task};
@@ -22,8 +22,7 @@ pub struct Prompting {
 
 /// The reply starts with its prefill.
 pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<String> {
-    refresh(&config.settings);
-    let settings = on_base_model(config.settings)?;
+    let settings = on_base_model(with_newest_weights(config.settings)?)?;
     let mut subscribers = Subscribers::default();
     subscribers.add(subscriber);
     let (task, settings) = if asked.raw {

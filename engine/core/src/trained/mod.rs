@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 pub use export::{Export, Exported, export};
 pub use generate::{Prompting, generate};
 pub use rollout_policy::Kept;
-use rollout_policy::{SavedAdapter, adapter_given_as_model, locate_adapter, refresh_result};
+use rollout_policy::{NewerUpload, SavedAdapter, adapter_given_as_model, locate_adapter};
 
 use crate::config::Settings;
 use crate::train::provenance::check_result_is_current;
@@ -19,9 +19,32 @@ pub(crate) fn adapter_folder(path: &Path) -> Result<PathBuf> {
     Ok(locate_adapter(path)?)
 }
 
-/// Takes the newest upload of a `model` or an `adapter` that a run put on the hub. A resumed run keeps the one it has.
-pub(crate) fn refresh(settings: &Settings) {
-    [Path::new(&settings.model)].into_iter().chain(settings.adapter.as_deref()).for_each(refresh_result);
+/// The trained weights that the settings give: the adapter, or else the model.
+fn given_weights(settings: &Settings) -> &Path {
+    settings.adapter.as_deref().unwrap_or(Path::new(&settings.model))
+}
+
+/// The folder of a newer upload than the cached one, if there is one. A run that is ahead of its result is refused.
+fn newer_weights(weights: &Path) -> Result<Option<PathBuf>> {
+    check_result_is_current(weights)?;
+    Ok(NewerUpload::of(weights).map(NewerUpload::fetch).transpose()?)
+}
+
+pub(crate) fn with_newest_weights(settings: Settings) -> Result<Settings> {
+    Ok(match newer_weights(given_weights(&settings))? {
+        Some(folder) if settings.adapter.is_some() => Settings { adapter: Some(folder), ..settings },
+        Some(folder) => Settings { model: folder.to_string_lossy().into_owned(), ..settings },
+        None => settings,
+    })
+}
+
+/// A run takes the cached commit, on which it can resume. Gives a warning if that is not the newest.
+pub(crate) fn check_starting_weights(settings: &Settings) -> Result<Option<String>> {
+    let weights = given_weights(settings);
+    check_result_is_current(weights)?;
+    let name = weights.display();
+    let warning = format!("the hub has a newer {name} than the cache. To start from that, run `hf download {name}`");
+    Ok(NewerUpload::of(weights).map(|_| warning))
 }
 
 /// A `model` that holds an adapter, as an uploaded run does, stands for that adapter on the model that it names.
@@ -49,7 +72,6 @@ pub struct Base {
 
 pub fn base_of(adapter: &Path) -> Result<Base> {
     check_result_is_current(adapter)?;
-    refresh_result(adapter);
     if let Some(full) = export::trained_in_full(adapter)? {
         return Err(Error::Input(format!(
             "that run was trained in full, and has no adapter. Pass --model {}",

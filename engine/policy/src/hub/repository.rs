@@ -46,14 +46,22 @@ impl Repository {
     }
 
     /// The main branch as it is now, with `file` fetched. `None` if it has no such file.
-    pub fn newest(self: &Arc<Self>, file: &str, patience: Patience) -> Result<Option<Snapshot>, Failure> {
-        let Answer::Found(metadata) = self.client.describe(&self.path("main", file), patience)? else {
+    pub fn newest(self: &Arc<Self>, file: &str) -> Result<Option<Snapshot>, Failure> {
+        let Answer::Found(metadata) = self.client.describe(&self.path("main", file), Patience::Full)? else {
             return Ok(None);
         };
         let snapshot = self.at(&metadata.commit);
         snapshot.store(file, &metadata, &|_, _| ())?;
         self.cache.set_main_commit(&metadata.commit)?;
         Ok(Some(snapshot))
+    }
+
+    /// The main branch as it is now, if the hub says at once that it has `file`. The cache is not changed.
+    pub fn peek(self: &Arc<Self>, file: &str) -> Option<Snapshot> {
+        let Answer::Found(metadata) = self.client.describe(&self.path("main", file), Patience::Brief).ok()? else {
+            return None;
+        };
+        Some(self.at(&metadata.commit))
     }
 
     /// The main branch's commit, card and list of files.
