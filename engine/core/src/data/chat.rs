@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::rows::remove_nulls;
 use super::text_only;
 use crate::scoring::{JsonObject, Message, Task};
 
@@ -79,20 +80,9 @@ pub(super) fn tools(columns: &JsonObject) -> Result<Option<Vec<Value>>, String> 
         "the column \"tools\" goes to the chat template, so it must be a list of JSON Schemas such as [{\"type\": \
          \"function\", \"function\": {\"name\": \"f\"}}]. Rename it if it is meant for rewards or an environment",
     )?;
-    tools.iter_mut().for_each(tidy_schema);
+    // Arrow gives each tool the others' parameters as nulls, also when it writes JSON. Only two keywords can mean null.
+    tools.iter_mut().for_each(|schema| remove_nulls(schema, &["default", "const"]));
     Ok((!tools.is_empty()).then_some(tools))
-}
-
-/// Arrow gives each tool the others' parameters as nulls, also when it writes JSON. Only two keywords can mean null.
-fn tidy_schema(schema: &mut Value) {
-    match schema {
-        Value::Object(fields) => {
-            fields.retain(|key, value| !value.is_null() || key == "default" || key == "const");
-            fields.values_mut().for_each(tidy_schema);
-        }
-        Value::Array(items) => items.iter_mut().for_each(tidy_schema),
-        _ => {}
-    }
 }
 
 /// A list of objects or a single one. Each, or the whole, may be the text of its JSON.

@@ -4,7 +4,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
 
-use super::rows::same_name;
+use super::rows::{remove_nulls, same_name};
 use crate::scoring::JsonObject;
 use crate::{Error, Result};
 
@@ -55,7 +55,8 @@ impl PromptTemplate {
             Some((name.clone(), value))
         };
         let mut variables: Value = self.columns.iter().filter_map(variable).collect();
-        remove_nulls(&mut variables);
+        // A table writes a missing value as null, which Jinja would print as "None".
+        remove_nulls(&mut variables, &[]);
         let rendered = self.environment.get_template(NAME).and_then(|template| template.render(Serde(&variables)));
         rendered.map_err(|error| {
             if error.kind() != ErrorKind::UndefinedError {
@@ -65,17 +66,5 @@ impl PromptTemplate {
             let cause = error.detail().unwrap_or("a column is undefined");
             format!("in `{NAME}`, {cause}. This row has the columns {filled:?}")
         })
-    }
-}
-
-/// A table writes a missing value as null, which Jinja would print as "None".
-fn remove_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(remove_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
-        _ => {}
     }
 }

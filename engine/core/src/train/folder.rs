@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::claim::{Claim, Found};
 use super::disk::{files_below, write_file, write_folder};
 use super::events::{Event, StepReport};
-use super::inputs::{INPUTS, Inputs, trained_on};
+use super::inputs::{INPUTS, Inputs};
 use super::own_files::{SHARD_INDEX, list_result_files, result_files};
 use super::provenance::Provenance;
 use super::summary::{FORMAT_VERSION, Status, Summary};
@@ -105,6 +105,11 @@ impl RunFolder {
             .is_ok_and(|text| text.starts_with(CONFIG_HEADER) || !matches!(Self::read_summary(run), Ok(None)))
     }
 
+    /// One setting of a run or a checkpoint. `None` if it cannot be read.
+    pub fn saved_setting(folder: &Path, key: &str) -> Option<toml::Value> {
+        fs::read_to_string(folder.join(CONFIG)).ok()?.parse::<toml::Table>().ok()?.remove(key)
+    }
+
     /// The rewards and the environment of the last step, as the metrics name them. They omit native rewards.
     pub fn last_plugins(run: &Path) -> Result<Vec<Version>> {
         #[derive(Deserialize)]
@@ -127,11 +132,8 @@ impl RunFolder {
         for name in [CONFIG, INPUTS] {
             fs::copy(self.path().join(name), folder.join(name)).map_err(Error::writing(&folder.join(name)))?;
         }
-        self.provenance(settings, step)?.write(&folder.join(result_name(settings)))
-    }
-
-    fn provenance(&self, settings: &Settings, step: u64) -> Result<Provenance> {
-        Ok(Inputs::read(self.path())?.map(|inputs| Provenance::of_inputs(inputs, settings, step)).unwrap_or_default())
+        // Reading all the samples for each checkpoint would slow a long run.
+        Provenance::of_run(self.path(), settings, step, None)?.write(&folder.join(result_name(settings)))
     }
 
     pub fn sync_logs(&self) -> Result<LogPosition> {
@@ -178,9 +180,7 @@ impl RunFolder {
         let path = self.path().join(result);
         write_folder(&path, SHARD_INDEX, |partial| {
             model.save(policy, partial, &summary.model)?;
-            let mut provenance = self.provenance(settings, summary.steps)?;
-            provenance.trained_on = trained_on(self.path())?;
-            provenance.write(partial)?;
+            Provenance::of_run(self.path(), settings, summary.steps, Some(self.path()))?.write(partial)?;
             let names = files_below(partial).map_err(Error::writing(partial))?;
             list_result_files(self.path(), &Vec::from_iter(names.iter().map(|name| format!("{result}/{name}"))))
         })?;

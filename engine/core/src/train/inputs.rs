@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{CHECKPOINTS, STATE};
 use super::disk::write_file;
-use super::folder::{CONFIG, RunFolder, SAMPLES, read_lines};
+use super::folder::{RunFolder, SAMPLES, read_lines};
 use super::identity::Identity;
 use super::repeats::TrainedOn;
 use super::setup::Setup;
@@ -46,9 +46,13 @@ impl Inputs {
         fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(Error::reading(&path))
     }
 
-    pub fn into_trained_on(mut self) -> TrainedOn {
-        self.trained_before.merge(self.training_rows);
-        self.trained_before
+    /// `samples` is the run or the checkpoint whose samples tell the tasks, where they were made on demand.
+    pub fn into_trained_on(mut self, samples: Option<&Path>) -> Result<TrainedOn> {
+        self.trained_before.merge(match samples {
+            Some(folder) if self.training_rows.is_empty() => sampled_tasks(folder)?,
+            _ => self.training_rows,
+        });
+        Ok(self.trained_before)
     }
 
     pub fn write(&self, run: &Path) -> Result<()> {
@@ -69,12 +73,7 @@ pub(super) fn task_format(folder: &Path) -> Result<TaskFormat> {
 
 /// All that the weights of a run or a checkpoint may have learnt from.
 pub(super) fn trained_on(folder: &Path) -> Result<TrainedOn> {
-    let (mut trained, rows) = match Inputs::read(folder)? {
-        Some(inputs) => (inputs.trained_before, inputs.training_rows),
-        None => Default::default(),
-    };
-    trained.merge(if rows.is_empty() { sampled_tasks(folder)? } else { rows });
-    Ok(trained)
+    Inputs::read(folder)?.map_or_else(|| sampled_tasks(folder), |inputs| inputs.into_trained_on(Some(folder)))
 }
 
 fn sampled_tasks(folder: &Path) -> Result<TrainedOn> {
@@ -93,14 +92,14 @@ fn sampled_tasks(folder: &Path) -> Result<TrainedOn> {
     let folder = std::path::absolute(folder).map_err(Error::reading(folder))?;
     let run = folder.parent().filter(|parent| parent.ends_with(CHECKPOINTS) && folder.join(STATE).exists());
     let run = run.and_then(Path::parent).unwrap_or(&folder);
-    let settings = fs::read_to_string(run.join(CONFIG)).ok().and_then(|text| text.parse::<toml::Table>().ok());
-    let prompt_column = settings.as_ref().and_then(|settings| settings.get("prompt_column")?.as_str());
+    let prompt_column = RunFolder::saved_setting(run, "prompt_column");
+    let prompt_column = prompt_column.as_ref().and_then(toml::Value::as_str).unwrap_or("prompt");
     let mut trained = TrainedOn::default();
     read_lines(&run.join(SAMPLES), |Line { phase, prompt, task: Columns { id, level, data } }| {
         if phase == "train" {
             let mut task = Task::new(id, prompt).with_data(data);
             task.level = level;
-            trained.add_sampled(task, prompt_column.unwrap_or("prompt"));
+            trained.add_sampled(task, prompt_column);
         }
     })?;
     Ok(trained)

@@ -16,7 +16,7 @@ use super::events::{Event, Subscribers};
 use super::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
 use super::identity::sample_of;
 use super::memory::{self, Room};
-use super::provenance::Provenance;
+use super::provenance::Base;
 use crate::config::Settings;
 use crate::trained::adapter_folder;
 use crate::{Error, Result};
@@ -149,7 +149,7 @@ impl Model {
         let mut policy = Policy::load(self.architecture.clone(), &weights, &self.options)?;
         if let Some(adapter) = &settings.adapter {
             policy.load_adapter(&adapter_folder(adapter)?)?;
-            if let Some(base) = Provenance::of_adapter(adapter)?.and_then(|provenance| provenance.base)
+            if let Some(base) = Base::of(adapter)?
                 && !base.has_weights(&weights)?
             {
                 subscribers.warn(&[format!("the adapter was trained on other weights than {} has", settings.model)]);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::checkpoint::{BEFORE, CHECKPOINTS, DISCARDED, OPTIMIZER, STATE};
 use super::disk::{is_file_or_link, names_in, write_file};
-use super::folder::{ADAPTER, CONFIG, METRICS, MODEL, PLUGINS, SAMPLES, SUMMARY};
+use super::folder::{ADAPTER, CONFIG, METRICS, MODEL, PLUGINS, RunFolder, SAMPLES, SUMMARY};
 use super::inputs::{INPUTS, task_format};
 use crate::Result;
 use crate::config::TaskFormat;
@@ -58,8 +58,7 @@ pub(super) fn list_result_files(run: &Path, names: &[String]) -> Result<()> {
 
 /// `folder` is a run or a checkpoint.
 fn usual_result_files(folder: &Path) -> Vec<String> {
-    let settings = fs::read_to_string(folder.join(CONFIG)).ok().and_then(|text| text.parse::<toml::Table>().ok());
-    let use_peft = settings.and_then(|settings| settings.get("use_peft")?.as_bool());
+    let use_peft = RunFolder::saved_setting(folder, "use_peft").and_then(|value| value.as_bool());
     let has_adapter = use_peft.unwrap_or_else(|| folder.join(ADAPTER).is_dir());
     files_with_usual_names(folder, if has_adapter { ADAPTER } else { MODEL })
 }

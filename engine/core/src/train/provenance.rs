@@ -46,31 +46,53 @@ impl Default for Provenance {
 }
 
 impl Base {
+    pub fn of(adapter: &Path) -> Result<Option<Self>> {
+        Ok(Provenance::in_adapter(adapter)?.and_then(|provenance| provenance.base))
+    }
+
     pub fn has_weights(&self, files: &[PathBuf]) -> Result<bool> {
         Ok(sample_of(files)? == self.weights)
     }
 }
 
 impl Provenance {
-    /// For a checkpoint's weights. It lacks the tasks that plugins made, which would take all the samples to be read.
-    pub(super) fn of_inputs(inputs: Inputs, settings: &Settings, step: u64) -> Self {
+    /// For the weights that a run has at this step. Without `samples`, it lacks the tasks that plugins made.
+    pub(super) fn of_run(run: &Path, settings: &Settings, step: u64, samples: Option<&Path>) -> Result<Self> {
+        let Some(inputs) = Inputs::read(run)? else { return Ok(Self::default()) };
         let quantised_in = settings.load_in_4bit.then_some(settings.dtype);
         let base = settings.use_peft.then(|| Base { weights: inputs.identity.model.clone(), quantised_in });
-        Self {
+        let task_format = inputs.task_format;
+        Ok(Self {
             step: Some(step),
             base,
-            task_format: inputs.task_format,
-            trained_on: inputs.into_trained_on(),
+            task_format,
+            trained_on: inputs.into_trained_on(samples)?,
             ..Self::default()
-        }
+        })
     }
 
-    /// Of a model or an adapter, by its folder or its name on the hub. A run's own records come before the file.
-    pub fn of_weights(weights: &Path, is_adapter: bool) -> Result<Option<Self>> {
-        let own = match is_adapter {
-            true => Self::of_adapter(weights)?,
-            false => model_provenance(&weights.to_string_lossy()).as_deref().map(Self::read).transpose()?,
+    /// By its folder or its name on the hub.
+    pub fn of_model(model: &Path) -> Result<Option<Self>> {
+        let own = model_provenance(&model.to_string_lossy()).as_deref().map(Self::read).transpose()?;
+        Self::with_records_of_run(own, model)
+    }
+
+    pub fn of_adapter(adapter: &Path) -> Result<Option<Self>> {
+        Self::with_records_of_run(Self::in_adapter(adapter)?, adapter)
+    }
+
+    /// Those of `model` and `adapter`, in that order.
+    pub(super) fn behind(settings: &Settings) -> Result<Vec<Self>> {
+        let model = match adapter_given_as_model(&settings.model)? {
+            Some(_) => Self::of_adapter(Path::new(&settings.model))?,
+            None => Self::of_model(Path::new(&settings.model))?,
         };
+        let adapter = settings.adapter.as_deref().map(Self::of_adapter).transpose()?;
+        Ok(model.into_iter().chain(adapter.flatten()).collect())
+    }
+
+    /// Where the weights lie in a run, its records come before their `own` file.
+    fn with_records_of_run(own: Option<Self>, weights: &Path) -> Result<Option<Self>> {
         let Some(run) = run_behind(weights) else { return Ok(own) };
         let mut provenance = own.unwrap_or_default();
         provenance.task_format = inputs::task_format(&run)?;
@@ -78,18 +100,9 @@ impl Provenance {
         Ok(Some(provenance))
     }
 
-    /// The file alone.
-    pub fn of_adapter(adapter: &Path) -> Result<Option<Self>> {
+    fn in_adapter(adapter: &Path) -> Result<Option<Self>> {
         let path = adapter_folder(adapter)?.join(PROVENANCE);
         path.is_file().then(|| Self::read(&path)).transpose()
-    }
-
-    /// Those of `model` and `adapter`, in that order.
-    pub(super) fn behind(settings: &Settings) -> Result<Vec<Self>> {
-        let model = Path::new(&settings.model);
-        let model = Self::of_weights(model, adapter_given_as_model(&settings.model)?.is_some())?;
-        let adapter = settings.adapter.as_deref().map(|adapter| Self::of_weights(adapter, true)).transpose()?;
-        Ok(model.into_iter().chain(adapter.flatten()).collect())
     }
 
     fn read(path: &Path) -> Result<Self> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{adapter_folder, newer_weights};
 use crate::config::Dtype;
-use crate::train::provenance::Provenance;
+use crate::train::provenance::{Base, Provenance};
 use crate::{Error, Result};
 
 pub struct Export {
@@ -79,16 +79,17 @@ fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path)
     let base = model.clone().or(adapter.base_model.clone());
     let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
     let (files, weights) = locate(&base)?;
-    let mut provenance = Provenance::of_weights(source, true)?.unwrap_or_default();
-    if let Some(trained_on) = provenance.base.take().filter(|_| model.is_none())
-        && !trained_on.has_weights(&weights)?
+    let mut provenance = Provenance::of_adapter(source)?.unwrap_or_default();
+    let recorded = provenance.base.take();
+    if let Some(recorded) = recorded.as_ref().filter(|_| model.is_none())
+        && !recorded.has_weights(&weights)?
     {
         return Err(Error::Input(format!(
             "{base} has other weights than the adapter was trained on. Give the right base with --model, or this one \
              to merge with it all the same"
         )));
     }
-    let quantised_in = quantised_in(source)?;
+    let quantised_in = quantised_in(source, recorded)?;
     let base = BaseModel { files: &files, weights: &weights };
     write(&files, &provenance, out, |folder| Ok(base.merge(Some(&adapter), quantised_in, precision, folder)?))
 }
@@ -100,7 +101,7 @@ fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<Kept
     let base = base.and_then(|base| locate(&base).ok());
     let base = base.as_ref().map(|(files, weights)| BaseModel { files, weights });
     let trained = TrainedModel { files: &files, weights: &weights };
-    let provenance = Provenance::of_weights(whole, false)?.unwrap_or_default();
+    let provenance = Provenance::of_model(whole)?.unwrap_or_default();
     let kept = write(&files, &provenance, out, |folder| Ok(trained.convert(base.as_ref(), precision, folder)?))?;
     Ok(base.and(Some(kept)))
 }
@@ -111,7 +112,7 @@ fn locate(model: &str) -> Result<(ModelFiles, Vec<PathBuf>)> {
     Ok((files, weights))
 }
 
-/// Adds the tokenizer in `files`, and the provenance, to what `write_weights` writes, and only then names the folder `out`.
+/// Adds the tokenizer and the provenance to what `write_weights` writes, and only then names the folder `out`.
 fn write(
     files: &ModelFiles,
     provenance: &Provenance,
@@ -141,9 +142,13 @@ fn run_settings(source: &Path) -> Result<RunSettings> {
     settings.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
 }
 
+pub(super) fn has_4bit_base(adapter: &Path) -> Result<bool> {
+    Ok(quantised_in(adapter, Base::of(adapter)?)?.is_some())
+}
+
 /// An adapter of run folder format 1 has no provenance, so only its run's settings tell.
-pub(super) fn quantised_in(source: &Path) -> Result<Option<Precision>> {
-    let dtype = match Provenance::of_adapter(source)?.and_then(|provenance| provenance.base) {
+fn quantised_in(source: &Path, recorded: Option<Base>) -> Result<Option<Precision>> {
+    let dtype = match recorded {
         Some(base) => base.quantised_in,
         None => {
             let settings = run_settings(source)?;

@@ -57,7 +57,7 @@ pub(crate) fn on_base_model(settings: Settings) -> Result<Settings> {
     let Some(model) = SavedAdapter::open(&folder)?.base_model else {
         return Err(refused("and names no base model. Give it as `adapter`, and its base as `model`"));
     };
-    let load_in_4bit = settings.load_in_4bit || export::quantised_in(Path::new(&settings.model))?.is_some();
+    let load_in_4bit = settings.load_in_4bit || export::has_4bit_base(Path::new(&settings.model))?;
     // A folder named like the owner would hide the repository.
     let adapter = PathBuf::from(&settings.model);
     let adapter = if adapter_folder(&adapter)? == folder { adapter } else { folder };
@@ -80,7 +80,7 @@ pub fn base_of(adapter: &Path) -> Result<Base> {
     }
     Ok(Base {
         model: SavedAdapter::open(&adapter_folder(adapter)?)?.base_model,
-        in_4bit: export::quantised_in(adapter)?.is_some(),
+        in_4bit: export::has_4bit_base(adapter)?,
     })
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 
 use self::compressed::Codec;
 use self::limits::{Expansion, MAX_NESTING, MAX_ROW_BYTES, TOO_DEEP, TOO_LARGE};
+pub(super) use self::nulls::remove_nulls;
 use super::{json, parquet, table};
 use crate::config::TaskFormat;
 use crate::{Error, Result};

@@ -26,6 +26,18 @@ pub(super) fn tidy_chat(column: &mut Value) {
     }
 }
 
+/// Takes the null fields out of all objects in `value`, but for those with a `kept` key.
+pub(crate) fn remove_nulls(value: &mut Value, kept: &[&str]) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|key, field| !field.is_null() || kept.contains(&key.as_str()));
+            fields.values_mut().for_each(|field| remove_nulls(field, kept));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| remove_nulls(item, kept)),
+        _ => {}
+    }
+}
+
 /// Gives each row the columns that others have, as nulls. A row that lacks the `required` one is left to be refused.
 pub(super) fn fill_columns(path: &Path, rows: &mut [Row], required: Option<&str>, mut limit: Expansion) -> Result<()> {
     let mut seen = HashSet::new();
