@@ -1,4 +1,4 @@
-# The CUDA build, for a rented machine. docs/install.md says how to use it.
+# The CUDA build, for a rented machine. docs/guides/install.md says how to use it.
 
 # A driver refuses the PTX of a compiler that is newer than itself, so this is the oldest CUDA 13.
 ARG CUDA_VERSION=13.0.1

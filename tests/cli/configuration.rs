@@ -67,11 +67,11 @@ fn the_faults_of_the_file_the_variables_and_the_flags_are_reported_at_once() {
     assert_eq!(stderr.lines().count(), faults.len(), "{stderr}");
 }
 
-/// The keys in the tables of docs/from-trl.md that are about configuration classes, with what is said of each.
+/// The keys in the tables of docs/guides/from-trl.md that are about configuration classes, with what is said of each.
 fn said_of_trls_keys() -> Vec<(String, String)> {
     let mut said = Vec::new();
     let mut heading = "";
-    for line in include_str!("../../docs/from-trl.md").lines() {
+    for line in include_str!("../../docs/guides/from-trl.md").lines() {
         if line.starts_with("##") {
             heading = line.trim_start_matches(['#', ' ']);
         }
@@ -156,7 +156,7 @@ fn a_broken_or_missing_file_is_named() {
 
 #[test]
 fn the_manual_lists_every_setting() {
-    let manual = concat!(include_str!("../../docs/configuration.md"), include_str!("../../docs/openenv.md"));
+    let manual = include_str!("../../docs/reference/settings.md");
     // Unlike `config.toml`, this has the settings that are not set.
     let defaults = format!("{:#?}", rollout_engine::Config::default());
     // What follows is given by Rust code, and is no setting.

@@ -1,4 +1,4 @@
-"""Measure what rounding keeps of a run's update in log-probs, at its own size and scaled down, for docs/export.md.
+"""Measure what rounding keeps of a run's update in log-probs, whole and scaled down, for docs/guides/export.md.
 
 All arithmetic is in f32, so the noise is that of the weights alone.
 """

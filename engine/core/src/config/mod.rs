@@ -1,4 +1,4 @@
-//! Every setting, its default and its valid range. `docs/configuration.md` says what each does.
+//! Every setting, its default and its valid range. `docs/reference/settings.md` says what each does.
 
 mod choices;
 mod device;

@@ -1,4 +1,4 @@
-//! The models behind the `models` grant. `docs/host-models.md` says what a plugin may ask of them.
+//! The models behind the `models` grant. `docs/reference/host-models.md` says what a plugin may ask of them.
 //!
 //! | file | job |
 //! |---|---|

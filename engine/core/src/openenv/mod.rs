@@ -1,4 +1,4 @@
-//! The client of an OpenEnv server. `docs/openenv.md` says what it sends.
+//! The client of an OpenEnv server. `docs/reference/openenv.md` says what it sends.
 //!
 //! | file | job |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! `report.html` and the PNG plots, made from a run folder's files alone. `docs/report.md` describes them.
+//! `report.html` and the PNG plots, made from a run folder's files alone. See `docs/reference/run-folder.md`.
 
 mod chart;
 mod comparison;

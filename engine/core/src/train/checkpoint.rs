@@ -1,4 +1,4 @@
-//! `checkpoints/step-N`: written whole or not at all, and checked when read. `docs/resuming.md` has the format.
+//! `checkpoints/step-N`: written whole or not at all, and checked when read. See `docs/reference/run-folder.md`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

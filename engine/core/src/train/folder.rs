@@ -1,4 +1,4 @@
-//! The run folder. `docs/run-folder.md` describes its files.
+//! The run folder. `docs/reference/run-folder.md` describes its files.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -1,4 +1,4 @@
-//! What docs/from-trl.md says of the keys that users bring from a TRL script. A test keeps the two in step.
+//! What docs/guides/from-trl.md says of the keys that users bring from a TRL script. A test keeps the two in step.
 
 /// Keys, parted by spaces, and what takes their place. A `*` stands for any start or end of a key.
 type Row = (&'static str, &'static str);
