@@ -1,4 +1,4 @@
-//! The logic, against stand-in models. tests/cli/coherence.rs has the real ones.
+//! The logic, against stand-in models. tests/cli/plugins/coherence.rs has the real ones.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

@@ -2,7 +2,7 @@
 
 mod calls;
 #[cfg(target_os = "linux")]
-#[path = "../../../../tests/cli/limits/costly.rs"]
+#[path = "../../../../tests/cli/plugins/limits/costly.rs"]
 mod costly;
 mod episodes;
 #[cfg(unix)]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::mock_judge::response;
-use crate::mock_service::{KEY, MockService, Request, hang, run_against};
+use crate::mocks::judge::response;
+use crate::mocks::service::{KEY, MockService, Request, hang, run_against};
 use crate::support::{PROBE, Project, TINY_MODEL, column};
 
 const CREATE: &str = "POST /api/repos/create";

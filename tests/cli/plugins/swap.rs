@@ -9,7 +9,7 @@ use std::thread;
 use rollout_engine::{Config, ConfigBuilder, Event, Swapper, Training};
 use serde_json::{Value, json};
 
-use crate::limits::costly;
+use crate::plugins::limits::costly;
 use crate::support::{PROBE, Project, column, mean};
 
 /// The tiny model earns these warnings, whatever is swapped.

@@ -10,7 +10,7 @@ use std::{env, thread};
 use serde_json::{Value, json};
 use tungstenite::{Message, WebSocket, client::IntoClientRequest};
 
-use crate::play::{quiz, read_call};
+use crate::commands::play::{quiz, read_call};
 use crate::support::{Project, column};
 
 struct Server {

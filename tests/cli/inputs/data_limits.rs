@@ -2,7 +2,7 @@
 
 use assert_cmd::Command;
 
-use crate::data_formats::{fixture, gzip};
+use crate::inputs::data_formats::{fixture, gzip};
 use crate::support::Project;
 
 /// A refusal fits in this. Each of the files would take more if it were read.

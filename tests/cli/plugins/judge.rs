@@ -8,9 +8,9 @@ use std::{fs, thread};
 use rollout_engine::{Config, FileScores};
 use serde_json::{Value, json};
 
-use crate::host_models::{asking, assert_fails, score, vowels, write_rows};
-use crate::mock_judge::{MockJudge, completion, error, response, says};
-use crate::resume::copy_fixture;
+use crate::mocks::judge::{MockJudge, completion, error, response, says};
+use crate::plugins::host_models::{asking, assert_fails, score, vowels, write_rows};
+use crate::runs::resume::copy_fixture;
 use crate::support::{PROBE, Project, TINY_MODEL, column};
 
 const KEY: &str = "sk-0123456789";
@@ -29,7 +29,7 @@ fn ask(judge: &MockJudge, rows: &[Value], flags: &str) -> Vec<Value> {
 /// With the bare plugin, which obeys each reply as a command.
 fn judged(config: &str) -> Project {
     let project = Project::tiny();
-    project.write("rewards/bare.wasm", fs::read(crate::grants::BARE).expect("run scripts/build-guests"));
+    project.write("rewards/bare.wasm", fs::read(crate::plugins::grants::BARE).expect("run scripts/build-guests"));
     project.configure(&format!("plugins.bare = {{ models = true, timeout = '1m', config = {{ {config} }} }}"));
     project
 }
@@ -239,7 +239,7 @@ fn a_run_of_the_release_resumes_with_the_judge_settings_that_it_began_with() {
     let project = Project::empty();
     copy_fixture(&project, "run-v1-repeats", "r");
     project.write("probe.wasm", fs::read(PROBE).unwrap());
-    project.write("bare.wasm", fs::read(crate::grants::BARE).unwrap());
+    project.write("bare.wasm", fs::read(crate::plugins::grants::BARE).unwrap());
     let bare = format!("plugins.bare = {{ models = true, timeout = '1m', config = {{ {ASKS_ON_INIT} }} }}\n");
     project.write("r/engine.toml", bare + &project.read("r/engine.toml"));
     let judge = MockJudge::start(|_, _| says("a"));

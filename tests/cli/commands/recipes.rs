@@ -120,7 +120,7 @@ fn the_settings_that_are_commented_out_are_valid() {
 
 #[test]
 fn the_settings_made_from_a_trl_script_are_valid() {
-    let page = include_str!("../../docs/guides/from-trl.md");
+    let page = include_str!("../../../docs/guides/from-trl.md");
     assert_valid(page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap());
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::mock_hub::files_in;
+use crate::mocks::hub::files_in;
 use crate::support::{Project, column};
 
 fn write_rows(project: &Project, name: &str, rows: impl IntoIterator<Item = Value>) {

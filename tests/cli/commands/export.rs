@@ -228,7 +228,7 @@ fn a_model_that_sees_images_keeps_its_processor() {
 fn a_model_that_the_user_keeps_in_a_run_is_not_taken_for_its_result() {
     let project = Project::tiny();
     project.succeeds("run --out r --set eval_tasks=0");
-    crate::resume::copy_fixture(&project, "tiny-llama", "r/model");
+    crate::runs::resume::copy_fixture(&project, "tiny-llama", "r/model");
     assert!(project.succeeds("export r").stderr.contains("of the update"));
     project.succeeds("generate Hi --adapter r");
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::mock_judge::response;
-use crate::mock_service::{KEY, MockService, Request, hang, run_against, run_with};
+use crate::mocks::judge::response;
+use crate::mocks::service::{KEY, MockService, Request, hang, run_against, run_with};
 use crate::support::{Project, TINY_MODEL, column};
 
 fn python(script: &str) -> Command {

@@ -8,7 +8,7 @@ use crate::support::{Output, Project, column};
 
 pub fn vowels() -> Project {
     let project = Project::empty();
-    project.write("vowels.wasm", include_bytes!("../fixtures/c-plugin/vowels.wasm"));
+    project.write("vowels.wasm", include_bytes!("../../fixtures/c-plugin/vowels.wasm"));
     project.write("engine.toml", "plugin_paths = ['vowels.wasm']\nplugins.vowels = { models = true, timeout = '1m' }");
     project
 }
@@ -74,7 +74,7 @@ fn embeddings_arrive_intact_and_bad_input_fails_only_its_own_row() {
 
 #[test]
 fn verdicts_arrive_intact() {
-    let expected: Value = include_str!("../fixtures/expected/encoders.json").parse().unwrap();
+    let expected: Value = include_str!("../../fixtures/expected/encoders.json").parse().unwrap();
     let claims = &expected["claims"].as_array().unwrap()[..3];
     let texts: Vec<&str> = claims.iter().flat_map(|it| [0, 1].map(|side| it["pair"][side].as_str().unwrap())).collect();
     let rows = [2, 4, 6].map(|count| asking("entail", &texts[..count], json!({})));
@@ -90,7 +90,7 @@ fn verdicts_arrive_intact() {
 #[test]
 fn a_run_loads_an_encoder_once_and_says_so() {
     let project = Project::tiny();
-    project.write("rewards/bare.wasm", std::fs::read(crate::grants::BARE).expect("run scripts/build-guests"));
+    project.write("rewards/bare.wasm", std::fs::read(crate::plugins::grants::BARE).expect("run scripts/build-guests"));
     project.configure("plugins.bare = { models = true, timeout = '1m', config.on_init = 'entail a' }");
     let stderr = project.succeeds("run --steps 1").stderr;
     assert_eq!(stderr.matches("loading the entailment model").count(), 1, "{stderr}");

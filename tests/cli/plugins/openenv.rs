@@ -1,6 +1,6 @@
 //! `engine run --env URL`, against a server built with the `openenv` package.
 
-#[path = "../openenv/servers.rs"]
+#[path = "../../openenv/servers.rs"]
 mod servers;
 
 use std::thread;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::servers::Server;
-use crate::host_models::assert_fails;
+use crate::plugins::host_models::assert_fails;
 use crate::support::{Project, TINY_MODEL, column, mean};
 
 fn project() -> Project {

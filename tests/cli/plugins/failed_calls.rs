@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::mock_judge::response;
-use crate::mock_service::MockService;
+use crate::mocks::judge::response;
+use crate::mocks::service::MockService;
 use crate::support::{PROBE, Project, column, mean};
 
 /// A reply is right if it has an "a". The probe obeys `otherwise` on a wrong one.

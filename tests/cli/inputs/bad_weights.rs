@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::export::tensors::{self, Dtype, Tensor, Tensors, copy_fixture};
+use crate::commands::export::tensors::{self, Dtype, Tensor, Tensors, copy_fixture};
 use crate::support::Project;
 
 const ADAPTER: &str = "a/adapter_model.safetensors";

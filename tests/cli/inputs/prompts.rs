@@ -5,7 +5,7 @@ use std::fs;
 use assert_cmd::Command;
 use serde_json::{Value, json};
 
-use crate::resume::copy_fixture;
+use crate::runs::resume::copy_fixture;
 use crate::support::{PROBE, Project, column};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::mock_hub::{COMMIT, Fault, Files, Manner, MockHub, Request, etag, files_in};
+use crate::mocks::hub::{COMMIT, Fault, Files, Manner, MockHub, Request, etag, files_in};
 use crate::support::{Project, TINY_MODEL, column};
 
 const WEIGHTS: &str = "model.safetensors";

@@ -71,7 +71,7 @@ fn the_faults_of_the_file_the_variables_and_the_flags_are_reported_at_once() {
 fn said_of_trls_keys() -> Vec<(String, String)> {
     let mut said = Vec::new();
     let mut heading = "";
-    for line in include_str!("../../docs/guides/from-trl.md").lines() {
+    for line in include_str!("../../../docs/guides/from-trl.md").lines() {
         if line.starts_with("##") {
             heading = line.trim_start_matches(['#', ' ']);
         }
@@ -94,7 +94,7 @@ fn without_link(text: &str) -> String {
 
 #[test]
 fn a_key_of_trl_gets_what_the_manual_says_of_it() {
-    let fields: Vec<String> = serde_json::from_str(include_str!("../fixtures/expected/trl-keys.json")).unwrap();
+    let fields: Vec<String> = serde_json::from_str(include_str!("../../fixtures/expected/trl-keys.json")).unwrap();
     let said = said_of_trls_keys();
     let defaults = format!("{:#?}", rollout_engine::Config::default());
     let is_setting = |key: &str| defaults.contains(&format!("\n        {key}:"));
@@ -156,7 +156,7 @@ fn a_broken_or_missing_file_is_named() {
 
 #[test]
 fn the_manual_lists_every_setting() {
-    let manual = include_str!("../../docs/reference/settings.md");
+    let manual = include_str!("../../../docs/reference/settings.md");
     // Unlike `config.toml`, this has the settings that are not set.
     let defaults = format!("{:#?}", rollout_engine::Config::default());
     // What follows is given by Rust code, and is no setting.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::grants::BARE;
+use crate::plugins::grants::BARE;
 use crate::support::{PROBE, Project, column};
 
 /// A project with this plugin, and a row for each of these replies to one prompt.

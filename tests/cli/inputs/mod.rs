@@ -1,0 +1,11 @@
+//! What a run reads: settings, data and weights.
+
+mod bad_weights;
+mod configuration;
+mod data;
+mod data_formats;
+mod data_limits;
+mod held_out;
+mod hub;
+mod prompts;
+mod tasks;

@@ -1,0 +1,16 @@
+//! Writing and running plugins, and what the host gives them.
+
+mod authoring;
+mod authoring_languages;
+mod builtin_plugins;
+mod coherence;
+mod failed_calls;
+mod failures;
+mod grants;
+mod host_models;
+mod judge;
+mod limits;
+mod odd_completions;
+mod openenv;
+mod swap;
+mod trl_rewards;
