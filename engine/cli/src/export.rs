@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rollout_engine::internal::printable;
-use rollout_engine::internal::trained::{Export, Exported, Kept, export};
+use rollout_engine::internal::trained::{Export, Exported, RetainedUpdate, export};
 
 use crate::{print_result, report};
 
@@ -36,7 +36,7 @@ pub fn execute(args: Args) -> Result<()> {
     Ok(print_result(&printable(&out.to_string_lossy()))?)
 }
 
-fn describe(kept: Option<Kept>, in_f32: bool) -> String {
+fn describe(kept: Option<RetainedUpdate>, in_f32: bool) -> String {
     let Some(kept) = kept else {
         return "the share of the update that is kept is unknown without the base model".into();
     };

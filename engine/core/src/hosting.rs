@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use rollout_sandbox::Seats;
+use rollout_sandbox::Semaphore;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ pub struct Host {
     max_turns: usize,
     next_seed: AtomicU64,
     /// Time limits are on the wall clock, so no more guests compute at once than there are threads for.
-    seats: Arc<Seats>,
+    permits: Arc<Semaphore>,
     notes: fn(&str),
 }
 
@@ -168,7 +168,7 @@ impl Host {
             tasks,
             max_turns: settings.max_turns,
             next_seed: settings.seed.into(),
-            seats: Seats::new(if settings.threads == 0 { cores } else { settings.threads }),
+            permits: Semaphore::new(if settings.threads == 0 { cores } else { settings.threads }),
             notes,
         }))
     }
@@ -200,7 +200,7 @@ impl Host {
         let seed = start.seed.unwrap_or_else(|| self.next_seed.fetch_add(1, Ordering::Relaxed));
         let split = start.split.unwrap_or(Split::Train);
         let index = self.task_index(split, start.index, seed)?;
-        let task = self.seats.run_guest(|| self.tasks.get(split, index, seed));
+        let task = self.permits.run_guest(|| self.tasks.get(split, index, seed));
         let task = task.map_err(|failure| self.failed(&failure))?;
         let mut episode: Box<dyn Session> = match &self.played {
             Played::Plugin(plugin) => Box::new(plugin.component.episode(seed)),
@@ -239,7 +239,7 @@ impl Host {
         episode: &mut dyn Session,
         call: impl FnOnce(&mut dyn Session) -> Result<T, Failure>,
     ) -> Result<T> {
-        let result = self.seats.run_guest(|| call(episode));
+        let result = self.permits.run_guest(|| call(episode));
         episode.take_log().iter().for_each(|line| (self.notes)(&format!("{}: {line}", self.name())));
         result.map_err(|failure| self.failed(&failure))
     }

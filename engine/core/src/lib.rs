@@ -88,7 +88,7 @@ pub mod internal {
     #[cfg(feature = "train")]
     pub use {
         crate::train::{bench::bench, hardware::doctor},
-        rollout_policy::{Choice, Examination, Version},
+        rollout_policy::{KernelChoice, KernelReport, KernelStatus},
     };
 
     #[cfg(feature = "train")]

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use candle_core::{CpuStorage, DType, Device, Storage, Tensor, bail};
 use half::bf16;
 use rollout_kernels::Result;
-use rollout_kernels::gpu::{Argument, Driver, Graph, Memory, Product, View};
+use rollout_kernels::gpu::{Argument, Driver, Gemm, Graph, Memory, View};
 
 unsafe extern "C" {
     fn emulate(
@@ -118,10 +118,10 @@ impl Driver for Emulator {
         }))
     }
 
-    unsafe fn multiply(&self, product: &Product) -> Result<()> {
-        let &Product { rows, depth, columns, scale, accumulate, .. } = product;
+    unsafe fn gemm(&self, matmul: &Gemm) -> Result<()> {
+        let &Gemm { rows, depth, columns, scale, accumulate, .. } = matmul;
         let ((result, in_result), (left, in_left), (right, in_right)) =
-            (indexed(product.result), indexed(product.left), indexed(product.right));
+            (indexed(matmul.result), indexed(matmul.left), indexed(matmul.right));
         self.submit(Box::new(move || {
             let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
             let (old, left, right, start) = (values(&result)?, values(&left)?, values(&right)?, address(&result)?);

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use candle_core::{Device, Tensor};
 use rollout_emulator::Emulator;
 use rollout_kernels::check::{Sizes, compare};
-use rollout_kernels::gpu::{Choice, Version};
-use rollout_kernels::ops::{Heads, Sampling};
+use rollout_kernels::gpu::{KernelChoice, KernelStatus};
+use rollout_kernels::ops::{Heads, SamplingParams};
 use rollout_kernels::{Kernels, Precision};
 
 const SMALL: Sizes = Sizes {
@@ -16,10 +16,10 @@ const SMALL: Sizes = Sizes {
     prompt: 5,
 };
 
-fn with_references(choices: &[Choice]) -> Vec<&str> {
+fn with_references(choices: &[KernelChoice]) -> Vec<&str> {
     choices
         .iter()
-        .filter(|choice| !matches!(choice.version, Version::Tuned(_)))
+        .filter(|choice| !matches!(choice.status, KernelStatus::Tuned(_)))
         .map(|choice| choice.operation)
         .collect()
 }
@@ -41,8 +41,8 @@ fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
         Sizes { heads: Heads { query: 1, key_value: 1, dim: 80 }, prompt: 131, ..SMALL },
         Sizes { heads: Heads { query: 16, key_value: 1, dim: 64 }, hidden: 8200, ..SMALL },
     ] {
-        for verdict in compare(&kernels, sizes).unwrap() {
-            assert!(verdict.agrees(), "{sizes:?}: {verdict:?}");
+        for comparison in compare(&kernels, sizes).unwrap() {
+            assert!(comparison.agrees(), "{sizes:?}: {comparison:?}");
         }
     }
 }
@@ -59,8 +59,8 @@ fn a_faulty_kernel_is_replaced_by_its_reference() {
         let emulator = Emulator { broken: Some(kernel), ..Emulator::default() };
         let (kernels, choices) = Kernels::gpu(Arc::new(emulator), Precision::Bf16, SMALL).unwrap();
         assert_eq!(with_references(&choices), [operation]);
-        assert!(choices.iter().any(|choice| matches!(choice.version, Version::Faulty(_))));
-        assert!(compare(&kernels, SMALL).unwrap().iter().all(|verdict| verdict.agrees()));
+        assert!(choices.iter().any(|choice| matches!(choice.status, KernelStatus::Faulty(_))));
+        assert!(compare(&kernels, SMALL).unwrap().iter().all(|comparison| comparison.agrees()));
     }
 }
 
@@ -69,7 +69,7 @@ fn what_no_kernel_serves_goes_to_the_references() {
     let choose = |precision, sizes| Kernels::gpu(Arc::new(Emulator::default()), precision, sizes).unwrap().1;
     let odd = choose(Precision::Bf16, Sizes { intermediate: 75, heads: Heads { dim: 10, ..SMALL.heads }, ..SMALL });
     assert_eq!(with_references(&odd), ["rotary", "swiglu", "attention", "paged attention"]);
-    assert!(!odd.iter().any(|choice| matches!(choice.version, Version::Faulty(_))));
+    assert!(!odd.iter().any(|choice| matches!(choice.status, KernelStatus::Faulty(_))));
     assert_eq!(with_references(&choose(Precision::F32, SMALL)).len(), 10);
 }
 
@@ -81,7 +81,7 @@ fn the_sampler_stays_within_the_vocabulary_and_off_impossible_tokens() {
     rows.iter_mut().for_each(|row| (row[9], row[41]) = (0.0, 0.0));
     rows.extend([vec![f32::NAN; 70], vec![f32::INFINITY; 70]]);
     let draws = Tensor::new(&[0.0f32, 1.0 - f32::EPSILON, 0.5, 0.5], &Device::Cpu).unwrap();
-    let sampling = Sampling { temperature: 1.0, top_p: 0.9, top_k: 500, min_p: 0.0 };
+    let sampling = SamplingParams { temperature: 1.0, top_p: 0.9, top_k: 500, min_p: 0.0 };
     let sampled = kernels.sampler.sample(&Tensor::new(rows, &Device::Cpu).unwrap(), &draws, &sampling).unwrap();
     let tokens = sampled.tokens.to_vec1::<u32>().unwrap();
     assert!(tokens[..2] == [9, 41] && tokens.iter().all(|&token| token < 70), "{tokens:?}");

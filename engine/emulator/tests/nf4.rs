@@ -3,7 +3,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Tensor};
 use rollout_emulator::Emulator;
 use rollout_kernels::check::Sizes;
-use rollout_kernels::gpu::Version;
+use rollout_kernels::gpu::KernelStatus;
 use rollout_kernels::nf4::Nf4;
 use rollout_kernels::ops::{Heads, Part};
 use rollout_kernels::{Kernels, Precision, Result, random};
@@ -43,7 +43,7 @@ fn the_check_notices_a_faulty_nf4_kernel() -> Result<()> {
     for kernel in ["dequantise_nf4", "copy_chunks"] {
         let emulator = Emulator { broken: Some(kernel), ..Emulator::default() };
         let (_, choices) = Kernels::gpu(Arc::new(emulator), Precision::Bf16, SMALL)?;
-        let faulty = choices.iter().filter(|choice| matches!(choice.version, Version::Faulty(_)));
+        let faulty = choices.iter().filter(|choice| matches!(choice.status, KernelStatus::Faulty(_)));
         assert_eq!(Vec::from_iter(faulty.map(|choice| choice.operation)), ["linear"]);
     }
     Ok(())

@@ -7,7 +7,7 @@ use candle_core::Device::Cpu;
 use candle_core::{DType, Tensor};
 use rollout_emulator::Emulator;
 use rollout_kernels::check::Sizes;
-use rollout_kernels::gpu::Version;
+use rollout_kernels::gpu::KernelStatus;
 use rollout_kernels::ops::{AdamState, AdamState8Bit, AdamStep, Heads, MOMENT_BLOCK, Moment8Bit};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
@@ -20,7 +20,7 @@ fn versions() -> [(&'static str, Kernels); 3] {
     let sizes = Sizes { hidden: 40, intermediate: 72, vocab: 301, rank: 3, heads, prompt: 5 };
     let (gpu, choices) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, sizes).unwrap();
     assert!(
-        choices.iter().any(|choice| choice.operation == "optimiser" && matches!(choice.version, Version::Tuned(_)))
+        choices.iter().any(|choice| choice.operation == "optimiser" && matches!(choice.status, KernelStatus::Tuned(_)))
     );
     [("reference", Kernels::reference(&Cpu, Precision::F32)), ("CPU", cpu(Isa::best(), 2)), ("GPU", gpu)]
 }

@@ -114,7 +114,7 @@ struct RunningSoftmax {
 
 // The grid is tiles by query heads.
 template <int D, class Keys>
-DEVICE void attend(bf16* output, float* log_sums, const bf16* qkv, Tile tile, Heads heads, int window, Keys keys) {
+DEVICE void attend(bf16* output, float* lse, const bf16* qkv, Tile tile, Heads heads, int window, Keys keys) {
     SHARED KeysAndValues<D, TILE> shared;
     const int head = blockIdx.y, own = 16 * warp_index(), count = tile.count - own, end = tile.position + tile.count;
     const size_t row = tile.row + own;
@@ -131,8 +131,8 @@ DEVICE void attend(bf16* output, float* log_sums, const bf16* qkv, Tile tile, He
     softmax.mix.update([&](float value, int half, int) { return value * shares[half]; });
     softmax.mix.store(output + row * heads.query_width() + head * heads.dim, heads.query_width(), count, heads.dim);
     UNROLL for (int half = 0; half < 2; half++) {
-        if (log_sums && fragment_row(half) < count && fragment_column() == 0) {
-            log_sums[(row + fragment_row(half)) * heads.query + head] = softmax.top[half] / LOG2_E + logf(totals[half]);
+        if (lse && fragment_row(half) < count && fragment_column() == 0) {
+            lse[(row + fragment_row(half)) * heads.query + head] = softmax.top[half] / LOG2_E + logf(totals[half]);
         }
     }
 }
@@ -160,11 +160,11 @@ cache_prompts(bf16* pool, const bf16* qkv, const int* table, int layer, int laye
 
 #define ATTENTION_KERNELS(D)                                                                                              \
     KERNEL(TILE_THREADS)                                                                                                  \
-    attend_packed_##D(bf16* output, float* log_sums, const bf16* qkv, const int* table, int query_heads, int key_heads,   \
+    attend_packed_##D(bf16* output, float* lse, const bf16* qkv, const int* table, int query_heads, int key_heads,   \
                       int dim, int window) {                                                                              \
         const Tile tile = tile_at(table, blockIdx.x);                                                                     \
         const Heads heads{query_heads, key_heads, dim};                                                                   \
-        attend<D>(output, log_sums, qkv, tile, heads, window, PackedKeys{qkv, tile, heads});                              \
+        attend<D>(output, lse, qkv, tile, heads, window, PackedKeys{qkv, tile, heads});                              \
     }                                                                                                                     \
     KERNEL(TILE_THREADS)                                                                                                  \
     attend_cached_##D(bf16* output, bf16* pool, const bf16* qkv, const int* table, int layer, int layers, int query_heads, \

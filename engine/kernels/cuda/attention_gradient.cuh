@@ -7,16 +7,16 @@
 struct AttentionPass {
     bf16* d_qkv;
     // For each row and query head, the dot product of the output with its gradient.
-    float* pulls;
+    float* delta;
     const bf16 *qkv, *output, *d_output;
-    const float* log_sums;
+    const float* lse;
     Heads heads;
     int window;
     // Each row's place in its sequence.
     const int* positions;
 };
 
-// The grid is tiles by query heads. This also writes `pulls`.
+// The grid is tiles by query heads. This also writes `delta`.
 template <int D>
 DEVICE void query_gradient(AttentionPass pass, Tile tile) {
     constexpr int KEYS = 32;
@@ -29,19 +29,19 @@ DEVICE void query_gradient(AttentionPass pass, Tile tile) {
     const Operand<D> d_output(pass.d_output + in_output, heads.query_width(), count, heads.dim);
     const Operand<D> output(pass.output + in_output, heads.query_width(), count, heads.dim);
 
-    float pulls[2] = {}, log_sums[2] = {};
+    float delta[2] = {}, lse[2] = {};
     UNROLL for (int step = 0; step < D / 16; step++) {
         UNROLL for (int i = 0; i < 4; i++) {
             const uint32_t a = output.at[step][i], b = d_output.at[step][i];
-            pulls[i % 2] += first_of(a) * first_of(b) + second_of(a) * second_of(b);
+            delta[i % 2] += first_of(a) * first_of(b) + second_of(a) * second_of(b);
         }
     }
     UNROLL for (int half = 0; half < 2; half++) {
-        pulls[half] = across_lanes<Sum, 4>(pulls[half]);
+        delta[half] = across_lanes<Sum, 4>(delta[half]);
         if (fragment_row(half) >= count) continue;
         const size_t index = (row + fragment_row(half)) * heads.query + head;
-        log_sums[half] = pass.log_sums[index];
-        if (fragment_column() == 0) pass.pulls[index] = pulls[half];
+        lse[half] = pass.lse[index];
+        if (fragment_column() == 0) pass.delta[index] = delta[half];
     }
 
     const float scale = heads.scale();
@@ -56,7 +56,7 @@ DEVICE void query_gradient(AttentionPass pass, Tile tile) {
             d_weights.add_dots(d_output, shared.values, part);
             d_scores.update(d_weights, [&](float dot, int half, int key, float d_weight) {
                 const bool is_visible = sees(tile.position + own + fragment_row(half) - (first + part + key), pass.window);
-                return is_visible ? fast_exp2((dot * scale - log_sums[half]) * LOG2_E) * (d_weight - pulls[half]) * scale : 0.0f;
+                return is_visible ? fast_exp2((dot * scale - lse[half]) * LOG2_E) * (d_weight - delta[half]) * scale : 0.0f;
             });
             d_queries.add_mix(d_scores, shared.keys, part);
         }
@@ -69,7 +69,7 @@ template <int D>
 DEVICE void key_gradient(AttentionPass pass, Tile tile) {
     constexpr int QUERIES = 16;
     SHARED SharedRows<D, TILE> queries, d_output;
-    SHARED float log_sums[TILE], pulls[TILE];
+    SHARED float lse[TILE], delta[TILE];
     SHARED int positions[TILE];
     const Heads heads = pass.heads;
     const int key_head = blockIdx.y, own = 16 * warp_index(), count = tile.count - own, row = tile.row + own;
@@ -96,8 +96,8 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
             if (const int reader = threadIdx.x; reader < TILE) {
                 const size_t index = size_t(first + reader) * heads.query + head;
                 // A reader that does not exist gets a weight of 0.
-                log_sums[reader] = reader < readers ? pass.log_sums[index] : INFINITY;
-                pulls[reader] = reader < readers ? pass.pulls[index] : 0.0f;
+                lse[reader] = reader < readers ? pass.lse[index] : INFINITY;
+                delta[reader] = reader < readers ? pass.delta[index] : 0.0f;
                 positions[reader] = reader < readers ? pass.positions[first + reader] : 0;
             }
             finish_copies();
@@ -107,12 +107,12 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
                 weights.add_dots(keys, queries, part);
                 weights.update([&](float dot, int half, int reader) {
                     const bool is_visible = sees(positions[part + reader] - (tile.position + own + fragment_row(half)), pass.window);
-                    return is_visible ? fast_exp2((dot * scale - log_sums[part + reader]) * LOG2_E) : 0.0f;
+                    return is_visible ? fast_exp2((dot * scale - lse[part + reader]) * LOG2_E) : 0.0f;
                 });
                 d_values.add_mix(weights, d_output, part);
                 d_scores.add_dots(values, d_output, part);
                 d_scores.update(weights, [&](float d_weight, int, int reader, float weight) {
-                    return weight * (d_weight - pulls[part + reader]) * scale;
+                    return weight * (d_weight - delta[part + reader]) * scale;
                 });
                 d_keys.add_mix(d_scores, queries, part);
             }
@@ -124,10 +124,10 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
 
 #define GRADIENT_KERNEL(name, D)                                                                                         \
     KERNEL(TILE_THREADS)                                                                                                 \
-    name##_##D(bf16* d_qkv, float* pulls, const bf16* qkv, const bf16* output, const bf16* d_output,                     \
-               const float* log_sums, const int* table, int query_heads, int key_heads, int dim, int window) {           \
+    name##_##D(bf16* d_qkv, float* delta, const bf16* qkv, const bf16* output, const bf16* d_output,                     \
+               const float* lse, const int* table, int query_heads, int key_heads, int dim, int window) {           \
         const int* positions = table + gridDim.x * (sizeof(Tile) / sizeof(int));                                         \
-        name<D>({d_qkv, pulls, qkv, output, d_output, log_sums, {query_heads, key_heads, dim}, window, positions},       \
+        name<D>({d_qkv, delta, qkv, output, d_output, lse, {query_heads, key_heads, dim}, window, positions},       \
                 tile_at(table, blockIdx.x));                                                                             \
     }
 

@@ -1,6 +1,6 @@
 // Attention for one new token of each sequence.
 //
-// The grid is sequences by key heads. A key head's queries, up to 16, are the rows of one product, so its keys are read
+// The grid is sequences by key heads. A key head's queries, up to 16, are the rows of one matmul, so its keys are read
 // once. Sequences that share a prompt read the same blocks, which the second-level cache then holds.
 #pragma once
 

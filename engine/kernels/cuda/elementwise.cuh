@@ -1,4 +1,4 @@
-// A product's bias, and dropout. A block for each row, which may have any width.
+// A matmul's bias, and dropout. A block for each row, which may have any width.
 #pragma once
 
 #include "common.cuh"

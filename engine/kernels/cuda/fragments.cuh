@@ -1,4 +1,4 @@
-// Matrices of 16 rows in the registers of one warp, and their products with tiles in shared memory.
+// Matrices of 16 rows in the registers of one warp, and their matmuls with tiles in shared memory.
 //
 // D is the widest head that a kernel serves. A narrower one is padded with zeros.
 #pragma once
@@ -28,7 +28,7 @@ struct SharedRows {
     }
 };
 
-// 16 heads in bf16, as the left side of a product.
+// 16 heads in bf16, as the left side of a matmul.
 template <int D>
 struct Operand {
     uint32_t at[D / 16][4];

@@ -16,9 +16,9 @@ struct AdamStep {
     float gradient_scale, first_rate, second_rate, decay, step_size, second_correction, epsilon;
 
     DEVICE void apply(size_t i, float* parameters, const float* gradient, float& first, float& second) const {
-        const float slope = gradient[i] * gradient_scale;
-        first += (slope - first) * first_rate;
-        second += (slope * slope - second) * second_rate;
+        const float grad = gradient[i] * gradient_scale;
+        first += (grad - first) * first_rate;
+        second += (grad * grad - second) * second_rate;
         const float change = first / (sqrtf(second) * second_correction + epsilon) * step_size;
         parameters[i] = parameters[i] * (i < decayed ? decay : 1.0f) - change;
     }

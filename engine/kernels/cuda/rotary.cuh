@@ -39,7 +39,7 @@ DEVICE HeadPart joined(const HeadPart& a, const HeadPart& b, Join join) {
 }
 
 // The first half of `angles` holds the cosines, and the second the sines.
-DEVICE HeadPart turned(const HeadPart& x, const HeadPart& angles, float direction) {
+DEVICE HeadPart rotated(const HeadPart& x, const HeadPart& angles, float direction) {
     HeadPart y;
     UNROLL for (int i = 0; i < 2; i++) {
         const float cos = angles.low[i], sin = angles.high[i] * direction;
@@ -61,26 +61,26 @@ rotary_forward(bf16* output, const bf16* qkv, const float* angles, const float* 
             const float inverse_rms = rsqrtf(x.dot(x) / dim + (head < query_heads ? query_epsilon : key_epsilon));
             x = joined(x, load_part(weight, dim), [&](float value, float scale) { return value * inverse_rms * scale; });
         }
-        x = turned(x, load_part(angles + size_t(blockIdx.x) * dim, dim), 1.0f);
+        x = rotated(x, load_part(angles + size_t(blockIdx.x) * dim, dim), 1.0f);
     }
     store_part(output + offset, dim, x);
 }
 
 KERNEL(256)
-rotary_backward(bf16* d_qkv, const bf16* d_turned, const bf16* qkv, const float* angles, const float* query_weight,
+rotary_backward(bf16* d_qkv, const bf16* d_qkv_rope, const bf16* qkv, const float* angles, const float* query_weight,
                 const float* key_weight, float query_epsilon, float key_epsilon, int query_heads, int key_heads, int dim) {
     const int head = blockIdx.y * (blockDim.x / 32) + warp_index(), heads = query_heads + 2 * key_heads;
     if (head >= heads) return;
     const size_t offset = (size_t(blockIdx.x) * heads + head) * dim;
-    HeadPart dy = load_part(d_turned + offset, dim);
+    HeadPart dy = load_part(d_qkv_rope + offset, dim);
     if (head < query_heads + key_heads) {
-        dy = turned(dy, load_part(angles + size_t(blockIdx.x) * dim, dim), -1.0f);
+        dy = rotated(dy, load_part(angles + size_t(blockIdx.x) * dim, dim), -1.0f);
         if (const float* weight = head < query_heads ? query_weight : key_weight) {
             const HeadPart x = load_part(qkv + offset, dim);
             const float inverse_rms = rsqrtf(x.dot(x) / dim + (head < query_heads ? query_epsilon : key_epsilon));
             dy = joined(dy, load_part(weight, dim), [](float value, float scale) { return value * scale; });
             const float pull = x.dot(dy) / dim * inverse_rms * inverse_rms;
-            dy = joined(dy, x, [&](float slope, float value) { return (slope - value * pull) * inverse_rms; });
+            dy = joined(dy, x, [&](float grad, float value) { return (grad - value * pull) * inverse_rms; });
         }
     }
     store_part(d_qkv + offset, dim, dy);

@@ -84,13 +84,13 @@ struct Weights {
     }
 };
 
-KERNEL(1024) pick_log_probs(float* picked, bf16* slopes, const float* logits, const uint32_t* targets, int vocab, float scale) {
+KERNEL(1024) pick_log_probs(float* picked, bf16* dlogp_dlogits, const float* logits, const uint32_t* targets, int vocab, float scale) {
     const Weights weights(logits, vocab, scale);
     const float total = weights.total([](float weight) { return weight; }), share = 1.0f / total;
     const int target = targets[blockIdx.x];
     if (threadIdx.x == 0) picked[blockIdx.x] = weights.log_of(weights.logits[target]) - logf(total);
     sweep(weights.logits, threadIdx.x, vocab, blockDim.x, [&](int token, float logit) {
-        slopes[size_t(blockIdx.x) * vocab + token] = narrow((float(token == target) - weights.of(logit) * share) * scale);
+        dlogp_dlogits[size_t(blockIdx.x) * vocab + token] = narrow((float(token == target) - weights.of(logit) * share) * scale);
     });
 }
 

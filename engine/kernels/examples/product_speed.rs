@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use candle_core::{DType, Device, Tensor};
-use rollout_kernels::ops::Adapter;
+use rollout_kernels::ops::LoraWeights;
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
 /// Outputs, inputs, the adapter's rank, and copies: enough that no weight stays in a cache.
@@ -27,7 +27,7 @@ fn time(kernels: &Kernels) -> Result<()> {
     let in_cache =
         || gigaflops(200 * 96 * 1024 * 512, || (0..200).try_for_each(|_| linear.logits(&small_x, &small).map(drop)));
     for [outputs, inputs, rank, copies] in SHAPES {
-        let adapter = || Result::Ok(Adapter { down: matrix(rank, inputs)?, up: matrix(outputs, rank)? });
+        let adapter = || Result::Ok(LoraWeights { down: matrix(rank, inputs)?, up: matrix(outputs, rank)? });
         let layer = |_| Ok((matrix(outputs, inputs)?, (rank > 0).then(adapter).transpose()?));
         let layers = (0..copies).map(layer).collect::<Result<Vec<_>>>()?;
         let many = if rank > 0 { 768 } else { 96 };
@@ -36,7 +36,7 @@ fn time(kernels: &Kernels) -> Result<()> {
             let operations = copies * rows * (outputs * inputs + rank * (outputs + inputs));
             let (mut best, mut ceiling) = (0.0f64, 0.0f64);
             for _ in 0..3 {
-                let run = |(weight, adapter): &(_, Option<Adapter>)| match is_forward {
+                let run = |(weight, adapter): &(_, Option<LoraWeights>)| match is_forward {
                     true => linear.forward(&x, weight, adapter.as_ref()).map(drop),
                     false => linear.backward(&x, weight, adapter.as_ref()).map(drop),
                 };

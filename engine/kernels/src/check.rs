@@ -6,8 +6,8 @@ use candle_core::{DType, Tensor};
 
 use crate::nf4::{self, Nf4};
 use crate::ops::{
-    AdamState, AdamStep, Adapter, BLOCK_TOKENS, Columns, HeadNorms, Heads, KvCache, Packing, Paging, Part, Sampling,
-    Scale, Segment, Span, rotary_angles,
+    AdamState, AdamStep, BLOCK_TOKENS, Columns, HeadNorms, Heads, KvCache, LoraWeights, Packing, Paging, Part, RmsNorm,
+    SamplingParams, Segment, Span, rotary_angles,
 };
 use crate::{Kernels, Precision, Result, random};
 
@@ -25,14 +25,14 @@ pub struct Sizes {
 
 /// How one operation compared.
 #[derive(Clone, Debug)]
-pub struct Verdict {
+pub struct Comparison {
     pub operation: &'static str,
     /// The largest difference in any result, as a share of that result's largest value.
     pub error: f32,
     pub tolerance: f32,
 }
 
-impl Verdict {
+impl Comparison {
     pub(crate) fn of(
         operation: &'static str,
         precision: Precision,
@@ -83,15 +83,15 @@ pub(crate) const OPERATIONS: [Operation; 10] = operations! {
 
 impl Operation {
     /// The outer error is the reference's, and the inner one that of `kernels`.
-    pub fn compare(&self, kernels: &Kernels, reference: &Kernels, sizes: Sizes) -> Result<Result<Verdict>> {
+    pub fn compare(&self, kernels: &Kernels, reference: &Kernels, sizes: Sizes) -> Result<Result<Comparison>> {
         let results = |kernels| (self.exercise)(&Inputs { kernels, sizes, drawn: Cell::new(0) });
         let expected = results(reference)?;
-        Ok(results(kernels).and_then(|actual| Verdict::of(self.name, kernels.precision, &actual, &expected)))
+        Ok(results(kernels).and_then(|actual| Comparison::of(self.name, kernels.precision, &actual, &expected)))
     }
 }
 
 /// Runs every operation of `kernels` beside the reference on the same device.
-pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Verdict>> {
+pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Comparison>> {
     let reference = Kernels::reference_with(&kernels.device, kernels.precision, kernels.activations);
     OPERATIONS.iter().map(|operation| operation.compare(kernels, &reference, sizes)?).collect()
 }
@@ -126,8 +126,8 @@ impl Inputs<'_> {
         self.floats(&[rows, width], 2.0)?.to_dtype(self.kernels.activations)
     }
 
-    fn scale(&self, width: usize) -> Result<Scale> {
-        Ok(Scale { weight: (self.floats(&[width], 0.5)? + 1.0)?, epsilon: 1e-2 })
+    fn scale(&self, width: usize) -> Result<RmsNorm> {
+        Ok(RmsNorm { weight: (self.floats(&[width], 0.5)? + 1.0)?, epsilon: 1e-2 })
     }
 
     fn ids(&self, count: usize, below: usize) -> Result<Tensor> {
@@ -143,7 +143,7 @@ fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
             .prepare(&inputs.floats(&[outputs, width], (width as f32).powf(-0.5))?.to_dtype(kernels.precision.dtype())?)
     };
     let weight = matrix(intermediate, hidden)?;
-    let adapter = Adapter { down: matrix(rank, hidden)?, up: matrix(intermediate, rank)? };
+    let adapter = LoraWeights { down: matrix(rank, hidden)?, up: matrix(intermediate, rank)? };
     let mut results = vec![linear.lookup(&weight, &inputs.ids(5, intermediate)?)?];
     for rows in [1, prompt] {
         let (x, dy) = (inputs.activation(rows, hidden)?, inputs.activation(rows, intermediate)?);
@@ -206,10 +206,10 @@ fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
     elementwise.add_bias(&x, &inputs.floats(&[2 * hidden], 1.0)?)?;
     let (other, places) = (inputs.activation(2, 2 * hidden)?, [[1, 0], [0, 1], [1, 0], [0, 0]]);
     Ok(vec![
-        elementwise.dropout(&x, crate::ops::Mask { key: 0xdead_beef, probability: 0.7 })?,
+        elementwise.dropout(&x, crate::ops::DropoutMask { key: 0xdead_beef, probability: 0.7 })?,
         elementwise.gather(&[&other, &x], &places)?,
-        elementwise.gather(&[&elementwise.stow(&other)?, &elementwise.stow(&x)?], &places)?,
-        elementwise.as_if_stowed(&x)?,
+        elementwise.gather(&[&elementwise.downcast(&other)?, &elementwise.downcast(&x)?], &places)?,
+        elementwise.round_trip(&x)?,
         x,
     ])
 }
@@ -245,7 +245,7 @@ fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
         for (first, width) in [(0, queries), (queries, keys), (queries + keys, keys)] {
             results.push(d_qkv.narrow(1, first, width)?);
         }
-        results.extend([attended.output, attended.log_sums]);
+        results.extend([attended.output, attended.lse]);
     }
     Ok(results)
 }
@@ -291,10 +291,10 @@ fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
 fn log_softmax(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let vocab = inputs.sizes.vocab;
     let logits = (inputs.floats(&[5, vocab], 4.0)?.exp()? + 100.0)?;
-    let (picked, slopes) = inputs.kernels.log_softmax.pick(&logits, &inputs.ids(5, vocab)?, 0.5)?;
-    // Each row's slopes, less the target's, add up to one value: a fault in many small ones shows there.
-    let total = slopes.to_dtype(DType::F32)?.abs()?.sum(1)?;
-    Ok(vec![picked, slopes, total])
+    let (picked, dlogp_dlogits) = inputs.kernels.log_softmax.pick(&logits, &inputs.ids(5, vocab)?, 0.5)?;
+    // Each row's dlogp_dlogits, less the target's, add up to one value: a fault in many small ones shows there.
+    let total = dlogp_dlogits.to_dtype(DType::F32)?.abs()?.sum(1)?;
+    Ok(vec![picked, dlogp_dlogits, total])
 }
 
 fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
@@ -303,15 +303,15 @@ fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let logits =
         (inputs.floats(&[ROWS, inputs.sizes.vocab], 1.0)?.abs()?.powf(inputs.sizes.vocab as f64 / 40.0)? * 16.0)?;
     let draws = inputs.floats(&[ROWS], 1.0)?.abs()?;
-    let plain = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    let plain = SamplingParams { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
     let mut results = Vec::new();
     for sampling in [
         plain,
-        Sampling { temperature: 0.0, ..plain },
-        Sampling { temperature: 2.0, top_p: 0.5, ..plain },
-        Sampling { temperature: 4.0, top_k: 3, ..plain },
-        Sampling { temperature: 4.0, min_p: 0.4, ..plain },
-        Sampling { temperature: 4.0, top_p: 0.7, top_k: 9, min_p: 0.05 },
+        SamplingParams { temperature: 0.0, ..plain },
+        SamplingParams { temperature: 2.0, top_p: 0.5, ..plain },
+        SamplingParams { temperature: 4.0, top_k: 3, ..plain },
+        SamplingParams { temperature: 4.0, min_p: 0.4, ..plain },
+        SamplingParams { temperature: 4.0, top_p: 0.7, top_k: 9, min_p: 0.05 },
     ] {
         let sampled = inputs.kernels.sampler.sample(&logits, &draws, &sampling)?;
         results.extend([sampled.tokens, sampled.statistics]);

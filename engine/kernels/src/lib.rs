@@ -7,6 +7,7 @@
 //! Activations are contiguous `[rows, width]` tensors, one row for each token, never padded.
 #![allow(unsafe_code)]
 
+mod capabilities;
 pub mod check;
 mod cpu;
 pub mod gpu;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device};
 
+pub use capabilities::{Capabilities, MemoryKind};
 pub use cpu::Isa;
 
 pub type Error = candle_core::Error;

@@ -1,6 +1,6 @@
 use candle_core::{D, Device, Tensor, Var};
 use rollout_kernels::check::{Sizes, compare};
-use rollout_kernels::ops::{Adapter, HeadNorms, Heads, Packing, Sampling, Scale, Segment, rotary_angles};
+use rollout_kernels::ops::{HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams, Segment, rotary_angles};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
 const RAGGED: Sizes = Sizes {
@@ -34,8 +34,8 @@ fn every_instruction_set_agrees_with_the_reference() -> Result<()> {
     for isa in Isa::available() {
         for precision in [Precision::F32, Precision::Bf16] {
             for sizes in [RAGGED, LARGE] {
-                for verdict in compare(&Kernels::cpu(isa, precision, 3)?, sizes)? {
-                    assert!(verdict.agrees(), "{isa:?} {precision:?} {sizes:?}: {verdict:?}");
+                for comparison in compare(&Kernels::cpu(isa, precision, 3)?, sizes)? {
+                    assert!(comparison.agrees(), "{isa:?} {precision:?} {sizes:?}: {comparison:?}");
                 }
             }
         }
@@ -74,7 +74,7 @@ fn reference_gradients_match_autograd() -> Result<()> {
         assert!(gap < 1e-5, "{name}: {gap}");
         Ok(())
     };
-    let scale = |seed, width| Scale { weight: draw(seed, &[width]), epsilon: 0.01 };
+    let scale = |seed, width| RmsNorm { weight: draw(seed, &[width]), epsilon: 0.01 };
 
     let whole = scale(3, heads.fused_width());
     check("norm", kernels.norm.forward(&x, None, &whole)?.1, &|dy| kernels.norm.backward(&x, &whole, dy, None))?;
@@ -104,7 +104,7 @@ fn a_row_has_the_same_bits_in_any_batch_on_any_threads() -> Result<()> {
             let product = |threads, x: &Tensor| -> Result<Vec<Vec<f32>>> {
                 let linear = Kernels::cpu(isa, precision, threads)?.linear;
                 let matrix = |seed, shape: [usize; 2]| linear.prepare(&draw(seed, &shape).to_dtype(precision.dtype())?);
-                let adapter = Adapter { down: matrix(1, [5, 70])?, up: matrix(2, [131, 5])? };
+                let adapter = LoraWeights { down: matrix(1, [5, 70])?, up: matrix(2, [131, 5])? };
                 linear.forward(x, &matrix(3, [131, 70])?, Some(&adapter))?.output.to_vec2()
             };
             let x = draw(4, &[110, 70]);
@@ -122,16 +122,16 @@ fn samples_follow_the_filtered_distribution() -> Result<()> {
         Tensor::new(&[[0.1f32, 0.4, 0.05, 0.25, 0.2]], &Device::Cpu)?.log()?.repeat((DRAWS, 1))?.contiguous()?;
     let draws =
         Tensor::from_iter((0..DRAWS as u64).map(|sample| random::uniform(random::key(&[7, sample]), 3)), &Device::Cpu)?;
-    let plain = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    let plain = SamplingParams { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
     for (sampling, weights) in [
         (plain, [0.1, 0.4, 0.05, 0.25, 0.2]),
-        (Sampling { temperature: 0.5, ..plain }, [0.01, 0.16, 0.0025, 0.0625, 0.04]),
-        (Sampling { temperature: 0.0, ..plain }, [0.0, 1.0, 0.0, 0.0, 0.0]),
-        (Sampling { top_k: 2, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
-        (Sampling { top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.2]),
-        (Sampling { min_p: 0.2, ..plain }, [0.1, 0.4, 0.0, 0.25, 0.2]),
+        (SamplingParams { temperature: 0.5, ..plain }, [0.01, 0.16, 0.0025, 0.0625, 0.04]),
+        (SamplingParams { temperature: 0.0, ..plain }, [0.0, 1.0, 0.0, 0.0, 0.0]),
+        (SamplingParams { top_k: 2, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
+        (SamplingParams { top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.2]),
+        (SamplingParams { min_p: 0.2, ..plain }, [0.1, 0.4, 0.0, 0.25, 0.2]),
         // Top-p sees the distribution that top-k left: 0.65 of 0.85 is past 0.7.
-        (Sampling { top_k: 3, top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
+        (SamplingParams { top_k: 3, top_p: 0.7, ..plain }, [0.0, 0.4, 0.0, 0.25, 0.0]),
     ] {
         let tokens = kernels.sampler.sample(&logits, &draws, &sampling)?.tokens.to_vec1::<u32>()?;
         for (token, weight) in weights.iter().enumerate() {
@@ -153,7 +153,7 @@ fn an_adapters_zero_blocks_and_deep_products_keep_their_place() -> Result<()> {
     let up = (draw(2, &[outputs, rank]) * blocks.to_dtype(candle_core::DType::F32)?)?;
     let results = |kernels: Kernels| -> Result<[Tensor; 2]> {
         let matrix = |weight: &Tensor| kernels.linear.prepare(&weight.to_dtype(kernels.precision.dtype())?);
-        let adapter = Adapter { down: matrix(&draw(1, &[rank, inputs]))?, up: matrix(&up)? };
+        let adapter = LoraWeights { down: matrix(&draw(1, &[rank, inputs]))?, up: matrix(&up)? };
         let weight = matrix(&draw(3, &[outputs, inputs]))?;
         Ok([
             kernels.linear.forward(&draw(4, &[rows, inputs]), &weight, Some(&adapter))?.output,

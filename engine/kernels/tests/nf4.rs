@@ -1,6 +1,6 @@
 use candle_core::{DType, Device, Tensor};
 use rollout_kernels::nf4::Nf4;
-use rollout_kernels::ops::{Adapter, Matrix, Part};
+use rollout_kernels::ops::{LoraWeights, Matrix, Part};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
 fn draw(seed: u64, shape: [usize; 2]) -> Tensor {
@@ -38,7 +38,7 @@ fn a_4bit_product_has_the_bits_of_the_dense_one_in_any_batch_on_any_threads() ->
                 let ([in_4bit, dense], outputs) =
                     (both_forms(&three, heights, inputs)?, heights.iter().map(|h| h.0).sum());
                 let half = |seed, shape| one.linear.prepare(&draw(seed, shape).to_dtype(precision.dtype())?);
-                let adapter = Adapter { down: half(1, [5, inputs])?, up: half(2, [outputs, 5])? };
+                let adapter = LoraWeights { down: half(1, [5, inputs])?, up: half(2, [outputs, 5])? };
                 let products = |kernels: &Kernels, weight, first, rows| -> Result<[Vec<Vec<f32>>; 2]> {
                     let [x, dy] = [inputs, outputs].map(|width| draw(3, [110, width]).narrow(0, first, rows).unwrap());
                     let forward = kernels.linear.forward(&x, weight, Some(&adapter))?.output.to_vec2()?;

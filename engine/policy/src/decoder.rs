@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use candle_core::Tensor;
-use rollout_kernels::ops::{Adapter, Attended, KvCache, Mask, Packing, Paging, Projected, Scale, rotary_angles};
+use rollout_kernels::ops::{
+    AttentionOutput, DropoutMask, KvCache, LinearOutput, LoraWeights, Packing, Paging, RmsNorm, rotary_angles,
+};
 use rollout_kernels::{Kernels, random};
 
 use crate::architecture::Architecture;
@@ -21,7 +23,7 @@ pub(crate) struct Network<'a> {
     pub architecture: &'a Architecture,
     pub decoder: &'a Decoder,
     /// By [`Fused::site`]. Empty without LoRA.
-    pub adapters: &'a [Option<Adapter>],
+    pub adapters: &'a [Option<LoraWeights>],
     pub dropout: Option<Dropout>,
 }
 
@@ -58,14 +60,14 @@ pub(crate) struct Saved<A> {
     pub low_ranks: [Option<Tensor>; 4],
 }
 
-impl Saved<Attended> {
+impl Saved<AttentionOutput> {
     /// Changes the parts that need no more precision than the weights have. Queries and keys need more, since their
     /// scores must fit the softmax's sums, and so does the MLP's input, from which `gate_up` may be computed again.
     fn map_bulk(self, change: impl Fn(&Tensor) -> rollout_kernels::Result<Tensor>) -> Result<Self> {
         Ok(Self {
             attention_input: change(&self.attention_input)?,
             qkv: self.qkv.as_ref().map(&change).transpose()?,
-            attended: Attended { output: change(&self.attended.output)?, ..self.attended },
+            attended: AttentionOutput { output: change(&self.attended.output)?, ..self.attended },
             gate_up: self.gate_up.as_ref().map(&change).transpose()?,
             ..self
         })
@@ -83,7 +85,7 @@ pub(crate) enum Keep {
 
 enum Kept {
     Input(Tensor),
-    All(Saved<Attended>),
+    All(Saved<AttentionOutput>),
     OnTape(Arc<Replay>),
 }
 
@@ -125,11 +127,11 @@ impl Network<'_> {
             if let Some(detail) = records {
                 let mut saved;
                 (stream, saved) = self.layer_forward(layer, stream, &rows.angles, |qkv| {
-                    let attended = paged.for_backward(qkv, cache, layer, paging, window)?;
+                    let attended = paged.forward_with_lse(qkv, cache, layer, paging, window)?;
                     Ok((attended.output.clone(), attended))
                 })?;
                 saved.gate_up.take_if(|_| detail < Detail::GateUp);
-                layers.push(saved.map_bulk(|part| self.kernels.elementwise.stow(part))?);
+                layers.push(saved.map_bulk(|part| self.kernels.elementwise.downcast(part))?);
             } else {
                 let attend = |qkv: &Tensor| Ok((paged.forward(qkv, cache, layer, paging, window)?, ()));
                 (stream, _) = self.layer_forward(layer, stream, &rows.angles, attend)?;
@@ -171,7 +173,7 @@ impl Network<'_> {
         let mut d_stream = self.kernels.norm.backward(&final_input, final_norm, d_hidden, None)?;
         for (layer, kept) in layers.into_iter().enumerate().rev() {
             let like_taped =
-                |saved: Saved<Attended>| saved.map_bulk(|part| self.kernels.elementwise.as_if_stowed(part));
+                |saved: Saved<AttentionOutput>| saved.map_bulk(|part| self.kernels.elementwise.round_trip(part));
             let saved = match kept {
                 Kept::All(saved) => like_taped(saved)?,
                 Kept::Input(sum) => {
@@ -188,7 +190,7 @@ impl Network<'_> {
         Ok(Stream { sum: self.kernels.linear.lookup(&self.decoder.embedding, &rows.ids)?, branch: None })
     }
 
-    fn norm(&self, stream: &Stream, scale: &Scale) -> Result<(Tensor, Tensor)> {
+    fn norm(&self, stream: &Stream, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
         Ok(self.kernels.norm.forward(&stream.sum, stream.branch.as_ref(), scale)?)
     }
 
@@ -198,7 +200,7 @@ impl Network<'_> {
         stream: Stream,
         angles: &Tensor,
         packing: &Packing,
-    ) -> Result<(Stream, Saved<Attended>)> {
+    ) -> Result<(Stream, Saved<AttentionOutput>)> {
         let window = self.architecture.windows[layer];
         self.layer_forward(layer, stream, angles, |qkv| {
             let attended = self.kernels.attention.forward(qkv, packing, self.decoder.heads, window)?;
@@ -239,7 +241,7 @@ impl Network<'_> {
     fn layer_backward(
         &self,
         index: usize,
-        saved: Saved<Attended>,
+        saved: Saved<AttentionOutput>,
         d_stream: &Tensor,
         (angles, packing): (&Tensor, &Packing),
         trained: &Trained,
@@ -260,7 +262,7 @@ impl Network<'_> {
             Some(kept) => kept,
             None => {
                 let again = self.project(index, Fused::GateUp, &normed(&mlp_input, &layer.mlp_norm)?)?;
-                kernels.elementwise.as_if_stowed(&again.output)?
+                kernels.elementwise.round_trip(&again.output)?
             }
         };
         let d_gated = project_back(Fused::Down, d_stream, &|| kernels.swiglu.forward(&gate_up))?;
@@ -272,11 +274,11 @@ impl Network<'_> {
 
         let d_mixed = project_back(Fused::Output, &d_stream, &|| Ok(attended.output.clone()))?;
         let window = self.architecture.windows[index];
-        let d_turned = kernels.attention.backward(&turned, packing, heads, window, &attended, &d_mixed)?;
+        let d_qkv_rope = kernels.attention.backward(&turned, packing, heads, window, &attended, &d_mixed)?;
         if let (Some(full), Some(qkv)) = (full, &qkv) {
-            self.add_head_norms(full, index, qkv, &kernels.rotary.backward(&d_turned, angles, heads, None)?)?;
+            self.add_head_norms(full, index, qkv, &kernels.rotary.backward(&d_qkv_rope, angles, heads, None)?)?;
         }
-        let d_qkv = kernels.rotary.backward(&d_turned, angles, heads, layer.head_norms.as_ref().zip(qkv.as_ref()))?;
+        let d_qkv = kernels.rotary.backward(&d_qkv_rope, angles, heads, layer.head_norms.as_ref().zip(qkv.as_ref()))?;
         let d_normed = project_back(Fused::QueryKeyValue, &d_qkv, &|| normed(&attention_input, &layer.attention_norm))?;
         norm_back(LayerNorm::Attention, &layer.attention_norm, &attention_input, &d_normed, &d_stream)
     }
@@ -297,20 +299,21 @@ impl Network<'_> {
         Ok(())
     }
 
-    fn adapter(&self, layer: usize, fused: Fused) -> (Option<&Adapter>, Option<Mask>) {
+    fn adapter(&self, layer: usize, fused: Fused) -> (Option<&LoraWeights>, Option<DropoutMask>) {
         let site = fused.site(layer);
-        let mask = |Dropout { probability, key }| Mask { key: random::key(&[key, site as u64]) as u32, probability };
+        let mask =
+            |Dropout { probability, key }| DropoutMask { key: random::key(&[key, site as u64]) as u32, probability };
         (self.adapters.get(site).and_then(Option::as_ref), self.dropout.map(mask))
     }
 
-    fn project(&self, layer: usize, fused: Fused, x: &Tensor) -> Result<Projected> {
+    fn project(&self, layer: usize, fused: Fused, x: &Tensor) -> Result<LinearOutput> {
         let (Kernels { linear, elementwise, .. }, product) =
             (self.kernels, &self.decoder.layers[layer].products[fused as usize]);
         let projected = match self.adapter(layer, fused) {
-            (Some(Adapter { down, up }), Some(mask)) => {
+            (Some(LoraWeights { down, up }), Some(mask)) => {
                 let times = |x: &Tensor, weight| linear.forward(x, weight, None).map(|projected| projected.output);
                 let low_rank = times(&elementwise.dropout(x, mask)?, down)?;
-                Projected { output: (times(x, &product.weight)? + times(&low_rank, up)?)?, low_rank: Some(low_rank) }
+                LinearOutput { output: (times(x, &product.weight)? + times(&low_rank, up)?)?, low_rank: Some(low_rank) }
             }
             (adapter, _) => linear.forward(x, &product.weight, adapter)?,
         };
@@ -331,13 +334,13 @@ impl Network<'_> {
         let (Kernels { linear, elementwise, .. }, product) =
             (self.kernels, &self.decoder.layers[layer].products[fused as usize]);
         let (adapter, mask) = self.adapter(layer, fused);
-        let Projected { output: dx, low_rank: d_low_rank } = match (adapter, mask) {
-            (Some(Adapter { down, up }), Some(mask)) => {
+        let LinearOutput { output: dx, low_rank: d_low_rank } = match (adapter, mask) {
+            (Some(LoraWeights { down, up }), Some(mask)) => {
                 let through = |dy: &Tensor, weight| linear.backward(dy, weight, None).map(|projected| projected.output);
                 let d_low_rank = through(dy, up)?;
                 let output =
                     (through(dy, &product.weight)? + elementwise.dropout(&through(&d_low_rank, down)?, mask)?)?;
-                Projected { output, low_rank: Some(d_low_rank) }
+                LinearOutput { output, low_rank: Some(d_low_rank) }
             }
             _ => linear.backward(dy, &product.weight, adapter)?,
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rollout_kernels::check::{Sizes, compare};
-use rollout_kernels::gpu::{self, Choice, Driver, Version};
+use rollout_kernels::gpu::{self, Driver, KernelChoice, KernelStatus};
 use rollout_kernels::ops::Heads;
 use rollout_kernels::{Isa, Kernels, Precision};
 
@@ -51,7 +51,7 @@ pub(crate) fn gpu_kernels(
     driver: &Arc<dyn Driver>,
     precision: Precision,
     sizes: Sizes,
-) -> Result<(Kernels, Vec<Choice>)> {
+) -> Result<(Kernels, Vec<KernelChoice>)> {
     Kernels::gpu(driver.clone(), precision, sizes).map_err(|error| match error.into() {
         Error::Kernel(error) => Error::Input(format!(
             "cannot run on {}: {error}. Build on this machine or with its CUDA_COMPUTE_CAP, and with a toolkit that is no \
@@ -63,11 +63,11 @@ pub(crate) fn gpu_kernels(
 }
 
 /// One warning for each faulty kernel, and one for each reason why others cannot serve.
-pub(crate) fn warnings_about(choices: &[Choice]) -> Vec<String> {
-    let warning = |Choice { operation, version }: &Choice| match version {
-        Version::Tuned(_) => None,
-        Version::Unsupported(reason) => Some(format!("slow reference kernels are in use: {reason}")),
-        Version::Faulty(fault) => Some(format!(
+pub(crate) fn warnings_about(choices: &[KernelChoice]) -> Vec<String> {
+    let warning = |KernelChoice { operation, status }: &KernelChoice| match status {
+        KernelStatus::Tuned(_) => None,
+        KernelStatus::Unsupported(reason) => Some(format!("slow reference kernels are in use: {reason}")),
+        KernelStatus::Faulty(fault) => Some(format!(
             "THE {operation} KERNEL IS FAULTY ON THIS GPU: {fault}. Its slow reference is used instead. \
              Please report this, with the output of `engine doctor`"
         )),
@@ -76,20 +76,20 @@ pub(crate) fn warnings_about(choices: &[Choice]) -> Vec<String> {
 }
 
 /// How the kernels fared for heads of one width.
-pub struct Examination {
+pub struct KernelReport {
     pub device: String,
     pub head_dim: usize,
-    pub choices: Vec<Choice>,
+    pub choices: Vec<KernelChoice>,
 }
 
 /// Compares every tuned kernel with its reference, for the two usual widths of a head.
-pub fn examine(
+pub fn check_kernels(
     gpu: Option<&Arc<dyn Driver>>,
     isa: Isa,
     precision: Precision,
     threads: usize,
-) -> Result<Vec<Examination>> {
-    let examine = |head_dim: usize| {
+) -> Result<Vec<KernelReport>> {
+    let check_kernels = |head_dim: usize| {
         let heads = Heads { query: 8, key_value: 2, dim: head_dim };
         let sizes =
             Sizes { hidden: 9 * head_dim, intermediate: 264, vocab: 9001, rank: 16, heads, prompt: CHECKED_PROMPT };
@@ -97,16 +97,19 @@ pub fn examine(
             Some(driver) => gpu_kernels(driver, precision, sizes)?,
             None => {
                 let kernels = Kernels::cpu(isa, precision, threads)?;
-                let verdicts = compare(&kernels, sizes)?.into_iter();
+                let comparisons = compare(&kernels, sizes)?.into_iter();
                 (
                     kernels,
-                    verdicts
-                        .map(|verdict| Choice { operation: verdict.operation, version: Ok(verdict).into() })
+                    comparisons
+                        .map(|comparison| KernelChoice {
+                            operation: comparison.operation,
+                            status: Ok(comparison).into(),
+                        })
                         .collect(),
                 )
             }
         };
-        Ok(Examination { device: kernels.description, head_dim, choices })
+        Ok(KernelReport { device: kernels.description, head_dim, choices })
     };
-    [64, 128].into_iter().map(examine).collect()
+    [64, 128].into_iter().map(check_kernels).collect()
 }

@@ -37,9 +37,9 @@ pub struct MemoryEstimate {
     pub sampling: usize,
     pub pass: usize,
     /// What the last two may come to where activations are kept: for shorter sequences, more rounds, or waves.
-    pub kept_work: usize,
+    pub work_with_activation_cache: usize,
     /// And with the smallest cuts.
-    pub least_work: usize,
+    pub minimum_work: usize,
     pub checkpoints: bool,
 }
 
@@ -89,22 +89,22 @@ impl MemoryEstimate {
         let (tape, all_rows) = (TapeSize::of(architecture, &shape, options), work.prompts * group_rows);
         let replayed =
             |all_rows: usize| [sampling, head + rows * row_bytes.at_work].map(|rest| rest + tape.bytes(all_rows));
-        let kept_work = replayed(all_rows.saturating_mul(work.rounds)).into_iter().fold(0, usize::max);
+        let work_with_activation_cache = replayed(all_rows.saturating_mul(work.rounds)).into_iter().fold(0, usize::max);
         let [sampling, pass] = if all_rows <= tape.most_rows(Detail::Least) { replayed(all_rows) } else { computed };
-        let least_work = sequence * row_bytes.checkpointed.max(token_bytes);
-        Ok(Self { weights, training, sampling, pass, kept_work, least_work, checkpoints })
+        let minimum_work = sequence * row_bytes.checkpointed.max(token_bytes);
+        Ok(Self { weights, training, sampling, pass, work_with_activation_cache, minimum_work, checkpoints })
     }
 
     /// At least [`Self::peak`], which is for replies of full length.
-    pub fn most(&self) -> usize {
-        self.peak().max(self.weights + self.training + self.kept_work)
+    pub fn upper_bound(&self) -> usize {
+        self.peak().max(self.weights + self.training + self.work_with_activation_cache)
     }
 
     pub fn peak(&self) -> usize {
         self.weights + self.training + self.sampling.max(self.pass)
     }
 
-    pub fn least(&self) -> usize {
-        self.weights + self.training + self.least_work
+    pub fn minimum(&self) -> usize {
+        self.weights + self.training + self.minimum_work
     }
 }

@@ -23,17 +23,17 @@ fn visit(buffer: &Tensor, writes_back: bool, mut visitor: impl FnMut(&mut [f32])
 
 /// Policies of one shape are cut into the same pieces.
 impl Policy {
-    pub fn change_gradient(&mut self, change: impl FnMut(&mut [f32])) -> Result<()> {
+    pub fn modify_gradient(&mut self, change: impl FnMut(&mut [f32])) -> Result<()> {
         visit(&self.trained.gradient, true, change)
     }
 
     /// `read` gets copies.
-    pub fn show_parameters(&self, read: impl FnMut(&mut [f32])) -> Result<()> {
+    pub fn read_parameters(&self, read: impl FnMut(&mut [f32])) -> Result<()> {
         visit(&self.trained.parameters, false, read)
     }
 
     /// Stands for an update, and so clears the gradient.
-    pub fn replace_parameters(&mut self, write: impl FnMut(&mut [f32])) -> Result<()> {
+    pub fn write_parameters(&mut self, write: impl FnMut(&mut [f32])) -> Result<()> {
         visit(&self.trained.parameters, true, write)?;
         self.trained.clear_gradient()?;
         self.prepare_weights()

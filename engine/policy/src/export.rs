@@ -10,7 +10,7 @@ use candle_core::{DType, Device, Tensor};
 use rollout_kernels::Precision;
 
 use self::folder::{copy_side_files, fetch_processor_files, write_model};
-pub use self::rounding::Kept;
+pub use self::rounding::RetainedUpdate;
 use self::rounding::round;
 use crate::architecture::Architecture;
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ impl BaseModel<'_> {
         quantised_in: Option<Precision>,
         precision: Precision,
         folder: &Path,
-    ) -> Result<Kept> {
+    ) -> Result<RetainedUpdate> {
         let architecture = Architecture::read(self.files)?;
         let stored = TensorFiles::open_model(self.weights, &architecture)?;
         if let Some(adapter) = adapter {
@@ -49,7 +49,7 @@ impl BaseModel<'_> {
             projections.extend(Projection::ALL.map(|one| (stored.stored_name(&one.weight(layer)), (layer, one))));
         }
         let dtype = precision.dtype();
-        let mut kept = Kept::default();
+        let mut kept = RetainedUpdate::default();
         write_model(self.files, &stored, dtype, folder, |name, shape| {
             let Some(&(layer, projection)) = projections.get(name) else { return stored.read(name, shape, dtype) };
             // In `dtype` before the term is added, as when the adapter is applied to a base that was loaded in it.
@@ -77,13 +77,13 @@ pub struct TrainedModel<'a> {
 
 impl TrainedModel<'_> {
     /// Writes it in `precision`. Without its `base`, the update is taken to be all that bf16 cannot hold.
-    pub fn convert(&self, base: Option<&BaseModel>, precision: Precision, folder: &Path) -> Result<Kept> {
+    pub fn convert(&self, base: Option<&BaseModel>, precision: Precision, folder: &Path) -> Result<RetainedUpdate> {
         let architecture = Architecture::read(self.files)?;
         let trained = TensorFiles::open_model(self.weights, &architecture)?;
         let started_from = base.map(|base| TensorFiles::open_model(base.weights, &architecture)).transpose()?;
         let sources = Vec::from_iter(base.map(|base| base.files).into_iter().chain([self.files]));
         sources.iter().try_for_each(|files| fetch_processor_files(files))?;
-        let mut kept = Kept::default();
+        let mut kept = RetainedUpdate::default();
         write_model(self.files, &trained, precision.dtype(), folder, |name, shape| {
             let end = trained.read(name, shape, DType::F32)?;
             let start = match &started_from {
@@ -108,7 +108,7 @@ fn rounded(
     start: Tensor,
     end: impl Fn(usize, f64) -> f64 + Send + Sync,
     precision: Precision,
-    kept: &mut Kept,
+    kept: &mut RetainedUpdate,
 ) -> Result<Tensor> {
     let shape = start.shape().clone();
     let mut weights = values(start)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use candle_core::{D, DType, Tensor};
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{Columns, Matrix, Scale};
+use rollout_kernels::ops::{Columns, Matrix, RmsNorm};
 
 use crate::architecture::Architecture;
 use crate::error::Result;
@@ -112,7 +112,7 @@ impl Flat<'_> {
     }
 
     /// Adds the gradient of a norm's weight.
-    pub fn add_norm(&self, name: &str, scale: &Scale, input: &Tensor, d_normed: &Tensor) -> Result<()> {
+    pub fn add_norm(&self, name: &str, scale: &RmsNorm, input: &Tensor, d_normed: &Tensor) -> Result<()> {
         let wide = |tensor: &Tensor| tensor.to_dtype(DType::F32)?.reshape(((), scale.weight.elem_count()));
         let (x, dy) = (wide(input)?, wide(d_normed)?);
         let rms = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(scale.epsilon))?.sqrt()?;

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Tensor};
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{HeadNorms, Heads, Matrix, Scale};
+use rollout_kernels::ops::{HeadNorms, Heads, Matrix, RmsNorm};
 
 use crate::architecture::Architecture;
 use crate::error::Result;
@@ -65,9 +65,9 @@ pub(crate) struct Product {
 }
 
 pub(crate) struct Layer {
-    pub attention_norm: Scale,
+    pub attention_norm: RmsNorm,
     pub head_norms: Option<HeadNorms>,
-    pub mlp_norm: Scale,
+    pub mlp_norm: RmsNorm,
     /// In the order of [`Fused::ALL`].
     pub products: Vec<Product>,
 }
@@ -75,8 +75,8 @@ pub(crate) struct Layer {
 impl Layer {
     fn load(architecture: &Architecture, source: &impl Source, index: usize) -> Result<Self> {
         let &Architecture { hidden, head_dim, norm_eps, .. } = architecture;
-        let norm = |norm: LayerNorm, width: usize| -> Result<Scale> {
-            Ok(Scale { weight: source.vector(&norm.weight(index), width)?, epsilon: norm_eps })
+        let norm = |norm: LayerNorm, width: usize| -> Result<RmsNorm> {
+            Ok(RmsNorm { weight: source.vector(&norm.weight(index), width)?, epsilon: norm_eps })
         };
         let head_norms = || -> Result<HeadNorms> {
             Ok(HeadNorms { query: norm(LayerNorm::Query, head_dim)?, key: norm(LayerNorm::Key, head_dim)? })
@@ -104,7 +104,7 @@ pub(crate) struct Decoder {
     pub heads: Heads,
     pub embedding: Matrix,
     pub layers: Vec<Layer>,
-    pub final_norm: Scale,
+    pub final_norm: RmsNorm,
     untied_head: Option<Matrix>,
 }
 
@@ -119,7 +119,7 @@ impl Decoder {
             layers: (0..architecture.layers)
                 .map(|index| Layer::load(architecture, source, index))
                 .collect::<Result<_>>()?,
-            final_norm: Scale { weight: source.vector(FINAL_NORM, hidden)?, epsilon: norm_eps },
+            final_norm: RmsNorm { weight: source.vector(FINAL_NORM, hidden)?, epsilon: norm_eps },
         })
     }
 

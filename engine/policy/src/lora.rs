@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
-use rollout_kernels::ops::{Adapter, Columns};
+use rollout_kernels::ops::{Columns, LoraWeights};
 use rollout_kernels::{Kernels, random};
 
 use crate::architecture::Architecture;
@@ -112,11 +112,11 @@ impl Sites {
     }
 
     /// A copy of the parameters as the kernels read them.
-    pub fn prepare(&self, kernels: &Kernels, parameters: &Tensor) -> Result<Vec<Option<Adapter>>> {
+    pub fn prepare(&self, kernels: &Kernels, parameters: &Tensor) -> Result<Vec<Option<LoraWeights>>> {
         let (rank, dtype) = (self.lora.rank, kernels.precision.dtype());
         let [plain, scaled] = [1.0, self.lora.scale()].map(|scale| (parameters * f64::from(scale))?.to_dtype(dtype));
         let (plain, scaled) = (plain?, scaled?);
-        let prepare = |site: &Site| -> Result<Adapter> {
+        let prepare = |site: &Site| -> Result<LoraWeights> {
             let ranks = rank * site.targets.len();
             let down = plain.narrow(0, site.targets[0].a.start, ranks * site.inputs)?.reshape((ranks, site.inputs))?;
             // Block-diagonal: each projection's outputs read its own ranks alone.
@@ -126,7 +126,7 @@ impl Sites {
             };
             let up =
                 Tensor::cat(&site.targets.iter().map(block).collect::<rollout_kernels::Result<Vec<_>>>()?, 0)?.t()?;
-            Ok(Adapter { down: kernels.linear.prepare(&down)?, up: kernels.linear.prepare(&up)? })
+            Ok(LoraWeights { down: kernels.linear.prepare(&down)?, up: kernels.linear.prepare(&up)? })
         };
         let prepare = |site: &Site| (!site.targets.is_empty()).then(|| prepare(site)).transpose();
         // One thread drives a GPU.

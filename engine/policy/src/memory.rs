@@ -20,9 +20,29 @@ pub(crate) const CPU_CACHE_BYTES: usize = 4 << 30;
 pub(crate) const CPU_PASS_BYTES: usize = 1536 << 20;
 
 /// What generation's activations may take, where they are kept. They stand in for a pass's own.
-pub const KEPT_BYTES: usize = CPU_PASS_BYTES;
+pub const ACTIVATION_CACHE_BYTES: usize = CPU_PASS_BYTES;
 
 const MOST_HALVINGS: u32 = 8;
+
+/// Gradient checkpointing: a forward pass keeps only each block's input. It costs time, and changes no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checkpointing {
+    /// For each pass that would not fit otherwise.
+    Auto,
+    On,
+    Off,
+}
+
+/// From a setting that may be unset.
+impl From<Option<bool>> for Checkpointing {
+    fn from(setting: Option<bool>) -> Self {
+        match setting {
+            None => Self::Auto,
+            Some(true) => Self::On,
+            Some(false) => Self::Off,
+        }
+    }
+}
 
 /// The bytes that one token's activations take at the peak of a training pass.
 #[derive(Clone, Copy)]
@@ -53,19 +73,23 @@ impl RowBytes {
     }
 
     /// How many rows a pass takes, within `budget` bytes.
-    pub fn rows(self, budget: usize, on_gpu: bool, checkpointing: Option<bool>) -> usize {
+    pub fn rows(self, budget: usize, on_gpu: bool, checkpointing: Checkpointing) -> usize {
         let (plain, checkpointed) = (budget / self.plain, budget / self.checkpointed);
         match checkpointing {
             // Smaller passes would compute the shared prompts more often than checkpointing computes everything.
-            _ if !on_gpu && (plain >= CPU_ROWS || checkpointing == Some(false)) => CPU_ROWS,
-            Some(false) => plain.min(GPU_ROWS),
-            None if plain >= GPU_ROWS / 4 => plain.min(GPU_ROWS),
+            _ if !on_gpu && (plain >= CPU_ROWS || checkpointing == Checkpointing::Off) => CPU_ROWS,
+            Checkpointing::Off => plain.min(GPU_ROWS),
+            Checkpointing::Auto if plain >= GPU_ROWS / 4 => plain.min(GPU_ROWS),
             _ => checkpointed.min(GPU_ROWS),
         }
     }
 
-    pub fn checkpoints(self, rows: usize, budget: usize, checkpointing: Option<bool>) -> bool {
-        checkpointing.unwrap_or(rows * self.plain > budget)
+    pub fn checkpoints(self, rows: usize, budget: usize, checkpointing: Checkpointing) -> bool {
+        match checkpointing {
+            Checkpointing::Auto => rows * self.plain > budget,
+            Checkpointing::On => true,
+            Checkpointing::Off => false,
+        }
     }
 }
 
@@ -88,7 +112,11 @@ impl TapeSize {
         let row =
             layers * ((saved_numbers(architecture) - unstowed) * stowed_bytes + (unstowed + ranks) * size_of::<f32>());
         Self {
-            room: if is_possible && options.checkpointing != Some(true) { options.kept_bytes } else { 0 },
+            room: if is_possible && options.checkpointing != Checkpointing::On {
+                options.activation_cache_bytes
+            } else {
+                0
+            },
             rows: [row - layers * 2 * intermediate * stowed_bytes, row, row + vocab * size_of::<f32>()],
         }
     }
@@ -147,7 +175,7 @@ impl Policy {
     }
 
     /// Does `work`. When memory runs out, clears the gradient and does it again with smaller cuts, which then stay.
-    pub fn within_memory<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn retry_on_oom<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         loop {
             match work(self) {
                 Err(Error::OutOfMemory) if self.halvings < MOST_HALVINGS => self.halvings += 1,

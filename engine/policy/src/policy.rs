@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use candle_core::Tensor;
-use rollout_kernels::ops::Adapter;
-use rollout_kernels::{Isa, Kernels, Precision};
+use rollout_kernels::ops::LoraWeights;
+use rollout_kernels::{Capabilities, Isa, Kernels, Precision};
 
 use crate::architecture::Architecture;
 use crate::decoder::{Dropout, Network};
 use crate::device::{GpuOptions, gpu_kernels, sizes_of, warnings_about};
 use crate::error::{Error, Result};
 use crate::layers::{Checkpoint, Decoder};
-use crate::memory::{KEPT_BYTES, TapeSize};
+use crate::memory::{ACTIVATION_CACHE_BYTES, Checkpointing, TapeSize};
 use crate::tape::{Detail, Recorder};
 use crate::trained::{Method, Shape, Trained};
 use crate::weights::TensorFiles;
@@ -30,10 +30,9 @@ pub struct PolicyOptions {
     /// Quantises the frozen projections as they are loaded.
     pub in_4bit: bool,
     pub lora_dropout: f32,
-    /// Unset: for each pass that would not fit otherwise.
-    pub checkpointing: Option<bool>,
+    pub checkpointing: Checkpointing,
     /// The room for generation's activations, where they are kept for the training pass.
-    pub kept_bytes: usize,
+    pub activation_cache_bytes: usize,
     /// Decides the adapter's first values.
     pub seed: u64,
 }
@@ -49,9 +48,17 @@ impl PolicyOptions {
             method,
             in_4bit: false,
             lora_dropout: 0.0,
-            checkpointing: None,
-            kept_bytes: KEPT_BYTES,
+            checkpointing: Checkpointing::Auto,
+            activation_cache_bytes: ACTIVATION_CACHE_BYTES,
             seed: 0,
+        }
+    }
+
+    /// Those of the back end that these options choose.
+    pub fn capabilities(&self) -> Capabilities {
+        match self.gpu {
+            Some(_) => Capabilities::gpu(self.precision),
+            None => Capabilities::cpu(self.isa, self.precision),
         }
     }
 }
@@ -59,13 +66,14 @@ impl PolicyOptions {
 pub struct Policy {
     pub(crate) architecture: Architecture,
     pub(crate) kernels: Kernels,
+    capabilities: Capabilities,
     pub(crate) decoder: Decoder,
     pub(crate) trained: Trained,
-    adapters: Vec<Option<Adapter>>,
+    adapters: Vec<Option<LoraWeights>>,
     reference: Reference,
     recorder: Mutex<Recorder>,
     pub(crate) dropout: Dropout,
-    pub(crate) checkpointing: Option<bool>,
+    pub(crate) checkpointing: Checkpointing,
     pub(crate) gpu: Option<GpuOptions>,
     /// How often memory has run out.
     pub(crate) halvings: u32,
@@ -76,7 +84,7 @@ pub struct Policy {
 #[derive(Default)]
 struct Reference {
     decoder: Option<Decoder>,
-    adapters: Vec<Option<Adapter>>,
+    adapters: Vec<Option<LoraWeights>>,
 }
 
 impl Policy {
@@ -102,6 +110,7 @@ impl Policy {
         Ok(Self {
             architecture,
             kernels,
+            capabilities: options.capabilities(),
             decoder,
             trained,
             adapters,
@@ -128,17 +137,17 @@ impl Policy {
 
     /// Says that what is generated from now on will be trained on before the next update, and is about so many distinct
     /// tokens. Where they fit, their activations are kept, in place of any that were.
-    pub fn begin_keeping(&mut self, expected_tokens: usize) {
+    pub fn begin_caching_activations(&mut self, expected_tokens: usize) {
         self.recorder().begin(expected_tokens);
     }
 
     /// How many distinct tokens can be kept: whole, and then with more and more left to compute again.
-    pub fn most_kept_tokens(&self) -> [usize; 3] {
+    pub fn activation_cache_capacity(&self) -> [usize; 3] {
         let size = self.recorder().size;
         Detail::FULLEST_FIRST.map(|detail| size.most_rows(detail))
     }
 
-    /// The distinct tokens since [`Self::begin_keeping`], up to the update that followed.
+    /// The distinct tokens since [`Self::begin_caching_activations`], up to the update that followed.
     pub fn generated_tokens(&self) -> usize {
         self.recorder().rows
     }
@@ -147,8 +156,8 @@ impl Policy {
         self.kernels.run(rayon::current_num_threads)
     }
 
-    pub fn is_on_gpu(&self) -> bool {
-        self.gpu.is_some()
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     pub(crate) fn recorder(&self) -> MutexGuard<'_, Recorder> {
@@ -229,6 +238,6 @@ impl Policy {
     }
 }
 
-fn adapters_of(kernels: &Kernels, trained: &Trained) -> Result<Vec<Option<Adapter>>> {
+fn adapters_of(kernels: &Kernels, trained: &Trained) -> Result<Vec<Option<LoraWeights>>> {
     if let Shape::Lora(sites) = &trained.shape { sites.prepare(kernels, &trained.parameters) } else { Ok(Vec::new()) }
 }

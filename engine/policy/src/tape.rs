@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{Attended, Segment};
+use rollout_kernels::ops::{AttentionOutput, Segment};
 
 use crate::decoder::Saved;
 use crate::error::Result;
@@ -30,7 +30,7 @@ impl Detail {
 
 /// What one pass of generation computed.
 pub(crate) struct Recording {
-    pub layers: Vec<Saved<Attended>>,
+    pub layers: Vec<Saved<AttentionOutput>>,
     pub final_input: Tensor,
     /// Only a decoding step has them.
     pub logits: Option<Tensor>,
@@ -97,12 +97,12 @@ impl Replay {
         Ok(sources.map(|sources| kernels.elementwise.gather(&sources, &places)).transpose()?)
     }
 
-    pub fn layer(&self, kernels: &Kernels, layer: usize) -> Result<Saved<Attended>> {
+    pub fn layer(&self, kernels: &Kernels, layer: usize) -> Result<Saved<AttentionOutput>> {
         let layers = || self.tape.passes.iter().map(|pass| &pass.layers[layer]);
-        let gather = |part: fn(&Saved<Attended>) -> &Tensor| {
+        let gather = |part: fn(&Saved<AttentionOutput>) -> &Tensor| {
             kernels.elementwise.gather(&layers().map(part).collect::<Vec<_>>(), &self.places)
         };
-        let optional = |part: &dyn Fn(&Saved<Attended>) -> Option<&Tensor>| {
+        let optional = |part: &dyn Fn(&Saved<AttentionOutput>) -> Option<&Tensor>| {
             let sources: Option<Vec<_>> = layers().map(part).collect();
             sources.map(|sources| kernels.elementwise.gather(&sources, &self.places)).transpose()
         };
@@ -111,9 +111,9 @@ impl Replay {
             attention_input: gather(|saved| &saved.attention_input)?,
             qkv: optional(&|saved| saved.qkv.as_ref())?,
             turned: gather(|saved| &saved.turned)?,
-            attended: Attended {
+            attended: AttentionOutput {
                 output: gather(|saved| &saved.attended.output)?,
-                log_sums: gather(|saved| &saved.attended.log_sums)?,
+                lse: gather(|saved| &saved.attended.lse)?,
             },
             mlp_input: gather(|saved| &saved.mlp_input)?,
             gate_up: optional(&|saved| saved.gate_up.as_ref())?,

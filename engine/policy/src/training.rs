@@ -14,7 +14,7 @@ use crate::policy::Policy;
 use crate::tape::Replay;
 
 /// A forward pass that waits for its backward pass.
-pub struct Pass {
+pub struct ForwardPass {
     log_probs: Vec<Vec<f32>>,
     rows: usize,
     /// Absent when no token is trained.
@@ -74,14 +74,14 @@ impl Head {
     }
 }
 
-impl Pass {
+impl ForwardPass {
     /// For each sequence, those of its trained tokens.
     pub fn log_probs(&self) -> &[Vec<f32>] {
         &self.log_probs
     }
 
     /// Whether it took generation's activations, in place of computing them.
-    pub fn is_replayed(&self) -> bool {
+    pub fn used_activation_cache(&self) -> bool {
         self.kept.as_ref().is_some_and(|kept| kept.head.replay.is_some())
     }
 
@@ -93,7 +93,7 @@ impl Pass {
 
 impl Policy {
     /// Computes `log_softmax(logits / temperature)` at every trained token.
-    pub fn forward(&self, sequences: &[Sequence], temperature: f32) -> Result<Pass> {
+    pub fn forward(&self, sequences: &[Sequence], temperature: f32) -> Result<ForwardPass> {
         let dropout = Some(self.dropout).filter(|dropout| dropout.probability > 0.0);
         self.pass(&Network { dropout, ..self.network() }, sequences, temperature, true)
     }
@@ -103,7 +103,7 @@ impl Policy {
         Ok(self.pass(&self.reference_network(), sequences, temperature, false)?.log_probs)
     }
 
-    fn pass(&self, network: &Network, sequences: &[Sequence], temperature: f32, learns: bool) -> Result<Pass> {
+    fn pass(&self, network: &Network, sequences: &[Sequence], temperature: f32, learns: bool) -> Result<ForwardPass> {
         for Sequence { tokens, mask } in sequences {
             self.check_tokens(tokens)?;
             if mask.len() != tokens.len() || mask.first() == Some(&true) {
@@ -119,7 +119,7 @@ impl Policy {
         let mut all = all.into_iter();
         let trained = |sequence: &Sequence| sequence.mask.iter().filter(|&&trained| trained).count();
         let log_probs = sequences.iter().map(|sequence| all.by_ref().take(trained(sequence)).collect()).collect();
-        Ok(Pass { log_probs, rows, kept })
+        Ok(ForwardPass { log_probs, rows, kept })
     }
 
     fn run_packed(
@@ -152,7 +152,7 @@ impl Policy {
     }
 
     /// Adds to the gradient. `d_loss` is the loss's derivative by each of the pass's log-probs.
-    pub fn backward(&mut self, pass: Pass, d_loss: &[Vec<f32>]) -> Result<()> {
+    pub fn backward(&mut self, pass: ForwardPass, d_loss: &[Vec<f32>]) -> Result<()> {
         if !d_loss.iter().map(Vec::len).eq(pass.log_probs.iter().map(Vec::len)) {
             return Err(Error::Input("the loss's derivative must have one value for each log-prob".into()));
         }

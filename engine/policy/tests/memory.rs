@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rollout_policy::{
     Architecture, GenerationOptions, Lora, Method, ModelFiles, Policy, PolicyOptions, Precision, Projection, Request,
-    Sampling, Sequence, micro_batches,
+    SamplingParams, Sequence, micro_batches,
 };
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -106,17 +106,17 @@ fn train(policy: &mut Policy, group: usize, length: usize, max_tokens: usize) {
 }
 
 fn generate(policy: &mut Policy, group: usize, prompt_length: u32) {
-    let sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+    let sampling = SamplingParams { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
     let options =
         GenerationOptions { sampling, eos: &[], stop: None, max_sequences: group, max_tokens_per_sequence: 1100 };
     let mut generator = policy.generator(options).unwrap();
     for id in 0..group {
         generator
-            .submit(Request { id, prompt: (0..prompt_length).collect(), max_new_tokens: 2, key: id as u64 })
+            .add_request(Request { id, prompt: (0..prompt_length).collect(), max_new_tokens: 2, key: id as u64 })
             .unwrap();
     }
     while !generator.is_idle() {
-        generator.advance().unwrap();
+        generator.step().unwrap();
     }
 }
 

@@ -13,7 +13,7 @@
 //! | `instance` | one instance, and how its failures are told apart |
 //! | `host`, `log`, `files`, `models`, `wasi` | what an instance can reach |
 //! | `limits`, `watchdog`, `cpu_time` | the limits on size, and those on time |
-//! | `caller`, `seats` | a guest's wait for a model, during which another guest may compute |
+//! | `caller`, `semaphore` | a guest's wait for a model, during which another guest may compute |
 //! | `printable` | text made safe for a terminal |
 
 mod bindings;
@@ -35,7 +35,7 @@ mod plugin;
 mod printable;
 mod runtime;
 mod sandbox;
-mod seats;
+mod semaphore;
 mod template;
 mod wasi;
 mod watchdog;
@@ -57,4 +57,4 @@ pub use outline::Outline;
 pub use plugin::Plugin;
 pub use printable::{printable, printable_lines};
 pub use sandbox::{Sandbox, componentize};
-pub use seats::{Seat, Seats};
+pub use semaphore::{Permit, Semaphore};

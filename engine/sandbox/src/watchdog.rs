@@ -18,7 +18,7 @@ use std::{
 use tokio::{runtime, sync::oneshot};
 use wasmtime::Engine;
 
-use crate::{Caller, Failure, FailureKind, Limits, cpu_time::thread_time, seats::standing};
+use crate::{Caller, Failure, FailureKind, Limits, cpu_time::thread_time, semaphore::without_permit};
 
 /// How far a call can overrun its limit.
 const TICK: Duration = Duration::from_millis(10);
@@ -81,7 +81,7 @@ impl Watchdog {
                 return Err(Failure::new(FailureKind::Timeout, message));
             }
             if caller.awaits_answer() {
-                standing(|| caller.wait());
+                without_permit(|| caller.wait());
             } else {
                 let parked = Instant::now();
                 // At most a tick, since an app's runtime holds back some wake-ups until its task yields.

@@ -46,7 +46,7 @@ mod tests {
             json!([
                 problem.task.prompt,
                 problem.task.data,
-                model.tokenizer.spell(&problem.ids).unwrap(),
+                model.tokenizer.decode_with_special_tokens(&problem.ids).unwrap(),
                 problem.prefill
             ])
         });

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use rollout_sandbox::{Caller, Failure, JsonObject, Message, Seats};
+use rollout_sandbox::{Caller, Failure, JsonObject, Message, Semaphore};
 
 use super::endpoint::{self, Endpoint, Setback, SetbackKind};
 use super::settings::JudgeSettings;
@@ -24,7 +24,7 @@ const TRIVIAL_QUESTION: &str = "Reply with the word OK.";
 pub(super) struct Judge {
     settings: JudgeSettings,
     endpoint: Option<Endpoint>,
-    calls: Arc<Seats>,
+    calls: Arc<Semaphore>,
     has_answered: AtomicBool,
     /// How the latest call went, whatever its plugin made of that.
     latest: Mutex<Option<Result<(), Failure>>>,
@@ -35,7 +35,7 @@ impl Judge {
         Self {
             settings: settings.clone(),
             endpoint: Endpoint::new(settings),
-            calls: Seats::new(settings.max_concurrent_calls),
+            calls: Semaphore::new(settings.max_concurrent_calls),
             has_answered: AtomicBool::new(false),
             latest: Mutex::default(),
         }
@@ -73,7 +73,7 @@ impl Judge {
         };
         let body = chat::request(&self.settings, messages, options)?;
         // Kept through the pauses, which eases the load on a server that is refusing calls.
-        let _seat = caller.off_the_clock(|| self.calls.take());
+        let _permit = caller.off_the_clock(|| self.calls.acquire());
         let outcome = self.persist(endpoint, &body, caller).or_else(|Setback { kind, cause, .. }| match kind {
             SetbackKind::Refusal => Err(refused(format!("the judge at {} refused the request: {cause}", endpoint.url))),
             // An outage drops the group, which a completion must not be able to bring about.

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use rollout_sandbox::Seats;
+use rollout_sandbox::Semaphore;
 
 use super::{LoadedPlugin, NativeReward, Outcome, PluginError, Plugins, Rollout, Task, groupwise};
 use crate::models::MAX_WAITING_GUESTS;
@@ -23,7 +23,7 @@ struct Workers {
     /// For plugins with the `models` grant, which mostly wait. Many at once fill the models' batches.
     waiting: OnceLock<Option<ThreadPool>>,
     /// In both pools together no more guests compute than `plain` has threads.
-    seats: Arc<Seats>,
+    permits: Arc<Semaphore>,
 }
 
 impl Workers {
@@ -38,13 +38,13 @@ impl Scorer {
     /// Lets `threads` guests compute at once; 0 means one per core.
     pub fn new(threads: usize) -> Result<Self, PluginError> {
         let plain = worker_pool(threads)?;
-        let seats = Seats::new(plain.current_num_threads());
-        Ok(Self { workers: Arc::new(Workers { plain, waiting: OnceLock::new(), seats }) })
+        let permits = Semaphore::new(plain.current_num_threads());
+        Ok(Self { workers: Arc::new(Workers { plain, waiting: OnceLock::new(), permits }) })
     }
 
     /// Makes calls to guests on this thread, once it is their turn at the cores.
     pub fn run_guest<T>(&self, calls: impl FnOnce() -> T) -> T {
-        self.workers.seats.run_guest(calls)
+        self.workers.permits.run_guest(calls)
     }
 
     /// Opens a group of `size` rollouts of one task. All of it is scored by the versions in `plugins`.
@@ -178,10 +178,10 @@ impl PendingGroup {
     fn start_call(&self, plugin: usize, members: Vec<(usize, Member)>) {
         let loaded = Arc::clone(&self.plugins[plugin]);
         let sender = self.sender.clone();
-        let seats = Arc::clone(&self.workers.seats);
+        let permits = Arc::clone(&self.workers.permits);
         self.workers.pool_for(&loaded).spawn_fifo(move || {
             let rollouts = Vec::from_iter(members.iter().map(|(_, member)| member.rollout.clone()));
-            let outcomes = seats.run_guest(|| groupwise::evaluate(&loaded, &members[0].1.task, &rollouts));
+            let outcomes = permits.run_guest(|| groupwise::evaluate(&loaded, &members[0].1.task, &rollouts));
             for (&(rollout, _), outcome) in members.iter().zip(outcomes).filter(|((_, member), _)| member.is_scored) {
                 // Nobody listens once the group has been dropped, and that is no fault.
                 let _ = sender.send(Scored { rollout, plugin, outcome });

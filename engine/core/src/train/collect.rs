@@ -8,7 +8,9 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use rollout_policy::{ChatPrompt, Completion, GenerationOptions, Generator, Policy, Request, Sampling, StopStrings};
+use rollout_policy::{
+    BatchSize, ChatPrompt, Completion, GenerationOptions, Generator, Policy, Request, SamplingParams, StopStrings,
+};
 use serde::{Deserialize, Serialize};
 
 use super::dialogue::Dialogue;
@@ -31,7 +33,7 @@ const MOST_LIVE_EPISODES: usize = 1024;
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) struct Plan {
     #[serde(with = "SamplingFields")]
-    pub sampling: Sampling,
+    pub sampling: SamplingParams,
     pub group_size: usize,
     /// With the seed, these key the draws.
     pub purpose: Purpose,
@@ -49,7 +51,7 @@ pub(super) enum Scoring {
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(remote = "Sampling")]
+#[serde(remote = "SamplingParams")]
 struct SamplingFields {
     temperature: f32,
     top_p: f32,
@@ -96,7 +98,7 @@ impl Trainer {
     pub fn collect_share(&mut self, problems: &[(usize, Problem)], plan: &Plan) -> crate::Result<Collected> {
         let Self { policy, settings, model, judge, eos_ids, stopper, .. } = self;
         let batch = Batch { settings, model, judge, eos_ids, stopper, problems, plan };
-        let collected = policy.within_memory(|policy| thread::scope(|scope| batch.collect(policy, scope)))?;
+        let collected = policy.retry_on_oom(|policy| thread::scope(|scope| batch.collect(policy, scope)))?;
         self.was_interrupted = collected.is_none();
         collected.ok_or_else(|| crate::Error::Engine("the run was stopped".into()))
     }
@@ -151,7 +153,7 @@ impl<'a> Batch<'a> {
                 collector.hear(id, answer)?;
             }
             if !collector.generator.is_idle() {
-                collector.generator.advance()?.into_iter().try_for_each(|completion| collector.reply(completion))?;
+                collector.generator.step()?.into_iter().try_for_each(|completion| collector.reply(completion))?;
             }
         }
         let generating = started.elapsed();
@@ -176,10 +178,11 @@ impl<'a> Batch<'a> {
         };
         if !plays {
             let prompt_tokens = self.problems.iter().map(|(_, problem)| problem.ids.len()).sum();
-            return policy.generator_for(options, [count, prompt_tokens, settings.max_completion_length]);
+            let size = BatchSize { requests: count, prompt_tokens, completion_tokens: settings.max_completion_length };
+            return policy.generator_for(options, size);
         }
         let mut generator = policy.generator(options)?;
-        generator.keep_ended();
+        generator.retain_finished();
         Ok(generator)
     }
 
@@ -227,7 +230,7 @@ impl Collector<'_> {
         if live.environment.is_none() {
             let Problem { ids, prefill, .. } = problems[id / plan.group_size].1.clone();
             live.dialogue.show(ChatPrompt { ids, prefill }, true);
-            self.generator.submit(live.request(id, self.batch))?;
+            self.generator.add_request(live.request(id, self.batch))?;
         }
         self.live.insert(id, live);
         Ok(())
@@ -244,7 +247,7 @@ impl Collector<'_> {
             }
         };
         match end {
-            Ok(None) => self.generator.submit(live.request(id, self.batch))?,
+            Ok(None) => self.generator.add_request(live.request(id, self.batch))?,
             Ok(Some(stop_reason)) => live.tell(Order::Finish(stop_reason)),
             Err(failure) => live.tell(Order::Fail(failure)),
         }
@@ -264,7 +267,7 @@ impl Collector<'_> {
 
     fn end(&mut self, id: usize, played: Option<Outcome>, state: JsonObject) {
         let Some(Live { mut dialogue, .. }) = self.live.remove(&id) else { return };
-        self.generator.forget(id);
+        self.generator.release(id);
         let Batch { problems, plan, judge, .. } = *self.batch;
         let group = id / plan.group_size;
         let opening = dialogue.prompt.take();

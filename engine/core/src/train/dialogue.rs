@@ -1,6 +1,6 @@
 //! An episode under way: its tokens, its transcript and its budgets. Ids are only ever appended.
 
-use rollout_policy::{ChatPrompt, Completion, End, Reply, tool_calls};
+use rollout_policy::{ChatPrompt, Completion, FinishReason, Reply, tool_calls};
 use rollout_sandbox::{Opening, Turn};
 use serde_json::{Value, json};
 
@@ -79,7 +79,8 @@ impl<'a> Dialogue<'a> {
             let calls = tool_calls(&format!("{}{}", self.rollout.prefill, message.content));
             message.extra.extend((!calls.is_empty()).then(|| ("tool_calls".to_owned(), calls.into())));
         }
-        let stop_reason = if completion.end == End::Length { StopReason::Length } else { StopReason::Stop };
+        let stop_reason =
+            if completion.finish_reason == FinishReason::Length { StopReason::Length } else { StopReason::Stop };
         self.episode.append(&completion.tokens, Some(&completion.log_probs));
         self.episode.entropies.extend(completion.entropies);
         self.episode.truncated |= stop_reason == StopReason::Length;

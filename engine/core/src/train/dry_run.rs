@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 
-use rollout_policy::{ChatPrompt, Completion, End};
+use rollout_policy::{ChatPrompt, Completion, FinishReason};
 
 use super::accounting::Accounting;
 use super::dialogue::Dialogue;
@@ -193,9 +193,9 @@ impl Stage<'_> {
         let (tokenizer, limit) = (&self.model.tokenizer, self.settings.max_completion_length.min(room));
         let mut tokens = tokenizer.continue_text(text)?;
         tokens.extend(tokenizer.eos_ids().first());
-        let end = if tokens.len() > limit { End::Length } else { End::Eos };
+        let finish_reason = if tokens.len() > limit { FinishReason::Length } else { FinishReason::Eos };
         tokens.truncate(limit);
         let zeros = vec![0.0; tokens.len()];
-        Ok(dialogue.reply(Completion { id: 0, tokens, log_probs: zeros.clone(), entropies: zeros, end })?)
+        Ok(dialogue.reply(Completion { id: 0, tokens, log_probs: zeros.clone(), entropies: zeros, finish_reason })?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rollout_policy::Sampling;
+use rollout_policy::SamplingParams;
 use serde::{Deserialize, Serialize};
 
 use super::accounting::{Accounting, MetricFloors, RewardParts};
@@ -109,7 +109,7 @@ impl Trainer {
     /// The draws do not depend on the step, so two evaluations differ only by what was learnt.
     pub(super) fn attempt(&mut self, problems: &[Problem]) -> Result<Attempts> {
         let settings = &self.settings;
-        let sampling = Sampling {
+        let sampling = SamplingParams {
             temperature: settings.eval_temperature.unwrap_or(settings.temperature) as f32,
             top_p: settings.eval_top_p.unwrap_or(settings.top_p) as f32,
             top_k: settings.eval_top_k.unwrap_or(settings.top_k),
@@ -122,7 +122,7 @@ impl Trainer {
         };
         let plan = Plan { sampling, group_size, purpose: Purpose::Evaluation, step: 0, scoring: Scoring::AsItEnds };
         let greedy_plan = Plan {
-            sampling: Sampling { temperature: 0.0, ..sampling },
+            sampling: SamplingParams { temperature: 0.0, ..sampling },
             group_size: 1,
             scoring: if is_groupwise { Scoring::Deferred } else { Scoring::AsItEnds },
             ..plan

@@ -116,7 +116,8 @@ impl<'a> Lesson<'a> {
     fn micro_batches(&self, policy: &Policy, sequences: &[Sequence]) -> Result<Vec<Range<usize>>> {
         let (most_tokens, mut batches) = (policy.micro_batch_tokens(self.settings.micro_batch_tokens)?, Vec::new());
         let group_of = |&(_, member): &(&Piece, usize)| self.members[member].group;
-        for pieces in self.pieces.chunk_by(|a, b| policy.is_on_gpu() || group_of(a) == group_of(b)) {
+        for pieces in self.pieces.chunk_by(|a, b| !policy.capabilities().batch_invariant || group_of(a) == group_of(b))
+        {
             let first = batches.last().map_or(0, |last: &Range<usize>| last.end);
             let own = micro_batches(&sequences[first..first + pieces.len()], most_tokens);
             batches.extend(own.into_iter().map(|batch| first + batch.start..first + batch.end));
@@ -159,7 +160,7 @@ impl<'a> Lesson<'a> {
             let pass = forward(policy, &batch)?;
             now[batch.clone()].clone_from_slice(&widen(pass.log_probs()));
             // A replayed pass has the sampler's own logits, so it could show no fault.
-            if self.old.is_none() && !pass.is_replayed() {
+            if self.old.is_none() && !pass.used_activation_cache() {
                 let sampled = self.pieces[batch.clone()].iter().flat_map(|(piece, _)| &piece.log_probs);
                 let pairs = now[batch.clone()].iter().flatten().zip(sampled);
                 passes.log_prob_gaps.extend(pairs.map(|(now, &sampled)| (now - f64::from(sampled)).abs()));

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::thread;
 
-use rollout_policy::{Examination, GpuOptions, Isa, Precision, any_gpu, examine, gpu_count, require_gpu};
+use rollout_policy::{GpuOptions, Isa, KernelReport, Precision, any_gpu, check_kernels, gpu_count, require_gpu};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::config::{Device, Dtype, Instructions, Settings};
@@ -65,9 +65,9 @@ pub(super) fn unused_gpu_warning(settings: &Settings) -> Option<String> {
 }
 
 /// Checks the tuned kernels of the device that a run with these settings would use.
-pub fn doctor(config: &Config) -> Result<(Vec<Examination>, Option<String>)> {
+pub fn doctor(config: &Config) -> Result<(Vec<KernelReport>, Option<String>)> {
     let settings = &config.settings;
     let gpu = open_gpu(settings)?.map(|gpu| gpu.driver);
-    let examinations = examine(gpu.as_ref(), instructions(settings)?, precision(settings), settings.threads)?;
-    Ok((examinations, unused_gpu_warning(settings)))
+    let reports = check_kernels(gpu.as_ref(), instructions(settings)?, precision(settings), settings.threads)?;
+    Ok((reports, unused_gpu_warning(settings)))
 }

@@ -1,6 +1,6 @@
 //! Tells what a run will need, and what to change if that is too much.
 
-use rollout_policy::{Architecture, MemoryEstimate, PolicyOptions, Workload};
+use rollout_policy::{Architecture, Checkpointing, MemoryEstimate, PolicyOptions, Workload};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::events::{Event, Subscribers};
@@ -56,19 +56,19 @@ pub(super) fn plan(
     };
     let (process, place) = if options.gpu.is_some() { (0, "the GPU") } else { (PROCESS_BYTES, "this machine") };
     let mut estimate = MemoryEstimate::of(architecture, options, &work, room.free)?;
-    if process + estimate.most() > room.free {
-        options.kept_bytes = 0;
+    if process + estimate.upper_bound() > room.free {
+        options.activation_cache_bytes = 0;
         estimate = MemoryEstimate::of(architecture, options, &work, room.free)?;
     }
-    if process + estimate.peak() > room.free && options.checkpointing.is_none() {
-        options.checkpointing = Some(true);
+    if process + estimate.peak() > room.free && options.checkpointing == Checkpointing::Auto {
+        options.checkpointing = Checkpointing::On;
         estimate = MemoryEstimate::of(architecture, options, &work, room.free)?;
     }
     let MemoryEstimate { weights, training, sampling, pass, checkpoints, .. } = estimate;
-    let [peak, least, free, total] = [process + estimate.peak(), estimate.least(), room.free, room.total].map(gib);
+    let [peak, least, free, total] = [process + estimate.peak(), estimate.minimum(), room.free, room.total].map(gib);
     let [weights, training, sampling, pass] = [weights, training, sampling, pass].map(gib);
     let checkpointing = if checkpoints { " with checkpointing" } else { "" };
-    let short = (estimate.most() > estimate.peak()).then(|| gib(process + estimate.most()));
+    let short = (estimate.upper_bound() > estimate.peak()).then(|| gib(process + estimate.upper_bound()));
     let short = short.map(|most| format!("; up to {most} where activations are kept")).unwrap_or_default();
     let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
     subscribers.tell(&Event::Note(&format!(
@@ -77,7 +77,7 @@ pub(super) fn plan(
     )));
 
     let advice = advice(architecture, settings);
-    if estimate.least() > room.total {
+    if estimate.minimum() > room.total {
         return Err(Error::Input(format!("this run needs at least {least} GiB, and {place} has {total}. {advice}")));
     }
     if process + estimate.peak() > room.free {
@@ -115,11 +115,11 @@ mod tests {
     use super::*;
 
     /// What is said of the quickstart on a machine with this many MiB, and whether checkpointing is switched on.
-    fn planned(total: usize, free: usize) -> (Result<()>, String, Option<bool>) {
+    fn planned(total: usize, free: usize) -> (Result<()>, String, Checkpointing) {
         planned_with(Settings::default(), total, free)
     }
 
-    fn planned_with(settings: Settings, total: usize, free: usize) -> (Result<()>, String, Option<bool>) {
+    fn planned_with(settings: Settings, total: usize, free: usize) -> (Result<()>, String, Checkpointing) {
         let architecture = Architecture::read(&ModelFiles::locate(&settings.model).unwrap()).unwrap();
         let lora = Lora { rank: 16, alpha: 32.0, targets: Projection::ALL.to_vec() };
         let mut options = PolicyOptions::new(Method::Lora(lora), Precision::Bf16);
@@ -133,16 +133,16 @@ mod tests {
     #[test]
     fn less_memory_brings_checkpointing_then_a_warning_then_a_refusal() {
         let (outcome, said, checkpointing) = planned(8000, 4000);
-        assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("Warning"), "{said}");
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
         let in_waves = |free| planned_with(Settings { prompts_per_step: 32, ..Settings::default() }, 8000, free);
         let (_, said, _) = in_waves(5000);
         assert!(said.contains("activations are kept"), "{said}");
         let (outcome, said, checkpointing) = in_waves(2000);
-        assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("activations"), "{said}");
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("activations"), "{said}");
         let (outcome, said, checkpointing) = planned(8000, 1400);
-        assert!(outcome.is_ok() && checkpointing.is_none() && !said.contains("Warning"), "{said}");
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
         let (outcome, said, checkpointing) = planned(8000, 800);
-        assert!(outcome.is_ok() && checkpointing == Some(true) && !said.contains("Warning"), "{said}");
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::On && !said.contains("Warning"), "{said}");
         let (outcome, said, _) = planned(8000, 500);
         assert!(outcome.is_ok() && said.contains("Warning") && said.contains("load_in_4bit"), "{said}");
         let refusal = planned(300, 300).0.unwrap_err();

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rollout_policy::{
-    Architecture, BaseModel, KEPT_BYTES, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection, Sampling,
-    SavedAdapter, Tokenizer,
+    ACTIVATION_CACHE_BYTES, Architecture, BaseModel, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection,
+    SamplingParams, SavedAdapter, Tokenizer,
 };
 use serde::{Deserialize, Serialize};
 
@@ -60,8 +60,8 @@ impl Model {
             method: method(settings)?,
             in_4bit: settings.load_in_4bit,
             lora_dropout: settings.lora_dropout as f32,
-            checkpointing: settings.gradient_checkpointing,
-            kept_bytes: KEPT_BYTES,
+            checkpointing: settings.gradient_checkpointing.into(),
+            activation_cache_bytes: ACTIVATION_CACHE_BYTES,
             seed: settings.seed,
         };
         let files = ModelFiles::locate(&settings.model)?;
@@ -168,9 +168,9 @@ impl Model {
 
 impl Settings {
     /// As in training.
-    pub(crate) fn sampling(&self) -> Sampling {
+    pub(crate) fn sampling(&self) -> SamplingParams {
         let Self { temperature, top_p, top_k, min_p, .. } = *self;
-        Sampling { temperature: temperature as f32, top_p: top_p as f32, top_k, min_p: min_p as f32 }
+        SamplingParams { temperature: temperature as f32, top_p: top_p as f32, top_k, min_p: min_p as f32 }
     }
 }
 

@@ -121,7 +121,7 @@ impl Trainer {
         let mut lesson = waves.next_lesson(own, settings);
         for iteration in 0..settings.num_iterations as u64 {
             let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
-            let mut passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key))?;
+            let mut passes = policy.retry_on_oom(|policy| lesson.accumulate(policy, dropout_key))?;
             team.sum(policy, &mut passes)?;
             metrics.add_passes(&passes, settings);
 

@@ -74,7 +74,7 @@ impl Trainer {
             if size < left.len() {
                 // A GPU keeps nothing, and so has no waves: its retry after a lack of memory would clear the earlier ones.
                 // Nor does dropout, so no key is needed.
-                assert!(!self.policy.is_on_gpu() && self.settings.lora_dropout == 0.0);
+                assert!(self.policy.capabilities().batch_invariant && self.settings.lora_dropout == 0.0);
                 let advantages = advantages(&all.groups, &rewards, &self.settings);
                 let mut lesson = self.waves.next_lesson(judged(&all.groups, &advantages), &self.settings);
                 self.waves.learnt = (all.groups.len(), lesson.accumulate(&mut self.policy, 0)?);
@@ -100,10 +100,10 @@ impl Trainer {
             && settings.scale_rewards != RewardScaling::Batch
             && settings.multi_objective_aggregation == Aggregation::SumThenNormalize;
         // Environments' waits overlap best in one batch.
-        let room = if stands_alone && !plays { policy.most_kept_tokens() } else { [0; 3] };
+        let room = if stands_alone && !plays { policy.activation_cache_capacity() } else { [0; 3] };
         let fitting = room.map(|tokens| tokens / group_tokens);
         let size = waves.last.unwrap_or(first).next_size(left.len(), fitting, policy.threads());
-        self.policy.begin_keeping(size * group_tokens);
+        self.policy.begin_caching_activations(size * group_tokens);
         size
     }
 }
@@ -131,9 +131,9 @@ mod tests {
     }
 
     /// The size of the last wave, and all that two steps leave apart from their times and from what only recomputing measures.
-    fn run(settings: &Settings, kept_bytes: usize) -> (usize, String) {
+    fn run(settings: &Settings, activation_cache_bytes: usize) -> (usize, String) {
         let shape = Settings { prompts_per_step: 5, max_completion_length: 8, learning_rate: 0.01, ..settings.clone() };
-        let mut trainer = trainer_keeping(shape, kept_bytes);
+        let mut trainer = trainer_keeping(shape, activation_cache_bytes);
         trainer.eos_ids = (0..1000).step_by(25).collect();
         let mut step = |step| {
             let mut metrics = trainer.step(step).unwrap().0.metrics;
@@ -156,7 +156,7 @@ mod tests {
             (false, Settings { num_iterations: 2, ..usual() }),
             (false, Settings { max_resamples: 1, ..usual() }),
         ];
-        let tokens_in_a_gib = trainer_keeping(usual(), 1 << 30).policy.most_kept_tokens()[2];
+        let tokens_in_a_gib = trainer_keeping(usual(), 1 << 30).policy.activation_cache_capacity()[2];
         for (is_cut, settings) in cases {
             let [plain, whole, cut] = [0, 1 << 30, (200 << 30) / tokens_in_a_gib].map(|bytes| run(&settings, bytes));
             assert_eq!((plain.0, whole.0, cut.0 < 5), (5, 5, is_cut));

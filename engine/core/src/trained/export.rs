@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rollout_policy::{BaseModel, Kept, ModelFiles, Precision, SavedAdapter, Tokenizer, TrainedModel};
+use rollout_policy::{BaseModel, ModelFiles, Precision, RetainedUpdate, SavedAdapter, Tokenizer, TrainedModel};
 use serde::Deserialize;
 
 use super::{adapter_folder, newer_weights};
@@ -34,7 +34,7 @@ struct RunSettings {
 
 pub struct Exported {
     /// How much of the update it keeps, which is known only where the base model is.
-    pub kept: Option<Kept>,
+    pub kept: Option<RetainedUpdate>,
     /// The run's settings that shaped its prompts, which a model's files do not hold.
     pub prompt_settings: Vec<&'static str>,
 }
@@ -74,7 +74,7 @@ pub(super) fn trained_in_full(run: &Path) -> Result<Option<PathBuf>> {
     Ok((is_model(&model) && !run_settings(run)?.use_peft).then_some(model))
 }
 
-fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<Kept> {
+fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<RetainedUpdate> {
     let adapter = SavedAdapter::open(&adapter_folder(source)?)?;
     let base = model.clone().or(adapter.base_model.clone());
     let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
@@ -94,7 +94,7 @@ fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path)
     write(&files, &provenance, out, |folder| Ok(base.merge(Some(&adapter), quantised_in, precision, folder)?))
 }
 
-fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<Kept>> {
+fn convert(whole: &Path, precision: Precision, out: &Path) -> Result<Option<RetainedUpdate>> {
     let (files, weights) = locate(&whole.to_string_lossy())?;
     let base = if whole.ends_with("model") { run_settings(whole)?.model } else { None };
     // The result stands alone, so it is exported even if its base has gone.
@@ -117,8 +117,8 @@ fn write(
     files: &ModelFiles,
     provenance: &Provenance,
     out: &Path,
-    write_weights: impl FnOnce(&Path) -> Result<Kept>,
-) -> Result<Kept> {
+    write_weights: impl FnOnce(&Path) -> Result<RetainedUpdate>,
+) -> Result<RetainedUpdate> {
     let tokenizer = Tokenizer::load(files)?;
     let parent = out.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     let partial =

@@ -1,6 +1,6 @@
 //! One reply to one prompt.
 
-use rollout_policy::{End, GenerationOptions, Request, Sampling, StopStrings, random};
+use rollout_policy::{FinishReason, GenerationOptions, Request, SamplingParams, StopStrings, random};
 
 use super::{on_base_model, with_newest_weights};
 use crate::config::Settings;
@@ -39,19 +39,24 @@ pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event)
     let (sampling, max_new_tokens) = (settings.sampling(), settings.max_completion_length);
     let (tokenizer, strings) = (&model.tokenizer, settings.stop_strings.as_slice());
     let mut generator = policy.generator(GenerationOptions {
-        sampling: if asked.greedy { Sampling { temperature: 0.0, ..sampling } } else { sampling },
+        sampling: if asked.greedy { SamplingParams { temperature: 0.0, ..sampling } } else { sampling },
         eos: tokenizer.eos_ids(),
         stop: Some(StopStrings { tokenizer, strings }),
         max_sequences: 1,
         max_tokens_per_sequence: problem.ids.len() + max_new_tokens,
     })?;
-    generator.submit(Request { id: 0, prompt: problem.ids, max_new_tokens, key: random::key(&[settings.seed]) })?;
+    generator.add_request(Request {
+        id: 0,
+        prompt: problem.ids,
+        max_new_tokens,
+        key: random::key(&[settings.seed]),
+    })?;
     let completion = loop {
-        if let Some(completion) = generator.advance()?.pop() {
+        if let Some(completion) = generator.step()?.pop() {
             break completion;
         }
     };
-    if completion.end == End::Length {
+    if completion.finish_reason == FinishReason::Length {
         subscribers.tell(&Event::Note(&format!("the reply was cut off at {max_new_tokens} tokens: see --max-tokens")));
     }
     Ok(problem.prefill + &tokenizer.decode(&completion.tokens)?)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 pub use export::{Export, Exported, export};
 pub use generate::{Prompting, generate};
-pub use rollout_policy::Kept;
+pub use rollout_policy::RetainedUpdate;
 use rollout_policy::{NewerUpload, SavedAdapter, adapter_given_as_model, locate_adapter};
 
 use crate::config::Settings;

@@ -11,7 +11,7 @@ use super::softmax::NEGLIGIBLE;
 use super::storage::{Shared, read, written};
 use super::tile::{Stretch, TILE_TOKENS, Tile, zero_outside};
 use crate::Result;
-use crate::ops::{Attended, Attention, BLOCK_TOKENS, Heads, Packing, Segment};
+use crate::ops::{Attention, AttentionOutput, BLOCK_TOKENS, Heads, Packing, Segment};
 
 /// One key head of one segment.
 struct Task<'a> {
@@ -80,7 +80,7 @@ impl<'a> Task<'a> {
     unsafe fn backward(
         &self,
         dense: Dense,
-        [qkv, dy, log_sums]: [&[f32]; 3],
+        [qkv, dy, lse]: [&[f32]; 3],
         window: Option<usize>,
         d_qkv: &Shared,
     ) -> [Vec<f32>; 2] {
@@ -106,7 +106,7 @@ impl<'a> Task<'a> {
             multiply((d_scores, width), [height, width], Left::Plain(View(&a, dense.steps(dim))), b, dim, false);
             let lines = weights.chunks_mut(width).zip(d_scores.chunks_mut(width));
             for ((token, head, seen), (weights, d_scores)) in tile.stacked().zip(lines) {
-                let log_sum = log_sums[token * heads.query + head];
+                let log_sum = lse[token * heads.query + head];
                 with_lanes!(dense.isa, softmax_back(&mut weights[seen.clone()], &mut d_scores[seen.clone()], log_sum));
                 zero_outside(weights, &seen);
                 zero_outside(d_scores, &seen);
@@ -142,11 +142,11 @@ fn softmax_back<V: Lanes>(scores: &mut [f32], gradient: &mut [f32], log_sum: f32
 }
 
 impl Attention for Cpu {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<Attended> {
+    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
         let (rows, dense, tasks) = (qkv.dim(0)?, self.dense(), Task::all(packing, heads));
         packing.check_covers(rows)?;
-        let (qkv, mut log_sums): (&[f32], _) = (&read(qkv)?, vec![0.0; rows * heads.query]);
-        let shared_log_sums = Shared::new(&mut log_sums);
+        let (qkv, mut lse): (&[f32], _) = (&read(qkv)?, vec![0.0; rows * heads.query]);
+        let shared_lse = Shared::new(&mut lse);
         let run = |task: &Task, weights: &mut Vec<f32>, output: &Shared| {
             let [keys, values] = task.gather(qkv);
             let values = dense.across(View(&values, heads.dim), [values.len() / heads.dim, heads.dim]);
@@ -154,15 +154,15 @@ impl Attention for Cpu {
             let all = [Stretch { transposed_keys, values: &values, capacity: task.capacity() }];
             for tile in task.tiles(window) {
                 // SAFETY: segments have rows of their own, and this task alone has this key head of this one.
-                unsafe { tile.attend(dense, qkv, &all, weights, [output, &shared_log_sums]) }
+                unsafe { tile.attend(dense, qkv, &all, weights, [output, &shared_lse]) }
             }
         };
         let run_all = |output: &Shared| self.each(tasks.len(), |weights, task| run(&tasks[task], weights, output));
         // SAFETY: the segments cover all rows.
         let output = unsafe { written(rows * heads.query_width(), run_all) };
-        Ok(Attended {
+        Ok(AttentionOutput {
             output: Tensor::from_vec(output, (rows, heads.query_width()), &Device::Cpu)?,
-            log_sums: Tensor::from_vec(log_sums, (rows, heads.query), &Device::Cpu)?,
+            lse: Tensor::from_vec(lse, (rows, heads.query), &Device::Cpu)?,
         })
     }
 
@@ -172,12 +172,12 @@ impl Attention for Cpu {
         packing: &Packing,
         heads: Heads,
         window: Option<usize>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
         let (rows, fused, tasks) = (qkv.dim(0)?, heads.fused_width(), Task::all(packing, heads));
         packing.check_covers(rows)?;
-        let inputs: [&[f32]; 3] = [&read(qkv)?, &read(dy)?, &read(&attended.log_sums)?];
+        let inputs: [&[f32]; 3] = [&read(qkv)?, &read(dy)?, &read(&attended.lse)?];
         let run_all = |d_qkv: &Shared| {
             // SAFETY: segments have rows of their own, and a task alone has its key head of its one.
             let shares =

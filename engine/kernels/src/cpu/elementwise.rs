@@ -6,7 +6,7 @@ use super::Cpu;
 use super::rowwise::add_to;
 use super::storage::{read, row, write};
 use crate::Result;
-use crate::ops::{Elementwise, Mask};
+use crate::ops::{DropoutMask, Elementwise};
 
 impl Elementwise for Cpu {
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
@@ -17,7 +17,7 @@ impl Elementwise for Cpu {
         })
     }
 
-    fn dropout(&self, x: &Tensor, mask: Mask) -> Result<Tensor> {
+    fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor> {
         let ((rows, width), x): (_, &[f32]) = (x.dims2()?, &read(x)?);
         self.map_rows(rows, width, |index, kept| {
             let factor = mask.factors(index);

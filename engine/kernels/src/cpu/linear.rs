@@ -12,7 +12,7 @@ use super::lanes::LANES;
 use super::packed::{Line, PANEL, PackedMatrix};
 use super::storage::{Shared, read, row, written};
 use crate::nf4::BLOCK;
-use crate::ops::{Adapter, Columns, Linear, Matrix, Part, Projected, Weights};
+use crate::ops::{Columns, Linear, LinearOutput, LoraWeights, Matrix, Part, Weights};
 use crate::{Precision, Result};
 
 const TASK_ROWS: usize = 192;
@@ -131,7 +131,7 @@ impl Cpu {
     }
 
     /// `x · wholeᵀ + (x · firstᵀ) · secondᵀ`.
-    fn adapted(&self, x: &Tensor, whole: Factor, halves: Option<[Factor; 2]>) -> Result<Projected> {
+    fn adapted(&self, x: &Tensor, whole: Factor, halves: Option<[Factor; 2]>) -> Result<LinearOutput> {
         let ((rows, inputs), outputs) = (x.dims2()?, whole.shape()[0]);
         let rank = halves.map_or(0, |[first, _]| first.shape()[0]);
         let fit =
@@ -180,7 +180,7 @@ impl Cpu {
             let tasks = row_tasks * column_tasks;
             written(rows * outputs, |output| self.each(tasks, |scratch, task| multiply(output, scratch, task)))
         };
-        Ok(Projected {
+        Ok(LinearOutput {
             output: Tensor::from_vec(output, (rows, outputs), &Device::Cpu)?,
             low_rank: halves.map(|_| Tensor::from_vec(low_rank, (rows, rank), &Device::Cpu)).transpose()?,
         })
@@ -214,9 +214,9 @@ impl Linear for Cpu {
         })
     }
 
-    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(Adapter { down, up }) => Some([Factor::of(down, false)?, Factor::of(up, false)?]),
+            Some(LoraWeights { down, up }) => Some([Factor::of(down, false)?, Factor::of(up, false)?]),
             None => None,
         };
         self.adapted(x, Factor::of(weight, false)?, halves)
@@ -226,9 +226,9 @@ impl Linear for Cpu {
         Ok(self.adapted(x, Factor::of(weight, false)?, None)?.output)
     }
 
-    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(Adapter { down, up }) => Some([Factor::of(up, true)?, Factor::of(down, true)?]),
+            Some(LoraWeights { down, up }) => Some([Factor::of(up, true)?, Factor::of(down, true)?]),
             None => None,
         };
         self.adapted(dy, Factor::of(weight, true)?, halves)

@@ -8,6 +8,7 @@ mod amx;
 mod attention;
 mod banded;
 mod dense;
+mod downcast;
 mod elementwise;
 mod factor;
 mod gemm;
@@ -23,7 +24,6 @@ mod portable;
 mod rowwise;
 mod softmax;
 mod storage;
-mod stowing;
 mod tasks;
 mod tile;
 #[cfg(target_arch = "x86_64")]

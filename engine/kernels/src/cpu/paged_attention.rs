@@ -7,7 +7,7 @@ use super::dense::{Dense, View};
 use super::storage::{Shared, read, row, write};
 use super::tile::{Stretch, TILE_TOKENS, Tile};
 use crate::Result;
-use crate::ops::{Attended, BLOCK_TOKENS, Heads, KvCache, PagedAttention, Paging, Span};
+use crate::ops::{AttentionOutput, BLOCK_TOKENS, Heads, KvCache, PagedAttention, Paging, Span};
 
 /// Puts one token's key and value into a slot of their head's page.
 fn store(dense: Dense, page: &mut [f32], slot: usize, key: &[f32], value: &[f32]) {
@@ -35,22 +35,22 @@ impl PagedAttention for Cpu {
         paging: &Paging,
         window: Option<usize>,
     ) -> Result<Tensor> {
-        Ok(self.for_backward(qkv, cache, layer, paging, window)?.output)
+        Ok(self.forward_with_lse(qkv, cache, layer, paging, window)?.output)
     }
 
-    fn for_backward(
+    fn forward_with_lse(
         &self,
         qkv: &Tensor,
         cache: &KvCache,
         layer: usize,
         paging: &Paging,
         window: Option<usize>,
-    ) -> Result<Attended> {
+    ) -> Result<AttentionOutput> {
         let (heads, rows, dense, spans) = (cache.heads, qkv.dim(0)?, self.dense(), &paging.spans);
         let (dim, head_len) = (heads.dim, self.page_len(heads) / heads.key_value);
         let (qkv, mut output): (&[f32], _) = (&read(qkv)?, vec![0.0; rows * heads.query_width()]);
-        let mut log_sums = vec![0.0; rows * heads.query];
-        let shared = [Shared::new(&mut output), Shared::new(&mut log_sums)];
+        let mut lse = vec![0.0; rows * heads.query];
+        let shared = [Shared::new(&mut output), Shared::new(&mut lse)];
         let run = |pool: &Shared, weights: &mut Vec<f32>, key_head: usize, span: &Span| {
             let start = |block: u32| ((block as usize * cache.layers + layer) * heads.key_value + key_head) * head_len;
             for (token, position) in span.rows.clone().zip(span.positions()) {
@@ -81,9 +81,9 @@ impl PagedAttention for Cpu {
             });
             Ok(())
         })?;
-        Ok(Attended {
+        Ok(AttentionOutput {
             output: Tensor::from_vec(output, (rows, heads.query_width()), &Device::Cpu)?,
-            log_sums: Tensor::from_vec(log_sums, (rows, heads.query), &Device::Cpu)?,
+            lse: Tensor::from_vec(lse, (rows, heads.query), &Device::Cpu)?,
         })
     }
 }

@@ -6,7 +6,7 @@ use super::Cpu;
 use super::lanes::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row, written};
 use crate::Result;
-use crate::ops::{HeadNorms, Heads, Norm, Rotary, Scale, SwiGlu};
+use crate::ops::{HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
 
 #[inline(always)]
 pub(super) fn dot<V: Lanes>(a: &[f32], b: &[f32]) -> f32 {
@@ -48,7 +48,7 @@ pub(super) fn add_to(sum: &mut [f32], term: &[f32]) {
 }
 
 impl Norm for Cpu {
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)> {
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
         let (rows, width) = stream.dims2()?;
         let (x, weight): (&[f32], &[f32]) = (&read(stream)?, &read(&scale.weight)?);
         let source = |index| row(x, width, index);
@@ -70,7 +70,7 @@ impl Norm for Cpu {
         Ok((Tensor::from_vec(sums, (rows, width), &Device::Cpu)?, normed?))
     }
 
-    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
+    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
         let (rows, width) = sum.dims2()?;
         let (x, weight, dy): (&[f32], &[f32], &[f32]) = (&read(sum)?, &read(&scale.weight)?, &read(d_normed)?);
         let d_stream = d_stream.map(read::<f32>).transpose()?;
@@ -104,7 +104,8 @@ fn turn<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
 
 /// The norm's weight and epsilon for each query and key head in turn.
 fn norm_of_each_head(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Vec<f32>, f32)>> {
-    let repeated = |scale: &Scale, count| Ok::<_, crate::Error>(vec![(scale.weight.to_vec1()?, scale.epsilon); count]);
+    let repeated =
+        |scale: &RmsNorm, count| Ok::<_, crate::Error>(vec![(scale.weight.to_vec1()?, scale.epsilon); count]);
     Ok([repeated(&norms.query, heads.query)?, repeated(&norms.key, heads.key_value)?].concat())
 }
 
@@ -127,13 +128,13 @@ impl Rotary for Cpu {
 
     fn backward(
         &self,
-        d_turned: &Tensor,
+        d_qkv_rope: &Tensor,
         angles: &Tensor,
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
-        let ((rows, width), turned_width) = (d_turned.dims2()?, heads.query_width() + heads.key_width());
-        let (dy, angles): (&[f32], &[f32]) = (&read(d_turned)?, &read(angles)?);
+        let ((rows, width), turned_width) = (d_qkv_rope.dims2()?, heads.query_width() + heads.key_width());
+        let (dy, angles): (&[f32], &[f32]) = (&read(d_qkv_rope)?, &read(angles)?);
         let norms = match norms {
             Some((norms, qkv)) => Some((norm_of_each_head(norms, heads)?, read::<f32>(qkv)?)),
             None => None,

@@ -6,7 +6,7 @@ use super::Cpu;
 use super::lanes::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row};
 use crate::Result;
-use crate::ops::{LogSoftmax, Sampled, Sampler, Sampling, reaching};
+use crate::ops::{LogSoftmax, Sampled, Sampler, SamplingParams, reaching};
 
 /// Weights below this share of the largest count as 0, which keeps slow subnormal numbers out of later products.
 pub(super) const NEGLIGIBLE: f32 = 1e-20;
@@ -54,16 +54,16 @@ pub(super) fn exponentiate<V: Lanes>(values: &mut [f32], scale: f32) -> Exponent
     Exponentials { max, sum: sum.sum(), moment: moment.sum() }
 }
 
-/// Turns logits into the slopes of the target's log-prob, and returns that.
+/// Turns logits into the dlogp_dlogits of the target's log-prob, and returns that.
 #[inline(always)]
-fn pick<V: Lanes>(slopes: &mut [f32], target: usize, scale: f32) -> f32 {
-    let logit = slopes[target];
-    let exponentials = exponentiate::<V>(slopes, scale);
+fn pick<V: Lanes>(dlogp_dlogits: &mut [f32], target: usize, scale: f32) -> f32 {
+    let logit = dlogp_dlogits[target];
+    let exponentials = exponentiate::<V>(dlogp_dlogits, scale);
     let factor = -scale / exponentials.sum;
-    for slope in slopes.iter_mut() {
+    for slope in dlogp_dlogits.iter_mut() {
         *slope *= factor;
     }
-    slopes[target] += scale;
+    dlogp_dlogits[target] += scale;
     exponentials.log_probability(logit * scale)
 }
 
@@ -73,16 +73,16 @@ impl LogSoftmax for Cpu {
         let (logits, targets): (&[f32], &[u32]) = (&read(logits)?, &read(targets)?);
         let mut picked = vec![0.0; rows];
         let shared = Shared::new(&mut picked);
-        let slopes = self.map_copies(
+        let dlogp_dlogits = self.map_copies(
             [rows, vocab],
             |index| row(logits, vocab, index),
-            |index, slopes| {
+            |index, dlogp_dlogits| {
                 // SAFETY: each row has one task.
                 let picked = unsafe { shared.part(index, 1) };
-                picked[0] = with_lanes!(self.isa, pick(slopes, targets[index] as usize, temperature.recip()));
+                picked[0] = with_lanes!(self.isa, pick(dlogp_dlogits, targets[index] as usize, temperature.recip()));
             },
         )?;
-        Ok((Tensor::from_vec(picked, rows, &Device::Cpu)?, slopes))
+        Ok((Tensor::from_vec(picked, rows, &Device::Cpu)?, dlogp_dlogits))
     }
 }
 
@@ -98,7 +98,7 @@ fn mass<V: Lanes>(weights: &[f32], cutoff: f32) -> f32 {
 
 /// The least weight that the filters keep, where the largest is 1. Only tokens that may stay are sorted.
 #[inline(always)]
-fn cutoff<V: Lanes>(weights: &[f32], sampling: &Sampling) -> f32 {
+fn cutoff<V: Lanes>(weights: &[f32], sampling: &SamplingParams) -> f32 {
     let mut cutoff = 0.0;
     if (1..weights.len()).contains(&sampling.top_k) {
         cutoff = *weights.to_vec().select_nth_unstable_by(sampling.top_k - 1, |a, b| b.total_cmp(a)).1;
@@ -116,7 +116,7 @@ fn cutoff<V: Lanes>(weights: &[f32], sampling: &Sampling) -> f32 {
 }
 
 #[inline(always)]
-fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &Sampling) -> (u32, [f32; 2]) {
+fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &SamplingParams) -> (u32, [f32; 2]) {
     /// The search passes over stretches of this many tokens, then over the tokens of one.
     const STRETCH: usize = 256;
     let (scale, mut weights) = (sampling.logit_scale(), logits.to_vec());
@@ -140,7 +140,7 @@ fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &Sampling) -> (u32, [f3
 }
 
 impl Sampler for Cpu {
-    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &Sampling) -> Result<Sampled> {
+    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled> {
         let (rows, vocab) = logits.dims2()?;
         let (logits, draws): (&[f32], &[f32]) = (&read(logits)?, &read(draws)?);
         let sample_row = |index| with_lanes!(self.isa, sample(row(logits, vocab, index), draws[index], sampling));

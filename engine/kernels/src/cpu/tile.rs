@@ -70,7 +70,7 @@ impl Tile {
         stacked
     }
 
-    /// Writes this tile's part of `output` and of `log_sums`.
+    /// Writes this tile's part of `output` and of `lse`.
     ///
     /// # Safety
     /// No other thread may work on these rows with this key head.
@@ -80,7 +80,7 @@ impl Tile {
         qkv: &[f32],
         stretches: &[Stretch],
         weights: &mut Vec<f32>,
-        [output, log_sums]: [&Shared; 2],
+        [output, lse]: [&Shared; 2],
     ) {
         let (heads, dim, height) = (self.heads, self.heads.dim, self.height());
         let (context, width) = (self.context(), self.context().next_multiple_of(BLOCK_TOKENS));
@@ -123,7 +123,7 @@ impl Tile {
             // SAFETY: this token's head belongs to this tile, by the caller's promise.
             unsafe {
                 output.copy(slot * dim, mixed).iter_mut().for_each(|output| *output *= share);
-                log_sums.part(slot, 1)[0] = softmax.log_sum();
+                lse.part(slot, 1)[0] = softmax.log_sum();
             }
         }
     }

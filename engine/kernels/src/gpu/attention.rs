@@ -6,7 +6,7 @@ use candle_core::{Tensor, bail};
 use super::choice::{HEADS_SERVED, serves};
 use super::{Gpu, expect, tables};
 use crate::Result;
-use crate::ops::{Attended, Attention, BLOCK_TOKENS, Heads, KvCache, Packing, PagedAttention, Paging, Span};
+use crate::ops::{Attention, AttentionOutput, BLOCK_TOKENS, Heads, KvCache, Packing, PagedAttention, Paging, Span};
 
 const TILE_THREADS: usize = 128;
 
@@ -39,10 +39,10 @@ fn packed_rows(qkv: &Tensor, packing: &Packing, heads: Heads) -> Result<usize> {
 }
 
 impl Attention for Gpu {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<Attended> {
+    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
         let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
         let (table, tiles) = tables::of_packing(packing, qkv.device())?;
-        let (output, log_sums) = (self.activation(rows, heads.query_width())?, self.output(&[rows, query], F32)?);
+        let (output, lse) = (self.activation(rows, heads.query_width())?, self.output(&[rows, query], F32)?);
         let kernel = &sized("attend_packed", heads);
         // SAFETY: the table names only rows of `qkv`.
         unsafe {
@@ -51,10 +51,10 @@ impl Attention for Gpu {
                 kernel,
                 [tiles, query],
                 TILE_THREADS,
-                [&output, &log_sums, qkv, table, query, key_value, dim, reach(window)]
+                [&output, &lse, qkv, table, query, key_value, dim, reach(window)]
             )
         }?;
-        Ok(Attended { output, log_sums })
+        Ok(AttentionOutput { output, lse })
     }
 
     fn backward(
@@ -63,15 +63,15 @@ impl Attention for Gpu {
         packing: &Packing,
         heads: Heads,
         window: Option<usize>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
         let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
-        let Attended { output, log_sums } = attended;
+        let AttentionOutput { output, lse } = attended;
         expect([output, dy], &[rows, heads.query_width()], BF16)?;
-        expect([log_sums], &[rows, query], F32)?;
+        expect([lse], &[rows, query], F32)?;
         let (table, tiles) = tables::of_packing(packing, qkv.device())?;
-        let (d_qkv, pulls) = (self.activation(rows, heads.fused_width())?, self.output(&[rows, query], F32)?);
+        let (d_qkv, delta) = (self.activation(rows, heads.fused_width())?, self.output(&[rows, query], F32)?);
         for (kernel, head_count) in [("query_gradient", query), ("key_gradient", key_value)] {
             // SAFETY: the table names only rows of `qkv`, and the other tensors have as many.
             unsafe {
@@ -80,7 +80,7 @@ impl Attention for Gpu {
                     &sized(kernel, heads),
                     [tiles, head_count],
                     TILE_THREADS,
-                    [&d_qkv, &pulls, qkv, output, dy, log_sums, table, query, key_value, dim, reach(window)]
+                    [&d_qkv, &delta, qkv, output, dy, lse, table, query, key_value, dim, reach(window)]
                 )
             }?;
         }

@@ -5,32 +5,32 @@ use std::sync::Arc;
 use candle_core::DType;
 
 use super::{Driver, Gpu};
-use crate::check::{OPERATIONS, Sizes, Verdict};
+use crate::check::{Comparison, OPERATIONS, Sizes};
 use crate::ops::Heads;
 use crate::{Kernels, Precision, Result};
 
 /// Which version of an operation is in use, and why.
 #[derive(Clone, Debug)]
-pub struct Choice {
+pub struct KernelChoice {
     pub operation: &'static str,
-    pub version: Version,
+    pub status: KernelStatus,
 }
 
 #[derive(Clone, Debug)]
-pub enum Version {
+pub enum KernelStatus {
     /// It agreed with the reference on this device.
-    Tuned(Verdict),
+    Tuned(Comparison),
     /// The reference, since no tuned version serves this case.
     Unsupported(&'static str),
     /// The tuned version disagreed with the reference, or failed to run.
     Faulty(String),
 }
 
-impl From<Result<Verdict>> for Version {
-    fn from(verdict: Result<Verdict>) -> Self {
-        match verdict {
-            Ok(verdict) if verdict.agrees() => Self::Tuned(verdict),
-            Ok(Verdict { error, tolerance, .. }) => {
+impl From<Result<Comparison>> for KernelStatus {
+    fn from(comparison: Result<Comparison>) -> Self {
+        match comparison {
+            Ok(comparison) if comparison.agrees() => Self::Tuned(comparison),
+            Ok(Comparison { error, tolerance, .. }) => {
                 Self::Faulty(format!("it is off by {error:.1e}, where {tolerance:.0e} is allowed"))
             }
             Err(error) => Self::Faulty(error.to_string()),
@@ -40,7 +40,7 @@ impl From<Result<Verdict>> for Version {
 
 impl Kernels {
     /// The tuned kernels that suit a model of these sizes and agree with their references, and references for the rest.
-    pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> Result<(Self, Vec<Choice>)> {
+    pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> Result<(Self, Vec<KernelChoice>)> {
         let (device, description) = (driver.device().clone(), driver.name());
         let reference = Self::reference_with(&device, precision, precision.dtype());
         let gpu = Arc::new(Gpu { driver, buffers: Default::default(), scratch: Default::default() });
@@ -49,20 +49,20 @@ impl Kernels {
         let (mut kernels, mut choices) =
             (Self { gpu: Some(gpu.clone()), description, ..reference.clone() }, Vec::new());
         for operation in &OPERATIONS {
-            let version = match refusal(operation.name, precision, model) {
-                Some(reason) => Version::Unsupported(reason),
+            let status = match refusal(operation.name, precision, model) {
+                Some(reason) => KernelStatus::Unsupported(reason),
                 None => operation.compare(&tuned, &reference, quick(model))?.into(),
             };
-            if let Version::Tuned(_) = version {
+            if let KernelStatus::Tuned(_) = status {
                 (operation.take)(&mut kernels, &tuned);
             }
-            choices.push(Choice { operation: operation.name, version });
+            choices.push(KernelChoice { operation: operation.name, status });
         }
         // The references copy to and from the host, which a graph cannot.
-        if choices.iter().all(|choice| matches!(choice.version, Version::Tuned(_))) {
-            let version = gpu.check_replay().into();
-            kernels.can_record = matches!(version, Version::Tuned(_));
-            choices.push(Choice { operation: "graph", version });
+        if choices.iter().all(|choice| matches!(choice.status, KernelStatus::Tuned(_))) {
+            let status = gpu.check_replay().into();
+            kernels.can_record = matches!(status, KernelStatus::Tuned(_));
+            choices.push(KernelChoice { operation: "graph", status });
         }
         Ok((kernels, choices))
     }

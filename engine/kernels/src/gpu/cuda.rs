@@ -12,7 +12,7 @@ use candle_core::cuda_backend::cudarc::{cublas, nvrtc};
 use candle_core::cuda_backend::{CudaStorageSlice, WrapErr};
 use candle_core::{CudaDevice, DType, Device, Storage, Tensor, bail};
 
-use super::{Argument, Driver, Graph, Memory, Product, View};
+use super::{Argument, Driver, Gemm, Graph, Memory, View};
 use crate::Result;
 
 const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
@@ -132,9 +132,9 @@ impl Driver for Cuda {
         unsafe { result::launch_kernel(function, grid, block, 0, stream, &mut pointers) }.w()
     }
 
-    unsafe fn multiply(&self, product: &Product) -> Result<()> {
+    unsafe fn gemm(&self, matmul: &Gemm) -> Result<()> {
         use cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType};
-        let &Product { result, left, right, rows, depth, columns, scale, accumulate } = product;
+        let &Gemm { result, left, right, rows, depth, columns, scale, accumulate } = matmul;
         self.stream.context().bind_to_thread().w()?;
         let start = |view: View| -> Result<*mut c_void> {
             Ok((self.address(view.tensor)? + (view.offset * view.tensor.dtype().size_in_bytes()) as u64) as _)
@@ -142,7 +142,7 @@ impl Driver for Cuda {
         let turn =
             |view: View| if view.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N };
         let (bf16, kept) = (cudaDataType::CUDA_R_16BF, f32::from(accumulate));
-        // cuBLAS is column-major, so it is asked for the transposed product: right times left.
+        // cuBLAS is column-major, so it is asked for the transposed matmul: right times left.
         // SAFETY: the caller's promise.
         unsafe {
             cublas::result::gemm_ex(

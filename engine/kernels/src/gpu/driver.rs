@@ -20,9 +20,9 @@ pub trait Driver: Send + Sync {
 
     /// # Safety
     /// The three matrices must lie within their tensors.
-    unsafe fn multiply(&self, product: &Product) -> Result<()>;
+    unsafe fn gemm(&self, matmul: &Gemm) -> Result<()>;
 
-    /// Notes the launches and products of `work` in place of running them. `work` may use the device in no other way.
+    /// Notes the launches and matmuls of `work` in place of running them. `work` may use the device in no other way.
     fn capture(&self, work: &mut dyn FnMut()) -> Result<Box<dyn Graph>>;
 
     fn synchronize(&self) -> Result<()>;
@@ -98,12 +98,12 @@ pub struct View<'a> {
     /// In elements: where it starts, and the distance between its rows.
     pub offset: usize,
     pub stride: usize,
-    /// Whether the product reads it transposed.
+    /// Whether the matmul reads it transposed.
     pub transposed: bool,
 }
 
 /// `result = scale · left · right`, added to what is there if `accumulate`. The factors are bf16, and sums are f32.
-pub struct Product<'a> {
+pub struct Gemm<'a> {
     pub result: View<'a>,
     pub left: View<'a>,
     pub right: View<'a>,

@@ -1,11 +1,11 @@
-//! A product's bias, and dropout.
+//! A matmul's bias, and dropout.
 
 use candle_core::DType::{BF16, F32};
 use candle_core::Tensor;
 
 use super::{Argument, Gpu, expect, threads_for};
 use crate::Result;
-use crate::ops::{Elementwise, Mask};
+use crate::ops::{DropoutMask, Elementwise};
 
 impl Elementwise for Gpu {
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
@@ -16,7 +16,7 @@ impl Elementwise for Gpu {
         unsafe { launch!(self, "add_bias", [count, 1], threads_for(width), [rows, bias, width]) }
     }
 
-    fn dropout(&self, x: &Tensor, mask: Mask) -> Result<Tensor> {
+    fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor> {
         let (rows, width) = x.dims2()?;
         expect([x], &[rows, width], BF16)?;
         let kept = self.activation(rows, width)?;

@@ -7,7 +7,7 @@ use candle_core::{DType, Tensor, bail};
 
 use super::attention::check_spans;
 use super::{Gpu, Graph, tables};
-use crate::check::Verdict;
+use crate::check::Comparison;
 use crate::ops::{KvCache, Linear, Paging, Sampled, Span, SwiGlu};
 use crate::{Error, Kernels, Precision, Result, random};
 
@@ -69,8 +69,8 @@ impl Gpu {
         Ok((graph?, outputs))
     }
 
-    /// Compares the replay of a product and a kernel, on a new input, with their single launches.
-    pub(super) fn check_replay(&self) -> Result<Verdict> {
+    /// Compares the replay of a matmul and a kernel, on a new input, with their single launches.
+    pub(super) fn check_replay(&self) -> Result<Comparison> {
         let draw = |key| {
             Tensor::from_vec(random::symmetric(key, 64 * 64, 1.0), (64, 64), self.driver.device())?
                 .to_dtype(DType::BF16)
@@ -80,7 +80,7 @@ impl Gpu {
         let (graph, replayed) = self.record(work)?;
         x.slice_set(&draw(3)?, 0, 0)?;
         graph.launch()?;
-        Verdict::of("graph", Precision::Bf16, &[replayed], &[work()?])
+        Comparison::of("graph", Precision::Bf16, &[replayed], &[work()?])
     }
 }
 

@@ -1,12 +1,12 @@
-//! Products, through the driver's matrix library.
+//! Matmuls, through the driver's matrix library.
 
 use candle_core::{DType, Tensor, bail};
 
-use super::{Gpu, Product, View, expect, rowwise::chunks};
+use super::{Gemm, Gpu, View, expect, rowwise::chunks};
 use crate::Result;
-use crate::ops::{Adapter, Columns, Linear, Matrix, Part, Projected, Weights};
+use crate::ops::{Columns, Linear, LinearOutput, LoraWeights, Matrix, Part, Weights};
 
-/// A whole bf16 matrix, and its rows and columns as the product reads them.
+/// A whole bf16 matrix, and its rows and columns as the matmul reads them.
 fn whole(tensor: &Tensor, transposed: bool) -> Result<(View<'_>, usize, usize)> {
     let (rows, columns) = tensor.dims2()?;
     expect([tensor], &[rows, columns], DType::BF16)?;
@@ -16,7 +16,7 @@ fn whole(tensor: &Tensor, transposed: bool) -> Result<(View<'_>, usize, usize)> 
 
 impl Gpu {
     /// `x · weight`, or `x · weightᵀ`, as a new tensor of `dtype` or added to `onto`.
-    fn product(
+    fn matmul(
         &self,
         x: &Tensor,
         weight: &Tensor,
@@ -26,33 +26,37 @@ impl Gpu {
     ) -> Result<Tensor> {
         let ((left, rows, depth), (right, weight_depth, columns)) = (whole(x, false)?, whole(weight, transposed)?);
         if depth != weight_depth {
-            bail!("the shapes of a matrix product do not fit");
+            bail!("the shapes of a matmul do not fit");
         }
         let accumulate = onto.is_some();
         let output = onto.map_or_else(|| self.output(&[rows, columns], dtype), Ok)?;
         expect([&output], &[rows, columns], dtype)?;
         let result = View { tensor: &output, offset: 0, stride: columns, transposed: false };
         // SAFETY: each view is a whole tensor of the checked shape.
-        unsafe {
-            self.driver.multiply(&Product { result, left, right, rows, depth, columns, scale: 1.0, accumulate })
-        }?;
+        unsafe { self.driver.gemm(&Gemm { result, left, right, rows, depth, columns, scale: 1.0, accumulate }) }?;
         Ok(output)
     }
 
-    /// The adapter's term comes first: the large product then adds to it while it has arithmetic to hide that behind.
-    fn adapted(&self, x: &Tensor, whole: &Matrix, halves: Option<[&Matrix; 2]>, transposed: bool) -> Result<Projected> {
-        let product = |x: &Tensor, weight: &Matrix, onto| {
-            let multiply = |weight: &Tensor| self.product(x, weight, transposed, DType::BF16, onto);
+    /// The adapter's term comes first: the large matmul then adds to it while it has arithmetic to hide that behind.
+    fn adapted(
+        &self,
+        x: &Tensor,
+        whole: &Matrix,
+        halves: Option<[&Matrix; 2]>,
+        transposed: bool,
+    ) -> Result<LinearOutput> {
+        let matmul = |x: &Tensor, weight: &Matrix, onto| {
+            let multiply = |weight: &Tensor| self.matmul(x, weight, transposed, DType::BF16, onto);
             match &weight.0 {
                 Weights::Stack(stack) => self.with_dequantised(stack, multiply),
                 _ => multiply(weight.dense()?),
             }
         };
         let Some([first, second]) = halves else {
-            return Ok(Projected { output: product(x, whole, None)?, low_rank: None });
+            return Ok(LinearOutput { output: matmul(x, whole, None)?, low_rank: None });
         };
-        let low_rank = product(x, first, None)?;
-        Ok(Projected { output: product(x, whole, Some(product(&low_rank, second, None)?))?, low_rank: Some(low_rank) })
+        let low_rank = matmul(x, first, None)?;
+        Ok(LinearOutput { output: matmul(x, whole, Some(matmul(&low_rank, second, None)?))?, low_rank: Some(low_rank) })
     }
 }
 
@@ -74,16 +78,16 @@ impl Linear for Gpu {
         Ok(output)
     }
 
-    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
-        self.adapted(x, weight, adapter.map(|Adapter { down, up }| [down, up]), true)
+    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
+        self.adapted(x, weight, adapter.map(|LoraWeights { down, up }| [down, up]), true)
     }
 
     fn logits(&self, x: &Tensor, weight: &Matrix) -> Result<Tensor> {
-        self.product(x, weight.dense()?, true, DType::F32, None)
+        self.matmul(x, weight.dense()?, true, DType::F32, None)
     }
 
-    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
-        self.adapted(dy, weight, adapter.map(|Adapter { down, up }| [up, down]), false)
+    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
+        self.adapted(dy, weight, adapter.map(|LoraWeights { down, up }| [up, down]), false)
     }
 
     fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()> {
@@ -94,7 +98,7 @@ impl Linear for Gpu {
         if depth != right_depth || rows.end > left_width || columns.end > right_width || end > gradient.elem_count() {
             bail!("the shapes of a weight's gradient do not fit");
         }
-        let product = Product {
+        let matmul = Gemm {
             result: View { tensor: gradient, offset, stride: columns.len(), transposed: false },
             left: View { offset: rows.start, ..left },
             right: View { offset: columns.start, ..right },
@@ -105,6 +109,6 @@ impl Linear for Gpu {
             accumulate: true,
         };
         // SAFETY: the three ranges were checked above.
-        unsafe { self.driver.multiply(&product) }
+        unsafe { self.driver.gemm(&matmul) }
     }
 }

@@ -25,10 +25,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{DType, Tensor, bail};
 
-pub use choice::{Choice, Version};
+pub use choice::{KernelChoice, KernelStatus};
 #[cfg(feature = "cuda")]
 pub use cuda::{gpu_count, open};
-pub use driver::{Argument, Driver, Graph, Memory, Product, View};
+pub use driver::{Argument, Driver, Gemm, Graph, Memory, View};
 pub use graph::{DecodeGraph, DecodeInputs, between_captures};
 
 use crate::{Error, Result, ops};
@@ -40,7 +40,7 @@ pub(crate) struct Gpu {
 }
 
 impl ops::All for Gpu {}
-impl ops::Stowing for Gpu {}
+impl ops::Downcast for Gpu {}
 
 impl Gpu {
     /// A tensor for a kernel to fill.

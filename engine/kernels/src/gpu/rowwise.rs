@@ -6,7 +6,7 @@ use candle_core::{Tensor, bail};
 use super::attention::fused_rows;
 use super::{Gpu, expect, threads_for};
 use crate::Result;
-use crate::ops::{HeadNorms, Heads, Norm, Rotary, Scale, SwiGlu};
+use crate::ops::{HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
 
 /// How the chunks of 8 elements in a row are shared out.
 pub(super) struct Chunks {
@@ -26,8 +26,8 @@ pub(super) fn chunks(width: usize) -> Result<Chunks> {
 }
 
 impl Norm for Gpu {
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)> {
-        let ((rows, width), Scale { weight, epsilon }) = (stream.dims2()?, scale);
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
+        let ((rows, width), RmsNorm { weight, epsilon }) = (stream.dims2()?, scale);
         expect(branch.into_iter().chain([stream]), &[rows, width], BF16)?;
         expect([weight], &[width], F32)?;
         let sum = if branch.is_some() { self.activation(rows, width)? } else { stream.clone() };
@@ -39,8 +39,8 @@ impl Norm for Gpu {
         Ok((sum, normed))
     }
 
-    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
-        let ((rows, width), Scale { weight, epsilon }) = (sum.dims2()?, scale);
+    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
+        let ((rows, width), RmsNorm { weight, epsilon }) = (sum.dims2()?, scale);
         expect(d_stream.into_iter().chain([sum, d_normed]), &[rows, width], BF16)?;
         expect([weight], &[width], F32)?;
         let (d_sum, threads) = (self.activation(rows, width)?, chunks(width)?.threads);
@@ -128,12 +128,12 @@ impl Rotary for Gpu {
 
     fn backward(
         &self,
-        d_turned: &Tensor,
+        d_qkv_rope: &Tensor,
         angles: &Tensor,
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
         let (norms, qkv) = norms.unzip();
-        self.turn(d_turned, angles, heads, norms, Some(qkv))
+        self.turn(d_qkv_rope, angles, heads, norms, Some(qkv))
     }
 }

@@ -5,32 +5,40 @@ use candle_core::Tensor;
 
 use super::{Gpu, expect, threads_for};
 use crate::Result;
-use crate::ops::{LogSoftmax, Sampled, Sampler, Sampling};
+use crate::ops::{LogSoftmax, Sampled, Sampler, SamplingParams};
 
 impl LogSoftmax for Gpu {
     fn pick(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
         let (rows, vocab) = logits.dims2()?;
         expect([logits], &[rows, vocab], F32)?;
         expect([targets], &[rows], U32)?;
-        let (picked, slopes) = (self.output(&[rows], F32)?, self.activation(rows, vocab)?);
+        let (picked, dlogp_dlogits) = (self.output(&[rows], F32)?, self.activation(rows, vocab)?);
         let (threads, scale) = (threads_for(vocab / 8), temperature.recip());
         // SAFETY: the shapes were checked above, and the policy checks every target against the vocabulary.
         unsafe {
-            launch!(self, "pick_log_probs", [rows, 1], threads, [&picked, &slopes, logits, targets, vocab, scale])
+            launch!(
+                self,
+                "pick_log_probs",
+                [rows, 1],
+                threads,
+                [&picked, &dlogp_dlogits, logits, targets, vocab, scale]
+            )
         }?;
-        Ok((picked, slopes))
+        Ok((picked, dlogp_dlogits))
     }
 }
 
 impl Sampler for Gpu {
-    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &Sampling) -> Result<Sampled> {
+    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled> {
         let (rows, vocab) = logits.dims2()?;
         expect([logits], &[rows, vocab], F32)?;
         expect([draws], &[rows], F32)?;
         let (tokens, statistics) = (self.output(&[rows], U32)?, self.output(&[rows, 2], F32)?);
         let (draws, top_k, top_p, min_p) = match *sampling {
             _ if sampling.is_greedy() => (None, 0, 1.0, 1.0),
-            Sampling { top_k, top_p, min_p, .. } => (Some(draws), if top_k < vocab { top_k } else { 0 }, top_p, min_p),
+            SamplingParams { top_k, top_p, min_p, .. } => {
+                (Some(draws), if top_k < vocab { top_k } else { 0 }, top_p, min_p)
+            }
         };
         let (threads, scale) = (threads_for(vocab / 8), sampling.logit_scale());
         // SAFETY: the shapes were checked above.

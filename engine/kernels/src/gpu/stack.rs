@@ -1,4 +1,4 @@
-//! 4-bit weights, dequantised into one buffer just before each product.
+//! 4-bit weights, dequantised into one buffer just before each matmul.
 
 use std::sync::PoisonError;
 

@@ -84,16 +84,16 @@ impl Packing {
     }
 }
 
-pub struct Attended {
+pub struct AttentionOutput {
     /// `[rows, query width]`.
     pub output: Tensor,
     /// `[rows, query heads]` in f32: the log of each softmax's denominator, which restores its weights.
-    pub log_sums: Tensor,
+    pub lse: Tensor,
 }
 
 /// With a `window`, a row sees only that many of its sequence's tokens, itself the last of them.
 pub trait Attention: Send + Sync {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<Attended>;
+    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput>;
 
     /// The gradient of `qkv`. A prefix's keys and values collect it from every segment that read them.
     fn backward(
@@ -102,7 +102,7 @@ pub trait Attention: Send + Sync {
         packing: &Packing,
         heads: Heads,
         window: Option<usize>,
-        attended: &Attended,
+        attended: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor>;
 }
@@ -118,7 +118,7 @@ pub(super) struct Scores {
     k: Tensor,
     v: Tensor,
     weights: Tensor,
-    log_sums: Tensor,
+    lse: Tensor,
 }
 
 impl Scores {
@@ -135,8 +135,8 @@ impl Scores {
         let hidden = |cell: usize| !in_sight(context - rows + cell / context, window).contains(&(cell % context));
         let mask = (0..rows * context).map(|cell| if hidden(cell) { f32::NEG_INFINITY } else { 0.0 }).collect();
         let scores = q.matmul(&k.t()?)?.broadcast_add(&Tensor::from_vec(mask, (rows, context), q.device())?)?;
-        let log_sums = log_sum_exp(&scores)?;
-        Ok(Self { weights: scores.broadcast_sub(&log_sums)?.exp()?, q, k, v, log_sums })
+        let lse = log_sum_exp(&scores)?;
+        Ok(Self { weights: scores.broadcast_sub(&lse)?.exp()?, q, k, v, lse })
     }
 
     fn of_segment([q, k, v]: &[Tensor; 3], segment: &Segment, heads: Heads, window: Option<usize>) -> Result<Self> {
@@ -160,15 +160,15 @@ fn by_row(x: &Tensor) -> Result<Tensor> {
 }
 
 impl Attention for Reference {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<Attended> {
+    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
         let parts = heads.split(&wide(qkv)?)?;
-        let (mut outputs, mut log_sums) = (Vec::new(), Vec::new());
+        let (mut outputs, mut lse) = (Vec::new(), Vec::new());
         for segment in &packing.segments {
             let scores = Scores::of_segment(&parts, segment, heads, window)?;
             outputs.push(scores.output()?);
-            log_sums.push(by_row(&scores.log_sums)?);
+            lse.push(by_row(&scores.lse)?);
         }
-        Ok(Attended { output: self.rounded(&Tensor::cat(&outputs, 0)?)?, log_sums: Tensor::cat(&log_sums, 0)? })
+        Ok(AttentionOutput { output: self.rounded(&Tensor::cat(&outputs, 0)?)?, lse: Tensor::cat(&lse, 0)? })
     }
 
     fn backward(
@@ -177,7 +177,7 @@ impl Attention for Reference {
         packing: &Packing,
         heads: Heads,
         window: Option<usize>,
-        _: &Attended,
+        _: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
         let parts = heads.split(&wide(qkv)?)?;

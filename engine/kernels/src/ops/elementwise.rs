@@ -2,17 +2,17 @@
 
 use candle_core::Tensor;
 
-use super::{Reference, Stowing, wide};
+use super::{Downcast, Reference, wide};
 use crate::Result;
 
 /// Which elements are dropped. The same mask on a gradient is the backward pass.
 #[derive(Clone, Copy)]
-pub struct Mask {
+pub struct DropoutMask {
     pub key: u32,
     pub probability: f32,
 }
 
-impl Mask {
+impl DropoutMask {
     /// An element is dropped if its hash is below this.
     pub(crate) fn threshold(self) -> u32 {
         (f64::from(self.probability) * 2f64.powi(32)) as u32
@@ -37,11 +37,11 @@ fn scramble(bits: u32) -> u32 {
     bits ^ (bits >> 16)
 }
 
-pub trait Elementwise: Stowing {
+pub trait Elementwise: Downcast {
     /// Adds the f32 `bias` to each row, in place.
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()>;
 
-    fn dropout(&self, x: &Tensor, mask: Mask) -> Result<Tensor>;
+    fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor>;
 }
 
 impl Elementwise for Reference {
@@ -49,7 +49,7 @@ impl Elementwise for Reference {
         rows.slice_set(&self.rounded(&wide(rows)?.broadcast_add(bias)?)?, 0, 0)
     }
 
-    fn dropout(&self, x: &Tensor, mask: Mask) -> Result<Tensor> {
+    fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor> {
         let (rows, width) = x.dims2()?;
         let factors = (0..rows).flat_map(|row| (0..width).map(mask.factors(row))).collect();
         self.rounded(&(wide(x)? * Tensor::from_vec(factors, (rows, width), x.device())?)?)

@@ -37,13 +37,13 @@ impl Matrix {
 }
 
 /// Adds `x · downᵀ · upᵀ` to a product.
-pub struct Adapter {
+pub struct LoraWeights {
     pub down: Matrix,
     pub up: Matrix,
 }
 
 /// A product in either direction, and with an adapter the value between its two halves.
-pub struct Projected {
+pub struct LinearOutput {
     pub output: Tensor,
     pub low_rank: Option<Tensor>,
 }
@@ -63,13 +63,13 @@ pub trait Linear: Send + Sync {
     fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor>;
 
     /// `x · weightᵀ`, plus the adapter's term.
-    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected>;
+    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput>;
 
     /// `x · weightᵀ` in f32, whatever the activations' type.
     fn logits(&self, x: &Tensor, weight: &Matrix) -> Result<Tensor>;
 
     /// The gradients of `x` and of the low-rank value. The frozen weight gets none.
-    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected>;
+    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput>;
 
     /// Adds `scale · leftᵀ · right` to the flat f32 `gradient` from `offset` on: the gradient of a trained weight.
     fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()>;
@@ -77,12 +77,12 @@ pub trait Linear: Send + Sync {
 
 impl Reference {
     /// `x · whole + (x · first) · second`.
-    fn adapted(&self, x: &Tensor, whole: Tensor, halves: Option<(Tensor, Tensor)>) -> Result<Projected> {
+    fn adapted(&self, x: &Tensor, whole: Tensor, halves: Option<(Tensor, Tensor)>) -> Result<LinearOutput> {
         let product = |x: &Tensor, weight: &Tensor| x.matmul(&weight.to_dtype(x.dtype())?);
         let output = product(x, &whole)?;
-        let Some((first, second)) = halves else { return Ok(Projected { output, low_rank: None }) };
+        let Some((first, second)) = halves else { return Ok(LinearOutput { output, low_rank: None }) };
         let low_rank = product(x, &first)?;
-        Ok(Projected { output: (output + product(&low_rank, &second)?)?, low_rank: Some(low_rank) })
+        Ok(LinearOutput { output: (output + product(&low_rank, &second)?)?, low_rank: Some(low_rank) })
     }
 }
 
@@ -99,9 +99,9 @@ impl Linear for Reference {
         self.rounded(&table.dense()?.index_select(ids, 0)?)
     }
 
-    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+    fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(Adapter { down, up }) => Some((down.dense()?.t()?, up.dense()?.t()?)),
+            Some(LoraWeights { down, up }) => Some((down.dense()?.t()?, up.dense()?.t()?)),
             None => None,
         };
         self.adapted(x, weight.dequantised()?.t()?, halves)
@@ -111,9 +111,9 @@ impl Linear for Reference {
         wide(x)?.matmul(&wide(weight.dense()?)?.t()?)
     }
 
-    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&Adapter>) -> Result<Projected> {
+    fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(Adapter { down, up }) => Some((up.dense()?.clone(), down.dense()?.clone())),
+            Some(LoraWeights { down, up }) => Some((up.dense()?.clone(), down.dense()?.clone())),
             None => None,
         };
         self.adapted(dy, weight.dequantised()?, halves)

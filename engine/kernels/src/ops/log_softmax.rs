@@ -17,7 +17,7 @@ impl LogSoftmax for Reference {
         let log_probs = scaled.broadcast_sub(&log_sum_exp(&scaled)?)?;
         let targets = targets.unsqueeze(1)?;
         let ids = Tensor::arange(0, logits.dim(1)? as u32, logits.device())?.unsqueeze(0)?;
-        let slopes = ((wide(&ids.broadcast_eq(&targets)?)? - log_probs.exp()?)? / f64::from(temperature))?;
-        Ok((log_probs.gather(&targets, 1)?.squeeze(1)?, self.rounded(&slopes)?))
+        let dlogp_dlogits = ((wide(&ids.broadcast_eq(&targets)?)? - log_probs.exp()?)? / f64::from(temperature))?;
+        Ok((log_probs.gather(&targets, 1)?.squeeze(1)?, self.rounded(&dlogp_dlogits)?))
     }
 }

@@ -1,6 +1,7 @@
 //! The operations, each as a trait with its reference version.
 
 mod attention;
+mod downcast;
 pub(crate) mod dynamic_map;
 mod elementwise;
 mod linear;
@@ -11,26 +12,25 @@ mod paged_attention;
 mod rotary;
 mod sampler;
 mod stack;
-mod stowing;
 mod swiglu;
 
 use candle_core::{DType, Device, Tensor};
 
 pub(crate) use attention::in_sight;
-pub use attention::{Attended, Attention, Heads, Packing, Segment};
-pub use elementwise::{Elementwise, Mask};
+pub use attention::{Attention, AttentionOutput, Heads, Packing, Segment};
+pub use downcast::Downcast;
+pub use elementwise::{DropoutMask, Elementwise};
 pub(crate) use linear::Weights;
-pub use linear::{Adapter, Columns, Linear, Matrix, Projected};
+pub use linear::{Columns, Linear, LinearOutput, LoraWeights, Matrix};
 pub use log_softmax::LogSoftmax;
-pub use norm::{Norm, Scale};
+pub use norm::{Norm, RmsNorm};
 pub use optimiser::{AdamState, AdamState8Bit, AdamStep, MOMENT_BLOCK, Moment8Bit, Optimiser};
 pub use paged_attention::{BLOCK_TOKENS, KvCache, PagedAttention, Paging, Span};
 pub use rotary::{HeadNorms, Rotary, rotary_angles};
 pub(crate) use sampler::reaching;
-pub use sampler::{Sampled, Sampler, Sampling};
+pub use sampler::{Sampled, Sampler, SamplingParams};
 pub use stack::Part;
 pub(crate) use stack::{DevicePart, Stack};
-pub use stowing::Stowing;
 pub use swiglu::SwiGlu;
 
 use crate::Result;

@@ -6,20 +6,20 @@ use super::{Reference, wide};
 use crate::Result;
 
 /// The f32 weight of an RMSNorm, and its epsilon.
-pub struct Scale {
+pub struct RmsNorm {
     pub weight: Tensor,
     pub epsilon: f32,
 }
 
 pub trait Norm: Send + Sync {
     /// Returns `sum = stream + branch` and its normalised form.
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)>;
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)>;
 
     /// The gradient of `sum`: through the norm from `d_normed`, plus what the stream already has.
-    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor>;
+    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor>;
 }
 
-impl Scale {
+impl RmsNorm {
     fn inverse_rms(&self, x: &Tensor) -> Result<Tensor> {
         (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(self.epsilon))?.sqrt()?.recip()
     }
@@ -38,13 +38,13 @@ impl Scale {
 }
 
 impl Norm for Reference {
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &Scale) -> Result<(Tensor, Tensor)> {
+    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
         let sum = branch.map_or_else(|| Ok(stream.clone()), |branch| stream + branch)?;
         let normed = self.rounded(&scale.apply(&wide(&sum)?)?)?;
         Ok((sum, normed))
     }
 
-    fn backward(&self, sum: &Tensor, scale: &Scale, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
+    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
         let through = scale.gradient(&wide(sum)?, &wide(d_normed)?)?;
         match d_stream {
             Some(d_stream) => self.rounded(&(through + wide(d_stream)?)?),

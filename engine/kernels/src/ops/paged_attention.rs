@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use candle_core::{Tensor, bail};
 
 use super::attention::Scores;
-use super::{Attended, Heads, Reference, wide};
+use super::{AttentionOutput, Heads, Reference, wide};
 use crate::{Kernels, Result};
 
 /// The tokens in one block of the cache.
@@ -93,7 +93,14 @@ pub trait PagedAttention: Send + Sync {
     ) -> Result<Tensor>;
 
     /// The same, with the bits that [`super::Attention::forward`] would give, for its backward pass.
-    fn for_backward(&self, _: &Tensor, _: &KvCache, _: usize, _: &Paging, _: Option<usize>) -> Result<Attended> {
+    fn forward_with_lse(
+        &self,
+        _: &Tensor,
+        _: &KvCache,
+        _: usize,
+        _: &Paging,
+        _: Option<usize>,
+    ) -> Result<AttentionOutput> {
         bail!("these kernels cannot keep generation's activations")
     }
 }

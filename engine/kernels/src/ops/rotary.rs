@@ -2,13 +2,13 @@
 
 use candle_core::{Device, Tensor};
 
-use super::{Heads, Reference, Scale, wide};
+use super::{Heads, Reference, RmsNorm, wide};
 use crate::Result;
 
 /// RMSNorms over each query head and each key head.
 pub struct HeadNorms {
-    pub query: Scale,
-    pub key: Scale,
+    pub query: RmsNorm,
+    pub key: RmsNorm,
 }
 
 /// `[rows, head_dim]` in f32: each position's cosines, then its sines.
@@ -29,7 +29,7 @@ pub trait Rotary: Send + Sync {
     /// The gradient of `qkv`. Only the norms need the forward pass's input.
     fn backward(
         &self,
-        d_turned: &Tensor,
+        d_qkv_rope: &Tensor,
         angles: &Tensor,
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
@@ -58,12 +58,12 @@ impl Rotary for Reference {
 
     fn backward(
         &self,
-        d_turned: &Tensor,
+        d_qkv_rope: &Tensor,
         angles: &Tensor,
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
-        let [dq, dk, dv] = heads.split(&wide(d_turned)?)?;
+        let [dq, dk, dv] = heads.split(&wide(d_qkv_rope)?)?;
         let (mut dq, mut dk) = (turn(&dq, angles, -1.0)?, turn(&dk, angles, -1.0)?);
         if let Some((norms, qkv)) = norms {
             let [q, k, _] = heads.split(&wide(qkv)?)?;

@@ -7,7 +7,7 @@ use crate::Result;
 
 /// The filters apply in transformers' order: temperature, top-k, top-p, min-p. Tokens that tie at a cut all stay.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sampling {
+pub struct SamplingParams {
     /// 0 takes the likeliest token.
     pub temperature: f32,
     /// 1 is off.
@@ -18,7 +18,7 @@ pub struct Sampling {
     pub min_p: f32,
 }
 
-impl Sampling {
+impl SamplingParams {
     pub(crate) fn is_greedy(&self) -> bool {
         self.temperature == 0.0
     }
@@ -38,10 +38,10 @@ pub struct Sampled {
 
 pub trait Sampler: Send + Sync {
     /// Each row's f32 draw, in [0, 1), is a place in the cumulative distribution of the kept tokens in order of id.
-    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &Sampling) -> Result<Sampled>;
+    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled>;
 }
 
-fn choose(probabilities: &[f32], draw: f32, sampling: &Sampling) -> usize {
+fn choose(probabilities: &[f32], draw: f32, sampling: &SamplingParams) -> usize {
     let mut sorted = probabilities.to_vec();
     sorted.sort_by(|a, b| b.total_cmp(a));
     if sampling.is_greedy() {
@@ -70,7 +70,7 @@ pub(crate) fn reaching(weights: impl Iterator<Item = f32>, goal: f64) -> usize {
 }
 
 impl Sampler for Reference {
-    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &Sampling) -> Result<Sampled> {
+    fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled> {
         let scaled = (logits * f64::from(sampling.logit_scale()))?;
         let log_probs = scaled.broadcast_sub(&log_sum_exp(&scaled)?)?;
         let probabilities = log_probs.exp()?;

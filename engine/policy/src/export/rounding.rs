@@ -19,13 +19,13 @@ const BF16_STEP: u32 = 1 << 16;
 
 /// How much of an update is left: the change in the weights, projected on the update.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Kept {
+pub struct RetainedUpdate {
     update_squared: f64,
     as_written: f64,
     in_bf16: f64,
 }
 
-impl Kept {
+impl RetainedUpdate {
     /// Whether there was no update to keep.
     pub fn is_empty(&self) -> bool {
         self.update_squared == 0.0
@@ -41,7 +41,7 @@ impl Kept {
     }
 }
 
-impl Add for Kept {
+impl Add for RetainedUpdate {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -55,7 +55,11 @@ impl Add for Kept {
 
 /// Takes `weights` from where training started to numbers of `precision` at where it ended, which `end` gives from a
 /// weight's index and start. In f64, since f32 too would lose a small enough update.
-pub(super) fn round(weights: &mut [f32], end: impl Fn(usize, f64) -> f64 + Sync, precision: Precision) -> Kept {
+pub(super) fn round(
+    weights: &mut [f32],
+    end: impl Fn(usize, f64) -> f64 + Sync,
+    precision: Precision,
+) -> RetainedUpdate {
     let round_block = |(block, weights): (usize, &mut [f32])| {
         let starts = weights.to_vec();
         let ends: Vec<f64> = starts.iter().zip(block * BLOCK..).map(|(&start, at)| end(at, start.into())).collect();
@@ -66,8 +70,8 @@ pub(super) fn round(weights: &mut [f32], end: impl Fn(usize, f64) -> f64 + Sync,
         measure(&starts, &ends, weights, precision)
     };
     // Added up in order, so that the figure repeats.
-    let blocks: Vec<Kept> = weights.par_chunks_mut(BLOCK).enumerate().map(round_block).collect();
-    blocks.into_iter().fold(Kept::default(), Add::add)
+    let blocks: Vec<RetainedUpdate> = weights.par_chunks_mut(BLOCK).enumerate().map(round_block).collect();
+    blocks.into_iter().fold(RetainedUpdate::default(), Add::add)
 }
 
 /// The neighbour that a weight's draw did not choose.
@@ -138,7 +142,7 @@ fn closest_first(alternatives: &[Alternative], helps: fn(f64) -> bool) -> impl I
     std::iter::from_fn(move || heap.pop().map(|Reverse((_, at))| &alternatives[at]))
 }
 
-fn measure(starts: &[f32], ends: &[f64], written: &[f32], precision: Precision) -> Kept {
+fn measure(starts: &[f32], ends: &[f64], written: &[f32], precision: Precision) -> RetainedUpdate {
     let of_one = |((&start, &end), &written): ((&f32, &f64), &f32)| {
         let update = end - f64::from(start);
         let change = f64::from(written) - f64::from(start);
@@ -146,9 +150,13 @@ fn measure(starts: &[f32], ends: &[f64], written: &[f32], precision: Precision) 
             Precision::F32 => f64::from(nearest_bf16(written) - nearest_bf16(start)),
             Precision::Bf16 => change,
         };
-        Kept { update_squared: update * update, as_written: change * update, in_bf16: change_in_bf16 * update }
+        RetainedUpdate {
+            update_squared: update * update,
+            as_written: change * update,
+            in_bf16: change_in_bf16 * update,
+        }
     };
-    starts.iter().zip(ends).zip(written).map(of_one).fold(Kept::default(), Add::add)
+    starts.iter().zip(ends).zip(written).map(of_one).fold(RetainedUpdate::default(), Add::add)
 }
 
 /// The bf16 numbers around `value`: towards zero, which may be `value` itself, and away from it.

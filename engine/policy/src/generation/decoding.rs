@@ -26,7 +26,7 @@ impl Generator<'_> {
             let draws =
                 self.scheduler.running.iter().map(|slot| random::uniform(slot.key, (slot.tokens.len() + step) as u32));
             let inputs = DecodeInputs { ids, angles, draws: Tensor::from_iter(draws, device)?, paging };
-            let sampled = self.step(&inputs, &batch.owners)?;
+            let sampled = self.decode_step(&inputs, &batch.owners)?;
             ids = sampled.tokens.clone();
             tokens.push(sampled.tokens);
             statistics.push(sampled.statistics);
@@ -36,17 +36,17 @@ impl Generator<'_> {
         let (tokens, statistics) = (Tensor::cat(&tokens, 0)?.to_vec1()?, Tensor::cat(&statistics, 0)?.to_vec2()?);
         for (index, (token, statistics)) in tokens.into_iter().zip(statistics).enumerate() {
             let slot = &mut self.scheduler.running[index % rows];
-            if slot.end.is_none() {
+            if slot.finish_reason.is_none() {
                 slot.tokens.push(token);
                 slot.log_probs.push(statistics[0]);
                 slot.entropies.push(statistics[1]);
-                slot.end = self.options.end_of(slot)?;
+                slot.finish_reason = self.options.end_of(slot)?;
             }
         }
         Ok(())
     }
 
-    fn step(&mut self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
+    fn decode_step(&mut self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
         let Self { policy, options, .. } = *self;
         if policy.gpu.as_ref().is_some_and(|gpu| gpu.graph)
             && !self.graph.as_ref().is_some_and(|graph| graph.suits(inputs))

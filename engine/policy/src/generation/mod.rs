@@ -9,7 +9,7 @@ mod scheduler;
 
 use candle_core::Tensor;
 use rollout_kernels::gpu::DecodeGraph;
-use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampling, Span};
+use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, SamplingParams, Span};
 
 use crate::decoder::Rows;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ use scheduler::{Batch, Scheduler, Slot};
 
 #[derive(Clone, Copy)]
 pub struct GenerationOptions<'a> {
-    pub sampling: Sampling,
+    pub sampling: SamplingParams,
     /// Empty: no token ends a completion.
     pub eos: &'a [u32],
     pub stop: Option<StopStrings<'a>>,
@@ -56,7 +56,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum FinishReason {
     Eos,
     StopString,
     Length,
@@ -70,7 +70,17 @@ pub struct Completion {
     /// Over the whole vocabulary at the sampling temperature, as the trainer computes them.
     pub log_probs: Vec<f32>,
     pub entropies: Vec<f32>,
-    pub end: End,
+    pub finish_reason: FinishReason,
+}
+
+/// The size of a batch in which each request gets one completion.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchSize {
+    pub requests: usize,
+    /// Of all distinct prompts together.
+    pub prompt_tokens: usize,
+    /// The most for each request.
+    pub completion_tokens: usize,
 }
 
 /// Holds the cache, which is given back when this is dropped.
@@ -89,12 +99,9 @@ impl Policy {
         self.generator_within(options, self.cache_bytes()?)
     }
 
-    /// For one completion of `completion_tokens` at most to each of `requests`, which share `prompt_tokens` among them.
-    pub fn generator_for<'a>(
-        &'a self,
-        options: GenerationOptions<'a>,
-        [requests, prompt_tokens, completion_tokens]: [usize; 3],
-    ) -> Result<Generator<'a>> {
+    /// With a cache no larger than one batch of single-turn requests needs.
+    pub fn generator_for<'a>(&'a self, options: GenerationOptions<'a>, size: BatchSize) -> Result<Generator<'a>> {
+        let BatchSize { requests, prompt_tokens, completion_tokens } = size;
         // A sequence has a copy of its prompt's last block, ends within another, and is admitted with a spare one.
         let blocks = prompt_tokens / BLOCK_TOKENS + (requests + 1) * (completion_tokens / BLOCK_TOKENS + 4);
         let bytes =
@@ -125,7 +132,7 @@ impl Policy {
 }
 
 impl Generator<'_> {
-    pub fn submit(&mut self, request: Request) -> Result<()> {
+    pub fn add_request(&mut self, request: Request) -> Result<()> {
         let (prompt, new, limit) = (request.prompt.len(), request.max_new_tokens, self.options.max_tokens_per_sequence);
         if prompt == 0 || new == 0 || prompt.saturating_add(new) > limit {
             return Err(Error::Input(format!(
@@ -139,12 +146,12 @@ impl Generator<'_> {
 
     /// From now on an ended sequence stays in the cache, so that a request that extends it computes only what is new.
     /// It goes when its id is admitted again, when it is forgotten, or when the cache runs short.
-    pub fn keep_ended(&mut self) {
-        self.scheduler.keeps_ended = true;
+    pub fn retain_finished(&mut self) {
+        self.scheduler.retains_finished = true;
     }
 
     /// Gives back the cache of an ended sequence that no request will extend.
-    pub fn forget(&mut self, id: usize) {
+    pub fn release(&mut self, id: usize) {
         self.scheduler.forget(id);
     }
 
@@ -158,7 +165,7 @@ impl Generator<'_> {
     }
 
     /// Fills the free slots, samples for every running sequence, and returns those that ended.
-    pub fn advance(&mut self) -> Result<Vec<Completion>> {
+    pub fn step(&mut self) -> Result<Vec<Completion>> {
         let policy = self.policy;
         policy.kernels.run(|| {
             while let Some(batch) = self.scheduler.next_prefill(self.prefill_rows) {
@@ -202,14 +209,14 @@ impl Generator<'_> {
 }
 
 impl GenerationOptions<'_> {
-    fn end_of(&self, slot: &Slot) -> Result<Option<End>> {
+    fn end_of(&self, slot: &Slot) -> Result<Option<FinishReason>> {
         let completion = &slot.tokens[slot.prompt_len..];
         Ok(if completion.last().is_some_and(|token| self.eos.contains(token)) {
-            Some(End::Eos)
+            Some(FinishReason::Eos)
         } else if self.stop.map_or(Ok(false), |stop| stop.reached(completion))? {
-            Some(End::StopString)
+            Some(FinishReason::StopString)
         } else {
-            (slot.tokens.len() == slot.max_len).then_some(End::Length)
+            (slot.tokens.len() == slot.max_len).then_some(FinishReason::Length)
         })
     }
 }
@@ -221,6 +228,6 @@ fn completion(slot: &Slot) -> Option<Completion> {
         tokens: slot.tokens[slot.prompt_len..].to_vec(),
         log_probs,
         entropies,
-        end: slot.end?,
+        finish_reason: slot.finish_reason?,
     })
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rollout_kernels::ops::{BLOCK_TOKENS, Span};
 
 use super::blocks::Blocks;
-use super::{End, Request};
+use super::{FinishReason, Request};
 use crate::packing::common_prefix;
 
 /// A sequence waits a pass for another's prefix when that spares it this many tokens, or all of its prompt.
@@ -20,7 +20,7 @@ pub(super) struct Slot {
     pub max_len: usize,
     pub log_probs: Vec<f32>,
     pub entropies: Vec<f32>,
-    pub end: Option<End>,
+    pub finish_reason: Option<FinishReason>,
     /// How many of the tokens are in the cache.
     cached: usize,
     blocks: Vec<u32>,
@@ -56,7 +56,7 @@ pub(super) struct Scheduler {
     /// Ended, but kept until the next admission: the rest of their group may still want their prompt.
     retired: Vec<Slot>,
     /// Whether they stay beyond that, for the next turn of their episode.
-    pub keeps_ended: bool,
+    pub retains_finished: bool,
     blocks: Blocks,
     max_sequences: usize,
 }
@@ -69,7 +69,7 @@ impl Scheduler {
             waiting: VecDeque::new(),
             running: Vec::new(),
             retired: Vec::new(),
-            keeps_ended: false,
+            retains_finished: false,
             blocks,
             max_sequences,
         }
@@ -90,7 +90,7 @@ impl Scheduler {
             max_len,
             log_probs,
             entropies,
-            end: None,
+            finish_reason: None,
             cached: 0,
             blocks,
         });
@@ -135,7 +135,7 @@ impl Scheduler {
                 batch.spans.push(slot.take_span(first_row, len - 1 - shared));
                 batch.owners.push(self.running.len());
             }
-            if self.keeps_ended {
+            if self.retains_finished {
                 // Its blocks are safe to hand out: a pass makes its copies in order, before it writes.
                 self.forget(slot.id);
             }
@@ -147,7 +147,7 @@ impl Scheduler {
     /// The pass that reads each running sequence's last token, and how many such steps, up to `most`, have room.
     /// When the cache is full, the youngest go back to wait, and are computed again later.
     pub fn next_decode(&mut self, most: usize) -> (Batch, usize) {
-        if !self.keeps_ended {
+        if !self.retains_finished {
             self.release(|_| true);
         }
         let steps = self.running.iter().map(|slot| slot.max_len - slot.tokens.len()).fold(most, usize::min);
@@ -172,7 +172,7 @@ impl Scheduler {
         // Decoding has cached all but the last token, however many steps it took.
         self.running.iter_mut().for_each(|slot| slot.cached = slot.context().len());
         let shown = self.retired.len();
-        self.retired.extend(self.running.extract_if(.., |slot| slot.end.is_some()));
+        self.retired.extend(self.running.extract_if(.., |slot| slot.finish_reason.is_some()));
         &self.retired[shown..]
     }
 
@@ -183,7 +183,7 @@ impl Scheduler {
     /// Releases an ended sequence, if there is one: the newest, whose next turn is furthest off.
     /// One that a waiting request extends goes last, and only when `pressed`.
     fn evict(&mut self, pressed: bool) -> bool {
-        let spare = |ended: &Slot| self.keeps_ended && self.waiting.iter().all(|slot| slot.id != ended.id);
+        let spare = |ended: &Slot| self.retains_finished && self.waiting.iter().all(|slot| slot.id != ended.id);
         let newest = self.retired.len().checked_sub(1).filter(|_| pressed);
         let Some(index) = self.retired.iter().rposition(spare).or(newest) else { return false };
         self.blocks.release(&mut self.retired.remove(index).blocks);

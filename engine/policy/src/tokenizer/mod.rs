@@ -170,11 +170,11 @@ impl Tokenizer {
     /// Leaves out EOS ids only. Think and tool tags are special tokens in some models, and rewards must see them.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let ids: Vec<u32> = ids.iter().copied().filter(|id| !self.eos_ids.contains(id)).collect();
-        self.spell(&ids)
+        self.decode_with_special_tokens(&ids)
     }
 
     /// The text of every id.
-    pub fn spell(&self, ids: &[u32]) -> Result<String> {
+    pub fn decode_with_special_tokens(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, false).map_err(|error| Error::malformed(&self.files.path(TOKENIZER), error))
     }
 

@@ -1,15 +1,15 @@
 use rollout_policy::{
-    Completion, End, GenerationOptions, Generator, Policy, Precision, Request, Sampling, Sequence, StopStrings,
-    Tokenizer,
+    Completion, FinishReason, GenerationOptions, Generator, Policy, Precision, Request, SamplingParams, Sequence,
+    StopStrings, Tokenizer,
 };
 use serde::Deserialize;
 
 use crate::support::*;
 
-pub const PLAIN: Sampling = Sampling { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
-pub const GREEDY: Sampling = Sampling { temperature: 0.0, ..PLAIN };
+pub const PLAIN: SamplingParams = SamplingParams { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
+pub const GREEDY: SamplingParams = SamplingParams { temperature: 0.0, ..PLAIN };
 
-pub fn options(sampling: Sampling) -> GenerationOptions<'static> {
+pub fn options(sampling: SamplingParams) -> GenerationOptions<'static> {
     GenerationOptions { sampling, eos: &[], stop: None, max_sequences: 16, max_tokens_per_sequence: 512 }
 }
 
@@ -20,11 +20,13 @@ fn generate(policy: &Policy, options: GenerationOptions, requests: &[(&[u32], us
 
 pub fn serve(mut generator: Generator, requests: &[(&[u32], usize)]) -> (Vec<Completion>, usize) {
     for (index, &(prompt, max_new_tokens)) in requests.iter().enumerate() {
-        generator.submit(Request { id: index, prompt: prompt.to_vec(), max_new_tokens, key: index as u64 }).unwrap();
+        generator
+            .add_request(Request { id: index, prompt: prompt.to_vec(), max_new_tokens, key: index as u64 })
+            .unwrap();
     }
     let mut completions = Vec::new();
     while !generator.is_idle() {
-        completions.extend(generator.advance().unwrap());
+        completions.extend(generator.step().unwrap());
     }
     completions.sort_by_key(|completion| completion.id);
     assert!(completions.iter().map(|completion| completion.id).eq(0..requests.len()));
@@ -44,7 +46,7 @@ fn greedy_decoding_equals_transformers() {
         let requests = Vec::from_iter(case.greedy.iter().map(|greedy| (&greedy.prompt[..], greedy.tokens.len())));
         let (completions, _) = generate(&case.policy(Precision::F32, 2), options(GREEDY), &requests);
         for (ours, theirs) in completions.iter().zip(&case.greedy) {
-            assert_eq!((&ours.tokens, ours.end), (&theirs.tokens, End::Length), "{name}");
+            assert_eq!((&ours.tokens, ours.finish_reason), (&theirs.tokens, FinishReason::Length), "{name}");
         }
     }
 }
@@ -56,7 +58,7 @@ fn the_sampler_records_the_log_probs_that_the_trainer_computes() {
         let policy = case.policy(Precision::F32, 2);
         let mut requests = ragged_requests(&case);
         requests.truncate(if case.model == REAL { 4 } else { usize::MAX });
-        let sampling = Sampling { temperature: 0.6, top_p: 0.8, ..PLAIN };
+        let sampling = SamplingParams { temperature: 0.6, top_p: 0.8, ..PLAIN };
         let (completions, _) =
             generate(&policy, GenerationOptions { max_sequences: 5, ..options(sampling) }, &requests);
         for ((prompt, _), completion) in requests.iter().zip(completions) {
@@ -93,7 +95,7 @@ fn tokens_are_drawn_from_the_distribution_that_transformers_filters_leave() {
 
     for filter in &next.filters {
         let Filter { top_k, top_p, min_p, .. } = *filter;
-        let sampling = Sampling { temperature: case.temperature, top_k, top_p, min_p };
+        let sampling = SamplingParams { temperature: case.temperature, top_k, top_p, min_p };
         let mut counts = vec![0.0; next.log_probs.len()];
         for completion in generate(&policy, options(sampling), &vec![(&next.prompt[..], 1); DRAWS]).0 {
             let token = completion.tokens[0];
@@ -116,12 +118,19 @@ fn threads_and_slots_change_no_completion() {
         let case = Case::named(name);
         let eos = Vec::from_iter(1..12);
         let sample = |threads, max_sequences| {
-            let options = GenerationOptions { max_sequences, eos: &eos, ..options(Sampling { top_p: 0.95, ..PLAIN }) };
+            let options =
+                GenerationOptions { max_sequences, eos: &eos, ..options(SamplingParams { top_p: 0.95, ..PLAIN }) };
             let (completions, _) = generate(&case.policy(precision, threads), options, &ragged_requests(&case));
-            Vec::from_iter(completions.into_iter().map(|one| (one.tokens, one.log_probs, one.entropies, one.end)))
+            Vec::from_iter(
+                completions.into_iter().map(|one| (one.tokens, one.log_probs, one.entropies, one.finish_reason)),
+            )
         };
         let alone = sample(1, 1);
-        assert!([End::Eos, End::Length].iter().all(|end| alone.iter().any(|completion| completion.3 == *end)));
+        assert!(
+            [FinishReason::Eos, FinishReason::Length]
+                .iter()
+                .all(|end| alone.iter().any(|completion| completion.3 == *end))
+        );
         assert_ne!(alone[1].0[..2], alone[2].0[..2], "two keys gave one sample");
         for (threads, slots) in [(2, 1), (1, 3), (2, 7), (1, 64), (2, 64)] {
             assert!(sample(threads, slots) == alone, "{name}, {precision:?}: {threads} threads, {slots} slots");
@@ -148,11 +157,11 @@ fn a_finished_sequence_gives_its_slot_to_the_next() {
     let policy = Case::named("tiny").policy(Precision::F32, 1);
     let mut generator = policy.generator(GenerationOptions { max_sequences: 2, ..options(PLAIN) }).unwrap();
     for (id, max_new_tokens) in [40, 3, 3, 3, 3].into_iter().enumerate() {
-        generator.submit(Request { id, prompt: vec![0, 10 + id as u32], max_new_tokens, key: 0 }).unwrap();
+        generator.add_request(Request { id, prompt: vec![0, 10 + id as u32], max_new_tokens, key: 0 }).unwrap();
     }
     let mut order = Vec::new();
     while !generator.is_idle() {
-        order.extend(generator.advance().unwrap().iter().map(|completion| completion.id));
+        order.extend(generator.step().unwrap().iter().map(|completion| completion.id));
     }
     assert_eq!(order, [1, 2, 3, 4, 0]);
 }
@@ -172,12 +181,13 @@ fn a_groups_prompt_is_computed_once() {
 fn each_of_the_models_eos_ids_ends_a_completion_and_stays_in_it() {
     let case = Case::named("ragged");
     let tokenizer = Tokenizer::load(&model_files(&case.model)).unwrap();
-    let options = GenerationOptions { eos: tokenizer.eos_ids(), ..options(Sampling { temperature: 2.0, ..PLAIN }) };
+    let options =
+        GenerationOptions { eos: tokenizer.eos_ids(), ..options(SamplingParams { temperature: 2.0, ..PLAIN }) };
     let (completions, _) = generate(&case.policy(Precision::F32, 1), options, &[(&[0, 40][..], 100); 64]);
     for completion in &completions {
         let first_eos = completion.tokens.iter().position(|token| [1, 2].contains(token));
-        let expected = first_eos.map_or((100, End::Length), |position| (position + 1, End::Eos));
-        assert_eq!((completion.tokens.len(), completion.end), expected);
+        let expected = first_eos.map_or((100, FinishReason::Length), |position| (position + 1, FinishReason::Eos));
+        assert_eq!((completion.tokens.len(), completion.finish_reason), expected);
         assert_eq!(completion.log_probs.len(), completion.tokens.len());
     }
     assert!([1, 2].iter().all(|eos| completions.iter().any(|completion| completion.tokens.last() == Some(eos))));
@@ -188,7 +198,10 @@ fn an_eos_in_the_last_allowed_place_is_not_a_truncation() {
     let case = Case::named("tiny");
     let Greedy { prompt, tokens } = &case.greedy[0];
     let options = GenerationOptions { eos: &tokens[..1], ..options(GREEDY) };
-    assert_eq!(generate(&case.policy(Precision::F32, 1), options, &[(prompt, 1)]).0[0].end, End::Eos);
+    assert_eq!(
+        generate(&case.policy(Precision::F32, 1), options, &[(prompt, 1)]).0[0].finish_reason,
+        FinishReason::Eos
+    );
 }
 
 #[test]
@@ -214,10 +227,15 @@ fn a_stop_string_ends_a_completion_at_the_token_that_completes_it() {
             let text = tokenizer.decode(&free.tokens[..*length]).unwrap();
             strings.iter().any(|string| text.contains(string))
         };
-        let (length, end) = (1..=80).find(stops).map_or((80, End::Length), |length| (length, End::StopString));
-        assert_eq!((&stopped.tokens[..], stopped.end), (&free.tokens[..length], end));
+        let (length, end) =
+            (1..=80).find(stops).map_or((80, FinishReason::Length), |length| (length, FinishReason::StopString));
+        assert_eq!((&stopped.tokens[..], stopped.finish_reason), (&free.tokens[..length], end));
     }
-    assert!([End::StopString, End::Length].iter().all(|end| stopped.iter().any(|completion| completion.end == *end)));
+    assert!(
+        [FinishReason::StopString, FinishReason::Length]
+            .iter()
+            .all(|end| stopped.iter().any(|completion| completion.finish_reason == *end))
+    );
 }
 
 #[test]
@@ -225,7 +243,7 @@ fn a_request_that_cannot_be_served_is_refused() {
     let policy = Case::named("tiny").policy(Precision::F32, 1);
     let mut generator = policy.generator(options(PLAIN)).unwrap();
     for prompt in [vec![], vec![320], vec![5; 513]] {
-        assert_refused(generator.submit(Request { id: 0, prompt, max_new_tokens: 4, key: 0 }), &[]);
+        assert_refused(generator.add_request(Request { id: 0, prompt, max_new_tokens: 4, key: 0 }), &[]);
     }
     assert!(generator.is_idle());
 }

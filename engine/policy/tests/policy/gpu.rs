@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rollout_emulator::Emulator;
 use rollout_policy::{
-    Completion, End, Error, GenerationOptions, GpuOptions, Policy, Precision, Sequence, micro_batches,
+    Completion, Error, FinishReason, GenerationOptions, GpuOptions, Policy, Precision, Sequence, micro_batches,
 };
 
 use crate::generation::{GREEDY, PLAIN, options, serve};
@@ -58,7 +58,10 @@ fn a_graph_samples_what_single_launches_do_and_what_the_trainer_computes() {
     let (policy, plain) = sample(false, 5);
     // That of the check at the start.
     assert_eq!(emulator.replays.load(Relaxed), 1);
-    assert!(plain.iter().any(|one| one.end == End::Length) && plain.iter().any(|one| one.tokens.len() < 8));
+    assert!(
+        plain.iter().any(|one| one.finish_reason == FinishReason::Length)
+            && plain.iter().any(|one| one.tokens.len() < 8)
+    );
     // Most rows of this graph are idle, and more become so.
     assert_eq!(sample(true, 17).1, plain);
     assert!(emulator.replays.load(Relaxed) >= 2 + 11);
@@ -95,7 +98,7 @@ fn out_of_memory_means_a_smaller_cut_and_then_a_message() {
     };
     let mut roomy = policy_on(&emulator, &case, Precision::Bf16, true);
     let mut cramped = policy_on(&emulator, &case, Precision::Bf16, true);
-    roomy.within_memory(accumulate).unwrap();
+    roomy.retry_on_oom(accumulate).unwrap();
     assert_eq!(roomy.take_warnings(), [""; 0]);
 
     // What a failed try had added must not stay.
@@ -103,12 +106,12 @@ fn out_of_memory_means_a_smaller_cut_and_then_a_message() {
     let longest = sequences.iter().map(|sequence| sequence.tokens.len()).max().unwrap();
     // The longest sequence's fused projection, of 256 in bf16.
     emulator.largest_allocation.store(longest * 512, Relaxed);
-    cramped.within_memory(accumulate).unwrap();
+    cramped.retry_on_oom(accumulate).unwrap();
     assert!(cramped.take_warnings()[0].contains("ran out of memory"));
     let error = worst_relative_error(&cramped.gradients().unwrap(), &roomy.gradients().unwrap());
     assert!(error < case.bf16_errors.worst_gradient, "{error}");
 
     emulator.largest_allocation.store(512, Relaxed);
-    let error = cramped.within_memory(accumulate).unwrap_err();
+    let error = cramped.retry_on_oom(accumulate).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory) && error.to_string().contains("`max_completion_length`"));
 }

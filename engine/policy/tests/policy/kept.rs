@@ -11,7 +11,7 @@ const TURNS: usize = 4;
 /// Each episode goes on as soon as its reply ends. Returns the replies, the final lengths' sum, and the work done.
 fn play(mut generator: Generator, keep: bool, forget: bool) -> (Vec<Vec<Completion>>, usize, usize) {
     if keep {
-        generator.keep_ended();
+        generator.retain_finished();
     }
     let request = |id: usize, turn: usize, prompt: &[u32]| Request {
         id,
@@ -21,19 +21,19 @@ fn play(mut generator: Generator, keep: bool, forget: bool) -> (Vec<Vec<Completi
     };
     let mut contexts = Vec::from_iter((0..EPISODES).map(|id| vec![10 + id as u32; 21 + id]));
     let mut replies = vec![Vec::new(); EPISODES];
-    (0..EPISODES).for_each(|id| generator.submit(request(id, 0, &contexts[id])).unwrap());
+    (0..EPISODES).for_each(|id| generator.add_request(request(id, 0, &contexts[id])).unwrap());
     while !generator.is_idle() {
         // The second call lets time pass, as a slow environment does.
-        for completion in [generator.advance().unwrap(), generator.advance().unwrap()].concat() {
+        for completion in [generator.step().unwrap(), generator.step().unwrap()].concat() {
             let id = completion.id;
             contexts[id].extend(&completion.tokens);
             replies[id].push(completion);
             if forget {
-                generator.forget(id);
+                generator.release(id);
             }
             if replies[id].len() < TURNS {
                 contexts[id].extend(40..47);
-                generator.submit(request(id, replies[id].len(), &contexts[id])).unwrap();
+                generator.add_request(request(id, replies[id].len(), &contexts[id])).unwrap();
             }
         }
     }

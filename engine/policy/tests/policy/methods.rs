@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rollout_emulator::Emulator;
 use rollout_policy::{
-    AdamSettings, AdamW, Architecture, BaseModel, GpuOptions, Method, Policy, PolicyOptions, Precision, SavedAdapter,
+    AdamSettings, AdamW, Architecture, BaseModel, Checkpointing, GpuOptions, Method, Policy, PolicyOptions, Precision,
+    SavedAdapter,
 };
 use serde_json::json;
 use tempfile::TempDir;
@@ -122,11 +123,11 @@ fn checkpointing_changes_no_bit() {
     for (method, lora_dropout) in [(case.options(Precision::Bf16).method, 0.3), (Method::Full, 0.0)] {
         let gradients = |checkpointing| {
             let options = PolicyOptions::new(method.clone(), Precision::Bf16);
-            let policy = case.load(&PolicyOptions { checkpointing: Some(checkpointing), lora_dropout, ..options });
+            let policy = case.load(&PolicyOptions { checkpointing, lora_dropout, ..options });
             let mut policy = if method.lora().is_some() { case.adapted(policy) } else { policy };
             (case.accumulate(&mut policy, &case.batch, 1.0), policy.gradients().unwrap())
         };
-        assert!(gradients(true) == gradients(false));
+        assert!(gradients(Checkpointing::On) == gradients(Checkpointing::Off));
     }
 }
 

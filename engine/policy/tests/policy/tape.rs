@@ -1,6 +1,8 @@
 //! Generation's activations, taken up by the training pass.
 
-use rollout_policy::{AdamSettings, AdamW, GenerationOptions, Isa, Method, Policy, PolicyOptions, Precision, Sequence};
+use rollout_policy::{
+    AdamSettings, AdamW, Checkpointing, GenerationOptions, Isa, Method, Policy, PolicyOptions, Precision, Sequence,
+};
 
 use crate::generation::{PLAIN, options, serve};
 use crate::support::*;
@@ -30,10 +32,10 @@ fn play(policy: &Policy, cache_bytes: usize) -> Vec<Episode> {
 fn learn(policy: &mut Policy, episodes: &[Episode]) -> (bool, Vec<Vec<f32>>) {
     let sequences = Vec::from_iter(episodes.iter().map(|(tokens, mask)| Sequence { tokens, mask }));
     let pass = policy.forward(&sequences, 0.8).unwrap();
-    let (is_replayed, log_probs) = (pass.is_replayed(), pass.log_probs().to_vec());
+    let (used_activation_cache, log_probs) = (pass.used_activation_cache(), pass.log_probs().to_vec());
     let d_loss = Vec::from_iter(log_probs.iter().map(|row| noise("loss").take(row.len()).collect()));
     policy.backward(pass, &d_loss).unwrap();
-    (is_replayed, log_probs)
+    (used_activation_cache, log_probs)
 }
 
 fn update(policy: &mut Policy) {
@@ -64,11 +66,15 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
                 };
                 if keeps {
                     // A wave that fills the room keeps the least.
-                    policy.begin_keeping(if cache_bytes == 0 { policy.most_kept_tokens()[2] } else { 1 });
+                    policy.begin_caching_activations(if cache_bytes == 0 {
+                        policy.activation_cache_capacity()[2]
+                    } else {
+                        1
+                    });
                 }
                 let episodes = play(&policy, cache_bytes);
-                let (is_replayed, log_probs) = learn(&mut policy, &episodes);
-                assert_eq!(is_replayed, keeps);
+                let (used_activation_cache, log_probs) = learn(&mut policy, &episodes);
+                assert_eq!(used_activation_cache, keeps);
                 (episodes, log_probs, policy.gradients().unwrap())
             });
             assert!(computed == replayed, "{name} {isa:?} {precision:?} {is_full}");
@@ -81,13 +87,13 @@ fn nothing_is_replayed_that_could_differ() {
     let case = Case::named("tiny");
     let begun = |options: PolicyOptions| {
         let mut policy = case.adapted(case.load(&options));
-        policy.begin_keeping(1);
+        policy.begin_caching_activations(1);
         let episodes = play(&policy, usize::MAX);
         (policy, episodes)
     };
     let usual = || case.options(Precision::Bf16);
     for options in
-        [PolicyOptions { lora_dropout: 0.1, ..usual() }, PolicyOptions { checkpointing: Some(true), ..usual() }]
+        [PolicyOptions { lora_dropout: 0.1, ..usual() }, PolicyOptions { checkpointing: Checkpointing::On, ..usual() }]
     {
         let (mut policy, episodes) = begun(options);
         assert!(!learn(&mut policy, &episodes).0);
@@ -104,7 +110,7 @@ fn nothing_is_replayed_that_could_differ() {
 #[test]
 fn a_wave_that_is_expected_to_be_too_large_is_only_counted() {
     let mut policy = Case::named("tiny").policy(Precision::Bf16, 2);
-    policy.begin_keeping(usize::MAX);
+    policy.begin_caching_activations(usize::MAX);
     let episodes = play(&policy, usize::MAX);
     assert!(!learn(&mut policy, &episodes).0);
     update(&mut policy);

@@ -69,7 +69,10 @@ fn chats_with_tools_or_a_prefill_have_transformers_ids() {
 
         // In an environment's opening, a special token that is spelt out stays text.
         let opened = tokenizer.open_chat_with(&case.chat, &case.tools, reply).unwrap();
-        assert_eq!(tokenizer.spell(&opened.ids).unwrap(), tokenizer.spell(&encoded.ids).unwrap());
+        assert_eq!(
+            tokenizer.decode_with_special_tokens(&opened.ids).unwrap(),
+            tokenizer.decode_with_special_tokens(&encoded.ids).unwrap()
+        );
         assert_eq!(opened == encoded, !encoded.prefill.contains("<think>"));
     }
 }

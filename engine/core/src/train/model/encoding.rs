@@ -158,7 +158,7 @@ impl Model {
     pub fn show_if_first(&self, ids: &[u32]) -> rollout_policy::Result<()> {
         let waiting = self.first_prompt_for.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(mut subscribers) = waiting {
-            let text = printable(&shortened(&self.tokenizer.spell(ids)?));
+            let text = printable(&shortened(&self.tokenizer.decode_with_special_tokens(ids)?));
             subscribers
                 .tell(&Event::Note(&format!("first prompt, as the model gets it ({} tokens): {text}", ids.len())));
         }

@@ -123,7 +123,7 @@ impl Follower {
                 reply(link, plugins.map(|plugins| judge.adopt(plugins)))
             }
             Order::TakeWeights { is_reference } => {
-                policy.replace_parameters(|values| link.broadcast(values))?;
+                policy.write_parameters(|values| link.broadcast(values))?;
                 Ok(if is_reference && settings.beta > 0.0 { policy.freeze_reference() } else { Ok(()) }?)
             }
             Order::Collect { problems, plan, begins_step } => {
@@ -135,14 +135,14 @@ impl Follower {
                 let mut lesson = waves.next_lesson(groups, settings);
                 for iteration in 0..settings.num_iterations as u64 {
                     let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
-                    let passes = policy.within_memory(|policy| lesson.accumulate(policy, dropout_key));
+                    let passes = policy.retry_on_oom(|policy| lesson.accumulate(policy, dropout_key));
                     let has_failed = passes.is_err();
                     reply(link, passes.map_err(Error::from))?;
                     if has_failed {
                         break;
                     }
-                    policy.change_gradient(|values| link.sum(values))?;
-                    policy.replace_parameters(|values| link.broadcast(values))?;
+                    policy.modify_gradient(|values| link.sum(values))?;
+                    policy.write_parameters(|values| link.broadcast(values))?;
                 }
                 Ok(())
             }

@@ -161,14 +161,14 @@ impl Team {
             passes.tallies.extend(tallies);
             passes.log_prob_gaps.extend(log_prob_gaps);
         }
-        policy.change_gradient(|values| link.sum(values))?;
+        policy.modify_gradient(|values| link.sum(values))?;
         passes.summing = Some(started.elapsed());
         Ok(())
     }
 
     /// Only the leader updates, so no rank's weights can drift, whatever its hardware.
     pub(in crate::train) fn share_update(&self, policy: &Policy) -> Result<()> {
-        Ok(self.link.as_ref().map_or(Ok(()), |link| policy.show_parameters(|values| link.broadcast(values)))?)
+        Ok(self.link.as_ref().map_or(Ok(()), |link| policy.read_parameters(|values| link.broadcast(values)))?)
     }
 }
 

@@ -7,50 +7,50 @@ use std::{
 
 thread_local! {
     /// That of the guest on this thread.
-    static GUEST_SEAT: RefCell<Option<Seat>> = const { RefCell::new(None) };
+    static GUEST_PERMIT: RefCell<Option<Permit>> = const { RefCell::new(None) };
 }
 
 /// A counting semaphore.
 #[derive(Debug)]
-pub struct Seats {
+pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
 /// Taken until it is dropped.
-pub struct Seat(Arc<Seats>);
+pub struct Permit(Arc<Semaphore>);
 
-impl Seats {
+impl Semaphore {
     pub fn new(count: usize) -> Arc<Self> {
         Arc::new(Self { free: Mutex::new(count), freed: Condvar::new() })
     }
 
     /// Blocks until one is free.
-    pub fn take(self: &Arc<Self>) -> Seat {
+    pub fn acquire(self: &Arc<Self>) -> Permit {
         let free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         *self.freed.wait_while(free, |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
-        Seat(Arc::clone(self))
+        Permit(Arc::clone(self))
     }
 
-    /// Runs `calls` to guests in a seat, which a guest gives up for as long as it waits for a model.
+    /// Runs `calls` to guests under a permit, which a guest gives up for as long as it waits for a model.
     pub fn run_guest<T>(self: &Arc<Self>, calls: impl FnOnce() -> T) -> T {
-        GUEST_SEAT.set(Some(self.take()));
+        GUEST_PERMIT.set(Some(self.acquire()));
         let output = calls();
-        GUEST_SEAT.take();
+        GUEST_PERMIT.take();
         output
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         *self.0.free.lock().unwrap_or_else(PoisonError::into_inner) += 1;
         self.0.freed.notify_one();
     }
 }
 
-/// Lets another guest have this thread's seat, if it has one, during `wait`.
-pub(crate) fn standing(wait: impl FnOnce()) {
-    let seats = GUEST_SEAT.take().map(|seat| Arc::clone(&seat.0));
+/// Lets another guest have this thread's permit, if it has one, during `wait`.
+pub(crate) fn without_permit(wait: impl FnOnce()) {
+    let semaphore = GUEST_PERMIT.take().map(|permit| Arc::clone(&permit.0));
     wait();
-    GUEST_SEAT.set(seats.map(|seats| seats.take()));
+    GUEST_PERMIT.set(semaphore.map(|semaphore| semaphore.acquire()));
 }

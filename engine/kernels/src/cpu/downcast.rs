@@ -6,14 +6,14 @@ use super::Cpu;
 use super::gemm::prefetch;
 use super::lanes::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row};
-use crate::ops::Stowing;
+use crate::ops::Downcast;
 use crate::{Precision, Result};
 
 #[inline(always)]
 fn pair_halves<V: Lanes>(row: &[f32], to: *mut u32) {
     let (first, second) = row.split_at(row.len() / 2);
     for at in (0..first.len()).step_by(LANES) {
-        // SAFETY: `stow` has checked that `to` has room for half the row.
+        // SAFETY: `downcast` has checked that `to` has room for half the row.
         unsafe { V::read(&first[at..]).round_pairs(V::read(&second[at..])).store(to.add(at).cast(), first.len() - at) }
     }
 }
@@ -21,7 +21,7 @@ fn pair_halves<V: Lanes>(row: &[f32], to: *mut u32) {
 #[inline(always)]
 fn round<V: Lanes>(row: &[f32], to: *mut f32) {
     for at in (0..row.len()).step_by(LANES) {
-        // SAFETY: `as_if_stowed` has checked that `to` has room for the row.
+        // SAFETY: `round_trip` has checked that `to` has room for the row.
         unsafe { V::splat(0.0).round_pairs(V::read(&row[at..])).store(to.add(at), row.len() - at) }
     }
 }
@@ -74,8 +74,8 @@ impl Cpu {
     }
 }
 
-impl Stowing for Cpu {
-    fn stow(&self, x: &Tensor) -> Result<Tensor> {
+impl Downcast for Cpu {
+    fn downcast(&self, x: &Tensor) -> Result<Tensor> {
         if !self.halves(x)? {
             return Ok(x.clone());
         }
@@ -87,7 +87,7 @@ impl Stowing for Cpu {
         unsafe { self.new_rows(rows, width / 2, write) }
     }
 
-    fn as_if_stowed(&self, x: &Tensor) -> Result<Tensor> {
+    fn round_trip(&self, x: &Tensor) -> Result<Tensor> {
         if !self.halves(x)? {
             return Ok(x.clone());
         }

@@ -6,14 +6,14 @@ use super::Reference;
 use crate::Result;
 
 /// The provided methods serve a version whose activations have the weights' precision already.
-pub trait Stowing: Send + Sync {
+pub trait Downcast: Send + Sync {
     /// The activation in the weights' precision, in a form that only [`Self::gather`] reads.
-    fn stow(&self, x: &Tensor) -> Result<Tensor> {
+    fn downcast(&self, x: &Tensor) -> Result<Tensor> {
         Ok(x.clone())
     }
 
     /// What stowing and then gathering would make of it.
-    fn as_if_stowed(&self, x: &Tensor) -> Result<Tensor> {
+    fn round_trip(&self, x: &Tensor) -> Result<Tensor> {
         Ok(x.clone())
     }
 
@@ -24,4 +24,4 @@ pub trait Stowing: Send + Sync {
     }
 }
 
-impl Stowing for Reference {}
+impl Downcast for Reference {}

@@ -1,0 +1,67 @@
+//! What a back end can do. Code above the kernels reads this, and never asks which back end it has.
+
+use crate::cpu::Dense;
+use crate::{Isa, Precision};
+
+/// Where a back end keeps its tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// Shared with other programs, so work is sized by fixed budgets.
+    Host,
+    /// The device's own, so work is sized to fill what is free.
+    Device,
+}
+
+/// Known before any kernel is built, so that a run's memory can be planned first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// A row's results have the same bits in any batch.
+    pub batch_invariant: bool,
+    /// Generation's activations can serve the training pass that follows.
+    pub caches_activations: bool,
+    /// Several threads may call operations at once.
+    pub concurrent_calls: bool,
+    pub memory: MemoryKind,
+    /// How many decoding steps to queue before the host reads their tokens. A sequence that ends wastes the rest.
+    pub decode_steps: usize,
+    /// Beyond this many rows, a pass of the decoder is no faster.
+    pub max_pass_rows: usize,
+    /// The same for the logits.
+    pub max_logit_rows: usize,
+    /// The bytes of one number of an activation.
+    pub activation_bytes: usize,
+    /// The bytes of one number of a key and one of a value, in the KV cache.
+    pub kv_bytes: usize,
+}
+
+impl Capabilities {
+    pub fn cpu(isa: Isa, precision: Precision) -> Self {
+        Self {
+            batch_invariant: true,
+            caches_activations: true,
+            concurrent_calls: true,
+            memory: MemoryKind::Host,
+            decode_steps: 1,
+            max_pass_rows: 768,
+            max_logit_rows: 128,
+            activation_bytes: size_of::<f32>(),
+            kv_bytes: size_of::<f32>() + Dense::new(isa, precision).steps(size_of::<f32>()),
+        }
+    }
+
+    pub fn gpu(precision: Precision) -> Self {
+        let bytes = precision.dtype().size_in_bytes();
+        Self {
+            batch_invariant: false,
+            // A graph's activations do not outlive its step.
+            caches_activations: false,
+            concurrent_calls: false,
+            memory: MemoryKind::Device,
+            decode_steps: 8,
+            max_pass_rows: 8192,
+            max_logit_rows: 1024,
+            activation_bytes: bytes,
+            kv_bytes: 2 * bytes,
+        }
+    }
+}
