@@ -89,7 +89,8 @@ impl Driver for Emulator {
         if self.captured.lock().unwrap().is_some() {
             bail!("allocated during a capture");
         }
-        let (count, limit) = (shape.iter().product::<usize>(), self.largest_allocation.load(Ordering::Relaxed));
+        let count = shape.iter().product::<usize>();
+        let limit = self.largest_allocation.load(Ordering::Relaxed);
         if limit > 0 && count * dtype.size_in_bytes() > limit {
             bail!("CUDA_ERROR_OUT_OF_MEMORY");
         }
@@ -104,7 +105,8 @@ impl Driver for Emulator {
         let letters = CString::new(arguments.iter().map(letter).collect::<Vec<_>>()).unwrap();
         let pointee =
             |argument: &Argument| if let Argument::Pointer(tensor) = argument { tensor.cloned() } else { None };
-        let (name, tensors) = (CString::new(kernel).unwrap(), Vec::from_iter(arguments.iter().filter_map(pointee)));
+        let name = CString::new(kernel).unwrap();
+        let tensors = Vec::from_iter(arguments.iter().filter_map(pointee));
         self.submit(Box::new(move || {
             let _alive = &tensors;
             // SAFETY: the promise of `launch`'s caller. A fault is a string literal.
@@ -120,11 +122,15 @@ impl Driver for Emulator {
 
     unsafe fn gemm(&self, matmul: &Gemm) -> Result<()> {
         let &Gemm { rows, depth, columns, scale, accumulate, .. } = matmul;
-        let ((result, in_result), (left, in_left), (right, in_right)) =
-            (indexed(matmul.result), indexed(matmul.left), indexed(matmul.right));
+        let (result, in_result) = indexed(matmul.result);
+        let (left, in_left) = indexed(matmul.left);
+        let (right, in_right) = indexed(matmul.right);
         self.submit(Box::new(move || {
             let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
-            let (old, left, right, start) = (values(&result)?, values(&left)?, values(&right)?, address(&result)?);
+            let old = values(&result)?;
+            let left = values(&left)?;
+            let right = values(&right)?;
+            let start = address(&result)?;
             for (row, column) in (0..rows * columns).map(|cell| (cell / columns, cell % columns)) {
                 let sum: f32 = (0..depth).map(|step| left[in_left(row, step)] * right[in_right(step, column)]).sum();
                 let index = in_result(row, column);

@@ -23,7 +23,8 @@ fn the_nf4_kernel_gives_the_hosts_values_as_its_buffer_grows() -> Result<()> {
     let mut cases = Vec::new();
     for (outputs, inputs) in [(3, 40), (701, 72)] {
         let weight = Tensor::from_vec(random::symmetric(1, outputs * inputs, 1.0), (outputs, inputs), &Device::Cpu)?;
-        let (quantised, dense) = (Nf4::quantise(&weight)?, weight.to_dtype(DType::BF16)?);
+        let quantised = Nf4::quantise(&weight)?;
+        let dense = weight.to_dtype(DType::BF16)?;
         let expected = Tensor::cat(&[&dense, &quantised.dequantise(DType::BF16)?], 0)?;
         cases.push((
             kernels.linear.prepare_4bit(vec![Part::Dense(dense), Part::Nf4(quantised)], DType::BF16)?,

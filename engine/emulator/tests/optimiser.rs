@@ -45,14 +45,14 @@ fn step(number: i32, decayed: usize) -> AdamStep {
 }
 
 /// Two copies of the parameters: one for each width of the moments.
-struct State {
+struct OptimiserBuffers {
     wide: [Tensor; 3],
     parameters: Tensor,
     first: Moment8Bit,
     second: Moment8Bit,
 }
 
-impl State {
+impl OptimiserBuffers {
     fn new(start: &Tensor) -> Result<Self> {
         let zeros = || Moment8Bit::zeros(start.elem_count(), &Cpu);
         let wide = [start.copy()?, start.zeros_like()?, start.zeros_like()?];
@@ -82,7 +82,7 @@ fn distance(actual: &Tensor, expected: &Tensor) -> Result<f32> {
 fn a_hundred_steps_follow_bitsandbytes_and_pytorch() -> Result<()> {
     let oracle = oracle()?;
     for (name, kernels) in versions() {
-        let state = State::new(&oracle["start"])?;
+        let state = OptimiserBuffers::new(&oracle["start"])?;
         for done in 0..100 {
             let gradient = (&oracle["scale"] * (&oracle["drift"] + oracle["noise"].roll(-131 * done, 0)?)?)?;
             state.update(&kernels, &gradient, step(done + 1, 4096))?;
@@ -112,10 +112,12 @@ fn a_hundred_steps_follow_bitsandbytes_and_pytorch() -> Result<()> {
 
 #[test]
 fn each_level_of_the_maps_of_bitsandbytes_gets_its_own_code() -> Result<()> {
-    let (oracle, all_codes) = (oracle()?, Vec::from_iter(0..=255u8));
+    let oracle = oracle()?;
+    let all_codes = Vec::from_iter(0..=255u8);
     let forgetful = AdamStep { first_rate: 1.0, second_rate: 1.0, ..step(1, 0) };
     for (name, kernels) in versions() {
-        let [signed, unsigned] = [State::new(&oracle["signed"])?, State::new(&oracle["unsigned"])?];
+        let [signed, unsigned] =
+            [OptimiserBuffers::new(&oracle["signed"])?, OptimiserBuffers::new(&oracle["unsigned"])?];
         signed.update(&kernels, &oracle["signed"], forgetful)?;
         unsigned.update(&kernels, &oracle["unsigned"].sqrt()?, forgetful)?;
         assert_eq!(signed.first.codes.to_vec1::<u8>()?, all_codes, "{name}");
@@ -130,7 +132,7 @@ fn only_the_leading_parameters_decay() -> Result<()> {
     let start = Tensor::ones(COUNT, DType::F32, &Cpu)?;
     for (name, kernels) in versions() {
         for decayed in [0, 1, MOMENT_BLOCK, 8200, COUNT] {
-            let state = State::new(&start)?;
+            let state = OptimiserBuffers::new(&start)?;
             state.update(&kernels, &start.zeros_like()?, step(1, decayed))?;
             let expected = Vec::from_iter((0..COUNT).map(|index| if index < decayed { 0.999f32 } else { 1.0 }));
             for parameters in [&state.wide[0], &state.parameters] {
@@ -145,7 +147,7 @@ fn only_the_leading_parameters_decay() -> Result<()> {
 #[test]
 fn a_small_gradient_beside_a_large_one_does_not_leap_when_it_stops() -> Result<()> {
     for (name, kernels) in versions() {
-        let state = State::new(&Tensor::zeros(2, DType::F32, &Cpu)?)?;
+        let state = OptimiserBuffers::new(&Tensor::zeros(2, DType::F32, &Cpu)?)?;
         state.update(&kernels, &Tensor::new(&[1e-1f32, 1e-5], &Cpu)?, step(1, 0))?;
         state.update(&kernels, &Tensor::new(&[1e-1f32, 0.0], &Cpu)?, step(2, 0))?;
         let moved = -state.parameters.to_vec1::<f32>()?[1];
@@ -160,7 +162,7 @@ fn the_bits_are_the_references_on_any_threads_and_instructions() -> Result<()> {
     const COUNT: usize = (1 << 20) + 9001;
     let draw = |seed| Tensor::from_vec(random::symmetric(seed, COUNT, 1.0), COUNT, &Cpu);
     let trained = |kernels: Kernels| {
-        let state = State::new(&draw(0)?)?;
+        let state = OptimiserBuffers::new(&draw(0)?)?;
         for number in 1..3 {
             state.update(&kernels, &draw(number as u64)?, step(number, COUNT - 500))?;
         }
@@ -179,7 +181,7 @@ fn the_bits_are_the_references_on_any_threads_and_instructions() -> Result<()> {
 fn moments_of_another_size_are_refused() -> Result<()> {
     let start = Tensor::ones(300, DType::F32, &Cpu)?;
     for (name, kernels) in versions() {
-        let state = State { second: Moment8Bit::zeros(299, &Cpu)?, ..State::new(&start)? };
+        let state = OptimiserBuffers { second: Moment8Bit::zeros(299, &Cpu)?, ..OptimiserBuffers::new(&start)? };
         let error = state.update(&kernels, &start, step(1, 0)).unwrap_err().to_string();
         assert!(error.contains("needs [300] of U8, and got [299]"), "{name}: {error}");
     }

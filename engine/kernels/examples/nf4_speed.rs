@@ -1,4 +1,4 @@
-//! Times the CPU's products with 4-bit and with bf16 weights, at the shapes of a layer of SmolLM2-1.7B.
+//! Times the CPU's matmuls with 4-bit and with bf16 weights, at the shapes of a layer of SmolLM2-1.7B.
 
 use std::time::Instant;
 
@@ -15,7 +15,8 @@ fn draw(rows: usize, width: usize) -> Result<Tensor> {
 
 fn main() -> Result<()> {
     for isa in Isa::available().into_iter().filter(|&isa| isa == Isa::best() || isa == Isa::Avx2) {
-        let (linear, mut layer) = (Kernels::cpu(isa, Precision::Bf16, 1)?.linear, Vec::new());
+        let linear = Kernels::cpu(isa, Precision::Bf16, 1)?.linear;
+        let mut layer = Vec::new();
         for (outputs, inputs) in SHAPES {
             let weight = draw(outputs, inputs)?.to_dtype(DType::BF16)?;
             let in_4bit = linear.prepare_4bit(vec![Part::Nf4(Nf4::quantise(&weight)?)], DType::BF16)?;

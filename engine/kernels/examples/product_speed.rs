@@ -1,4 +1,4 @@
-//! Times the CPU's bf16 products at the shapes of SmolLM2-135M, as shares of one that stays in the caches.
+//! Times the CPU's bf16 matmuls at the shapes of SmolLM2-135M, as shares of one that stays in the caches.
 
 use std::time::Instant;
 
@@ -23,7 +23,8 @@ fn gigaflops(operations: usize, mut work: impl FnMut() -> Result<()>) -> Result<
 fn time(kernels: &Kernels) -> Result<()> {
     let linear = &kernels.linear;
     let matrix = |outputs, inputs| linear.prepare(&draw(outputs, inputs)?.to_dtype(DType::BF16)?);
-    let (small, small_x) = (matrix(1024, 512)?, draw(96, 512)?);
+    let small = matrix(1024, 512)?;
+    let small_x = draw(96, 512)?;
     let in_cache =
         || gigaflops(200 * 96 * 1024 * 512, || (0..200).try_for_each(|_| linear.logits(&small_x, &small).map(drop)));
     for [outputs, inputs, rank, copies] in SHAPES {
@@ -34,7 +35,8 @@ fn time(kernels: &Kernels) -> Result<()> {
         for (is_forward, rows) in [(true, 16), (true, many), (false, many)] {
             let x = draw(rows, if is_forward { inputs } else { outputs })?;
             let operations = copies * rows * (outputs * inputs + rank * (outputs + inputs));
-            let (mut best, mut ceiling) = (0.0f64, 0.0f64);
+            let mut best = 0.0f64;
+            let mut ceiling = 0.0f64;
             for _ in 0..3 {
                 let run = |(weight, adapter): &(_, Option<LoraWeights>)| match is_forward {
                     true => linear.forward(&x, weight, adapter.as_ref()).map(drop),
@@ -43,7 +45,8 @@ fn time(kernels: &Kernels) -> Result<()> {
                 best = best.max(gigaflops(operations, || layers.iter().try_for_each(run))?);
                 ceiling = ceiling.max(in_cache()?);
             }
-            let (direction, share) = (if is_forward { "forward" } else { "backward" }, 100.0 * best / ceiling);
+            let direction = if is_forward { "forward" } else { "backward" };
+            let share = 100.0 * best / ceiling;
             println!("{outputs} x {inputs}, {direction}, {rows} rows: {best:.0} GFLOP/s, {share:.0}% of {ceiling:.0}");
         }
     }

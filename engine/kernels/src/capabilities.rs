@@ -1,5 +1,7 @@
 //! What a back end can do. Code above the kernels reads this, and never asks which back end it has.
 
+use candle_core::DType;
+
 use crate::cpu::Dense;
 use crate::{Isa, Precision};
 
@@ -50,7 +52,12 @@ impl Capabilities {
     }
 
     pub fn gpu(precision: Precision) -> Self {
-        let bytes = precision.dtype().size_in_bytes();
+        Self::least(precision.dtype())
+    }
+
+    /// What any back end with such activations can do, the reference too.
+    pub(crate) fn least(activations: DType) -> Self {
+        let bytes = activations.size_in_bytes();
         Self {
             batch_invariant: false,
             // A graph's activations do not outlive its step.

@@ -98,7 +98,8 @@ pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Comparison>> {
 
 fn relative_error(actual: &Tensor, expected: &Tensor) -> Result<f32> {
     let values = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1::<f32>();
-    let (ours, theirs) = (values(actual)?, values(expected)?);
+    let ours = values(actual)?;
+    let theirs = values(expected)?;
     let same_kind = actual.dims() == expected.dims() && actual.dtype() == expected.dtype();
     // Token ids are right or wrong.
     let wrong_ids = actual.dtype() == DType::U32 && ours != theirs;
@@ -136,7 +137,8 @@ impl Inputs<'_> {
 }
 
 fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { hidden, intermediate, rank, prompt, .. }, kernels) = (inputs.sizes, inputs.kernels);
+    let Sizes { hidden, intermediate, rank, prompt, .. } = inputs.sizes;
+    let kernels = inputs.kernels;
     let linear = &kernels.linear;
     let matrix = |outputs: usize, width: usize| {
         linear
@@ -146,7 +148,8 @@ fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let adapter = LoraWeights { down: matrix(rank, hidden)?, up: matrix(intermediate, rank)? };
     let mut results = vec![linear.lookup(&weight, &inputs.ids(5, intermediate)?)?];
     for rows in [1, prompt] {
-        let (x, dy) = (inputs.activation(rows, hidden)?, inputs.activation(rows, intermediate)?);
+        let x = inputs.activation(rows, hidden)?;
+        let dy = inputs.activation(rows, intermediate)?;
         for adapter in [None, Some(&adapter)] {
             for projected in [linear.forward(&x, &weight, adapter)?, linear.backward(&dy, &weight, adapter)?] {
                 results.extend(projected.low_rank.into_iter().chain([projected.output]));
@@ -162,20 +165,26 @@ fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
 
 /// A dense part between two in 4 bits, none of them whole panels.
 fn linear_in_4bit(inputs: &Inputs) -> Result<[Tensor; 2]> {
-    let (Sizes { hidden, intermediate, prompt, .. }, kernels) = (inputs.sizes, inputs.kernels);
-    let (width, dtype) = (hidden.next_multiple_of(nf4::BLOCK).min(1024), kernels.precision.dtype());
+    let Sizes { hidden, intermediate, prompt, .. } = inputs.sizes;
+    let kernels = inputs.kernels;
+    let width = hidden.next_multiple_of(nf4::BLOCK).min(1024);
+    let dtype = kernels.precision.dtype();
     let quantised = |rows| Nf4::quantise(&inputs.floats(&[rows, width], 1.0)?).map(Part::Nf4);
     let parts = vec![quantised(40)?, Part::Dense(inputs.floats(&[8, width], 1.0)?), quantised(intermediate)?];
     let weight = kernels.linear.prepare_4bit(parts, dtype)?;
-    let (x, dy) = (inputs.activation(prompt, width)?, inputs.activation(prompt, 48 + intermediate)?);
+    let x = inputs.activation(prompt, width)?;
+    let dy = inputs.activation(prompt, 48 + intermediate)?;
     Ok([kernels.linear.forward(&x, &weight, None)?.output, kernels.linear.backward(&dy, &weight, None)?.output])
 }
 
 fn norm(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { hidden, prompt, .. }, norm) = (inputs.sizes, &inputs.kernels.norm);
-    let (x, other, dy) =
-        (inputs.activation(prompt, hidden)?, inputs.activation(prompt, hidden)?, inputs.activation(prompt, hidden)?);
-    let (scale, mut results) = (inputs.scale(hidden)?, Vec::new());
+    let Sizes { hidden, prompt, .. } = inputs.sizes;
+    let norm = &inputs.kernels.norm;
+    let x = inputs.activation(prompt, hidden)?;
+    let other = inputs.activation(prompt, hidden)?;
+    let dy = inputs.activation(prompt, hidden)?;
+    let scale = inputs.scale(hidden)?;
+    let mut results = Vec::new();
     // A gradient that leans on the input, so that the term through the norm's denominator is large.
     let dy = (dy + &x)?;
     for other in [None, Some(&other)] {
@@ -186,8 +195,10 @@ fn norm(inputs: &Inputs) -> Result<Vec<Tensor>> {
 }
 
 fn rotary(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { heads, prompt, .. }, rotary) = (inputs.sizes, &inputs.kernels.rotary);
-    let (qkv, dy) = (inputs.activation(prompt, heads.fused_width())?, inputs.activation(prompt, heads.fused_width())?);
+    let Sizes { heads, prompt, .. } = inputs.sizes;
+    let rotary = &inputs.kernels.rotary;
+    let qkv = inputs.activation(prompt, heads.fused_width())?;
+    let dy = inputs.activation(prompt, heads.fused_width())?;
     let frequencies: Vec<f32> = (0..heads.dim / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
     let positions: Vec<u32> = (0..prompt as u32).map(|row| row * 37).collect();
     let angles = rotary_angles(&positions, &frequencies, &inputs.kernels.device)?;
@@ -201,10 +212,12 @@ fn rotary(inputs: &Inputs) -> Result<Vec<Tensor>> {
 }
 
 fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { hidden, prompt, .. }, elementwise) = (inputs.sizes, &inputs.kernels.elementwise);
+    let Sizes { hidden, prompt, .. } = inputs.sizes;
+    let elementwise = &inputs.kernels.elementwise;
     let x = inputs.activation(prompt, 2 * hidden)?;
     elementwise.add_bias(&x, &inputs.floats(&[2 * hidden], 1.0)?)?;
-    let (other, places) = (inputs.activation(2, 2 * hidden)?, [[1, 0], [0, 1], [1, 0], [0, 0]]);
+    let other = inputs.activation(2, 2 * hidden)?;
+    let places = [[1, 0], [0, 1], [1, 0], [0, 0]];
     Ok(vec![
         elementwise.dropout(&x, crate::ops::DropoutMask { key: 0xdead_beef, probability: 0.7 })?,
         elementwise.gather(&[&other, &x], &places)?,
@@ -215,17 +228,21 @@ fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
 }
 
 fn swiglu(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { intermediate, prompt, .. }, swiglu) = (inputs.sizes, &inputs.kernels.swiglu);
-    let (gate_up, dy) = (inputs.activation(prompt, 2 * intermediate)?, inputs.activation(prompt, intermediate)?);
+    let Sizes { intermediate, prompt, .. } = inputs.sizes;
+    let swiglu = &inputs.kernels.swiglu;
+    let gate_up = inputs.activation(prompt, 2 * intermediate)?;
+    let dy = inputs.activation(prompt, intermediate)?;
     let extreme = (&gate_up * 100.0)?;
     [gate_up, extreme].iter().flat_map(|x| [swiglu.forward(x), swiglu.backward(x, &dy)]).collect()
 }
 
 fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { heads, prompt, .. }, attention) = (inputs.sizes, &inputs.kernels.attention);
+    let Sizes { heads, prompt, .. } = inputs.sizes;
+    let attention = &inputs.kernels.attention;
     // Two prompts with completions, and between them a sequence on its own.
     let families: [(usize, &[usize]); 3] = [(prompt, &[1, prompt + 3, 17]), (5, &[]), (2, &[9, 4])];
-    let (mut segments, mut rows) = (Vec::new(), 0);
+    let mut segments = Vec::new();
+    let mut rows = 0;
     for (prefix_len, lengths) in families {
         let prefix = rows..rows + prefix_len;
         segments.push(Segment { rows: prefix.clone(), prefix: 0..0 });
@@ -236,8 +253,11 @@ fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
         }
     }
     let packing = Packing::new(segments);
-    let (qkv, dy) = (inputs.activation(rows, heads.fused_width())?, inputs.activation(rows, heads.query_width())?);
-    let (queries, keys, mut results) = (heads.query_width(), heads.key_width(), Vec::new());
+    let qkv = inputs.activation(rows, heads.fused_width())?;
+    let dy = inputs.activation(rows, heads.query_width())?;
+    let queries = heads.query_width();
+    let keys = heads.key_width();
+    let mut results = Vec::new();
     for window in [None, short_window(prompt)] {
         let attended = attention.forward(&qkv, &packing, heads, window)?;
         let d_qkv = attention.backward(&qkv, &packing, heads, window, &attended, &dy)?;
@@ -256,7 +276,8 @@ fn short_window(prompt: usize) -> Option<usize> {
 }
 
 fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (Sizes { heads, prompt, .. }, kernels) = (inputs.sizes, inputs.kernels);
+    let Sizes { heads, prompt, .. } = inputs.sizes;
+    let kernels = inputs.kernels;
     let each = (prompt + 2 * BLOCK_TOKENS).div_ceil(BLOCK_TOKENS) as u32;
     let cache = KvCache::new(kernels, 3 * each as usize, 2, heads)?;
     let [first, second, mut fork] =
@@ -291,10 +312,11 @@ fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
 fn log_softmax(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let vocab = inputs.sizes.vocab;
     let logits = (inputs.floats(&[5, vocab], 4.0)?.exp()? + 100.0)?;
-    let (picked, dlogp_dlogits) = inputs.kernels.log_softmax.pick(&logits, &inputs.ids(5, vocab)?, 0.5)?;
+    let (target_log_probs, dlogp_dlogits) =
+        inputs.kernels.log_softmax.target_log_probs(&logits, &inputs.ids(5, vocab)?, 0.5)?;
     // Each row's dlogp_dlogits, less the target's, add up to one value: a fault in many small ones shows there.
     let total = dlogp_dlogits.to_dtype(DType::F32)?.abs()?.sum(1)?;
-    Ok(vec![picked, dlogp_dlogits, total])
+    Ok(vec![target_log_probs, dlogp_dlogits, total])
 }
 
 fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
@@ -320,9 +342,13 @@ fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
 }
 
 fn optimiser(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let (count, optimiser) = (inputs.sizes.hidden * inputs.sizes.intermediate, &inputs.kernels.optimiser);
+    let count = inputs.sizes.hidden * inputs.sizes.intermediate;
+    let optimiser = &inputs.kernels.optimiser;
     let draw = || inputs.floats(&[count], 1.0);
-    let (parameters, first_moment, second_moment, gradient) = (draw()?, draw()?, draw()?.abs()?, draw()?);
+    let parameters = draw()?;
+    let first_moment = draw()?;
+    let second_moment = draw()?.abs()?;
+    let gradient = draw()?;
     let state = AdamState { parameters: &parameters, first_moment: &first_moment, second_moment: &second_moment };
     let step = AdamStep {
         gradient_scale: 0.7,
@@ -347,7 +373,9 @@ fn optimiser_8bit(inputs: &Inputs, step: AdamStep) -> Result<Vec<Tensor>> {
         let codes = inputs.floats(&[count], 255.9)?.abs()?.to_dtype(DType::U8)?;
         Ok(Moment8Bit { codes, absmax: inputs.floats(&[count.div_ceil(MOMENT_BLOCK)], 1.0)?.abs()? })
     };
-    let (parameters, first, second) = (inputs.floats(&[count], 1.0)?, moment()?, moment()?);
+    let parameters = inputs.floats(&[count], 1.0)?;
+    let first = moment()?;
+    let second = moment()?;
     let state = AdamState8Bit { parameters: &parameters, first_moment: &first, second_moment: &second };
     let step = AdamStep { decayed: count * 2 / 3, ..step };
     inputs.kernels.optimiser.update_8bit(&state, &inputs.floats(&[count], 1.0)?, &step)?;

@@ -2,7 +2,7 @@
 //!
 //! Each file of [`ops`] holds one operation's trait and its reference in plain candle, which runs on any device.
 //! `cpu` and [`gpu`] hold the tuned versions, and [`check`] compares those with the references. A model calls through
-//! [`Kernels`] and does not know which version ran.
+//! [`Kernels`] and does not know which version ran. What it may rely on, it reads from [`Capabilities`].
 //!
 //! Activations are contiguous `[rows, width]` tensors, one row for each token, never padded.
 #![allow(unsafe_code)]
@@ -41,13 +41,6 @@ impl Precision {
     }
 }
 
-impl Isa {
-    /// The bytes of one number of a key and one of a value, in the CPU's KV cache.
-    pub fn cached_bytes(self, precision: Precision) -> usize {
-        size_of::<f32>() + cpu::Dense::new(self, precision).steps(size_of::<f32>())
-    }
-}
-
 /// One version of every operation, on one device.
 #[derive(Clone)]
 pub struct Kernels {
@@ -66,10 +59,11 @@ pub struct Kernels {
     /// The type of activations and of the KV cache.
     pub activations: DType,
     pub description: String,
+    pub capabilities: Capabilities,
     pool: Option<Arc<rayon::ThreadPool>>,
     gpu: Option<Arc<gpu::Gpu>>,
     /// Whether a step can be captured as a graph.
-    can_record: bool,
+    can_capture_graphs: bool,
 }
 
 impl Kernels {
@@ -78,7 +72,8 @@ impl Kernels {
         let cpu = cpu::Cpu::new(isa, precision, threads)?;
         let pool = cpu.pool.clone();
         let description = format!("CPU, {} threads, {}", pool.current_num_threads(), isa.name());
-        Ok(Self { pool: Some(pool), ..Self::of(Arc::new(cpu), Device::Cpu, precision, DType::F32, description) })
+        let kernels = Self::of(Arc::new(cpu), Device::Cpu, precision, DType::F32, description);
+        Ok(Self { pool: Some(pool), capabilities: Capabilities::cpu(isa, precision), ..kernels })
     }
 
     /// The plain candle version of every operation.
@@ -113,15 +108,24 @@ impl Kernels {
             precision,
             activations,
             description,
+            capabilities: Capabilities::least(activations),
             pool: None,
             gpu: None,
-            can_record: false,
+            can_capture_graphs: false,
         }
     }
 
     /// The GPU, if these run on one.
     pub fn driver(&self) -> Option<&dyn gpu::Driver> {
         self.gpu.as_ref().map(|gpu| &*gpu.driver)
+    }
+
+    /// Waits for queued work, so that a phase's time and errors are its own.
+    pub fn synchronize(&self) -> Result<()> {
+        if let Some(driver) = self.driver() {
+            driver.synchronize()?;
+        }
+        Ok(())
     }
 
     /// Runs a series of operations on the compute threads, which spares each of them a hand-over.

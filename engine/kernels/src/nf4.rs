@@ -41,7 +41,8 @@ pub struct Nf4 {
 impl Nf4 {
     pub fn new(shape: [usize; 2], codes: Vec<u8>, scales: Vec<f32>) -> Result<Self> {
         let count = shape[0] * shape[1];
-        let (found, needed) = ((codes.len(), scales.len()), (count.div_ceil(2), count.div_ceil(BLOCK)));
+        let found = (codes.len(), scales.len());
+        let needed = (count.div_ceil(2), count.div_ceil(BLOCK));
         if found != needed {
             bail!(
                 "it has {} bytes and {} scales, where {shape:?} needs {} and {}",
@@ -58,7 +59,8 @@ impl Nf4 {
     }
 
     pub fn quantise(weight: &Tensor) -> Result<Self> {
-        let (shape, weight) = (weight.dims2()?.into(), weight.to_device(&Device::Cpu)?.contiguous()?);
+        let shape = weight.dims2()?.into();
+        let weight = weight.to_device(&Device::Cpu)?.contiguous()?;
         let (codes, scales) = match weight.dtype() {
             DType::BF16 => encode(&read(&weight)?, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16)),
             _ => encode(&read(&weight.to_dtype(DType::F32)?)?, |value: f32| value),

@@ -11,7 +11,7 @@ const RAGGED: Sizes = Sizes {
     heads: Heads { query: 6, key_value: 2, dim: 10 },
     prompt: 45,
 };
-/// Past the blocks that a product is cut into, in rows and in depth.
+/// Past the blocks that a matmul is cut into, in rows and in depth.
 const LARGE: Sizes = Sizes {
     hidden: 96,
     intermediate: 2112,
@@ -65,7 +65,8 @@ fn the_comparison_notices_a_coarser_kernel() -> Result<()> {
 #[test]
 fn reference_gradients_match_autograd() -> Result<()> {
     let kernels = Kernels::reference(&Device::Cpu, Precision::F32);
-    let (heads, rows) = (RAGGED.heads, 11);
+    let heads = RAGGED.heads;
+    let rows = 11;
     let x = Var::from_tensor(&draw(1, &[rows, heads.fused_width()]))?;
     let check = |name: &str, y: Tensor, backward: &dyn Fn(&Tensor) -> Result<Tensor>| -> Result<()> {
         let dy = draw(2, y.dims());
@@ -90,25 +91,26 @@ fn reference_gradients_match_autograd() -> Result<()> {
 
     let angles = rotary_angles(&packing.positions(), &[1.0, 0.5, 0.2, 0.1, 0.01], &Device::Cpu)?;
     let norms = HeadNorms { query: scale(4, heads.dim), key: scale(5, heads.dim) };
-    let turned = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
-    check("rotary", turned, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;
+    let qkv_rope = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
+    check("rotary", qkv_rope, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;
 
-    let (picked, slopes) = kernels.log_softmax.pick(&x, &Tensor::arange(0, rows as u32, &Device::Cpu)?, 0.7)?;
-    check("log-softmax", picked, &|dy| slopes.broadcast_mul(&dy.unsqueeze(D::Minus1)?))
+    let (target_log_probs, dlogp_dlogits) =
+        kernels.log_softmax.target_log_probs(&x, &Tensor::arange(0, rows as u32, &Device::Cpu)?, 0.7)?;
+    check("log-softmax", target_log_probs, &|dy| dlogp_dlogits.broadcast_mul(&dy.unsqueeze(D::Minus1)?))
 }
 
 #[test]
 fn a_row_has_the_same_bits_in_any_batch_on_any_threads() -> Result<()> {
     for isa in Isa::available() {
         for precision in [Precision::F32, Precision::Bf16] {
-            let product = |threads, x: &Tensor| -> Result<Vec<Vec<f32>>> {
+            let matmul = |threads, x: &Tensor| -> Result<Vec<Vec<f32>>> {
                 let linear = Kernels::cpu(isa, precision, threads)?.linear;
                 let matrix = |seed, shape: [usize; 2]| linear.prepare(&draw(seed, &shape).to_dtype(precision.dtype())?);
                 let adapter = LoraWeights { down: matrix(1, [5, 70])?, up: matrix(2, [131, 5])? };
                 linear.forward(x, &matrix(3, [131, 70])?, Some(&adapter))?.output.to_vec2()
             };
             let x = draw(4, &[110, 70]);
-            assert_eq!(product(3, &x)?[97..100], product(1, &x.narrow(0, 97, 3)?)?, "{isa:?} {precision:?}");
+            assert_eq!(matmul(3, &x)?[97..100], matmul(1, &x.narrow(0, 97, 3)?)?, "{isa:?} {precision:?}");
         }
     }
     Ok(())
@@ -145,9 +147,12 @@ fn samples_follow_the_filtered_distribution() -> Result<()> {
 }
 
 #[test]
-fn an_adapters_zero_blocks_and_deep_products_keep_their_place() -> Result<()> {
+fn an_adapters_zero_blocks_and_deep_matmuls_keep_their_place() -> Result<()> {
     // Past a task's rows and a block's depth in both directions. Each panel of `up` reads other ranks, or none.
-    let (rows, inputs, outputs, rank) = (200, 1601, 1603, 7);
+    let rows = 200;
+    let inputs = 1601;
+    let outputs = 1603;
+    let rank = 7;
     let is_used = |at: usize| u8::from(at % rank / 2 == at / rank / 32 % 5);
     let blocks = Tensor::from_iter((0..outputs * rank).map(is_used), &Device::Cpu)?.reshape((outputs, rank))?;
     let up = (draw(2, &[outputs, rank]) * blocks.to_dtype(candle_core::DType::F32)?)?;
@@ -174,7 +179,7 @@ fn an_adapters_zero_blocks_and_deep_products_keep_their_place() -> Result<()> {
 }
 
 #[test]
-fn products_of_small_integers_are_exact_at_the_edges_of_every_register() -> Result<()> {
+fn matmuls_of_small_integers_are_exact_at_the_edges_of_every_register() -> Result<()> {
     let integers = |seed, shape: [usize; 2]| (draw(seed, &shape) * 4.0)?.round();
     for isa in Isa::available() {
         let linear = Kernels::cpu(isa, Precision::Bf16, 1)?.linear;
@@ -182,7 +187,8 @@ fn products_of_small_integers_are_exact_at_the_edges_of_every_register() -> Resu
             let weight = integers(1, [outputs, inputs])?;
             let matrix = linear.prepare(&weight.to_dtype(Precision::Bf16.dtype())?)?;
             for rows in [1, 15, 16, 17, 32, 33, 49] {
-                let (x, dy) = (integers(2, [rows, inputs])?, integers(3, [rows, outputs])?);
+                let x = integers(2, [rows, inputs])?;
+                let dy = integers(3, [rows, outputs])?;
                 let forward = largest_gap(&linear.forward(&x, &matrix, None)?.output, &x.matmul(&weight.t()?)?)?;
                 let backward = largest_gap(&linear.backward(&dy, &matrix, None)?.output, &dy.matmul(&weight)?)?;
                 assert_eq!([forward, backward], [0.0; 2], "{isa:?}: {rows} rows by {outputs} x {inputs}");

@@ -9,7 +9,9 @@ fn draw(seed: u64, shape: [usize; 2]) -> Tensor {
 
 /// Parts of these heights, in 4 bits or not, as a 4-bit matrix and as a dense one of the same values.
 fn both_forms(kernels: &Kernels, heights: &[(usize, bool)], inputs: usize) -> Result<[Matrix; 2]> {
-    let (dtype, mut parts, mut values) = (kernels.precision.dtype(), Vec::new(), Vec::new());
+    let dtype = kernels.precision.dtype();
+    let mut parts = Vec::new();
+    let mut values = Vec::new();
     for (seed, &(height, in_4bit)) in (10..).zip(heights) {
         let weight = draw(seed, [height, inputs]).to_dtype(dtype)?;
         let quantised = Nf4::quantise(&weight)?;
@@ -20,7 +22,7 @@ fn both_forms(kernels: &Kernels, heights: &[(usize, bool)], inputs: usize) -> Re
 }
 
 #[test]
-fn a_4bit_product_has_the_bits_of_the_dense_one_in_any_batch_on_any_threads() -> Result<()> {
+fn a_4bit_matmul_has_the_bits_of_the_dense_one_in_any_batch_on_any_threads() -> Result<()> {
     // Past a block of depth in each direction; a dense part within panels; blocks that straddle rows.
     let shapes: [(&[(usize, bool)], usize); 4] = [
         (&[(64, true), (33, true)], 2176),
@@ -35,19 +37,20 @@ fn a_4bit_product_has_the_bits_of_the_dense_one_in_any_batch_on_any_threads() ->
             Isa::available().into_iter().map(|isa| (true, cpu(isa))).chain([(false, reference)])
         {
             for (heights, inputs) in shapes {
-                let ([in_4bit, dense], outputs) =
-                    (both_forms(&three, heights, inputs)?, heights.iter().map(|h| h.0).sum());
+                let [in_4bit, dense] = both_forms(&three, heights, inputs)?;
+                let outputs = heights.iter().map(|h| h.0).sum();
                 let half = |seed, shape| one.linear.prepare(&draw(seed, shape).to_dtype(precision.dtype())?);
                 let adapter = LoraWeights { down: half(1, [5, inputs])?, up: half(2, [outputs, 5])? };
-                let products = |kernels: &Kernels, weight, first, rows| -> Result<[Vec<Vec<f32>>; 2]> {
+                let matmuls = |kernels: &Kernels, weight, first, rows| -> Result<[Vec<Vec<f32>>; 2]> {
                     let [x, dy] = [inputs, outputs].map(|width| draw(3, [110, width]).narrow(0, first, rows).unwrap());
                     let forward = kernels.linear.forward(&x, weight, Some(&adapter))?.output.to_vec2()?;
                     Ok([forward, kernels.linear.backward(&dy, weight, Some(&adapter))?.output.to_vec2()?])
                 };
-                let (expected, case) = (products(&one, &dense, 0, 110)?, (&one.description, precision, heights));
-                assert!(products(&three, &in_4bit, 0, 110)? == expected, "{case:?}");
+                let expected = matmuls(&one, &dense, 0, 110)?;
+                let case = (&one.description, precision, heights);
+                assert!(matmuls(&three, &in_4bit, 0, 110)? == expected, "{case:?}");
                 if tuned {
-                    assert!(products(&one, &in_4bit, 97, 3)? == expected.map(|all| all[97..100].to_vec()), "{case:?}");
+                    assert!(matmuls(&one, &in_4bit, 97, 3)? == expected.map(|all| all[97..100].to_vec()), "{case:?}");
                 }
             }
         }

@@ -22,7 +22,8 @@ pub fn tool_calls(text: &str) -> Vec<Value> {
         if let Some((_, close)) = THINK.iter().find(|(open, _)| rest.starts_with(open)) {
             let (found, after) = bare(rest.split_once(close).map_or("", |(_, after)| after));
             calls.extend(found);
-            (rest, thought) = (after, true);
+            rest = after;
+            thought = true;
         } else if let Some(after) = THINK.iter().find_map(|(_, close)| rest.strip_prefix(close)).filter(|_| !thought) {
             // The template opened this block, so all until here was thought.
             (calls, rest) = bare(after);

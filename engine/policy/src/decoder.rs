@@ -121,9 +121,11 @@ impl Network<'_> {
         (cache, paging): (&KvCache, &Paging),
         records: Option<Detail>,
     ) -> Result<(Tensor, Recording)> {
-        let (mut stream, mut layers) = (self.embed(rows)?, Vec::new());
+        let mut stream = self.embed(rows)?;
+        let mut layers = Vec::new();
         for layer in 0..self.decoder.layers.len() {
-            let (paged, window) = (&self.kernels.paged_attention, self.architecture.windows[layer]);
+            let paged = &self.kernels.paged_attention;
+            let window = self.architecture.windows[layer];
             if let Some(detail) = records {
                 let mut saved;
                 (stream, saved) = self.layer_forward(layer, stream, &rows.angles, |qkv| {
@@ -144,14 +146,16 @@ impl Network<'_> {
     /// As [`Self::hidden_for_training`], from what generation computed.
     pub fn hidden_from_tape(&self, rows: Rows, packing: Packing, replay: Replay) -> Result<(Tensor, Activations)> {
         let stream = Stream { sum: replay.final_input(self.kernels)?, branch: None };
-        let ((final_input, hidden), replay) = (self.norm(&stream, &self.decoder.final_norm)?, Arc::new(replay));
+        let (final_input, hidden) = self.norm(&stream, &self.decoder.final_norm)?;
+        let replay = Arc::new(replay);
         let layers = self.decoder.layers.iter().map(|_| Kept::OnTape(replay.clone())).collect();
         Ok((hidden, Activations { rows, packing, layers, final_input }))
     }
 
     /// Returns each row's final hidden state, and what [`Self::hidden_backward`] needs.
     pub fn hidden_for_training(&self, rows: Rows, packing: Packing, keep: Keep) -> Result<(Tensor, Activations)> {
-        let (mut stream, mut layers) = (self.embed(&rows)?, Vec::new());
+        let mut stream = self.embed(&rows)?;
+        let mut layers = Vec::new();
         for layer in 0..self.decoder.layers.len() {
             let saved;
             (stream, saved) = self.packed_forward(layer, stream, &rows.angles, &packing)?;
@@ -168,7 +172,8 @@ impl Network<'_> {
     /// Adds to the gradient, and frees each layer's activations on the way.
     pub fn hidden_backward(&self, activations: Activations, d_hidden: &Tensor, trained: &Trained) -> Result<()> {
         let Activations { rows, packing, layers, final_input } = activations;
-        let (full, final_norm) = (trained.full_gradient(self.kernels), &self.decoder.final_norm);
+        let full = trained.full_gradient(self.kernels);
+        let final_norm = &self.decoder.final_norm;
         full.map_or(Ok(()), |full| full.add_norm(FINAL_NORM, final_norm, &final_input, d_hidden))?;
         let mut d_stream = self.kernels.norm.backward(&final_input, final_norm, d_hidden, None)?;
         for (layer, kept) in layers.into_iter().enumerate().rev() {
@@ -215,7 +220,8 @@ impl Network<'_> {
         angles: &Tensor,
         attend: impl FnOnce(&Tensor) -> Result<(Tensor, A)>,
     ) -> Result<(Stream, Saved<A>)> {
-        let (kernels, layer) = (self.kernels, &self.decoder.layers[index]);
+        let kernels = self.kernels;
+        let layer = &self.decoder.layers[index];
         let mut low_ranks = [const { None }; 4];
         let mut project = |fused: Fused, x: &Tensor| -> Result<Tensor> {
             let projected = self.project(index, fused, x)?;
@@ -246,7 +252,9 @@ impl Network<'_> {
         (angles, packing): (&Tensor, &Packing),
         trained: &Trained,
     ) -> Result<Tensor> {
-        let (kernels, layer, heads) = (self.kernels, &self.decoder.layers[index], self.decoder.heads);
+        let kernels = self.kernels;
+        let layer = &self.decoder.layers[index];
+        let heads = self.decoder.heads;
         let Saved { attention_input, qkv, turned, attended, mlp_input, gate_up, low_ranks } = saved;
         let full = trained.full_gradient(kernels);
         let project_back = |fused: Fused, dy: &Tensor, input: &dyn Fn() -> rollout_kernels::Result<Tensor>| {
@@ -285,7 +293,8 @@ impl Network<'_> {
 
     fn add_head_norms(&self, full: Flat, layer: usize, qkv: &Tensor, d_normed: &Tensor) -> Result<()> {
         let Some(norms) = &self.decoder.layers[layer].head_norms else { return Ok(()) };
-        let (queries, keys) = (self.decoder.heads.query_width(), self.decoder.heads.key_width());
+        let queries = self.decoder.heads.query_width();
+        let keys = self.decoder.heads.key_width();
         for (norm, scale, start, width) in
             [(LayerNorm::Query, &norms.query, 0, queries), (LayerNorm::Key, &norms.key, queries, keys)]
         {
@@ -307,8 +316,8 @@ impl Network<'_> {
     }
 
     fn project(&self, layer: usize, fused: Fused, x: &Tensor) -> Result<LinearOutput> {
-        let (Kernels { linear, elementwise, .. }, product) =
-            (self.kernels, &self.decoder.layers[layer].products[fused as usize]);
+        let Kernels { linear, elementwise, .. } = self.kernels;
+        let product = &self.decoder.layers[layer].products[fused as usize];
         let projected = match self.adapter(layer, fused) {
             (Some(LoraWeights { down, up }), Some(mask)) => {
                 let times = |x: &Tensor, weight| linear.forward(x, weight, None).map(|projected| projected.output);
@@ -331,8 +340,8 @@ impl Network<'_> {
         (input, low_rank): (&dyn Fn() -> rollout_kernels::Result<Tensor>, Option<&Tensor>),
         trained: &Trained,
     ) -> Result<Tensor> {
-        let (Kernels { linear, elementwise, .. }, product) =
-            (self.kernels, &self.decoder.layers[layer].products[fused as usize]);
+        let Kernels { linear, elementwise, .. } = self.kernels;
+        let product = &self.decoder.layers[layer].products[fused as usize];
         let (adapter, mask) = self.adapter(layer, fused);
         let LinearOutput { output: dx, low_rank: d_low_rank } = match (adapter, mask) {
             (Some(LoraWeights { down, up }), Some(mask)) => {

@@ -47,11 +47,13 @@ impl MemoryEstimate {
     /// On a GPU, `room` is what may be filled, and the cuts follow it.
     pub fn of(architecture: &Architecture, options: &PolicyOptions, work: &Workload, room: usize) -> Result<Self> {
         let &Architecture { vocab, hidden, layers, kv_heads, head_dim, tied_head, .. } = architecture;
-        let (on_gpu, weight_bytes) = (options.gpu.is_some(), options.precision.dtype().size_in_bytes());
+        let on_gpu = options.gpu.is_some();
+        let weight_bytes = options.precision.dtype().size_in_bytes();
         let element_bytes = if on_gpu { weight_bytes } else { size_of::<f32>() };
-        let cached_bytes = if on_gpu { 2 * weight_bytes } else { options.isa.cached_bytes(options.precision) };
+        let cached_bytes = options.capabilities().kv_bytes;
 
-        let (table, shape) = (vocab * hidden, Shape::new(architecture, &options.method)?);
+        let table = vocab * hidden;
+        let shape = Shape::new(architecture, &options.method)?;
         let tables = if tied_head { 1 } else { 2 };
         let projections = Layout::new(architecture).matrices_len - tables * table;
         let in_4bit = options.in_4bit || architecture.stored_in_4bit;
@@ -68,8 +70,10 @@ impl MemoryEstimate {
 
         let free = room.saturating_sub(weights + training);
         let [cache_budget, pass_budget] = if on_gpu { [free / 4 * 3; 2] } else { [CPU_CACHE_BYTES, CPU_PASS_BYTES] };
-        let (sequence, sequences) = (work.prompt_tokens + work.completion_tokens, work.prompts * work.group_size);
-        let (token_bytes, running) = (layers * kv_heads * head_dim * cached_bytes, sequences.min(work.max_sequences));
+        let sequence = work.prompt_tokens + work.completion_tokens;
+        let sequences = work.prompts * work.group_size;
+        let token_bytes = layers * kv_heads * head_dim * cached_bytes;
+        let running = sequences.min(work.max_sequences);
         let cached =
             running.div_ceil(work.group_size) * work.prompt_tokens + running * (work.completion_tokens + BLOCK_TOKENS);
         let logits = |rows: usize| rows * vocab * (size_of::<f32>() + element_bytes);
@@ -86,7 +90,8 @@ impl MemoryEstimate {
         let checkpoints = row_bytes.checkpoints(rows, pass_budget, options.checkpointing);
         let head = logits(rows.min(if on_gpu { GPU_HEAD_ROWS } else { CPU_HEAD_ROWS }));
         let computed = [sampling, head + rows * if checkpoints { row_bytes.checkpointed } else { row_bytes.plain }];
-        let (tape, all_rows) = (TapeSize::of(architecture, &shape, options), work.prompts * group_rows);
+        let tape = TapeSize::of(architecture, &shape, options);
+        let all_rows = work.prompts * group_rows;
         let replayed =
             |all_rows: usize| [sampling, head + rows * row_bytes.at_work].map(|rest| rest + tape.bytes(all_rows));
         let work_with_activation_cache = replayed(all_rows.saturating_mul(work.rounds)).into_iter().fold(0, usize::max);

@@ -102,7 +102,8 @@ impl Flat<'_> {
 
     /// Adds `dyᵀ · x` to the matrices from `first` on.
     pub fn add_product(&self, first: &str, dy: &Tensor, x: &Tensor) -> Result<()> {
-        let (left, right) = (Columns(dy, 0..dy.dim(1)?), Columns(x, 0..x.dim(1)?));
+        let left = Columns(dy, 0..dy.dim(1)?);
+        let right = Columns(x, 0..x.dim(1)?);
         Ok(self.kernels.linear.add_outer(self.buffer, self.layout.start(first), 1.0, left, right)?)
     }
 
@@ -114,14 +115,17 @@ impl Flat<'_> {
     /// Adds the gradient of a norm's weight.
     pub fn add_norm(&self, name: &str, scale: &RmsNorm, input: &Tensor, d_normed: &Tensor) -> Result<()> {
         let wide = |tensor: &Tensor| tensor.to_dtype(DType::F32)?.reshape(((), scale.weight.elem_count()));
-        let (x, dy) = (wide(input)?, wide(d_normed)?);
+        let x = wide(input)?;
+        let dy = wide(d_normed)?;
         let rms = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(scale.epsilon))?.sqrt()?;
         self.add_rows(name, &(x.broadcast_div(&rms)? * dy)?.to_dtype(self.kernels.activations)?)
     }
 
     /// Adds each row of `d_rows` to the embedding of its token.
     pub fn add_embeddings(&self, ids: &Tensor, d_rows: &Tensor) -> Result<()> {
-        let (table, width, d_rows) = (self.layout.start(EMBEDDING), d_rows.dim(1)?, d_rows.to_dtype(DType::F32)?);
+        let table = self.layout.start(EMBEDDING);
+        let width = d_rows.dim(1)?;
+        let d_rows = d_rows.to_dtype(DType::F32)?;
         for (row, id) in ids.to_vec1::<u32>()?.into_iter().enumerate() {
             let start = table + id as usize * width;
             self.buffer.slice_set(&(self.buffer.narrow(0, start, width)? + d_rows.get(row)?)?, 0, start)?;
@@ -132,7 +136,8 @@ impl Flat<'_> {
 
 impl Source for Flat<'_> {
     fn matrix(&self, parts: &[Part], _: bool) -> Result<Matrix> {
-        let (outputs, inputs) = (parts.iter().map(|(_, shape)| shape[0]).sum::<usize>(), parts[0].1[1]);
+        let outputs = parts.iter().map(|(_, shape)| shape[0]).sum::<usize>();
+        let inputs = parts[0].1[1];
         let weight = self.copy(&parts[0].0, outputs * inputs, self.kernels.precision.dtype())?;
         Ok(self.kernels.linear.prepare(&weight.reshape((outputs, inputs))?)?)
     }

@@ -51,7 +51,8 @@ impl Site {
             *used += len;
             *used - len..*used
         };
-        let (mut outputs, mut targets) = (0, Vec::new());
+        let mut outputs = 0;
+        let mut targets = Vec::new();
         for projection in fused.projections() {
             let columns = outputs..outputs + projection.shape(architecture)[0];
             outputs = columns.end;
@@ -113,9 +114,11 @@ impl Sites {
 
     /// A copy of the parameters as the kernels read them.
     pub fn prepare(&self, kernels: &Kernels, parameters: &Tensor) -> Result<Vec<Option<LoraWeights>>> {
-        let (rank, dtype) = (self.lora.rank, kernels.precision.dtype());
+        let rank = self.lora.rank;
+        let dtype = kernels.precision.dtype();
         let [plain, scaled] = [1.0, self.lora.scale()].map(|scale| (parameters * f64::from(scale))?.to_dtype(dtype));
-        let (plain, scaled) = (plain?, scaled?);
+        let plain = plain?;
+        let scaled = scaled?;
         let prepare = |site: &Site| -> Result<LoraWeights> {
             let ranks = rank * site.targets.len();
             let down = plain.narrow(0, site.targets[0].a.start, ranks * site.inputs)?.reshape((ranks, site.inputs))?;
@@ -145,7 +148,8 @@ impl Sites {
         [x, low_rank]: [&Tensor; 2],
         [dy, d_low_rank]: [&Tensor; 2],
     ) -> Result<()> {
-        let (Site { targets, inputs, .. }, rank) = (&self.sites[site], self.lora.rank);
+        let Site { targets, inputs, .. } = &self.sites[site];
+        let rank = self.lora.rank;
         let all_ranks = Columns(d_low_rank, 0..rank * targets.len());
         kernels.linear.add_outer(gradient, targets[0].a.start, 1.0, all_ranks, Columns(x, 0..*inputs))?;
         for (index, Target { b, columns, .. }) in targets.iter().enumerate() {

@@ -62,7 +62,8 @@ fn saved_numbers(architecture: &Architecture) -> usize {
 
 impl RowBytes {
     pub fn of(architecture: &Architecture, element_bytes: usize) -> Self {
-        let (&Architecture { hidden, layers, .. }, saved) = (architecture, saved_numbers(architecture));
+        let &Architecture { hidden, layers, .. } = architecture;
+        let saved = saved_numbers(architecture);
         // The layer at work holds about one and a half times as much again.
         let at_work = saved * 3 / 2;
         Self {
@@ -74,7 +75,8 @@ impl RowBytes {
 
     /// How many rows a pass takes, within `budget` bytes.
     pub fn rows(self, budget: usize, on_gpu: bool, checkpointing: Checkpointing) -> usize {
-        let (plain, checkpointed) = (budget / self.plain, budget / self.checkpointed);
+        let plain = budget / self.plain;
+        let checkpointed = budget / self.checkpointed;
         match checkpointing {
             // Smaller passes would compute the shared prompts more often than checkpointing computes everything.
             _ if !on_gpu && (plain >= CPU_ROWS || checkpointing == Checkpointing::Off) => CPU_ROWS,
@@ -107,8 +109,8 @@ impl TapeSize {
         // A graph's activations do not outlive its step, and with dropout the training pass has other ones.
         let is_possible = options.gpu.is_none() && options.lora_dropout == 0.0;
         let &Architecture { layers, hidden, intermediate, heads, kv_heads, head_dim, vocab, .. } = architecture;
-        let (unstowed, stowed_bytes) =
-            (hidden + (heads + 2 * kv_heads) * head_dim, options.precision.dtype().size_in_bytes());
+        let unstowed = hidden + (heads + 2 * kv_heads) * head_dim;
+        let stowed_bytes = options.precision.dtype().size_in_bytes();
         let row =
             layers * ((saved_numbers(architecture) - unstowed) * stowed_bytes + (unstowed + ranks) * size_of::<f32>());
         Self {

@@ -82,7 +82,8 @@ impl AdamW {
     /// Divides, clips and applies the policy's gradient, then clears it.
     pub fn step(&mut self, policy: &mut Policy, learning_rate: f64, divisor: f64) -> Result<Update> {
         policy.recorder().end();
-        let (parameters, gradient) = (&policy.trained.parameters, &policy.trained.gradient);
+        let parameters = &policy.trained.parameters;
+        let gradient = &policy.trained.gradient;
         let optimiser = &policy.kernels.optimiser;
         let grad_norm = optimiser.sum_of_squares(gradient)?.sqrt() / divisor;
         // In f32, since the second moment holds squares.
@@ -125,7 +126,8 @@ impl AdamW {
 
     /// Takes up the state that [`Self::save`] wrote for the same trained parameters, in as many bits.
     pub fn restore(&mut self, path: &Path) -> Result<()> {
-        let (file, name) = (StateFile::open(path)?, path.display());
+        let file = StateFile::open(path)?;
+        let name = path.display();
         let saved_bits = match file.number("format_version")? {
             1.0 => 32.0,
             FORMAT_VERSION => file.number("bits")?,

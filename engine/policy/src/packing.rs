@@ -36,7 +36,8 @@ fn families(sequences: &[Sequence]) -> Vec<Family> {
     // For the first `end` sequences: the rows saved, and where the last family starts and what it shares.
     let mut best = vec![(0, 0, 0)];
     for end in 1..=sequences.len() {
-        let (mut choice, mut shared) = ((best[end - 1].0, end - 1, 0), usize::MAX);
+        let mut choice = (best[end - 1].0, end - 1, 0);
+        let mut shared = usize::MAX;
         for start in (0..end - 1).rev() {
             shared = shared.min(with_next[start]);
             let saved = best[start].0 + (end - start - 1) * shared;
@@ -46,7 +47,8 @@ fn families(sequences: &[Sequence]) -> Vec<Family> {
         }
         best.push(choice);
     }
-    let (mut families, mut end) = (Vec::new(), sequences.len());
+    let mut families = Vec::new();
+    let mut end = sequences.len();
     while end > 0 {
         let (_, start, shared) = best[end];
         families.push(Family { members: start..end, shared });
@@ -60,7 +62,8 @@ fn families(sequences: &[Sequence]) -> Vec<Family> {
 ///
 /// Those that share a prefix stay together where they fit, since each pass computes the prefix again.
 pub fn micro_batches(sequences: &[Sequence], max_tokens: usize) -> Vec<Range<usize>> {
-    let (mut batches, mut rows) = (Vec::<Range<usize>>::new(), 0);
+    let mut batches = Vec::<Range<usize>>::new();
+    let mut rows = 0;
     for Family { members, shared } in families(sequences) {
         let own_rows = |member: usize| sequences[member].inputs().len() - shared;
         let family_rows = shared + members.clone().map(own_rows).sum::<usize>();

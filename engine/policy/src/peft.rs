@@ -125,7 +125,8 @@ impl SavedAdapter {
 
     fn misfit(&self, reason: &str) -> Error {
         let base = self.base_model.as_ref().map(|base| format!(" It was made for {base:?}")).unwrap_or_default();
-        let (folder, rank) = (self.folder.display(), self.lora.rank);
+        let folder = self.folder.display();
+        let rank = self.lora.rank;
         Error::Input(format!("{folder} is not a LoRA of rank {rank} for this model: {reason}.{base}"))
     }
 }
@@ -179,7 +180,8 @@ impl Policy {
 
     /// Takes the parameters of an adapter that has this policy's rank, alpha and targets.
     pub fn load_adapter(&mut self, folder: &Path) -> Result<()> {
-        let (saved, sites) = (SavedAdapter::open(folder)?, self.sites()?);
+        let saved = SavedAdapter::open(folder)?;
+        let sites = self.sites()?;
         let Lora { rank, alpha, targets } = &sites.lora;
         let same_targets = Projection::ALL.iter().all(|one| targets.contains(one) == saved.lora.targets.contains(one));
         if (saved.lora.rank, saved.lora.alpha) != (*rank, *alpha) || !same_targets {

@@ -79,7 +79,8 @@ impl<'a> StateFile<'a> {
 
     fn view(&self, name: &str, shape: &[usize], dtype: DType) -> Result<TensorView<'_>> {
         let view = self.file.get(name).map_err(|_| Error::malformed(self.path, format!("it has no tensor {name}")))?;
-        let (found, kind) = (view.shape(), view.dtype());
+        let found = view.shape();
+        let kind = view.dtype();
         if found != shape || kind != dtype.into() {
             let reason = format!("{name} holds {found:?} of {kind:?}, where {shape:?} of {dtype:?} belong");
             return Err(Error::malformed(self.path, reason));
@@ -118,7 +119,9 @@ mod tests {
         let bytes = Tensor::from_iter((0..PIECE_BYTES + 5).map(|index| (index % 251) as u8), &Device::Cpu)?;
         write(&path, &[("number", 0.1)], &[("floats", &floats), ("bytes", &bytes)], ("kind", "test"))?;
 
-        let (file, new_floats, new_bytes) = (StateFile::open(&path)?, floats.zeros_like()?, bytes.zeros_like()?);
+        let file = StateFile::open(&path)?;
+        let new_floats = floats.zeros_like()?;
+        let new_bytes = bytes.zeros_like()?;
         file.fill(&[("floats", &new_floats), ("bytes", &new_bytes)])?;
         assert_eq!(file.number("number")?, 0.1);
         assert!(new_floats.to_vec1::<f32>()? == floats.to_vec1::<f32>()?);

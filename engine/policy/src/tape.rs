@@ -45,7 +45,8 @@ pub(crate) struct Tape {
 
 impl Tape {
     fn add<'a>(&mut self, recording: Recording, spans: impl Iterator<Item = (&'a [u32], usize)>) {
-        let (pass, mut first_row) = (self.passes.len() as u32, 0);
+        let pass = self.passes.len() as u32;
+        let mut first_row = 0;
         for (tokens, rows) in spans {
             let (cached, new) = tokens.split_at(tokens.len() - rows);
             if let Some(mut last) = cached.iter().try_fold(None, |last, &token| self.after(last, token).map(Some)) {
@@ -141,7 +142,9 @@ impl Recorder {
         let fits = |detail: &Detail| expected_rows <= self.size.most_rows(*detail);
         let detail = Detail::FULLEST_FIRST.into_iter().find(fits);
         self.tape = detail.map(|_| Arc::default());
-        (self.detail, self.rows, self.has_begun) = (detail.unwrap_or(Detail::Least), 0, true);
+        self.detail = detail.unwrap_or(Detail::Least);
+        self.rows = 0;
+        self.has_begun = true;
     }
 
     /// Counts a pass, and says how much of it goes on the tape.
@@ -160,7 +163,8 @@ impl Recorder {
     }
 
     pub fn end(&mut self) {
-        (self.tape, self.has_begun) = (None, false);
+        self.tape = None;
+        self.has_begun = false;
     }
 }
 

@@ -136,7 +136,8 @@ fn without_generation_tags(source: &str) -> String {
 /// Python's `strftime` of one fixed moment, so that a run's prompts are the same on any day. It is the date that
 /// Llama 3's templates fall back on.
 fn fixed_date(format: &str) -> Result<String, Error> {
-    let (mut text, mut letters) = (String::new(), format.chars());
+    let mut text = String::new();
+    let mut letters = format.chars();
     while let Some(letter) = letters.next() {
         if letter != '%' {
             text.push(letter);

@@ -60,7 +60,7 @@ impl Head {
             };
             let logits = taped.map_or_else(|| network.kernels.linear.logits(&hidden, network.decoder.head()), Ok)?;
             let (log_probs, by_logits) =
-                network.kernels.log_softmax.pick(&logits, &part(&self.targets)?, self.temperature)?;
+                network.kernels.log_softmax.target_log_probs(&logits, &part(&self.targets)?, self.temperature)?;
             Ok(Chunk { first, hidden, log_probs, by_logits })
         })
     }
@@ -129,7 +129,9 @@ impl Policy {
         temperature: f32,
         learns: bool,
     ) -> Result<(Vec<f32>, Option<Kept>)> {
-        let (device, chunk_rows, packing) = (&self.kernels.device, self.head_rows()?, Packing::new(packed.segments));
+        let device = &self.kernels.device;
+        let chunk_rows = self.head_rows()?;
+        let packing = Packing::new(packed.segments);
         let rows = network.rows(&packed.ids, &packing.positions())?;
         let tape = self.recorder().tape.clone().filter(|_| learns);
         let (hidden, activations) = match tape.and_then(|tape| tape.find(&packed.ids, &packing.segments)) {
@@ -137,9 +139,11 @@ impl Policy {
             None if learns => network.hidden_for_training(rows, packing, self.what_to_keep(packed.ids.len())?)?,
             None => network.hidden_for_training(rows, packing, Keep::Nothing)?,
         };
-        let (predictors, targets) = (Tensor::new(packed.predictors, device)?, Tensor::new(packed.targets, device)?);
+        let predictors = Tensor::new(packed.predictors, device)?;
+        let targets = Tensor::new(packed.targets, device)?;
         let head = Head { hidden, predictors, targets, temperature, chunk_rows, replay: activations.replay() };
-        let (mut log_probs, mut slopes) = (Vec::new(), Vec::new());
+        let mut log_probs = Vec::new();
+        let mut slopes = Vec::new();
         for chunk in head.chunks(network) {
             let chunk = chunk?;
             log_probs.push(chunk.log_probs);
@@ -157,7 +161,8 @@ impl Policy {
             return Err(Error::Input("the loss's derivative must have one value for each log-prob".into()));
         }
         let Some(Kept { activations, dropout, head, slopes }) = pass.kept else { return Ok(()) };
-        let (network, device) = (Network { dropout, ..self.network() }, &self.kernels.device);
+        let network = Network { dropout, ..self.network() };
+        let device = &self.kernels.device;
         let through_head = move |full: Option<Flat>| -> Result<Tensor> {
             let weights = Tensor::new(d_loss.concat(), device)?.unsqueeze(1)?;
             full.map_or(Ok(()), |full| head.add_gradient(&network, full, &weights))?;

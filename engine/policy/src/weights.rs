@@ -119,7 +119,8 @@ impl TensorFiles {
 
     fn floats(&self, name: &str, shape: &[usize]) -> Result<(&TensorFile, &TensorInfo)> {
         let (file, info) = self.find(name)?;
-        let (found, kind) = (&info.shape, info.dtype);
+        let found = &info.shape;
+        let kind = info.dtype;
         if found != shape || !DType::try_from(kind).is_ok_and(|kind| kind.is_float()) {
             return Err(Error::malformed(
                 &file.path,

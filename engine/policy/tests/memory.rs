@@ -127,7 +127,8 @@ fn memory_does_not_grow_by_tokens_times_vocabulary() {
     let weights = folder.path().join("model.safetensors");
     write_weights(&weights);
     let compare = |what: &str, added_tokens: usize, small: fn(&mut Policy), large: fn(&mut Policy)| {
-        let (small, large) = (peak_of(&weights, small), peak_of(&weights, large));
+        let small = peak_of(&weights, small);
+        let large = peak_of(&weights, large);
         println!("{what}: {small} bytes, then {large}");
         assert!(small > 0 && large < small + added_tokens * LOGITS / 20, "{what}");
     };

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::{
     Ending, Failure, FailureKind, Info, JsonObject, Message, Opening, Prompt, Rollout, Score, Task, Turn,
-    log::shortened,
+    host::log::shortened,
 };
 use rollout::plugin::types as wit;
 

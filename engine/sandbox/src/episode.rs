@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Ending, Failure, FailureKind, Grants, LogLine, Message, Opening, StopReason, Task, Turn, instance::Instance,
-    runtime::Stay, template::Template,
+    runtime::InstanceUse, template::Template,
 };
 
 /// One instance of an environment, from `reset` to `finish`. Each call has the plugin's whole time limit.
@@ -29,7 +29,7 @@ impl Episode {
         let seed = self.seed;
         let task = &*task.with_nested_columns(&self.columns);
         self.instance = None;
-        let instance = Instance::new(&self.template.clone()?, &self.grants, seed, Stay::ManyCalls)?;
+        let instance = Instance::new(&self.template.clone()?, &self.grants, seed, InstanceUse::ManyCalls)?;
         let opening = self.instance.insert(instance).call(async |store, linked, exports| {
             linked.environment.get()?.load(&mut *store, exports)?.call_reset(store, &task.into(), seed).await
         });

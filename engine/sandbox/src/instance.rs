@@ -11,10 +11,10 @@ use crate::{
     Failure, FailureKind, Grants, LogLine,
     bindings::invalid,
     host::Host,
+    limits::watchdog::TimeBudget,
     limits::{MAX_HANDLES, MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
-    runtime::{Slot, Stay},
+    runtime::{InstanceUse, Slot},
     template::{Linked, Template},
-    watchdog::Allowance,
 };
 
 pub(crate) struct Instance {
@@ -23,7 +23,7 @@ pub(crate) struct Instance {
     exports: Option<component::Instance>,
     /// What stopped the guest in the middle of a call. It never runs again after that.
     stopped: Option<Failure>,
-    allowance: Allowance,
+    time_budget: TimeBudget,
     linked: Arc<Linked>,
     template: Arc<Template>,
     // After `store`, so that it is dropped later.
@@ -31,22 +31,30 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(template: &Arc<Template>, grants: &Grants, seed: u64, stay: Stay) -> Result<Self, Failure> {
-        let (linked, slot) = template.place(stay)?;
+    pub fn new(template: &Arc<Template>, grants: &Grants, seed: u64, usage: InstanceUse) -> Result<Self, Failure> {
+        let (linked, slot) = template.place(usage)?;
         let mut store = Store::new(linked.imports.engine(), Host::new(template.limits, grants, seed)?);
         store.limiter(|host| &mut host.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES as usize);
         store.epoch_deadline_async_yield_and_update(1);
-        let allowance = Allowance { limits: template.limits, rollouts: 1 };
-        Ok(Self { store, exports: None, stopped: None, allowance, linked, template: Arc::clone(template), _slot: slot })
+        let time_budget = TimeBudget { limits: template.limits, rollouts: 1 };
+        Ok(Self {
+            store,
+            exports: None,
+            stopped: None,
+            time_budget,
+            linked,
+            template: Arc::clone(template),
+            _slot: slot,
+        })
     }
 
     /// Gives later calls the time for this many rollouts.
     pub fn allow_time_for(&mut self, rollouts: usize) {
-        self.allowance.rollouts = rollouts.try_into().unwrap_or(u32::MAX);
+        self.time_budget.rollouts = rollouts.try_into().unwrap_or(u32::MAX);
     }
 
-    /// Makes a call with a full allowance of time. The first one also instantiates the component and calls `init`.
+    /// Makes a call with a full time budget. The first one also instantiates the component and calls `init`.
     pub fn call<T>(
         &mut self,
         call: impl AsyncFnOnce(&mut Store<Host>, &Linked, &component::Instance) -> wasmtime::Result<T>,
@@ -81,7 +89,7 @@ impl Instance {
         let caller = Arc::clone(&self.store.data().caller);
         let sleep = self.store.data().wasi.sleep().clone();
         let watchdog = &self.template.runtime.watchdog;
-        let finished = watchdog.run(self.allowance, &caller, &sleep, call(&mut self.store, &self.linked));
+        let finished = watchdog.run(self.time_budget, &caller, &sleep, call(&mut self.store, &self.linked));
         let result = finished.and_then(|result| result.map_err(|error| self.failure_of(&error)));
         self.stopped = result.as_ref().err().cloned();
         result

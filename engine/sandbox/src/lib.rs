@@ -11,50 +11,41 @@
 //! | `template` | a linked component, in the pool and outside it |
 //! | `plugin`, `episode` | one loaded component and its calls |
 //! | `instance` | one instance, and how its failures are told apart |
-//! | `host`, `log`, `files`, `models`, `wasi` | what an instance can reach |
-//! | `limits`, `watchdog`, `cpu_time` | the limits on size, and those on time |
-//! | `caller`, `semaphore` | a guest's wait for a model, during which another guest may compute |
+//! | `host` | what an instance can reach: its log, files, models and WASI |
+//! | `limits` | the limits on size, on time and on how many guests compute at once |
 //! | `printable` | text made safe for a terminal |
 
 mod bindings;
-mod caller;
 mod columns;
 mod compiler;
 mod contract;
-mod cpu_time;
 mod episode;
 mod error;
-mod files;
 mod host;
 mod instance;
 mod limits;
-mod log;
-mod models;
 mod outline;
 mod plugin;
 mod printable;
 mod runtime;
 mod sandbox;
-mod semaphore;
 mod template;
-mod wasi;
-mod watchdog;
 
-pub use caller::Caller;
 pub use columns::column;
 pub use compiler::isolate_compiler;
 pub use contract::{
     Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,
     StopReason, Task, Turn,
 };
-pub use cpu_time::Stopwatch;
 pub use episode::Episode;
 pub use error::{LoadError, StartError};
 pub use host::Grants;
+pub use host::caller::Caller;
+pub use host::models::{Claim, Entailment, Models, NoModels};
+pub use limits::cpu_time::Stopwatch;
+pub use limits::semaphore::{Permit, Semaphore};
 pub use limits::{Limits, MAX_COMPONENT_BYTES};
-pub use models::{Claim, Entailment, Models, NoModels};
 pub use outline::Outline;
 pub use plugin::Plugin;
 pub use printable::{printable, printable_lines};
 pub use sandbox::{Sandbox, componentize};
-pub use semaphore::{Permit, Semaphore};

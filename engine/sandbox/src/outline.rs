@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, plugin::describe, runtime::Stay,
+    Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, plugin::describe, runtime::InstanceUse,
     sandbox::check_outline, template::Template,
 };
 
@@ -26,8 +26,9 @@ impl Sandbox {
             Err(LoadError::Start(failure)) => Err(failure),
             described => Ok(described?),
         };
-        let (linked, _) = template.place(Stay::OneCall).map_err(LoadError::Start)?;
-        let (engine, interfaces) = (linked.imports.engine(), linked.imports.component().component_type());
+        let (linked, _) = template.place(InstanceUse::OneCall).map_err(LoadError::Start)?;
+        let engine = linked.imports.engine();
+        let interfaces = linked.imports.component().component_type();
         Ok(Outline {
             sha256: template.sha256.clone(),
             exports: interfaces.exports(engine).map(|(name, _)| name.to_owned()).collect(),

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{
     Episode, Failure, FailureKind, Grants, Info, LoadError, Outcome, Rollout, Score, Split, Task, bindings::invalid,
-    instance::Instance, log::shortened, runtime::Stay, template::Template,
+    host::log::shortened, instance::Instance, runtime::InstanceUse, template::Template,
 };
 
 /// A component with its configuration, limits and grants. Every call blocks the calling thread and gets a fresh
@@ -32,7 +32,7 @@ impl Plugin {
 
     /// A refused configuration or a mistyped export should show at load, and not as a failure of every call.
     fn try_out(&self) -> Result<(), LoadError> {
-        let mut instance = self.instance(0, Stay::OneCall).map_err(LoadError::Start)?;
+        let mut instance = self.instance(0, InstanceUse::OneCall).map_err(LoadError::Start)?;
         let typed = instance.call(async |store, linked, exports| {
             let mut check = || {
                 if self.info.is_reward() {
@@ -71,7 +71,7 @@ impl Plugin {
             let outcomes = if self.info.is_reusable() {
                 self.evaluate_reusing(task, rollouts)
             } else {
-                self.instance(rollouts[0].seed, Stay::OneCall)
+                self.instance(rollouts[0].seed, InstanceUse::OneCall)
                     .map(|mut fresh| evaluate(&mut fresh, None, task, rollouts))
             };
             outcomes.unwrap_or_else(|failure| vec![Outcome::new(Err(failure)); rollouts.len()])
@@ -84,7 +84,7 @@ impl Plugin {
         loop {
             let is_fresh = used.is_none();
             // One seed for `init`, or an instance's state would depend on which rollout came to it first.
-            let mut instance = used.take().map_or_else(|| self.instance(0, Stay::ManyCalls), Ok)?;
+            let mut instance = used.take().map_or_else(|| self.instance(0, InstanceUse::ManyCalls), Ok)?;
             let outcomes = evaluate(&mut instance, Some(rollouts[0].seed), task, rollouts);
             match instance.stopped() {
                 None => self.idle().push(instance),
@@ -107,7 +107,7 @@ impl Plugin {
         if !self.info.brings_tasks() {
             return Ok(0);
         }
-        let count = self.instance(0, Stay::OneCall)?.call(async |store, linked, exports| {
+        let count = self.instance(0, InstanceUse::OneCall)?.call(async |store, linked, exports| {
             linked.tasks.get()?.load(&mut *store, exports)?.call_count(store, split.as_str()).await
         });
         Ok(count??)
@@ -117,14 +117,14 @@ impl Plugin {
         if !self.info.brings_tasks() {
             return Err(not_provided("tasks"));
         }
-        let task = self.instance(index, Stay::OneCall)?.call(async |store, linked, exports| {
+        let task = self.instance(index, InstanceUse::OneCall)?.call(async |store, linked, exports| {
             linked.tasks.get()?.load(&mut *store, exports)?.call_get(store, split.as_str(), index).await
         });
         task??.try_into()
     }
 
-    fn instance(&self, seed: u64, stay: Stay) -> Result<Instance, Failure> {
-        Instance::new(&self.template, &self.grants, seed, stay)
+    fn instance(&self, seed: u64, usage: InstanceUse) -> Result<Instance, Failure> {
+        Instance::new(&self.template, &self.grants, seed, usage)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Instance>> {
@@ -133,7 +133,8 @@ impl Plugin {
 }
 
 pub(crate) fn describe(template: &Arc<Template>) -> Result<Info, LoadError> {
-    let mut instance = Instance::new(template, &Grants::default(), 0, Stay::OneCall).map_err(LoadError::Start)?;
+    let mut instance =
+        Instance::new(template, &Grants::default(), 0, InstanceUse::OneCall).map_err(LoadError::Start)?;
     let described = instance.run(async |store, linked| {
         let exports = linked.imports.instantiate_async(&mut *store).await?;
         match linked.lifecycle.load(&mut *store, &exports) {

@@ -13,7 +13,7 @@ use wasmtime::{Enabled, Engine, PoolingAllocationConfig};
 use crate::{
     compiler::{Bounds, Compiler},
     limits::MAX_TABLE_ELEMENTS,
-    watchdog::Watchdog,
+    limits::watchdog::Watchdog,
 };
 
 /// With one memory, what a component may have and still run in the pool. Stock toolchains stay below it.
@@ -32,7 +32,7 @@ pub(crate) struct Runtime {
 
 /// How long an instance is going to live.
 #[derive(Clone, Copy)]
-pub(crate) enum Stay {
+pub(crate) enum InstanceUse {
     OneCall,
     ManyCalls,
 }
@@ -60,11 +60,11 @@ impl Runtime {
         Ok(Self { pooled, on_demand, compiler, watchdog, slots, slots_taken: AtomicU32::new(0) })
     }
 
-    /// Room in the pool for one instance. Long stays get half of it, since short ones gain the most.
-    pub fn take_slot(self: &Arc<Self>, stay: Stay) -> Option<Slot> {
-        let room = match stay {
-            Stay::OneCall => self.slots,
-            Stay::ManyCalls => self.slots / 2,
+    /// Room in the pool for one instance. Those for many calls get half of it, since those for one gain the most.
+    pub fn take_slot(self: &Arc<Self>, usage: InstanceUse) -> Option<Slot> {
+        let room = match usage {
+            InstanceUse::OneCall => self.slots,
+            InstanceUse::ManyCalls => self.slots / 2,
         };
         let one_more = |taken| (taken < room).then_some(taken + 1);
         self.slots_taken.fetch_update(Ordering::Acquire, Ordering::Relaxed, one_more).ok()?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Grants, JsonObject, Limits, LoadError, MAX_COMPONENT_BYTES, Plugin, StartError, bindings::json_text, files,
+    Grants, JsonObject, Limits, LoadError, MAX_COMPONENT_BYTES, Plugin, StartError, bindings::json_text, host::files,
     runtime::Runtime, template::Template,
 };
 

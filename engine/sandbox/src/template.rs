@@ -15,8 +15,8 @@ use crate::{
         exports::rollout::plugin::{environment, lifecycle, reward, tasks},
     },
     host::Host,
-    runtime::{Runtime, Slot, Stay},
-    wasi,
+    host::wasi,
+    runtime::{InstanceUse, Runtime, Slot},
 };
 
 pub(crate) struct Template {
@@ -44,11 +44,11 @@ impl Template {
     }
 
     /// Finds room for one instance.
-    pub fn place(&self, stay: Stay) -> Result<(Arc<Linked>, Option<Slot>), Failure> {
+    pub fn place(&self, usage: InstanceUse) -> Result<(Arc<Linked>, Option<Slot>), Failure> {
         let Some(overflow) = &self.overflow else {
             return Ok((Arc::clone(&self.compiled), None));
         };
-        if let Some(slot) = self.runtime.take_slot(stay) {
+        if let Some(slot) = self.runtime.take_slot(usage) {
             return Ok((Arc::clone(&self.compiled), Some(slot)));
         }
         let copy = overflow.get_or_init(|| {

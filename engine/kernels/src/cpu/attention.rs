@@ -3,10 +3,10 @@
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
-use super::dense::{Dense, Factors, Left, View, transpose};
-use super::gemm::Ahead;
-use super::lanes::{LANES, Lanes, with_lanes};
+use super::matmul::dense::{Dense, Left, Operands, View, transpose};
+use super::matmul::gemm::Prefetch;
 use super::rowwise::{add_to, dot};
+use super::simd::{LANES, Lanes, with_lanes};
 use super::softmax::NEGLIGIBLE;
 use super::storage::{Shared, read, written};
 use super::tile::{Stretch, TILE_TOKENS, Tile, zero_outside};
@@ -54,7 +54,9 @@ impl<'a> Task<'a> {
 
     /// From `[tokens, dim]` to the words `[steps of dim, capacity]`.
     fn transposed(&self, dense: Dense, matrix: &[f32]) -> Vec<f32> {
-        let (words, steps, capacity) = (dense.along(matrix), dense.steps(self.heads.dim), self.capacity());
+        let words = dense.along(matrix);
+        let steps = dense.steps(self.heads.dim);
+        let capacity = self.capacity();
         let mut transposed = vec![0.0; steps * capacity];
         let to = (transposed.as_mut_ptr(), capacity);
         // SAFETY: the capacity is at least the tokens.
@@ -84,39 +86,59 @@ impl<'a> Task<'a> {
         window: Option<usize>,
         d_qkv: &Shared,
     ) -> [Vec<f32>; 2] {
-        let (heads, dim, capacity, [keys, values]) = (self.heads, self.heads.dim, self.capacity(), self.gather(qkv));
-        let (transposed_keys, transposed_values) =
-            (self.transposed(dense.unrounded(), &keys), self.transposed(dense, &values));
-        let (mut d_keys, mut d_values) = (vec![0.0; keys.len()], vec![0.0; keys.len()]);
+        let heads = self.heads;
+        let dim = self.heads.dim;
+        let capacity = self.capacity();
+        let [keys, values] = self.gather(qkv);
+        let transposed_keys = self.transposed(dense.unrounded(), &keys);
+        let transposed_values = self.transposed(dense, &values);
+        let mut d_keys = vec![0.0; keys.len()];
+        let mut d_values = vec![0.0; keys.len()];
         let keys = dense.across(View(&keys, dim), [keys.len() / dim, dim]);
         let [mut weights, mut d_scores] = [(); 2].map(|()| vec![0.0; TILE_TOKENS * heads.group() * capacity]);
         let multiply = |c: (&mut [f32], usize), sizes, a: Left, b: View, depth: usize, accumulate: bool| {
-            dense.multiply(c, sizes, [Factors(a, b, dense.steps(depth), Ahead::NOTHING)], accumulate);
+            dense.multiply(c, sizes, [Operands(a, b, dense.steps(depth), Prefetch::NOTHING)], accumulate);
         };
         for tile in self.tiles(window) {
-            let (height, skipped, context) = (tile.height(), tile.skipped(), tile.context());
+            let height = tile.height();
+            let skipped = tile.skipped();
+            let context = tile.context();
             let width = context.next_multiple_of(BLOCK_TOKENS);
-            let (weights, d_scores) = (&mut weights[..height * width], &mut d_scores[..height * width]);
+            let weights = &mut weights[..height * width];
+            let d_scores = &mut d_scores[..height * width];
             let mut queries = tile.stack(qkv, heads.fused_width(), heads.scale());
             let dy = tile.stack(dy, heads.query_width(), 1.0);
 
-            let (a, b) = (Left::Plain(View(&queries, dim)), View(&transposed_keys[skipped..], capacity));
-            dense.unrounded().multiply((weights, width), [height, width], [Factors(a, b, dim, Ahead::NOTHING)], false);
-            let (a, b) = (dense.along(&dy), View(&transposed_values[skipped..], capacity));
+            let a = Left::Plain(View(&queries, dim));
+            let b = View(&transposed_keys[skipped..], capacity);
+            dense.unrounded().multiply(
+                (weights, width),
+                [height, width],
+                [Operands(a, b, dim, Prefetch::NOTHING)],
+                false,
+            );
+            let a = dense.along(&dy);
+            let b = View(&transposed_values[skipped..], capacity);
             multiply((d_scores, width), [height, width], Left::Plain(View(&a, dense.steps(dim))), b, dim, false);
             let lines = weights.chunks_mut(width).zip(d_scores.chunks_mut(width));
             for ((token, head, seen), (weights, d_scores)) in tile.stacked().zip(lines) {
-                let log_sum = lse[token * heads.query + head];
-                with_lanes!(dense.isa, softmax_back(&mut weights[seen.clone()], &mut d_scores[seen.clone()], log_sum));
+                let lse_of_row = lse[token * heads.query + head];
+                with_lanes!(
+                    dense.isa,
+                    softmax_back(&mut weights[seen.clone()], &mut d_scores[seen.clone()], lse_of_row)
+                );
                 zero_outside(weights, &seen);
                 zero_outside(d_scores, &seen);
             }
             for (c, a, b) in [(&mut d_values, &*weights, &dy), (&mut d_keys, &*d_scores, &queries)] {
-                let (a, b) = (dense.across(View(a, width), [height, width]), dense.across(View(b, dim), [height, dim]));
-                let (a, b) = (Left::Transposed(View(&a, width)), View(&b, dim));
+                let a = dense.across(View(a, width), [height, width]);
+                let b = dense.across(View(b, dim), [height, dim]);
+                let a = Left::Transposed(View(&a, width));
+                let b = View(&b, dim);
                 multiply((&mut c[skipped * dim..], dim), [context, dim], a, b, height, true);
             }
-            let (a, b) = (dense.along(d_scores), View(&keys[dense.steps(skipped) * dim..], dim));
+            let a = dense.along(d_scores);
+            let b = View(&keys[dense.steps(skipped) * dim..], dim);
             multiply((&mut queries, dim), [height, dim], Left::Plain(View(&a, dense.steps(width))), b, context, false);
 
             for ((token, head, _), d_query) in tile.stacked().zip(queries.chunks(dim)) {
@@ -129,11 +151,11 @@ impl<'a> Task<'a> {
     }
 }
 
-/// Turns one row's scores into its weights, and the gradient of those weights into that of the scores.
+/// Rotates one row's scores into its weights, and the gradient of those weights into that of the scores.
 #[inline(always)]
-fn softmax_back<V: Lanes>(scores: &mut [f32], gradient: &mut [f32], log_sum: f32) {
+fn softmax_back<V: Lanes>(scores: &mut [f32], gradient: &mut [f32], lse_of_row: f32) {
     for scores in scores.chunks_mut(LANES) {
-        V::read(scores).sub(V::splat(log_sum)).exp().at_least(V::splat(NEGLIGIBLE)).write(scores);
+        V::read(scores).sub(V::splat(lse_of_row)).exp().at_least(V::splat(NEGLIGIBLE)).write(scores);
     }
     let mean = dot::<V>(scores, gradient);
     for (gradient, weights) in gradient.chunks_mut(LANES).zip(scores.chunks(LANES)) {
@@ -143,9 +165,12 @@ fn softmax_back<V: Lanes>(scores: &mut [f32], gradient: &mut [f32], log_sum: f32
 
 impl Attention for Cpu {
     fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
-        let (rows, dense, tasks) = (qkv.dim(0)?, self.dense(), Task::all(packing, heads));
+        let rows = qkv.dim(0)?;
+        let dense = self.dense();
+        let tasks = Task::all(packing, heads);
         packing.check_covers(rows)?;
-        let (qkv, mut lse): (&[f32], _) = (&read(qkv)?, vec![0.0; rows * heads.query]);
+        let qkv: &[f32] = &read(qkv)?;
+        let mut lse = vec![0.0; rows * heads.query];
         let shared_lse = Shared::new(&mut lse);
         let run = |task: &Task, weights: &mut Vec<f32>, output: &Shared| {
             let [keys, values] = task.gather(qkv);
@@ -175,7 +200,9 @@ impl Attention for Cpu {
         attended: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
-        let (rows, fused, tasks) = (qkv.dim(0)?, heads.fused_width(), Task::all(packing, heads));
+        let rows = qkv.dim(0)?;
+        let fused = heads.fused_width();
+        let tasks = Task::all(packing, heads);
         packing.check_covers(rows)?;
         let inputs: [&[f32]; 3] = [&read(qkv)?, &read(dy)?, &read(&attended.lse)?];
         let run_all = |d_qkv: &Shared| {
@@ -184,10 +211,12 @@ impl Attention for Cpu {
                 self.map(tasks.len(), |task| unsafe { tasks[task].backward(self.dense(), inputs, window, d_qkv) });
             // A row's shares are added in the order of their segments.
             self.each(2 * heads.key_value, |(), part| {
-                let (key_head, kind) = (part / 2, part % 2);
+                let key_head = part / 2;
+                let kind = part % 2;
                 for (task, shares) in tasks.iter().zip(&shares).filter(|(task, _)| task.key_head == key_head) {
                     for (token, share) in task.context_rows().zip(shares[kind].chunks(heads.dim)) {
-                        let (at, is_own) = (token * fused + task.columns()[kind], task.segment.rows.contains(&token));
+                        let at = token * fused + task.columns()[kind];
+                        let is_own = task.segment.rows.contains(&token);
                         // SAFETY: these columns are this part's alone, and a prefix comes before its readers.
                         add_to(
                             unsafe { if is_own { d_qkv.zeros(at, heads.dim) } else { d_qkv.part(at, heads.dim) } },

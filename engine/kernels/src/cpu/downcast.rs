@@ -1,10 +1,10 @@
-//! Activations that wait for a backward pass. A stowed row is u32 words, which pair its two halves in bf16.
+//! Activations that wait for a backward pass. A downcast row is u32 words, which pair its two halves in bf16.
 
 use candle_core::{DType, Tensor, WithDType};
 
 use super::Cpu;
-use super::gemm::prefetch;
-use super::lanes::{LANES, Lanes, with_lanes};
+use super::matmul::gemm::prefetch;
+use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row};
 use crate::ops::Downcast;
 use crate::{Precision, Result};
@@ -59,7 +59,8 @@ impl Cpu {
     /// `copy(row, to, next row)` must write `width` elements.
     unsafe fn gather_rows<T: WithDType>(
         &self,
-        (sources, places): (&[&Tensor], &[[u32; 2]]),
+        sources: &[&Tensor],
+        places: &[[u32; 2]],
         width: usize,
         copy: impl Fn(&[T], *mut f32, &[T]) + Sync,
     ) -> Result<Tensor> {
@@ -79,7 +80,8 @@ impl Downcast for Cpu {
         if !self.halves(x)? {
             return Ok(x.clone());
         }
-        let ((rows, width), x): (_, &[f32]) = (x.dims2()?, &read(x)?);
+        let (rows, width) = x.dims2()?;
+        let x: &[f32] = &read(x)?;
         let write = |output: &Shared<u32>, index: usize| {
             with_lanes!(self.isa, pair_halves(row(x, width, index), output.pointer(index * width / 2, width / 2)));
         };
@@ -91,7 +93,8 @@ impl Downcast for Cpu {
         if !self.halves(x)? {
             return Ok(x.clone());
         }
-        let ((rows, width), x): (_, &[f32]) = (x.dims2()?, &read(x)?);
+        let (rows, width) = x.dims2()?;
+        let x: &[f32] = &read(x)?;
         let write = |output: &Shared, index: usize| {
             with_lanes!(self.isa, round(row(x, width, index), output.pointer(index * width, width)));
         };
@@ -100,13 +103,18 @@ impl Downcast for Cpu {
     }
 
     fn gather(&self, sources: &[&Tensor], places: &[[u32; 2]]) -> Result<Tensor> {
-        let (all, stored, isa) = ((sources, places), sources[0].dim(1)?, self.isa);
+        let stored = sources[0].dim(1)?;
+        let isa = self.isa;
         // SAFETY: a word gives two elements, and an f32 one.
         unsafe {
             if sources[0].dtype() == DType::U32 {
-                self.gather_rows(all, 2 * stored, |row, to, next| with_lanes!(isa, widen_and_fetch(row, to, next)))
+                self.gather_rows(sources, places, 2 * stored, |row, to, next| {
+                    with_lanes!(isa, widen_and_fetch(row, to, next))
+                })
             } else {
-                self.gather_rows(all, stored, |row, to, next| with_lanes!(isa, copy_and_fetch(row, to, next)))
+                self.gather_rows(sources, places, stored, |row, to, next| {
+                    with_lanes!(isa, copy_and_fetch(row, to, next))
+                })
             }
         }
     }

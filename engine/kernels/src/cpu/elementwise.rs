@@ -1,4 +1,4 @@
-//! A product's bias, and dropout.
+//! A matmul's bias, and dropout.
 
 use candle_core::Tensor;
 
@@ -18,7 +18,8 @@ impl Elementwise for Cpu {
     }
 
     fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor> {
-        let ((rows, width), x): (_, &[f32]) = (x.dims2()?, &read(x)?);
+        let (rows, width) = x.dims2()?;
+        let x: &[f32] = &read(x)?;
         self.map_rows(rows, width, |index, kept| {
             let factor = mask.factors(index);
             for (column, (kept, value)) in kept.iter_mut().zip(row(x, width, index)).enumerate() {

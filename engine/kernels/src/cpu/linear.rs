@@ -1,15 +1,15 @@
-//! Products with packed weights, cut into tasks for the threads and into blocks for the caches.
+//! Matmuls with packed weights, cut into tasks for the threads and into blocks for the caches.
 
 use std::ops::Range;
 
 use candle_core::{DType, Device, Tensor, bail};
 
 use super::Cpu;
-use super::banded::BandedMatrix;
-use super::factor::{BLOCK_STEPS, Factor, packed};
-use super::gemm::{Ahead, Product, Term, Words};
-use super::lanes::LANES;
-use super::packed::{Line, PANEL, PackedMatrix};
+use super::matmul::banded::BandedMatrix;
+use super::matmul::gemm::{Gemm, Prefetch, Term, Words};
+use super::matmul::operand::{BLOCK_STEPS, WeightOperand, packed};
+use super::matmul::packed::{Line, PANEL, PackedMatrix};
+use super::simd::LANES;
 use super::storage::{Shared, read, row, written};
 use crate::nf4::BLOCK;
 use crate::ops::{Columns, Linear, LinearOutput, LoraWeights, Matrix, Part, Weights};
@@ -48,11 +48,12 @@ impl Projection<'_> {
         }
     }
 
-    fn term(&self, rows: &Range<usize>, column: usize, first_step: usize, lines: &[Line], ahead: Ahead) -> Term {
+    fn term(&self, rows: &Range<usize>, column: usize, first_step: usize, lines: &[Line], ahead: Prefetch) -> Term {
         let a_step_stride = if self.cpu.words() == Words::FloatsByPairs { 2 } else { 1 };
         let start = rows.start * self.stride + column + first_step * a_step_stride;
         let a = self.operand.pointer(start, (rows.len() - 1) * self.stride + lines.len() * a_step_stride);
-        let (b, steps) = (lines.as_ptr().cast(), lines.len());
+        let b = lines.as_ptr().cast();
+        let steps = lines.len();
         Term { a, a_row_stride: self.stride, a_step_stride, b, b_stride: PANEL, steps, ahead }
     }
 
@@ -63,11 +64,13 @@ impl Projection<'_> {
     unsafe fn multiply(
         &self,
         (rows, panels): (Range<usize>, Range<usize>),
-        (whole, second): (Factor, Option<Factor>),
+        (whole, second): (WeightOperand, Option<WeightOperand>),
         output: &Shared,
         scratch: &mut [Vec<Line>; 2],
     ) {
-        let (cpu, [outputs, inputs], [scratch, second_scratch]) = (self.cpu, whole.shape(), scratch);
+        let cpu = self.cpu;
+        let [outputs, inputs] = whole.shape();
+        let [scratch, second_scratch] = scratch;
         let steps = cpu.weight_steps(inputs);
         let piece_steps = whole.piece_steps(cpu, rows.len());
         for block in (0..steps).step_by(BLOCK_STEPS) {
@@ -89,12 +92,14 @@ impl Projection<'_> {
                     let second = second.filter(|_| piece.end == steps);
                     if let Some(second) = second {
                         let used = second.used_steps(cpu, panel);
-                        let (first_step, lines) = (used.start, second.lines(cpu, panel, used, second_scratch));
+                        let first_step = used.start;
+                        let lines = second.lines(cpu, panel, used, second_scratch);
                         let next = second.ahead(cpu, panel + 1, &second.used_steps(cpu, panel + 1), rows.len());
                         terms[1] = self.term(&rows, self.low_rank_column, first_step, lines, next);
                     }
-                    let (first, columns) = (panel * PANEL, PANEL.min(outputs - panel * PANEL));
-                    let product = Product {
+                    let first = panel * PANEL;
+                    let columns = PANEL.min(outputs - panel * PANEL);
+                    let matmul = Gemm {
                         terms: &terms[..1 + usize::from(second.is_some())],
                         c: output.pointer(rows.start * outputs + first, (rows.len() - 1) * outputs + columns),
                         c_stride: outputs,
@@ -103,7 +108,7 @@ impl Projection<'_> {
                         accumulate: step > 0,
                     };
                     // SAFETY: in bounds by `pointer` and the lines' slices, and the rest by the caller's promise.
-                    unsafe { product.run(cpu.isa, cpu.words()) }
+                    unsafe { matmul.run(cpu.isa, cpu.words()) }
                 }
             }
         }
@@ -131,15 +136,19 @@ impl Cpu {
     }
 
     /// `x · wholeᵀ + (x · firstᵀ) · secondᵀ`.
-    fn adapted(&self, x: &Tensor, whole: Factor, halves: Option<[Factor; 2]>) -> Result<LinearOutput> {
-        let ((rows, inputs), outputs) = (x.dims2()?, whole.shape()[0]);
+    fn adapted(&self, x: &Tensor, whole: WeightOperand, halves: Option<[WeightOperand; 2]>) -> Result<LinearOutput> {
+        let (rows, inputs) = x.dims2()?;
+        let outputs = whole.shape()[0];
         let rank = halves.map_or(0, |[first, _]| first.shape()[0]);
-        let fit =
-            |[first, second]: [Factor; 2]| rank > 0 && first.shape()[1] == inputs && second.shape() == [outputs, rank];
+        let fit = |[first, second]: [WeightOperand; 2]| {
+            rank > 0 && first.shape()[1] == inputs && second.shape() == [outputs, rank]
+        };
         if inputs == 0 || whole.shape()[1] != inputs || !halves.is_none_or(fit) {
-            bail!("the shapes of a matrix product do not fit");
+            bail!("the shapes of a matmul do not fit");
         }
-        let (x, threads, tile): (&[f32], _, _) = (&read(x)?, self.pool.current_num_threads(), self.isa.tile_rows());
+        let x: &[f32] = &read(x)?;
+        let threads = self.pool.current_num_threads();
+        let tile = self.isa.tile_rows();
         let low_rank_column = self.operand_words(inputs).next_multiple_of(LANES);
         // An odd number of cache lines, since rows a power of two apart evict each other.
         let stride = (low_rank_column + self.operand_words(rank)).next_multiple_of(LANES) | LANES;
@@ -167,7 +176,8 @@ impl Cpu {
 
         // Each thread reads its own share of the weights. Rows too deep for the cache want many panels in a task.
         let is_shallow = self.operand_words(inputs) <= BLOCK_STEPS / 2;
-        let (row_tasks, panels) = (rows.div_ceil(TASK_ROWS << u8::from(is_shallow)), outputs.div_ceil(PANEL));
+        let row_tasks = rows.div_ceil(TASK_ROWS << u8::from(is_shallow));
+        let panels = outputs.div_ceil(PANEL);
         let column_tasks = if self.weight_steps(inputs) <= BLOCK_STEPS { panels } else { panels.min(threads) };
         let multiply = |output: &Shared, scratch: &mut _, task: usize| {
             let rows = share(rows, tile, row_tasks, task / column_tasks);
@@ -216,22 +226,22 @@ impl Linear for Cpu {
 
     fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(LoraWeights { down, up }) => Some([Factor::of(down, false)?, Factor::of(up, false)?]),
+            Some(LoraWeights { down, up }) => Some([WeightOperand::of(down, false)?, WeightOperand::of(up, false)?]),
             None => None,
         };
-        self.adapted(x, Factor::of(weight, false)?, halves)
+        self.adapted(x, WeightOperand::of(weight, false)?, halves)
     }
 
     fn logits(&self, x: &Tensor, weight: &Matrix) -> Result<Tensor> {
-        Ok(self.adapted(x, Factor::of(weight, false)?, None)?.output)
+        Ok(self.adapted(x, WeightOperand::of(weight, false)?, None)?.output)
     }
 
     fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
         let halves = match adapter {
-            Some(LoraWeights { down, up }) => Some([Factor::of(up, true)?, Factor::of(down, true)?]),
+            Some(LoraWeights { down, up }) => Some([WeightOperand::of(up, true)?, WeightOperand::of(down, true)?]),
             None => None,
         };
-        self.adapted(dy, Factor::of(weight, true)?, halves)
+        self.adapted(dy, WeightOperand::of(weight, true)?, halves)
     }
 
     fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()> {

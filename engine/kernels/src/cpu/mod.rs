@@ -3,41 +3,29 @@
 //! Every output element is summed by one thread in one fixed order. So a row gets the same bits whatever
 //! shares its batch, and however many threads there are.
 
-#[cfg(target_arch = "x86_64")]
-mod amx;
 mod attention;
-mod banded;
-mod dense;
 mod downcast;
 mod elementwise;
-mod factor;
-mod gemm;
-mod lanes;
 mod linear;
-#[cfg(target_arch = "aarch64")]
-mod neon;
+mod matmul;
 mod optimiser;
-mod outer;
-mod packed;
 mod paged_attention;
-mod portable;
 mod rowwise;
+mod simd;
 mod softmax;
 mod storage;
 mod tasks;
 mod tile;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 use std::sync::{Arc, OnceLock};
 
 use candle_core::{Device, Tensor, WithDType, bail};
 use rayon::prelude::*;
 
-pub(crate) use banded::BandedMatrix;
-pub(crate) use dense::Dense;
-pub use lanes::Isa;
-pub(crate) use packed::PackedMatrix;
+pub(crate) use matmul::banded::BandedMatrix;
+pub(crate) use matmul::dense::Dense;
+pub(crate) use matmul::packed::PackedMatrix;
+pub use simd::Isa;
 pub(crate) use storage::read;
 use storage::{Shared, written};
 

@@ -3,7 +3,7 @@
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::lanes::{LANES, Lanes, with_lanes};
+use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{read, write, write_bytes};
 use super::{Cpu, TASK_ELEMENTS};
 use crate::Result;
@@ -58,7 +58,8 @@ fn encode<V: Lanes>((codes, absmax): Block, map: &DynamicMap, values: &mut [f32;
 
 #[inline(always)]
 fn update_block<V: Lanes>(parameters: &mut [f32], first: Block, second: Block, gradient: &[f32], step: AdamStep) {
-    let (mut wide_first, mut wide_second) = (decode(&first, &SIGNED), decode(&second, &UNSIGNED));
+    let mut wide_first = decode(&first, &SIGNED);
+    let mut wide_second = decode(&second, &UNSIGNED);
     update(parameters, &mut wide_first, &mut wide_second, gradient, step);
     encode::<V>(first, &SIGNED, &mut wide_first);
     encode::<V>(second, &UNSIGNED, &mut wide_second);

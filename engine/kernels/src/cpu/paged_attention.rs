@@ -3,7 +3,7 @@
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
-use super::dense::{Dense, View};
+use super::matmul::dense::{Dense, View};
 use super::storage::{Shared, read, row, write};
 use super::tile::{Stretch, TILE_TOKENS, Tile};
 use crate::Result;
@@ -11,9 +11,11 @@ use crate::ops::{AttentionOutput, BLOCK_TOKENS, Heads, KvCache, PagedAttention, 
 
 /// Puts one token's key and value into a slot of their head's page.
 fn store(dense: Dense, page: &mut [f32], slot: usize, key: &[f32], value: &[f32]) {
-    let ((keys, values), dim) = (page.split_at_mut(BLOCK_TOKENS * key.len()), key.len());
+    let (keys, values) = page.split_at_mut(BLOCK_TOKENS * key.len());
+    let dim = key.len();
     keys[slot..].iter_mut().step_by(BLOCK_TOKENS).zip(key).for_each(|(key, new)| *key = *new);
-    let (words, new) = (&mut values[(dense.steps(slot + 1) - 1) * dim..], dense.across(View(value, dim), [1, dim]));
+    let words = &mut values[(dense.steps(slot + 1) - 1) * dim..];
+    let new = dense.across(View(value, dim), [1, dim]);
     if dense.paired && slot % 2 == 1 {
         let joined = |first: f32, second: f32| f32::from_bits(first.to_bits() & 0xffff | second.to_bits() << 16);
         words.iter_mut().zip(new).for_each(|(word, new)| *word = joined(*word, new));
@@ -46,9 +48,14 @@ impl PagedAttention for Cpu {
         paging: &Paging,
         window: Option<usize>,
     ) -> Result<AttentionOutput> {
-        let (heads, rows, dense, spans) = (cache.heads, qkv.dim(0)?, self.dense(), &paging.spans);
-        let (dim, head_len) = (heads.dim, self.page_len(heads) / heads.key_value);
-        let (qkv, mut output): (&[f32], _) = (&read(qkv)?, vec![0.0; rows * heads.query_width()]);
+        let heads = cache.heads;
+        let rows = qkv.dim(0)?;
+        let dense = self.dense();
+        let spans = &paging.spans;
+        let dim = heads.dim;
+        let head_len = self.page_len(heads) / heads.key_value;
+        let qkv: &[f32] = &read(qkv)?;
+        let mut output = vec![0.0; rows * heads.query_width()];
         let mut lse = vec![0.0; rows * heads.query];
         let shared = [Shared::new(&mut output), Shared::new(&mut lse)];
         let run = |pool: &Shared, weights: &mut Vec<f32>, key_head: usize, span: &Span| {

@@ -3,7 +3,7 @@
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
-use super::lanes::{LANES, Lanes, with_lanes};
+use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row, written};
 use crate::Result;
 use crate::ops::{HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
@@ -30,7 +30,7 @@ fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
     }
 }
 
-/// Turns the gradient of the norm's output into that of its input `x`.
+/// Rotates the gradient of the norm's output into that of its input `x`.
 #[inline(always)]
 fn normalise_back<V: Lanes>(gradient: &mut [f32], x: &[f32], weight: &[f32], epsilon: f32) {
     for (gradient, weight) in gradient.iter_mut().zip(weight) {
@@ -50,13 +50,15 @@ pub(super) fn add_to(sum: &mut [f32], term: &[f32]) {
 impl Norm for Cpu {
     fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
         let (rows, width) = stream.dims2()?;
-        let (x, weight): (&[f32], &[f32]) = (&read(stream)?, &read(&scale.weight)?);
+        let x: &[f32] = &read(stream)?;
+        let weight: &[f32] = &read(&scale.weight)?;
         let source = |index| row(x, width, index);
         let norm = |row: &mut [f32]| with_lanes!(self.isa, normalise(row, weight, scale.epsilon));
         let Some(branch) = branch else {
             return Ok((stream.clone(), self.map_copies([rows, width], source, |_, row| norm(row))?));
         };
-        let (branch, mut normed): (&[f32], _) = (&read(branch)?, Ok(stream.clone()));
+        let branch: &[f32] = &read(branch)?;
+        let mut normed = Ok(stream.clone());
         let both = |sums: &Shared| {
             normed = self.map_copies([rows, width], source, |index, sum| {
                 add_to(sum, row(branch, width, index));
@@ -72,7 +74,9 @@ impl Norm for Cpu {
 
     fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
         let (rows, width) = sum.dims2()?;
-        let (x, weight, dy): (&[f32], &[f32], &[f32]) = (&read(sum)?, &read(&scale.weight)?, &read(d_normed)?);
+        let x: &[f32] = &read(sum)?;
+        let weight: &[f32] = &read(&scale.weight)?;
+        let dy: &[f32] = &read(d_normed)?;
         let d_stream = d_stream.map(read::<f32>).transpose()?;
         self.map_copies(
             [rows, width],
@@ -87,15 +91,17 @@ impl Norm for Cpu {
     }
 }
 
-/// Turns each head forwards (`direction` 1) or back (-1).
+/// Rotates each head forwards (`direction` 1) or back (-1).
 #[inline(always)]
-fn turn<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
+fn rotate<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
     let (cos, sin) = angles.split_at(angles.len() / 2);
     for head in heads.chunks_mut(angles.len()) {
         let (low, high) = head.split_at_mut(cos.len());
         for at in (0..cos.len()).step_by(LANES) {
-            let (cos, sin) = (V::read(&cos[at..]), V::read(&sin[at..]).mul(V::splat(direction)));
-            let (x, y) = (V::read(&low[at..]), V::read(&high[at..]));
+            let cos = V::read(&cos[at..]);
+            let sin = V::read(&sin[at..]).mul(V::splat(direction));
+            let x = V::read(&low[at..]);
+            let y = V::read(&high[at..]);
             x.mul(cos).sub(y.mul(sin)).write(&mut low[at..]);
             y.mul(cos).add(x.mul(sin)).write(&mut high[at..]);
         }
@@ -111,17 +117,22 @@ fn norm_of_each_head(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Vec<f32>, f
 
 impl Rotary for Cpu {
     fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor> {
-        let ((rows, width), turned_width) = (qkv.dims2()?, heads.query_width() + heads.key_width());
-        let (qkv, angles): (&[f32], &[f32]) = (&read(qkv)?, &read(angles)?);
-        let norms = norms.map_or(Ok(Vec::new()), |norms| norm_of_each_head(norms, heads))?;
+        let (rows, width) = qkv.dims2()?;
+        let rope_width = heads.query_width() + heads.key_width();
+        let qkv: &[f32] = &read(qkv)?;
+        let angles: &[f32] = &read(angles)?;
+        let norms = match norms {
+            Some(norms) => norm_of_each_head(norms, heads)?,
+            None => Vec::new(),
+        };
         self.map_copies(
             [rows, width],
             |index| row(qkv, width, index),
-            |index, turned| {
-                for (head, (weight, epsilon)) in turned.chunks_mut(heads.dim).zip(&norms) {
+            |index, qkv_rope| {
+                for (head, (weight, epsilon)) in qkv_rope.chunks_mut(heads.dim).zip(&norms) {
                     with_lanes!(self.isa, normalise(head, weight, *epsilon));
                 }
-                with_lanes!(self.isa, turn(&mut turned[..turned_width], row(angles, heads.dim, index), 1.0));
+                with_lanes!(self.isa, rotate(&mut qkv_rope[..rope_width], row(angles, heads.dim, index), 1.0));
             },
         )
     }
@@ -133,8 +144,10 @@ impl Rotary for Cpu {
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
-        let ((rows, width), turned_width) = (d_qkv_rope.dims2()?, heads.query_width() + heads.key_width());
-        let (dy, angles): (&[f32], &[f32]) = (&read(d_qkv_rope)?, &read(angles)?);
+        let (rows, width) = d_qkv_rope.dims2()?;
+        let rope_width = heads.query_width() + heads.key_width();
+        let dy: &[f32] = &read(d_qkv_rope)?;
+        let angles: &[f32] = &read(angles)?;
         let norms = match norms {
             Some((norms, qkv)) => Some((norm_of_each_head(norms, heads)?, read::<f32>(qkv)?)),
             None => None,
@@ -143,7 +156,7 @@ impl Rotary for Cpu {
             [rows, width],
             |index| row(dy, width, index),
             |index, dx| {
-                with_lanes!(self.isa, turn(&mut dx[..turned_width], row(angles, heads.dim, index), -1.0));
+                with_lanes!(self.isa, rotate(&mut dx[..rope_width], row(angles, heads.dim, index), -1.0));
                 let Some((norms, qkv)) = &norms else { return };
                 let inputs = row(qkv, width, index).chunks(heads.dim);
                 for ((dx, x), (weight, epsilon)) in dx.chunks_mut(heads.dim).zip(inputs).zip(norms) {
@@ -172,13 +185,15 @@ fn gate<V: Lanes>(gate_up: &[f32], output: &mut [f32]) {
 
 #[inline(always)]
 fn gate_back<V: Lanes>(gate_up: &[f32], dy: &[f32], d_gate_up: &mut [f32]) {
-    let ((gate, up), (d_gate, d_up)) = (gate_up.split_at(dy.len()), d_gate_up.split_at_mut(dy.len()));
+    let (gate, up) = gate_up.split_at(dy.len());
+    let (d_gate, d_up) = d_gate_up.split_at_mut(dy.len());
     for at in (0..dy.len()).step_by(LANES) {
-        let (gate, dy) = (V::read(&gate[at..]), V::read(&dy[at..]));
+        let gate = V::read(&gate[at..]);
+        let dy = V::read(&dy[at..]);
         let sigmoid = sigmoid(gate);
         let silu = gate.mul(sigmoid);
-        let slope = silu.mul_add(V::splat(1.0).sub(sigmoid), sigmoid);
-        dy.mul(V::read(&up[at..])).mul(slope).write(&mut d_gate[at..]);
+        let d_silu = silu.mul_add(V::splat(1.0).sub(sigmoid), sigmoid);
+        dy.mul(V::read(&up[at..])).mul(d_silu).write(&mut d_gate[at..]);
         dy.mul(silu).write(&mut d_up[at..]);
     }
 }
@@ -192,7 +207,8 @@ impl SwiGlu for Cpu {
 
     fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
         let (rows, width) = gate_up.dims2()?;
-        let (gate_up, dy): (&[f32], &[f32]) = (&read(gate_up)?, &read(dy)?);
+        let gate_up: &[f32] = &read(gate_up)?;
+        let dy: &[f32] = &read(dy)?;
         self.map_rows(rows, width, |index, dx| {
             with_lanes!(self.isa, gate_back(row(gate_up, width, index), row(dy, width / 2, index), dx));
         })

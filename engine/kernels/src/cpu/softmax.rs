@@ -3,12 +3,12 @@
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
-use super::lanes::{LANES, Lanes, with_lanes};
+use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row};
 use crate::Result;
 use crate::ops::{LogSoftmax, Sampled, Sampler, SamplingParams, reaching};
 
-/// Weights below this share of the largest count as 0, which keeps slow subnormal numbers out of later products.
+/// Weights below this share of the largest count as 0, which keeps slow subnormal numbers out of later matmuls.
 pub(super) const NEGLIGIBLE: f32 = 1e-20;
 
 /// What [`exponentiate`] found.
@@ -21,7 +21,7 @@ pub(super) struct Exponentials {
 }
 
 impl Exponentials {
-    pub fn log_sum(&self) -> f32 {
+    pub fn lse_of_row(&self) -> f32 {
         self.max + self.sum.ln()
     }
 
@@ -42,47 +42,51 @@ pub(super) fn exponentiate<V: Lanes>(values: &mut [f32], scale: f32) -> Exponent
         largest = largest.max(V::read(chunk));
     }
     let max = largest.to_array().into_iter().fold(f32::MIN, f32::max) * scale;
-    let (mut sum, mut moment) = (V::splat(0.0), V::splat(0.0));
+    let mut sum = V::splat(0.0);
+    let mut moment = V::splat(0.0);
     for chunk in whole.iter_mut().chain([&mut padded]) {
         let exponent = V::read(chunk).mul(V::splat(scale)).sub(V::splat(max));
         let weight = exponent.exp();
         // The sums take the unfiltered weight, so that a NaN shows in them.
-        (sum, moment) = (sum.add(weight), weight.mul_add(exponent, moment));
+        sum = sum.add(weight);
+        moment = weight.mul_add(exponent, moment);
         weight.at_least(V::splat(NEGLIGIBLE)).write(chunk);
     }
     tail.copy_from_slice(&padded[..tail.len()]);
     Exponentials { max, sum: sum.sum(), moment: moment.sum() }
 }
 
-/// Turns logits into the dlogp_dlogits of the target's log-prob, and returns that.
+/// Rotates logits into the dlogp_dlogits of the target's log-prob, and returns that.
 #[inline(always)]
 fn pick<V: Lanes>(dlogp_dlogits: &mut [f32], target: usize, scale: f32) -> f32 {
     let logit = dlogp_dlogits[target];
     let exponentials = exponentiate::<V>(dlogp_dlogits, scale);
     let factor = -scale / exponentials.sum;
-    for slope in dlogp_dlogits.iter_mut() {
-        *slope *= factor;
+    for derivative in dlogp_dlogits.iter_mut() {
+        *derivative *= factor;
     }
     dlogp_dlogits[target] += scale;
     exponentials.log_probability(logit * scale)
 }
 
 impl LogSoftmax for Cpu {
-    fn pick(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
+    fn target_log_probs(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
         let (rows, vocab) = logits.dims2()?;
-        let (logits, targets): (&[f32], &[u32]) = (&read(logits)?, &read(targets)?);
-        let mut picked = vec![0.0; rows];
-        let shared = Shared::new(&mut picked);
+        let logits: &[f32] = &read(logits)?;
+        let targets: &[u32] = &read(targets)?;
+        let mut target_log_probs = vec![0.0; rows];
+        let shared = Shared::new(&mut target_log_probs);
         let dlogp_dlogits = self.map_copies(
             [rows, vocab],
             |index| row(logits, vocab, index),
             |index, dlogp_dlogits| {
                 // SAFETY: each row has one task.
-                let picked = unsafe { shared.part(index, 1) };
-                picked[0] = with_lanes!(self.isa, pick(dlogp_dlogits, targets[index] as usize, temperature.recip()));
+                let target_log_probs = unsafe { shared.part(index, 1) };
+                target_log_probs[0] =
+                    with_lanes!(self.isa, pick(dlogp_dlogits, targets[index] as usize, temperature.recip()));
             },
         )?;
-        Ok((Tensor::from_vec(picked, rows, &Device::Cpu)?, dlogp_dlogits))
+        Ok((Tensor::from_vec(target_log_probs, rows, &Device::Cpu)?, dlogp_dlogits))
     }
 }
 
@@ -119,7 +123,8 @@ fn cutoff<V: Lanes>(weights: &[f32], sampling: &SamplingParams) -> f32 {
 fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &SamplingParams) -> (u32, [f32; 2]) {
     /// The search passes over stretches of this many tokens, then over the tokens of one.
     const STRETCH: usize = 256;
-    let (scale, mut weights) = (sampling.logit_scale(), logits.to_vec());
+    let scale = sampling.logit_scale();
+    let mut weights = logits.to_vec();
     let exponentials = exponentiate::<V>(&mut weights, scale);
     let token = if sampling.is_greedy() {
         logits.iter().position(|&logit| logit == exponentials.max).unwrap_or(0)
@@ -142,7 +147,8 @@ fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &SamplingParams) -> (u3
 impl Sampler for Cpu {
     fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled> {
         let (rows, vocab) = logits.dims2()?;
-        let (logits, draws): (&[f32], &[f32]) = (&read(logits)?, &read(draws)?);
+        let logits: &[f32] = &read(logits)?;
+        let draws: &[f32] = &read(draws)?;
         let sample_row = |index| with_lanes!(self.isa, sample(row(logits, vocab, index), draws[index], sampling));
         let (tokens, statistics): (Vec<u32>, Vec<[f32; 2]>) = self.map(rows, sample_row).into_iter().unzip();
         Ok(Sampled {

@@ -40,7 +40,8 @@ pub fn each<S: Default>(pool: &ThreadPool, tasks: usize, work: impl Fn(&mut S, u
         return (0..tasks).for_each(|task| work(&mut scratch, task));
     }
     let queue = |index: usize| Queue { next: (tasks * index / threads).into(), end: tasks * (index + 1) / threads };
-    let (queues, helping): (Vec<_>, _) = ((0..threads).map(queue).collect(), AtomicUsize::new(0));
+    let queues: Vec<_> = (0..threads).map(queue).collect();
+    let helping = AtomicUsize::new(0);
     // A thread that is held up leaves the rest of its tasks to the others.
     let drain = |own: usize| {
         let mut scratch = S::default();
@@ -49,7 +50,9 @@ pub fn each<S: Default>(pool: &ThreadPool, tasks: usize, work: impl Fn(&mut S, u
         }
     };
     pool.scope(|scope| {
-        let (leader, drain, helping) = (pool.current_thread_index(), &drain, &helping);
+        let leader = pool.current_thread_index();
+        let drain = &drain;
+        let helping = &helping;
         for own in 1..threads {
             scope.spawn(move |_| {
                 helping.fetch_add(1, Ordering::Relaxed);

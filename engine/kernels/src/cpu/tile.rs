@@ -1,15 +1,15 @@
 //! The core of attention, for training and for the paged cache.
 //!
-//! The query heads that read one key head are stacked as the rows of a product.
+//! The query heads that read one key head are stacked as the rows of a matmul.
 
 use std::ops::Range;
 
-use super::dense::{Dense, Factors, Left, View};
-use super::gemm::Ahead;
-use super::lanes::with_lanes;
+use super::matmul::dense::{Dense, Left, Operands, View};
+use super::matmul::gemm::Prefetch;
+use super::simd::with_lanes;
 use super::softmax::exponentiate;
 use super::storage::{Shared, row};
-use crate::ops::{BLOCK_TOKENS, Heads, in_sight};
+use crate::ops::{BLOCK_TOKENS, Heads, visible_positions};
 
 /// The tokens whose scores exist at one time.
 pub const TILE_TOKENS: usize = 16;
@@ -42,7 +42,7 @@ impl Tile {
 
     /// The keys before the first token's window, in whole blocks. They take no part.
     pub fn skipped(&self) -> usize {
-        in_sight(self.position, self.window).start / BLOCK_TOKENS * BLOCK_TOKENS
+        visible_positions(self.position, self.window).start / BLOCK_TOKENS * BLOCK_TOKENS
     }
 
     /// How many keys follow those, up to the last token's own.
@@ -52,9 +52,10 @@ impl Tile {
 
     /// For each stacked row: its token's row, its query head, and the part of the context that it sees.
     pub fn stacked(&self) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
-        let (group, skipped) = (self.heads.group(), self.skipped());
+        let group = self.heads.group();
+        let skipped = self.skipped();
         (0..self.height()).map(move |index| {
-            let Range { start, end } = in_sight(self.position + index / group, self.window);
+            let Range { start, end } = visible_positions(self.position + index / group, self.window);
             (self.rows.start + index / group, self.key_head * group + index % group, start - skipped..end - skipped)
         })
     }
@@ -82,16 +83,20 @@ impl Tile {
         weights: &mut Vec<f32>,
         [output, lse]: [&Shared; 2],
     ) {
-        let (heads, dim, height) = (self.heads, self.heads.dim, self.height());
-        let (context, width) = (self.context(), self.context().next_multiple_of(BLOCK_TOKENS));
-        let (skipped, capacity) = (self.skipped(), stretches[0].capacity);
+        let heads = self.heads;
+        let dim = self.heads.dim;
+        let height = self.height();
+        let context = self.context();
+        let width = self.context().next_multiple_of(BLOCK_TOKENS);
+        let skipped = self.skipped();
+        let capacity = stretches[0].capacity;
         // Each stretch with keys of the context: where they start in the context, and where in the stretch.
         let parts = || {
             let starts = (0..skipped + context).step_by(capacity).zip(0..).skip(skipped / capacity);
             starts.map(|(start, index)| (start.saturating_sub(skipped), skipped.saturating_sub(start), index))
         };
         let ahead = |next: Option<&[f32]>| {
-            next.map_or(Ahead::NOTHING, |next| Ahead::spread(next.as_ptr(), size_of_val(next), dense.isa, height))
+            next.map_or(Prefetch::NOTHING, |next| Prefetch::spread(next.as_ptr(), size_of_val(next), dense.isa, height))
         };
         weights.resize(weights.len().max(height * width), 0.0);
         let weights = &mut weights[..height * width];
@@ -100,7 +105,7 @@ impl Tile {
         for (first, offset, index) in parts() {
             let keys = View(&stretches[index].transposed_keys[offset..], capacity);
             let next = ahead(stretches.get(index + 1).map(|next| next.transposed_keys));
-            let scores = Factors(Left::Plain(View(&stacked, dim)), keys, dim, next);
+            let scores = Operands(Left::Plain(View(&stacked, dim)), keys, dim, next);
             let sizes = [height, (capacity - offset).min(width - first)];
             dense.unrounded().multiply((&mut weights[first..], width), sizes, [scores], false);
         }
@@ -114,16 +119,17 @@ impl Tile {
             let weights = Left::Plain(View(&weights[dense.steps(first)..], dense.steps(width)));
             let values = View(&stretches[index].values[dense.steps(offset) * dim..], dim);
             let next = ahead(stretches.get(index + 1).map(|next| next.values));
-            Factors(weights, values, dense.steps((capacity - offset).min(context - first)), next)
+            Operands(weights, values, dense.steps((capacity - offset).min(context - first)), next)
         });
         dense.multiply((&mut stacked, dim), [height, dim], mixing, false);
 
-        for (((token, head, _), mixed), softmax) in self.stacked().zip(stacked.chunks(dim)).zip(softmaxes) {
-            let (slot, share) = (token * heads.query + head, softmax.sum.recip());
+        for (((token, head, _), attn_out), softmax) in self.stacked().zip(stacked.chunks(dim)).zip(softmaxes) {
+            let slot = token * heads.query + head;
+            let share = softmax.sum.recip();
             // SAFETY: this token's head belongs to this tile, by the caller's promise.
             unsafe {
-                output.copy(slot * dim, mixed).iter_mut().for_each(|output| *output *= share);
-                lse.part(slot, 1)[0] = softmax.log_sum();
+                output.copy(slot * dim, attn_out).iter_mut().for_each(|output| *output *= share);
+                lse.part(slot, 1)[0] = softmax.lse_of_row();
             }
         }
     }

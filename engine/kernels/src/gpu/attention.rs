@@ -40,9 +40,11 @@ fn packed_rows(qkv: &Tensor, packing: &Packing, heads: Heads) -> Result<usize> {
 
 impl Attention for Gpu {
     fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
-        let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
+        let rows = packed_rows(qkv, packing, heads)?;
+        let Heads { query, key_value, dim } = heads;
         let (table, tiles) = tables::of_packing(packing, qkv.device())?;
-        let (output, lse) = (self.activation(rows, heads.query_width())?, self.output(&[rows, query], F32)?);
+        let output = self.activation(rows, heads.query_width())?;
+        let lse = self.output(&[rows, query], F32)?;
         let kernel = &sized("attend_packed", heads);
         // SAFETY: the table names only rows of `qkv`.
         unsafe {
@@ -66,12 +68,14 @@ impl Attention for Gpu {
         attended: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
-        let (rows, Heads { query, key_value, dim }) = (packed_rows(qkv, packing, heads)?, heads);
+        let rows = packed_rows(qkv, packing, heads)?;
+        let Heads { query, key_value, dim } = heads;
         let AttentionOutput { output, lse } = attended;
         expect([output, dy], &[rows, heads.query_width()], BF16)?;
         expect([lse], &[rows, query], F32)?;
         let (table, tiles) = tables::of_packing(packing, qkv.device())?;
-        let (d_qkv, delta) = (self.activation(rows, heads.fused_width())?, self.output(&[rows, query], F32)?);
+        let d_qkv = self.activation(rows, heads.fused_width())?;
+        let delta = self.output(&[rows, query], F32)?;
         for (kernel, head_count) in [("query_gradient", query), ("key_gradient", key_value)] {
             // SAFETY: the table names only rows of `qkv`, and the other tensors have as many.
             unsafe {
@@ -110,7 +114,8 @@ impl PagedAttention for Gpu {
         window: Option<usize>,
     ) -> Result<Tensor> {
         let &KvCache { ref pool, heads, layers } = cache;
-        let (rows, Heads { query, key_value, dim }) = (fused_rows(qkv, heads)?, heads);
+        let rows = fused_rows(qkv, heads)?;
+        let Heads { query, key_value, dim } = heads;
         expect([pool], &[pool.dim(0)?, layers, KvCache::page_len(heads)], BF16)?;
         if layer >= layers || paging.spans.last().map(|span| span.rows.end) != Some(rows) {
             bail!("the spans do not cover the {rows} rows, or the cache has no layer {layer}");

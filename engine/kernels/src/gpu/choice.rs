@@ -41,13 +41,14 @@ impl From<Result<Comparison>> for KernelStatus {
 impl Kernels {
     /// The tuned kernels that suit a model of these sizes and agree with their references, and references for the rest.
     pub fn gpu(driver: Arc<dyn Driver>, precision: Precision, model: Sizes) -> Result<(Self, Vec<KernelChoice>)> {
-        let (device, description) = (driver.device().clone(), driver.name());
+        let device = driver.device().clone();
+        let description = driver.name();
         let reference = Self::reference_with(&device, precision, precision.dtype());
         let gpu = Arc::new(Gpu { driver, buffers: Default::default(), scratch: Default::default() });
         let tuned = Self::of(gpu.clone(), device, precision, DType::BF16, String::new());
 
-        let (mut kernels, mut choices) =
-            (Self { gpu: Some(gpu.clone()), description, ..reference.clone() }, Vec::new());
+        let mut kernels = Self { gpu: Some(gpu.clone()), description, ..reference.clone() };
+        let mut choices = Vec::new();
         for operation in &OPERATIONS {
             let status = match refusal(operation.name, precision, model) {
                 Some(reason) => KernelStatus::Unsupported(reason),
@@ -61,7 +62,7 @@ impl Kernels {
         // The references copy to and from the host, which a graph cannot.
         if choices.iter().all(|choice| matches!(choice.status, KernelStatus::Tuned(_))) {
             let status = gpu.check_replay().into();
-            kernels.can_record = matches!(status, KernelStatus::Tuned(_));
+            kernels.can_capture_graphs = matches!(status, KernelStatus::Tuned(_));
             choices.push(KernelChoice { operation: "graph", status });
         }
         Ok((kernels, choices))

@@ -53,13 +53,16 @@ impl Cuda {
         unsafe { device.disable_event_tracking() };
         let stream = device.cuda_stream();
         let context = stream.context();
-        let (name, (major, minor)) = (context.name().w()?, context.compute_capability().w()?);
+        let name = context.name().w()?;
+        let (major, minor) = context.compute_capability().w()?;
         if major < 8 {
             bail!("{name} has compute capability {major}.{minor}, and 8.0 or later is needed");
         }
         let module = context.load_module(nvrtc::Ptx::from_binary(KERNELS.to_vec())).w()?;
-        let (blas, workspace) = (cublas::CudaBlas::new(stream.clone()).w()?, device.alloc_zeros(WORKSPACE_BYTES)?);
-        let (handle, address) = (*blas.handle(), workspace.device_ptr(&stream).0 as *mut c_void);
+        let blas = cublas::CudaBlas::new(stream.clone()).w()?;
+        let workspace = device.alloc_zeros(WORKSPACE_BYTES)?;
+        let handle = *blas.handle();
+        let address = workspace.device_ptr(&stream).0 as *mut c_void;
         let mut keep_freed_memory = u64::MAX;
         // SAFETY: the workspace lives as long as the handle, and the pool's attribute is a u64.
         unsafe {
@@ -70,7 +73,8 @@ impl Cuda {
             let threshold = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             result::mem_pool::set_attribute(pool(context)?, threshold, (&raw mut keep_freed_memory).cast()).w()?;
         }
-        let (device, functions) = (Device::Cuda(device), Mutex::default());
+        let device = Device::Cuda(device);
+        let functions = Mutex::default();
         Ok(Self { device, stream, module, functions, blas, _workspace: workspace, name, captured: Mutex::default() })
     }
 
@@ -126,8 +130,10 @@ impl Driver for Cuda {
         let bits = |argument: &Argument| argument.bits(|tensor| self.address(tensor));
         let mut values = arguments.iter().map(bits).collect::<Result<Vec<u64>>>()?;
         let mut pointers: Vec<*mut c_void> = values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
-        let (function, stream) = (functions[kernel].cu_function(), self.stream.cu_stream());
-        let (grid, block) = ((grid[0] as u32, grid[1] as u32, 1), (threads as u32, 1, 1));
+        let function = functions[kernel].cu_function();
+        let stream = self.stream.cu_stream();
+        let grid = (grid[0] as u32, grid[1] as u32, 1);
+        let block = (threads as u32, 1, 1);
         // SAFETY: the caller's promise.
         unsafe { result::launch_kernel(function, grid, block, 0, stream, &mut pointers) }.w()
     }
@@ -141,7 +147,8 @@ impl Driver for Cuda {
         };
         let turn =
             |view: View| if view.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N };
-        let (bf16, kept) = (cudaDataType::CUDA_R_16BF, f32::from(accumulate));
+        let bf16 = cudaDataType::CUDA_R_16BF;
+        let kept = f32::from(accumulate);
         // cuBLAS is column-major, so it is asked for the transposed matmul: right times left.
         // SAFETY: the caller's promise.
         unsafe {

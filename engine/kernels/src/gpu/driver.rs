@@ -59,7 +59,8 @@ impl Argument<'_> {
     /// The parameter, in the low bytes.
     pub fn bits(self, address: impl Fn(&Tensor) -> Result<u64>) -> Result<u64> {
         Ok(match self {
-            Self::Pointer(tensor) => tensor.map_or(Ok(0), address)?,
+            Self::Pointer(Some(tensor)) => address(tensor)?,
+            Self::Pointer(None) => 0,
             Self::Int(value) => i32::try_from(value).map_err(crate::Error::wrap)? as u64,
             Self::Size(value) => value as u64,
             Self::Float(value) => value.to_bits().into(),

@@ -62,7 +62,8 @@ impl Gpu {
         let (outputs, Buffers::Keeping(buffers)) = self.with_buffers(Buffers::Keeping(Vec::new()), &work) else {
             return Err(Error::msg("two graphs are being recorded at once").into());
         };
-        let (outputs, mut captured) = (outputs?, Ok(()));
+        let outputs = outputs?;
+        let mut captured = Ok(());
         let capture = || between_captures(|| self.driver.capture(&mut || captured = work().map(drop)));
         let (graph, _) = self.with_buffers(Buffers::Repeating(buffers.into_iter()), capture);
         captured?;
@@ -75,7 +76,8 @@ impl Gpu {
             Tensor::from_vec(random::symmetric(key, 64 * 64, 1.0), (64, 64), self.driver.device())?
                 .to_dtype(DType::BF16)
         };
-        let (x, weight) = (draw(1)?, self.prepare(&draw(2)?)?);
+        let x = draw(1)?;
+        let weight = self.prepare(&draw(2)?)?;
         let work = || SwiGlu::forward(self, &Linear::forward(self, &x, &weight, None)?.output);
         let (graph, replayed) = self.record(work)?;
         x.slice_set(&draw(3)?, 0, 0)?;
@@ -108,8 +110,9 @@ impl DecodeGraph {
         most_blocks: usize,
         step: impl Fn(&DecodeInputs) -> std::result::Result<Sampled, E>,
     ) -> std::result::Result<Option<Self>, E> {
-        let Some(gpu) = kernels.gpu.as_ref().filter(|_| kernels.can_record) else { return Ok(None) };
-        let (rows, device) = (padded(like.paging.spans.len()), &kernels.device);
+        let Some(gpu) = kernels.gpu.as_ref().filter(|_| kernels.can_capture_graphs) else { return Ok(None) };
+        let rows = padded(like.paging.spans.len());
+        let device = &kernels.device;
         // Every tile is empty, so the trial run leaves the cache alone.
         let table = Tensor::zeros(rows * (tables::TILE_WORDS + most_blocks), DType::U32, device)?;
         let spans = (0..rows).map(|row| Span { rows: row..row + 1, cached: 0, blocks: Vec::new() }).collect();
@@ -125,13 +128,15 @@ impl DecodeGraph {
 
     /// Idle rows cost little, so a graph is kept until most of a large batch has ended.
     pub fn suits(&self, inputs: &DecodeInputs) -> bool {
-        let (rows, recorded) = (inputs.paging.spans.len(), self.inputs.paging.spans.len());
+        let rows = inputs.paging.spans.len();
+        let recorded = self.inputs.paging.spans.len();
         rows <= recorded && recorded <= (3 * rows).max(64)
     }
 
     /// Queues one step. Nothing here waits for the device.
     pub fn replay(&self, inputs: &DecodeInputs) -> Result<Sampled> {
-        let (fixed, spans) = (&self.inputs, &inputs.paging.spans);
+        let fixed = &self.inputs;
+        let spans = &inputs.paging.spans;
         check_spans(spans, self.pool_blocks)?;
         let table = Tensor::new(tables::paging_words(spans, fixed.paging.spans.len()), self.table.device())?;
         self.table.slice_set(&table, 0, 0)?;

@@ -24,7 +24,8 @@ impl Gpu {
         dtype: DType,
         onto: Option<Tensor>,
     ) -> Result<Tensor> {
-        let ((left, rows, depth), (right, weight_depth, columns)) = (whole(x, false)?, whole(weight, transposed)?);
+        let (left, rows, depth) = whole(x, false)?;
+        let (right, weight_depth, columns) = whole(weight, transposed)?;
         if depth != weight_depth {
             bail!("the shapes of a matmul do not fit");
         }
@@ -70,7 +71,8 @@ impl Linear for Gpu {
     }
 
     fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor> {
-        let ((table, _, width), rows) = (whole(table.dense()?, false)?, ids.dims1()?);
+        let (table, _, width) = whole(table.dense()?, false)?;
+        let rows = ids.dims1()?;
         expect([ids], &[rows], DType::U32)?;
         let output = self.activation(rows, width)?;
         // SAFETY: the policy checks every id against the vocabulary, and the sampler gives no others.
@@ -91,8 +93,10 @@ impl Linear for Gpu {
     }
 
     fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()> {
-        let (Columns(left, rows), Columns(right, columns)) = (left, right);
-        let ((left, left_width, depth), (right, right_depth, right_width)) = (whole(left, true)?, whole(right, false)?);
+        let Columns(left, rows) = left;
+        let Columns(right, columns) = right;
+        let (left, left_width, depth) = whole(left, true)?;
+        let (right, right_depth, right_width) = whole(right, false)?;
         expect([gradient], &[gradient.elem_count()], DType::F32)?;
         let end = offset + rows.len() * columns.len();
         if depth != right_depth || rows.end > left_width || columns.end > right_width || end > gradient.elem_count() {

@@ -56,7 +56,8 @@ impl Optimiser for Gpu {
     }
 
     fn update(&self, state: &AdamState, gradient: &Tensor, step: &AdamStep) -> Result<()> {
-        let (&AdamState { parameters, first_moment, second_moment }, count) = (state, gradient.elem_count());
+        let &AdamState { parameters, first_moment, second_moment } = state;
+        let count = gradient.elem_count();
         expect([parameters, first_moment, second_moment, gradient], &[count], F32)?;
         // SAFETY: all four have `count` elements.
         unsafe { self.launch_update("adamw", THREADS, &[parameters, first_moment, second_moment], gradient, step) }

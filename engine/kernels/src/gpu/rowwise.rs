@@ -26,24 +26,34 @@ pub(super) fn chunks(width: usize) -> Result<Chunks> {
 }
 
 impl Norm for Gpu {
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
-        let ((rows, width), RmsNorm { weight, epsilon }) = (stream.dims2()?, scale);
-        expect(branch.into_iter().chain([stream]), &[rows, width], BF16)?;
+    fn forward(&self, residual: &Tensor, branch: Option<&Tensor>, norm: &RmsNorm) -> Result<(Tensor, Tensor)> {
+        let (rows, width) = residual.dims2()?;
+        let RmsNorm { weight, epsilon } = norm;
+        expect(branch.into_iter().chain([residual]), &[rows, width], BF16)?;
         expect([weight], &[width], F32)?;
-        let sum = if branch.is_some() { self.activation(rows, width)? } else { stream.clone() };
-        let (normed, threads) = (self.activation(rows, width)?, chunks(width)?.threads);
+        let sum = if branch.is_some() { self.activation(rows, width)? } else { residual.clone() };
+        let normed = self.activation(rows, width)?;
+        let threads = chunks(width)?.threads;
         // SAFETY: the shapes were checked above.
         unsafe {
-            launch!(self, "norm_forward", [rows, 1], threads, [&sum, &normed, stream, branch, weight, *epsilon, width])
+            launch!(
+                self,
+                "norm_forward",
+                [rows, 1],
+                threads,
+                [&sum, &normed, residual, branch, weight, *epsilon, width]
+            )
         }?;
         Ok((sum, normed))
     }
 
-    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
-        let ((rows, width), RmsNorm { weight, epsilon }) = (sum.dims2()?, scale);
-        expect(d_stream.into_iter().chain([sum, d_normed]), &[rows, width], BF16)?;
+    fn backward(&self, sum: &Tensor, norm: &RmsNorm, d_normed: &Tensor, d_residual: Option<&Tensor>) -> Result<Tensor> {
+        let (rows, width) = sum.dims2()?;
+        let RmsNorm { weight, epsilon } = norm;
+        expect(d_residual.into_iter().chain([sum, d_normed]), &[rows, width], BF16)?;
         expect([weight], &[width], F32)?;
-        let (d_sum, threads) = (self.activation(rows, width)?, chunks(width)?.threads);
+        let d_sum = self.activation(rows, width)?;
+        let threads = chunks(width)?.threads;
         // SAFETY: the shapes were checked above.
         unsafe {
             launch!(
@@ -51,7 +61,7 @@ impl Norm for Gpu {
                 "norm_backward",
                 [rows, 1],
                 threads,
-                [&d_sum, sum, d_normed, d_stream, weight, *epsilon, width]
+                [&d_sum, sum, d_normed, d_residual, weight, *epsilon, width]
             )
         }?;
         Ok(d_sum)
@@ -60,9 +70,11 @@ impl Norm for Gpu {
 
 impl SwiGlu for Gpu {
     fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
-        let (rows, width) = (gate_up.dim(0)?, gate_up.dim(1)? / 2);
+        let rows = gate_up.dim(0)?;
+        let width = gate_up.dim(1)? / 2;
         expect([gate_up], &[rows, 2 * width], BF16)?;
-        let (output, grid) = (self.activation(rows, width)?, [rows, chunks(width)?.blocks]);
+        let output = self.activation(rows, width)?;
+        let grid = [rows, chunks(width)?.blocks];
         // SAFETY: the shape was checked above.
         unsafe { launch!(self, "swiglu_forward", grid, SMALL_BLOCK, [&output, gate_up, width]) }?;
         Ok(output)
@@ -72,43 +84,54 @@ impl SwiGlu for Gpu {
         let (rows, width) = dy.dims2()?;
         expect([gate_up], &[rows, 2 * width], BF16)?;
         expect([dy], &[rows, width], BF16)?;
-        let (d_gate_up, grid) = (self.activation(rows, 2 * width)?, [rows, chunks(width)?.blocks]);
+        let d_gate_up = self.activation(rows, 2 * width)?;
+        let grid = [rows, chunks(width)?.blocks];
         // SAFETY: the shapes were checked above.
         unsafe { launch!(self, "swiglu_backward", grid, SMALL_BLOCK, [&d_gate_up, gate_up, dy, width]) }?;
         Ok(d_gate_up)
     }
 }
 
+#[derive(Clone, Copy)]
+enum Direction<'a> {
+    Forward,
+    /// Through norms, this needs the input of the forward pass.
+    Backward {
+        qkv: Option<&'a Tensor>,
+    },
+}
+
 impl Gpu {
-    /// `back` turns the other way. Through norms, that needs the input of the forward pass.
-    fn turn(
+    fn rotate(
         &self,
         x: &Tensor,
         angles: &Tensor,
         heads: Heads,
         norms: Option<&HeadNorms>,
-        back: Option<Option<&Tensor>>,
+        direction: Direction,
     ) -> Result<Tensor> {
         let rows = fused_rows(x, heads)?;
         let (query, key) = norms.map(|norms| (&norms.query.weight, &norms.key.weight)).unzip();
         let (query_epsilon, key_epsilon) = norms.map_or((0.0, 0.0), |norms| (norms.query.epsilon, norms.key.epsilon));
         expect([angles], &[rows, heads.dim], F32)?;
         expect(query.into_iter().chain(key), &[heads.dim], F32)?;
-        expect(back.flatten(), x.dims(), BF16)?;
+        if let Direction::Backward { qkv } = direction {
+            expect(qkv, x.dims(), BF16)?;
+        }
         let output = self.activation(rows, heads.fused_width())?;
         let grid = [rows, (heads.query + 2 * heads.key_value).div_ceil(SMALL_BLOCK / 32)];
         let Heads { query: queries, key_value: keys, dim } = heads;
         // SAFETY: the shapes were checked above.
         unsafe {
-            match back {
-                None => launch!(
+            match direction {
+                Direction::Forward => launch!(
                     self,
                     "rotary_forward",
                     grid,
                     SMALL_BLOCK,
                     [&output, x, angles, query, key, query_epsilon, key_epsilon, queries, keys, dim]
                 ),
-                Some(qkv) => launch!(
+                Direction::Backward { qkv } => launch!(
                     self,
                     "rotary_backward",
                     grid,
@@ -123,7 +146,7 @@ impl Gpu {
 
 impl Rotary for Gpu {
     fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor> {
-        self.turn(qkv, angles, heads, norms, None)
+        self.rotate(qkv, angles, heads, norms, Direction::Forward)
     }
 
     fn backward(
@@ -134,6 +157,6 @@ impl Rotary for Gpu {
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
         let (norms, qkv) = norms.unzip();
-        self.turn(d_qkv_rope, angles, heads, norms, Some(qkv))
+        self.rotate(d_qkv_rope, angles, heads, norms, Direction::Backward { qkv })
     }
 }

@@ -8,12 +8,14 @@ use crate::Result;
 use crate::ops::{LogSoftmax, Sampled, Sampler, SamplingParams};
 
 impl LogSoftmax for Gpu {
-    fn pick(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
+    fn target_log_probs(&self, logits: &Tensor, targets: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
         let (rows, vocab) = logits.dims2()?;
         expect([logits], &[rows, vocab], F32)?;
         expect([targets], &[rows], U32)?;
-        let (picked, dlogp_dlogits) = (self.output(&[rows], F32)?, self.activation(rows, vocab)?);
-        let (threads, scale) = (threads_for(vocab / 8), temperature.recip());
+        let target_log_probs = self.output(&[rows], F32)?;
+        let dlogp_dlogits = self.activation(rows, vocab)?;
+        let threads = threads_for(vocab / 8);
+        let scale = temperature.recip();
         // SAFETY: the shapes were checked above, and the policy checks every target against the vocabulary.
         unsafe {
             launch!(
@@ -21,10 +23,10 @@ impl LogSoftmax for Gpu {
                 "pick_log_probs",
                 [rows, 1],
                 threads,
-                [&picked, &dlogp_dlogits, logits, targets, vocab, scale]
+                [&target_log_probs, &dlogp_dlogits, logits, targets, vocab, scale]
             )
         }?;
-        Ok((picked, dlogp_dlogits))
+        Ok((target_log_probs, dlogp_dlogits))
     }
 }
 
@@ -33,14 +35,16 @@ impl Sampler for Gpu {
         let (rows, vocab) = logits.dims2()?;
         expect([logits], &[rows, vocab], F32)?;
         expect([draws], &[rows], F32)?;
-        let (tokens, statistics) = (self.output(&[rows], U32)?, self.output(&[rows, 2], F32)?);
+        let tokens = self.output(&[rows], U32)?;
+        let statistics = self.output(&[rows, 2], F32)?;
         let (draws, top_k, top_p, min_p) = match *sampling {
             _ if sampling.is_greedy() => (None, 0, 1.0, 1.0),
             SamplingParams { top_k, top_p, min_p, .. } => {
                 (Some(draws), if top_k < vocab { top_k } else { 0 }, top_p, min_p)
             }
         };
-        let (threads, scale) = (threads_for(vocab / 8), sampling.logit_scale());
+        let threads = threads_for(vocab / 8);
+        let scale = sampling.logit_scale();
         // SAFETY: the shapes were checked above.
         unsafe {
             launch!(

@@ -31,7 +31,8 @@ impl Gpu {
         let elements = stack.shape[0] * stack.shape[1];
         let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
         if scratch.as_ref().is_none_or(|scratch| scratch.buffer.elem_count() < elements) {
-            let (levels, buffer) = (Tensor::new(&LEVELS, device)?, self.driver.allocate(&[elements], dtype)?);
+            let levels = Tensor::new(&LEVELS, device)?;
+            let buffer = self.driver.allocate(&[elements], dtype)?;
             *scratch = Some(Scratch { levels, buffer });
         }
         Ok(stack)
@@ -47,7 +48,8 @@ impl Gpu {
                 DevicePart::Dense(weight) => weight.elem_count(),
                 DevicePart::Nf4 { elements, .. } => *elements,
             };
-            let (to, chunks) = (&buffer.narrow(0, filled, elements)?, elements / 8);
+            let to = &buffer.narrow(0, filled, elements)?;
+            let chunks = elements / 8;
             let grid = [chunks.div_ceil(THREADS), 1];
             // SAFETY: `stack` checked that each part is whole chunks of bf16, and `Nf4` the sizes of codes and scales.
             unsafe {

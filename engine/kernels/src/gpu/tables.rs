@@ -15,7 +15,8 @@ pub(super) const TILE_WORDS: usize = 6;
 pub(super) type Table<'a> = (&'a Tensor, usize);
 
 fn tiles(rows: &Range<usize>, position: usize, rest: [usize; 3]) -> impl Iterator<Item = u32> + use<> {
-    let (start, end) = (rows.start, rows.end);
+    let start = rows.start;
+    let end = rows.end;
     let tile = move |row: usize| [row, TILE_ROWS.min(end - row), position + row - start].into_iter().chain(rest);
     rows.clone().step_by(TILE_ROWS).flat_map(tile).map(|word| word as u32)
 }
@@ -54,7 +55,8 @@ pub(super) fn of_paging<'a>(paging: &'a Paging, device: &Device) -> Result<Table
 
 /// The spans' tiles, then empty ones up to `tile_count`, then each span's blocks.
 pub(super) fn paging_words(spans: &[Span], tile_count: usize) -> Vec<u32> {
-    let (mut words, mut origin) = (Vec::new(), tile_count * TILE_WORDS);
+    let mut words = Vec::new();
+    let mut origin = tile_count * TILE_WORDS;
     for span in spans {
         words.extend(tiles(&span.rows, span.cached, [origin, 0, 0]));
         origin += span.blocks.len();

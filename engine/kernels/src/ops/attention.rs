@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use candle_core::{DType, Tensor, bail};
 
-use super::{Reference, log_sum_exp, wide};
+use super::{Reference, log_sum_exp, to_f32};
 use crate::Result;
 
 /// The shape of a fused projection's row: all query heads, then all key heads, then all value heads.
@@ -42,7 +42,8 @@ impl Heads {
     pub(super) fn split(self, qkv: &Tensor) -> Result<[Tensor; 3]> {
         let all = qkv.reshape((qkv.dim(0)?, (), self.dim))?;
         let part = |first, count| all.narrow(1, first, count)?.contiguous();
-        let (q, kv) = (self.query, self.key_value);
+        let q = self.query;
+        let kv = self.key_value;
         Ok([part(0, q)?, part(q, kv)?, part(q + kv, kv)?])
     }
 }
@@ -108,7 +109,7 @@ pub trait Attention: Send + Sync {
 }
 
 /// The positions that the token at `position` attends to.
-pub(crate) fn in_sight(position: usize, window: Option<usize>) -> Range<usize> {
+pub(crate) fn visible_positions(position: usize, window: Option<usize>) -> Range<usize> {
     window.map_or(0, |window| (position + 1).saturating_sub(window))..position + 1
 }
 
@@ -124,15 +125,18 @@ pub(super) struct Scores {
 impl Scores {
     /// Takes `[rows, heads, dim]` tensors.
     pub(super) fn new(q: &Tensor, k: &Tensor, v: &Tensor, heads: Heads, window: Option<usize>) -> Result<Self> {
-        let (rows, context) = (q.dim(0)?, k.dim(0)?);
+        let rows = q.dim(0)?;
+        let context = k.dim(0)?;
         let for_each_query_head = |x: &Tensor| {
             let spread =
                 x.transpose(0, 1)?.unsqueeze(1)?.expand((heads.key_value, heads.group(), context, heads.dim))?;
             spread.reshape((heads.query, context, heads.dim))?.contiguous()
         };
         let q = (q.transpose(0, 1)?.contiguous()? * f64::from(heads.scale()))?;
-        let (k, v) = (for_each_query_head(k)?, for_each_query_head(v)?);
-        let hidden = |cell: usize| !in_sight(context - rows + cell / context, window).contains(&(cell % context));
+        let k = for_each_query_head(k)?;
+        let v = for_each_query_head(v)?;
+        let hidden =
+            |cell: usize| !visible_positions(context - rows + cell / context, window).contains(&(cell % context));
         let mask = (0..rows * context).map(|cell| if hidden(cell) { f32::NEG_INFINITY } else { 0.0 }).collect();
         let scores = q.matmul(&k.t()?)?.broadcast_add(&Tensor::from_vec(mask, (rows, context), q.device())?)?;
         let lse = log_sum_exp(&scores)?;
@@ -161,8 +165,9 @@ fn by_row(x: &Tensor) -> Result<Tensor> {
 
 impl Attention for Reference {
     fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
-        let parts = heads.split(&wide(qkv)?)?;
-        let (mut outputs, mut lse) = (Vec::new(), Vec::new());
+        let parts = heads.split(&to_f32(qkv)?)?;
+        let mut outputs = Vec::new();
+        let mut lse = Vec::new();
         for segment in &packing.segments {
             let scores = Scores::of_segment(&parts, segment, heads, window)?;
             outputs.push(scores.output()?);
@@ -180,8 +185,8 @@ impl Attention for Reference {
         _: &AttentionOutput,
         dy: &Tensor,
     ) -> Result<Tensor> {
-        let parts = heads.split(&wide(qkv)?)?;
-        let dy = wide(dy)?.reshape(((), heads.query, heads.dim))?;
+        let parts = heads.split(&to_f32(qkv)?)?;
+        let dy = to_f32(dy)?.reshape(((), heads.query, heads.dim))?;
         let mut dq = Vec::new();
         let mut dkv = Tensor::zeros((qkv.dim(0)?, 2 * heads.key_width()), DType::F32, qkv.device())?;
         let for_each_key_head =

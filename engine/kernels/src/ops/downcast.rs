@@ -12,12 +12,12 @@ pub trait Downcast: Send + Sync {
         Ok(x.clone())
     }
 
-    /// What stowing and then gathering would make of it.
+    /// What downcasting and then gathering would make of it.
     fn round_trip(&self, x: &Tensor) -> Result<Tensor> {
         Ok(x.clone())
     }
 
-    /// For each place, which is a source and a row of it, that row. All sources are stowed, or none is.
+    /// For each place, which is a source and a row of it, that row. All sources are downcast, or none is.
     fn gather(&self, sources: &[&Tensor], places: &[[u32; 2]]) -> Result<Tensor> {
         let row = |&[source, row]: &[u32; 2]| sources[source as usize].narrow(0, row as usize, 1);
         Tensor::cat(&places.iter().map(row).collect::<Result<Vec<_>>>()?, 0)

@@ -1,8 +1,8 @@
-//! A product's bias, and dropout.
+//! A matmul's bias, and dropout.
 
 use candle_core::Tensor;
 
-use super::{Downcast, Reference, wide};
+use super::{Downcast, Reference, to_f32};
 use crate::Result;
 
 /// Which elements are dropped. The same mask on a gradient is the backward pass.
@@ -25,7 +25,9 @@ impl DropoutMask {
     /// For each column of a row: 0, or what keeps the mean. `cuda/elementwise.cuh` has the same hash.
     #[inline(always)]
     pub(crate) fn factors(self, row: usize) -> impl Fn(usize) -> f32 {
-        let (of_row, threshold, gain) = (scramble(self.key ^ scramble(row as u32)), self.threshold(), self.gain());
+        let of_row = scramble(self.key ^ scramble(row as u32));
+        let threshold = self.threshold();
+        let gain = self.gain();
         move |column| if scramble(of_row ^ (column as u32).wrapping_mul(0x9e37_79b1)) < threshold { 0.0 } else { gain }
     }
 }
@@ -46,12 +48,12 @@ pub trait Elementwise: Downcast {
 
 impl Elementwise for Reference {
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
-        rows.slice_set(&self.rounded(&wide(rows)?.broadcast_add(bias)?)?, 0, 0)
+        rows.slice_set(&self.rounded(&to_f32(rows)?.broadcast_add(bias)?)?, 0, 0)
     }
 
     fn dropout(&self, x: &Tensor, mask: DropoutMask) -> Result<Tensor> {
         let (rows, width) = x.dims2()?;
         let factors = (0..rows).flat_map(|row| (0..width).map(mask.factors(row))).collect();
-        self.rounded(&(wide(x)? * Tensor::from_vec(factors, (rows, width), x.device())?)?)
+        self.rounded(&(to_f32(x)? * Tensor::from_vec(factors, (rows, width), x.device())?)?)
     }
 }

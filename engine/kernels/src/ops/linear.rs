@@ -1,10 +1,10 @@
-//! Products with a frozen matrix and its low-rank adapter.
+//! Matmuls with a frozen matrix and its low-rank adapter.
 
 use std::ops::Range;
 
 use candle_core::{DType, Tensor, bail};
 
-use super::{Part, Reference, Stack, wide};
+use super::{Part, Reference, Stack, to_f32};
 use crate::Result;
 use crate::cpu::{BandedMatrix, PackedMatrix};
 
@@ -36,13 +36,13 @@ impl Matrix {
     }
 }
 
-/// Adds `x · downᵀ · upᵀ` to a product.
+/// Adds `x · downᵀ · upᵀ` to a matmul.
 pub struct LoraWeights {
     pub down: Matrix,
     pub up: Matrix,
 }
 
-/// A product in either direction, and with an adapter the value between its two halves.
+/// A matmul in either direction, and with an adapter the value between its two halves.
 pub struct LinearOutput {
     pub output: Tensor,
     pub low_rank: Option<Tensor>,
@@ -78,11 +78,11 @@ pub trait Linear: Send + Sync {
 impl Reference {
     /// `x · whole + (x · first) · second`.
     fn adapted(&self, x: &Tensor, whole: Tensor, halves: Option<(Tensor, Tensor)>) -> Result<LinearOutput> {
-        let product = |x: &Tensor, weight: &Tensor| x.matmul(&weight.to_dtype(x.dtype())?);
-        let output = product(x, &whole)?;
+        let matmul = |x: &Tensor, weight: &Tensor| x.matmul(&weight.to_dtype(x.dtype())?);
+        let output = matmul(x, &whole)?;
         let Some((first, second)) = halves else { return Ok(LinearOutput { output, low_rank: None }) };
-        let low_rank = product(x, &first)?;
-        Ok(LinearOutput { output: (output + product(&low_rank, &second)?)?, low_rank: Some(low_rank) })
+        let low_rank = matmul(x, &first)?;
+        Ok(LinearOutput { output: (output + matmul(&low_rank, &second)?)?, low_rank: Some(low_rank) })
     }
 }
 
@@ -108,7 +108,7 @@ impl Linear for Reference {
     }
 
     fn logits(&self, x: &Tensor, weight: &Matrix) -> Result<Tensor> {
-        wide(x)?.matmul(&wide(weight.dense()?)?.t()?)
+        to_f32(x)?.matmul(&to_f32(weight.dense()?)?.t()?)
     }
 
     fn backward(&self, dy: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {
@@ -120,7 +120,7 @@ impl Linear for Reference {
     }
 
     fn add_outer(&self, gradient: &Tensor, offset: usize, scale: f32, left: Columns, right: Columns) -> Result<()> {
-        let take = |Columns(tensor, range): Columns| wide(&tensor.narrow(1, range.start, range.len())?)?.contiguous();
+        let take = |Columns(tensor, range): Columns| to_f32(&tensor.narrow(1, range.start, range.len())?)?.contiguous();
         let outer = (take(left)?.t()?.matmul(&take(right)?)?.flatten_all()? * f64::from(scale))?;
         gradient.slice_set(&(gradient.narrow(0, offset, outer.elem_count())? + outer)?, 0, offset)
     }

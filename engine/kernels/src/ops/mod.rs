@@ -16,7 +16,7 @@ mod swiglu;
 
 use candle_core::{DType, Device, Tensor};
 
-pub(crate) use attention::in_sight;
+pub(crate) use attention::visible_positions;
 pub use attention::{Attention, AttentionOutput, Heads, Packing, Segment};
 pub use downcast::Downcast;
 pub use elementwise::{DropoutMask, Elementwise};
@@ -55,7 +55,7 @@ impl Reference {
     }
 }
 
-fn wide(tensor: &Tensor) -> Result<Tensor> {
+fn to_f32(tensor: &Tensor) -> Result<Tensor> {
     tensor.to_dtype(DType::F32)
 }
 

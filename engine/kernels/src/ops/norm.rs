@@ -2,21 +2,22 @@
 
 use candle_core::{D, Tensor};
 
-use super::{Reference, wide};
+use super::{Reference, to_f32};
 use crate::Result;
 
 /// The f32 weight of an RMSNorm, and its epsilon.
+#[derive(Clone)]
 pub struct RmsNorm {
     pub weight: Tensor,
     pub epsilon: f32,
 }
 
 pub trait Norm: Send + Sync {
-    /// Returns `sum = stream + branch` and its normalised form.
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)>;
+    /// Returns `sum = residual + branch` and its normalised form.
+    fn forward(&self, residual: &Tensor, branch: Option<&Tensor>, norm: &RmsNorm) -> Result<(Tensor, Tensor)>;
 
     /// The gradient of `sum`: through the norm from `d_normed`, plus what the stream already has.
-    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor>;
+    fn backward(&self, sum: &Tensor, norm: &RmsNorm, d_normed: &Tensor, d_residual: Option<&Tensor>) -> Result<Tensor>;
 }
 
 impl RmsNorm {
@@ -38,16 +39,16 @@ impl RmsNorm {
 }
 
 impl Norm for Reference {
-    fn forward(&self, stream: &Tensor, branch: Option<&Tensor>, scale: &RmsNorm) -> Result<(Tensor, Tensor)> {
-        let sum = branch.map_or_else(|| Ok(stream.clone()), |branch| stream + branch)?;
-        let normed = self.rounded(&scale.apply(&wide(&sum)?)?)?;
+    fn forward(&self, residual: &Tensor, branch: Option<&Tensor>, norm: &RmsNorm) -> Result<(Tensor, Tensor)> {
+        let sum = branch.map_or_else(|| Ok(residual.clone()), |branch| residual + branch)?;
+        let normed = self.rounded(&norm.apply(&to_f32(&sum)?)?)?;
         Ok((sum, normed))
     }
 
-    fn backward(&self, sum: &Tensor, scale: &RmsNorm, d_normed: &Tensor, d_stream: Option<&Tensor>) -> Result<Tensor> {
-        let through = scale.gradient(&wide(sum)?, &wide(d_normed)?)?;
-        match d_stream {
-            Some(d_stream) => self.rounded(&(through + wide(d_stream)?)?),
+    fn backward(&self, sum: &Tensor, norm: &RmsNorm, d_normed: &Tensor, d_residual: Option<&Tensor>) -> Result<Tensor> {
+        let through = norm.gradient(&to_f32(sum)?, &to_f32(d_normed)?)?;
+        match d_residual {
+            Some(d_residual) => self.rounded(&(through + to_f32(d_residual)?)?),
             None => self.rounded(&through),
         }
     }

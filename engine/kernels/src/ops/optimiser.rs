@@ -139,7 +139,8 @@ fn encode(moment: &Moment8Bit, map: &DynamicMap, start: usize, values: &Tensor) 
     let absmax = padded.abs()?.reshape(((), MOMENT_BLOCK))?.max(1)?;
     let shares = (values / per_element(&absmax.maximum(f32::MIN_POSITIVE)?, length)?)?;
     // A binary search for the number of bounds below each share.
-    let (bounds, mut codes) = (Tensor::new(&map.bounds, values.device())?, values.zeros_like()?);
+    let bounds = Tensor::new(&map.bounds, values.device())?;
+    let mut codes = values.zeros_like()?;
     for stride in [128.0, 64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0] {
         let bound = bounds.index_select(&(&codes + (stride - 1.0))?.to_dtype(DType::U32)?, 0)?;
         codes = (codes + (shares.gt(&bound)?.to_dtype(DType::F32)? * stride)?)?;

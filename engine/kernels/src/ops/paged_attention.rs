@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use candle_core::{Tensor, bail};
 
 use super::attention::Scores;
-use super::{AttentionOutput, Heads, Reference, wide};
+use super::{AttentionOutput, Heads, Reference, to_f32};
 use crate::{Kernels, Result};
 
 /// The tokens in one block of the cache.
@@ -119,10 +119,11 @@ impl PagedAttention for Reference {
         let slots = cache.pool.reshape(((), 2 * heads.key_width()))?;
         let first_slot = |block: u32| (block as usize * cache.layers + layer) * BLOCK_TOKENS;
         let new = qkv.narrow(1, heads.query_width(), 2 * heads.key_width())?.contiguous()?;
-        let [q, ..] = heads.split(&wide(qkv)?)?;
+        let [q, ..] = heads.split(&to_f32(qkv)?)?;
         let mut outputs = Vec::new();
         for span in &paging.spans {
-            let (mut context, positions) = (Vec::new(), span.positions());
+            let mut context = Vec::new();
+            let positions = span.positions();
             for (start, &block) in (0..positions.end).step_by(BLOCK_TOKENS).zip(&span.blocks) {
                 let written = start.max(positions.start)..(start + BLOCK_TOKENS).min(positions.end);
                 if !written.is_empty() {
@@ -131,8 +132,9 @@ impl PagedAttention for Reference {
                 }
                 context.push(slots.narrow(0, first_slot(block), written.end - start)?);
             }
-            let context = wide(&Tensor::cat(&context, 0)?)?.reshape(((), 2, heads.key_value, heads.dim))?;
-            let (k, v) = (context.get_on_dim(1, 0)?, context.get_on_dim(1, 1)?);
+            let context = to_f32(&Tensor::cat(&context, 0)?)?.reshape(((), 2, heads.key_value, heads.dim))?;
+            let k = context.get_on_dim(1, 0)?;
+            let v = context.get_on_dim(1, 1)?;
             outputs
                 .push(Scores::new(&q.narrow(0, span.rows.start, span.rows.len())?, &k, &v, heads, window)?.output()?);
         }

@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Tensor};
 
-use super::{Heads, Reference, RmsNorm, wide};
+use super::{Heads, Reference, RmsNorm, to_f32};
 use crate::Result;
 
 /// RMSNorms over each query head and each key head.
@@ -23,7 +23,7 @@ pub fn rotary_angles(positions: &[u32], frequencies: &[f32], device: &Device) ->
 }
 
 pub trait Rotary: Send + Sync {
-    /// Turns the queries and keys of `qkv`, and passes its values through.
+    /// Rotates the queries and keys of `qkv`, and passes its values through.
     fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor>;
 
     /// The gradient of `qkv`. Only the norms need the forward pass's input.
@@ -36,12 +36,14 @@ pub trait Rotary: Send + Sync {
     ) -> Result<Tensor>;
 }
 
-/// Turns `[rows, heads, dim]` forwards (`direction` 1) or back (-1). Element `i` pairs with `i + dim / 2`.
-fn turn(x: &Tensor, angles: &Tensor, direction: f64) -> Result<Tensor> {
+/// Rotates `[rows, heads, dim]` forwards (`direction` 1) or back (-1). Element `i` pairs with `i + dim / 2`.
+fn rotate(x: &Tensor, angles: &Tensor, direction: f64) -> Result<Tensor> {
     let half = x.dim(2)? / 2;
     let angles = angles.unsqueeze(1)?;
-    let (cos, sin) = (angles.narrow(2, 0, half)?, (angles.narrow(2, half, half)? * direction)?);
-    let (low, high) = (x.narrow(2, 0, half)?, x.narrow(2, half, half)?);
+    let cos = angles.narrow(2, 0, half)?;
+    let sin = (angles.narrow(2, half, half)? * direction)?;
+    let low = x.narrow(2, 0, half)?;
+    let high = x.narrow(2, half, half)?;
     let new_low = (low.broadcast_mul(&cos)? - high.broadcast_mul(&sin)?)?;
     let new_high = (high.broadcast_mul(&cos)? + low.broadcast_mul(&sin)?)?;
     Tensor::cat(&[new_low, new_high], 2)
@@ -49,11 +51,12 @@ fn turn(x: &Tensor, angles: &Tensor, direction: f64) -> Result<Tensor> {
 
 impl Rotary for Reference {
     fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor> {
-        let [mut q, mut k, v] = heads.split(&wide(qkv)?)?;
+        let [mut q, mut k, v] = heads.split(&to_f32(qkv)?)?;
         if let Some(norms) = norms {
-            (q, k) = (norms.query.apply(&q)?, norms.key.apply(&k)?);
+            q = norms.query.apply(&q)?;
+            k = norms.key.apply(&k)?;
         }
-        self.rounded(&Tensor::cat(&[turn(&q, angles, 1.0)?, turn(&k, angles, 1.0)?, v], 1)?.flatten_from(1)?)
+        self.rounded(&Tensor::cat(&[rotate(&q, angles, 1.0)?, rotate(&k, angles, 1.0)?, v], 1)?.flatten_from(1)?)
     }
 
     fn backward(
@@ -63,11 +66,13 @@ impl Rotary for Reference {
         heads: Heads,
         norms: Option<(&HeadNorms, &Tensor)>,
     ) -> Result<Tensor> {
-        let [dq, dk, dv] = heads.split(&wide(d_qkv_rope)?)?;
-        let (mut dq, mut dk) = (turn(&dq, angles, -1.0)?, turn(&dk, angles, -1.0)?);
+        let [dq, dk, dv] = heads.split(&to_f32(d_qkv_rope)?)?;
+        let mut dq = rotate(&dq, angles, -1.0)?;
+        let mut dk = rotate(&dk, angles, -1.0)?;
         if let Some((norms, qkv)) = norms {
-            let [q, k, _] = heads.split(&wide(qkv)?)?;
-            (dq, dk) = (norms.query.gradient(&q, &dq)?, norms.key.gradient(&k, &dk)?);
+            let [q, k, _] = heads.split(&to_f32(qkv)?)?;
+            dq = norms.query.gradient(&q, &dq)?;
+            dk = norms.key.gradient(&k, &dk)?;
         }
         self.rounded(&Tensor::cat(&[dq, dk, dv], 1)?.flatten_from(1)?)
     }

@@ -59,9 +59,11 @@ fn choose(probabilities: &[f32], draw: f32, sampling: &SamplingParams) -> usize 
 
 /// The first positive weight at which the running sum reaches `goal`, or else the last positive one.
 pub(crate) fn reaching(weights: impl Iterator<Item = f32>, goal: f64) -> usize {
-    let (mut sum, mut last) = (0.0, 0);
+    let mut sum = 0.0;
+    let mut last = 0;
     for (index, weight) in weights.enumerate().filter(|&(_, weight)| weight > 0.0) {
-        (sum, last) = (sum + f64::from(weight), index);
+        sum = sum + f64::from(weight);
+        last = index;
         if sum >= goal {
             break;
         }

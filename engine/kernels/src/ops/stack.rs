@@ -55,7 +55,8 @@ impl Stack {
         let on_device = |part| match part {
             Part::Dense(weight) => Ok(DevicePart::Dense(weight.to_dtype(dtype)?.to_device(device)?.contiguous()?)),
             Part::Nf4(Nf4 { shape: [outputs, inputs], codes, scales }) => {
-                let (codes, scales) = (upload(codes)?, Tensor::new(scales, device)?);
+                let codes = upload(codes)?;
+                let scales = Tensor::new(scales, device)?;
                 Ok(DevicePart::Nf4 { elements: outputs * inputs, codes, scales })
             }
         };
@@ -69,7 +70,8 @@ impl Stack {
             DevicePart::Dense(weight) => weight.flatten_all(),
             DevicePart::Nf4 { elements, codes, scales } => {
                 // As a u8, candle would take the index 255 for padding.
-                let (ids, blocks) = (codes.to_dtype(DType::U32)?, scales.dim(0)?);
+                let ids = codes.to_dtype(DType::U32)?;
+                let blocks = scales.dim(0)?;
                 let ids = ids.pad_with_zeros(0, 0, blocks * BLOCK / 2 - ids.dim(0)?)?;
                 let levels = Tensor::from_slice(&pairs, (256, 2), ids.device())?.index_select(&ids, 0)?;
                 let values = levels.reshape((blocks, BLOCK))?.broadcast_mul(&scales.unsqueeze(1)?)?;

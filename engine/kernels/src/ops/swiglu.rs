@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::{Reference, wide};
+use super::{Reference, to_f32};
 use crate::Result;
 
 pub trait SwiGlu: Send + Sync {
@@ -15,7 +15,8 @@ pub trait SwiGlu: Send + Sync {
 
 /// The gate, its sigmoid, and the up half.
 fn parts(gate_up: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
-    let (gate_up, width) = (wide(gate_up)?, gate_up.dim(1)? / 2);
+    let width = gate_up.dim(1)? / 2;
+    let gate_up = to_f32(gate_up)?;
     let gate = gate_up.narrow(1, 0, width)?;
     let sigmoid = (gate.neg()?.exp()? + 1.0)?.recip()?;
     Ok((gate, sigmoid, gate_up.narrow(1, width, width)?))
@@ -29,8 +30,9 @@ impl SwiGlu for Reference {
 
     fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
         let (gate, sigmoid, up) = parts(gate_up)?;
-        let (silu, dy) = ((gate * &sigmoid)?, wide(dy)?);
-        let slope = (&sigmoid + (&silu * (1.0 - &sigmoid)?)?)?;
-        self.rounded(&Tensor::cat(&[(&dy * up * slope)?, (dy * silu)?], 1)?)
+        let silu = (gate * &sigmoid)?;
+        let dy = to_f32(dy)?;
+        let d_silu = (&sigmoid + (&silu * (1.0 - &sigmoid)?)?)?;
+        self.rounded(&Tensor::cat(&[(&dy * up * d_silu)?, (dy * silu)?], 1)?)
     }
 }

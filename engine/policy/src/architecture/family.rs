@@ -71,7 +71,8 @@ impl Family {
 
     /// In the order of [`super::Architecture::biases`].
     pub fn biases(self, config: &Settings) -> Read<[bool; 4]> {
-        let (attention, mlp) = (config.flag("attention_bias")?, config.flag("mlp_bias")?);
+        let attention = config.flag("attention_bias")?;
+        let mlp = config.flag("mlp_bias")?;
         let biases = match self {
             Self::Llama => [attention, attention, mlp, mlp],
             Self::Mistral => [false; 4],

@@ -68,7 +68,8 @@ impl Architecture {
         refuse_other_maths(text)?;
 
         let defaults = family.defaults();
-        let (hidden, heads): (usize, usize) = (text.positive("hidden_size")?, text.positive("num_attention_heads")?);
+        let hidden: usize = text.positive("hidden_size")?;
+        let heads: usize = text.positive("num_attention_heads")?;
         let layers = text.positive("num_hidden_layers")?;
         if layers > MAX_LAYERS {
             return Err(Fault::Malformed(format!("num_hidden_layers ({layers}) must be at most {MAX_LAYERS}")));

@@ -33,7 +33,8 @@ pub(super) struct Rope {
 
 impl Rope {
     pub fn read(config: &Settings, family: Family, head_dim: usize) -> Read<Self> {
-        let (defaults, empty) = (family.defaults(), Map::new());
+        let defaults = family.defaults();
+        let empty = Map::new();
         // transformers 4 writes the first and keeps `rope_theta` outside it. 5 writes the second.
         let section = config.section("rope_scaling")?.or(config.section("rope_parameters")?);
         let rope = section.unwrap_or_else(|| Settings::root(&empty));
@@ -83,7 +84,8 @@ impl Rope {
 
     /// The blend is linear in the number of turns that a pair makes over the original context.
     fn stretch_as_llama3(&mut self, rope: &Settings, original: f64) -> Read<()> {
-        let (few, many): (f32, f32) = (rope.positive("low_freq_factor")?, rope.positive("high_freq_factor")?);
+        let few: f32 = rope.positive("low_freq_factor")?;
+        let many: f32 = rope.positive("high_freq_factor")?;
         if many <= few {
             return Err(rope.malformed("high_freq_factor", "must be above low_freq_factor"));
         }
@@ -109,9 +111,11 @@ impl Rope {
         let mut first = pair_that_makes(given("beta_fast")?.unwrap_or(32.0));
         let mut last = pair_that_makes(given("beta_slow")?.unwrap_or(1.0));
         if rope.nullable("truncate", Some(true))? == Some(true) {
-            (first, last) = (first.floor(), last.ceil());
+            first = first.floor();
+            last = last.ceil();
         }
-        let (first, last) = (first.max(0.0), last.min(2.0 * pairs - 1.0));
+        let first = first.max(0.0);
+        let last = last.min(2.0 * pairs - 1.0);
         let span = if first == last { 0.001 } else { last - first };
         self.blend(factor, |pair, _| 1.0 - (pair as f32 - first as f32) / span as f32);
 

@@ -77,7 +77,8 @@ impl<'a> Settings<'a> {
     }
 
     pub fn unsupported(&self, key: &str, supported: &str) -> Fault {
-        let (path, value) = (&self.path, self.values.get(key).unwrap_or(&Value::Null));
+        let path = &self.path;
+        let value = self.values.get(key).unwrap_or(&Value::Null);
         Fault::Unsupported(format!(
             "its config.json sets {path}{key} to {value}, and only {supported} is supported. Choose a model without it"
         ))

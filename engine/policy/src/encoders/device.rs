@@ -93,7 +93,8 @@ impl EncoderDevice {
         }
         let mut order = Vec::from_iter(0..inputs.len());
         order.sort_by_key(|&index| Reverse(inputs[index].tokens()));
-        let (mut rows, mut waiting) = (vec![Vec::new(); inputs.len()], &order[..]);
+        let mut rows = vec![Vec::new(); inputs.len()];
+        let mut waiting = &order[..];
         while let Some(&longest) = waiting.first() {
             let taken;
             (taken, waiting) = waiting.split_at((GPU_BATCH_TOKENS / inputs[longest].tokens()).clamp(1, waiting.len()));

@@ -56,12 +56,14 @@ impl Entailer {
     /// Short distances each have a bucket of their own, so such an input gets the same result from the middle of the
     /// table alone. The classifiers share their tensors, and cost next to nothing to make.
     fn classifier_for(&self, length: usize, device: &Device) -> candle_core::Result<Classifier> {
-        let (mut tensors, mut config) = (self.tensors.clone(), self.config.clone());
+        let mut tensors = self.tensors.clone();
+        let mut config = self.config.clone();
         let table: &Tensor = &self.tensors[DISTANCES];
         let middle = table.dim(0)? / 2;
         if length <= middle / 2 {
             tensors.insert(DISTANCES.to_owned(), table.narrow(0, middle - length, 2 * length)?);
-            (config.position_buckets, config.max_relative_positions) = (None, length as isize);
+            config.position_buckets = None;
+            config.max_relative_positions = length as isize;
         }
         classifier(tensors, &config, device)
     }

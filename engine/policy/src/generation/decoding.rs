@@ -17,8 +17,11 @@ pub(super) const BURST_STEPS: usize = 8;
 impl Generator<'_> {
     /// Samples up to `steps` tokens for each running sequence.
     pub(super) fn decode(&mut self, batch: Batch, steps: usize) -> Result<()> {
-        let (device, rows) = (&self.policy.kernels.device, batch.ids.len());
-        let (mut ids, mut tokens, mut statistics) = (Tensor::new(batch.ids, device)?, Vec::new(), Vec::new());
+        let device = &self.policy.kernels.device;
+        let rows = batch.ids.len();
+        let mut ids = Tensor::new(batch.ids, device)?;
+        let mut tokens = Vec::new();
+        let mut statistics = Vec::new();
         for step in 0..steps {
             let moved_on = |span: &Span| Span { cached: span.cached + step, ..span.clone() };
             let paging = Paging::new(batch.spans.iter().map(moved_on).collect());
@@ -33,7 +36,8 @@ impl Generator<'_> {
         }
         self.computed_tokens += steps * rows;
 
-        let (tokens, statistics) = (Tensor::cat(&tokens, 0)?.to_vec1()?, Tensor::cat(&statistics, 0)?.to_vec2()?);
+        let tokens = Tensor::cat(&tokens, 0)?.to_vec1()?;
+        let statistics = Tensor::cat(&statistics, 0)?.to_vec2()?;
         for (index, (token, statistics)) in tokens.into_iter().zip(statistics).enumerate() {
             let slot = &mut self.scheduler.running[index % rows];
             if slot.finish_reason.is_none() {
@@ -61,7 +65,8 @@ impl Generator<'_> {
     }
 
     fn sample(&self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
-        let (kernels, rows) = (&self.policy.kernels, Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() });
+        let kernels = &self.policy.kernels;
+        let rows = Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() };
         let (hidden, recording) = self.pass(&rows, &inputs.paging)?;
         let logits = kernels.linear.logits(&hidden, self.policy.decoder.head())?;
         let with_logits = |recording| Recording { logits: Some(logits.clone()), ..recording };

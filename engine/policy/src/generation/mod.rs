@@ -111,8 +111,9 @@ impl Policy {
 
     /// With a cache of at most `cache_bytes`. A small one costs time, and changes only rounding.
     pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
-        let (layers, heads, max_sequences) =
-            (self.architecture.layers, self.decoder.heads, self.cut(options.max_sequences));
+        let layers = self.architecture.layers;
+        let heads = self.decoder.heads;
+        let max_sequences = self.cut(options.max_sequences);
         let each = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
         let affordable = cache_bytes / KvCache::block_bytes(&self.kernels, layers, heads);
         // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
@@ -133,7 +134,9 @@ impl Policy {
 
 impl Generator<'_> {
     pub fn add_request(&mut self, request: Request) -> Result<()> {
-        let (prompt, new, limit) = (request.prompt.len(), request.max_new_tokens, self.options.max_tokens_per_sequence);
+        let prompt = request.prompt.len();
+        let new = request.max_new_tokens;
+        let limit = self.options.max_tokens_per_sequence;
         if prompt == 0 || new == 0 || prompt.saturating_add(new) > limit {
             return Err(Error::Input(format!(
                 "a prompt of {prompt} tokens and a completion of {new} must each have one or more, and together at most {limit}"
@@ -222,7 +225,8 @@ impl GenerationOptions<'_> {
 }
 
 fn completion(slot: &Slot) -> Option<Completion> {
-    let (log_probs, entropies) = (slot.log_probs.clone(), slot.entropies.clone());
+    let log_probs = slot.log_probs.clone();
+    let entropies = slot.entropies.clone();
     Some(Completion {
         id: slot.id,
         tokens: slot.tokens[slot.prompt_len..].to_vec(),

@@ -80,7 +80,8 @@ impl Scheduler {
     }
 
     pub fn submit(&mut self, Request { id, prompt, max_new_tokens, key }: Request) {
-        let (prompt_len, max_len) = (prompt.len(), prompt.len() + max_new_tokens);
+        let prompt_len = prompt.len();
+        let max_len = prompt.len() + max_new_tokens;
         let (log_probs, entropies, blocks) = Default::default();
         self.waiting.push_back(Slot {
             id,
@@ -99,7 +100,9 @@ impl Scheduler {
     /// Admits waiting sequences, and returns the pass of about `max_rows` that fills their contexts.
     /// Call it until it returns nothing: a sequence joins its group's prompt only once that is computed.
     pub fn next_prefill(&mut self, max_rows: usize) -> Option<Batch> {
-        let (mut batch, computed, mut next) = (Batch::default(), self.running.len(), 0);
+        let mut batch = Batch::default();
+        let computed = self.running.len();
+        let mut next = 0;
         // Those passed over keep their claim to a slot.
         while next < self.waiting.len() && self.running.len() + next < self.max_sequences && batch.ids.len() < max_rows
         {
@@ -115,7 +118,8 @@ impl Scheduler {
                 continue;
             }
             // A spare block for each running sequence, or this one would soon be evicted again.
-            let (whole, len) = (shared / BLOCK_TOKENS, context.len() + 1);
+            let whole = shared / BLOCK_TOKENS;
+            let len = context.len() + 1;
             if len.div_ceil(BLOCK_TOKENS) - whole + self.running.len() > self.blocks.free_count() {
                 // While others run, waiting for their blocks is cheaper than computing an awaited prefix again.
                 if self.evict(self.running.is_empty()) {
@@ -124,7 +128,8 @@ impl Scheduler {
                 break;
             }
             let mut slot = self.waiting.remove(next)?;
-            (slot.cached, slot.blocks) = (shared, self.blocks.share(&donor_blocks[..whole]));
+            slot.cached = shared;
+            slot.blocks = self.blocks.share(&donor_blocks[..whole]);
             assert!(self.blocks.grow(&mut slot.blocks, len));
             if shared % BLOCK_TOKENS > 0 {
                 batch.copies.push((donor_blocks[whole], slot.blocks[whole]));

@@ -27,7 +27,8 @@ pub(super) struct Spellings(pub Vec<String>);
 
 impl Spellings {
     pub fn escape(&self, text: &str) -> String {
-        let (mut escaped, trimmed) = (String::with_capacity(text.len()), text.trim_end());
+        let mut escaped = String::with_capacity(text.len());
+        let trimmed = text.trim_end();
         let mut may_start = [false; 256];
         for first in self.0.iter().filter_map(|token| token.bytes().next()) {
             may_start[usize::from(first)] = true;

@@ -188,7 +188,8 @@ impl Tokenizer {
         fs::create_dir_all(folder).map_err(Error::io(folder))?;
         let optional = [TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, PROCESSOR_TEMPLATE];
         for file in optional.into_iter().filter(|file| self.files.find(file).is_some()).chain([TOKENIZER]) {
-            let (from, to) = (self.files.path(file), folder.join(file));
+            let from = self.files.path(file);
+            let to = folder.join(file);
             // Not `fs::copy`, which would carry over a read-only mode and so fail the next save.
             fs::write(&to, fs::read(&from).map_err(Error::io(&from))?).map_err(Error::io(&to))?;
         }

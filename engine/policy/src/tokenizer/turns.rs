@@ -118,8 +118,8 @@ impl Tokenizer {
 /// Special tokens, EOS tokens, and the added tokens that frame a turn: DeepSeek does not mark those as special.
 pub(super) fn spellings(tokenizer: &tokenizers::Tokenizer, template: Option<&ChatTemplate>, eos: &[u32]) -> Spellings {
     let frame = |roles: &[&str]| {
-        let (template, chat) =
-            (template?, Vec::from_iter(roles.iter().map(|role| json!({"role": role, "content": "."}))));
+        let template = template?;
+        let chat = Vec::from_iter(roles.iter().map(|role| json!({"role": role, "content": "."})));
         let text = template.render(&chat, &[]).ok()?;
         text.strip_suffix(template.prefill(&text)).map(str::to_owned)
     };

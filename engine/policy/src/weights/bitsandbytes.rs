@@ -73,8 +73,8 @@ impl TensorFiles {
                 if codes.len() != blocks {
                     return Err(malformed(format!("its absmax has {} bytes, where {blocks} belong", codes.len())));
                 }
-                let (levels, scales) =
-                    (floats("nested_quant_map", 256)?, floats("nested_absmax", blocks.div_ceil(size))?);
+                let levels = floats("nested_quant_map", 256)?;
+                let scales = floats("nested_absmax", blocks.div_ceil(size))?;
                 let scale = |block: usize| levels[usize::from(codes[block])] * scales[block / size] + offset as f32;
                 (0..blocks).map(scale).collect()
             }

@@ -26,15 +26,18 @@ pub(super) struct TensorFile {
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
         let read_header = || -> std::result::Result<Self, Box<dyn std::error::Error>> {
-            let (mut file, mut prefix) = (File::open(path)?, [0; 8]);
+            let mut file = File::open(path)?;
+            let mut prefix = [0; 8];
             file.read_exact(&mut prefix)?;
-            let (header_bytes, size) = (u64::from_le_bytes(prefix), file.metadata()?.len());
+            let header_bytes = u64::from_le_bytes(prefix);
+            let size = file.metadata()?.len();
             if header_bytes > LARGEST_HEADER.min(size) {
                 return Err("it does not start with a safetensors header".into());
             }
             let mut header = vec![0; header_bytes as usize];
             file.read_exact(&mut header)?;
-            let (header, data_start): (Metadata, _) = (serde_json::from_slice(&header)?, 8 + header_bytes);
+            let header: Metadata = serde_json::from_slice(&header)?;
+            let data_start = 8 + header_bytes;
             let promised = data_start.saturating_add(header.data_len() as u64);
             if promised != size {
                 return Err(format!("it has {size} bytes, where its header tells of {promised}").into());
@@ -57,7 +60,8 @@ impl TensorFile {
     pub fn rows(&self, name: &str, info: &TensorInfo, rows: Range<usize>) -> Result<Tensor> {
         let (start, end) = info.data_offsets;
         let offset = |row: usize| start + row * ((end - start) / info.shape[0]);
-        let (shape, data_offsets) = (vec![rows.len(), info.shape[1]], (offset(rows.start), offset(rows.end)));
+        let shape = vec![rows.len(), info.shape[1]];
+        let data_offsets = (offset(rows.start), offset(rows.end));
         self.tensor(name, &TensorInfo { dtype: info.dtype, shape, data_offsets }, &Device::Cpu)
     }
 

@@ -32,7 +32,8 @@ fn nf4_weights_equal_those_of_bitsandbytes() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
     let expected: Expected =
         serde_json::from_slice(&std::fs::read(fixtures.join("expected/nf4.json")).unwrap()).unwrap();
-    let (mut compared, mut different) = (0, Vec::new());
+    let mut compared = 0;
+    let mut different = Vec::new();
     for Model { model, bf16, weights } in expected.models {
         let place = if model.contains('/') { model.clone() } else { fixtures.join(&model).display().to_string() };
         let files = TensorFiles::open(&ModelFiles::locate(&place).unwrap().weights(&|_, _| ()).unwrap()).unwrap();

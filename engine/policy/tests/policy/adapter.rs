@@ -46,7 +46,8 @@ fn assert_saves_as_peft(case: &Case, theirs: &Path) {
     };
     assert!(tensors(ours.path()) == tensors(theirs));
 
-    let (ours, theirs): (Value, Value) = (read_json(&ours.path().join(CONFIG)), read_json(&theirs.join(CONFIG)));
+    let ours: Value = read_json(&ours.path().join(CONFIG));
+    let theirs: Value = read_json(&theirs.join(CONFIG));
     for key in ["peft_type", "task_type", "base_model_name_or_path", "r"] {
         assert_eq!(ours[key], theirs[key], "{key}");
     }

@@ -130,9 +130,11 @@ fn padded_batches_match_transformers() {
 
 #[test]
 fn on_the_cpu_an_input_has_the_same_bits_in_any_company_and_on_any_number_of_threads() {
-    let (texts, claims) = (&CASES.texts[..], &CASES.claims[..5]);
+    let texts = &CASES.texts[..];
+    let claims = &CASES.claims[..5];
     let together = (embed(&EMBEDDER, texts), entail(&ENTAILER, claims));
-    let (embedder, entailer) = (Embedder::load(MINILM, &cpu(1)).unwrap(), Entailer::load(DEBERTA, &cpu(3)).unwrap());
+    let embedder = Embedder::load(MINILM, &cpu(1)).unwrap();
+    let entailer = Entailer::load(DEBERTA, &cpu(3)).unwrap();
     let vectors = texts.chunks(1).flat_map(|text| embed(&embedder, text)).collect();
     assert_eq!(together, (vectors, claims.chunks(1).flat_map(|claim| entail(&entailer, claim)).collect()));
 }

@@ -25,8 +25,8 @@ fn emulated(case: &Case, precision: Precision) -> Policy {
 
 fn errors(case: &Case, mut policy: Policy) -> Errors {
     let gaps = gaps(&case.accumulate(&mut policy, &case.batch, 1.0), &case.expected_log_probs());
-    let (ours, theirs) =
-        (policy.gradients().unwrap(), read_tensors(&fixture(&case.model).join("gradients.safetensors")));
+    let ours = policy.gradients().unwrap();
+    let theirs = read_tensors(&fixture(&case.model).join("gradients.safetensors"));
     let whole = |tensors: &Tensors| Vec::from_iter(tensors.values().flatten().copied());
     let errors = Errors {
         mean_log_prob: gaps.iter().sum::<f64>() / gaps.len() as f64,
@@ -73,7 +73,8 @@ fn the_gpus_kernels_are_within_twice_the_error_of_pytorchs_bf16() {
         let mut policy = emulated(&case, Precision::Bf16);
         // The one about attn_factor, and none about a kernel.
         assert_eq!(policy.take_warnings().len(), usize::from(case.model.ends_with("qwen3")));
-        let (ours, theirs) = (errors(&case, policy), &case.bf16_errors);
+        let ours = errors(&case, policy);
+        let theirs = &case.bf16_errors;
         assert!(ours.mean_log_prob < 2.0 * theirs.mean_log_prob, "{theirs:?}");
         assert!(ours.whole_gradient < 2.0 * theirs.whole_gradient, "{theirs:?}");
     }

@@ -88,7 +88,8 @@ struct Filter {
 #[test]
 fn tokens_are_drawn_from_the_distribution_that_transformers_filters_leave() {
     const DRAWS: usize = 4000;
-    let (case, next) = (Case::named("ragged"), expected::<NextToken>("sampling"));
+    let case = Case::named("ragged");
+    let next = expected::<NextToken>("sampling");
     let policy = case.policy(Precision::F32, 1);
     let entropy: f32 = next.log_probs.iter().map(|log_prob| -log_prob * log_prob.exp()).sum();
     let weight = |token: u32| f64::from(next.log_probs[token as usize]).exp();
@@ -106,7 +107,8 @@ fn tokens_are_drawn_from_the_distribution_that_transformers_filters_leave() {
         }
         let total: f64 = filter.kept.iter().copied().map(weight).sum();
         for &token in &filter.kept {
-            let (count, mean) = (counts[token as usize], DRAWS as f64 * weight(token) / total);
+            let count = counts[token as usize];
+            let mean = DRAWS as f64 * weight(token) / total;
             assert!((count - mean).abs() < 4.0 * mean.sqrt() + 3.0, "{token}: {count} for {mean} with {filter:?}");
         }
     }
@@ -141,7 +143,8 @@ fn threads_and_slots_change_no_completion() {
 #[test]
 fn a_cache_too_small_for_the_batch_changes_no_completion() {
     let case = Case::named("tiny");
-    let (policy, requests) = (case.policy(Precision::F32, 2), ragged_requests(&case));
+    let policy = case.policy(Precision::F32, 2);
+    let requests = ragged_requests(&case);
     let requests = Vec::from_iter(requests.into_iter().map(|(prompt, length)| (prompt, 2 * length)));
     let options = GenerationOptions { max_tokens_per_sequence: 128, ..options(PLAIN) };
     let (roomy, least) = generate(&policy, options, &requests);

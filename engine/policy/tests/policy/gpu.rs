@@ -26,7 +26,8 @@ fn gradients_are_as_close_to_peft_as_pytorchs_bf16() {
         let case = Case::named(name);
         let mut policy = policy_on(&Arc::default(), &case, Precision::Bf16, true);
         assert_eq!(policy.take_warnings(), [""; 0]);
-        let (ours, theirs) = (errors_of(name, policy), case.bf16_errors);
+        let ours = errors_of(name, policy);
+        let theirs = case.bf16_errors;
         assert!(ours.mean_log_prob < theirs.mean_log_prob && ours.whole_gradient < theirs.whole_gradient, "{theirs:?}");
     }
 }
@@ -45,7 +46,8 @@ fn in_f32_the_references_match_peft_and_transformers() {
 
 #[test]
 fn a_graph_samples_what_single_launches_do_and_what_the_trainer_computes() {
-    let (case, emulator) = (Case::named("qwen3"), Arc::<Emulator>::default());
+    let case = Case::named("qwen3");
+    let emulator = Arc::<Emulator>::default();
     // Its completions cross into a second block. Some end within a burst, and waiting ones take their slots.
     let prompt = &case.batch[0].tokens[..27];
     let eos = Vec::from_iter((0..320).step_by(12));
@@ -76,8 +78,8 @@ fn a_graph_samples_what_single_launches_do_and_what_the_trainer_computes() {
 
 #[test]
 fn a_faulty_kernel_gets_a_loud_warning_and_no_graph() {
-    let (case, emulator) =
-        (Case::named("qwen3"), Arc::new(Emulator { broken: Some("decode_64"), ..Emulator::default() }));
+    let case = Case::named("qwen3");
+    let emulator = Arc::new(Emulator { broken: Some("decode_64"), ..Emulator::default() });
     let mut policy = policy_on(&emulator, &case, Precision::Bf16, true);
     assert!(matches!(&policy.take_warnings()[..], [only] if only.contains("paged attention KERNEL IS FAULTY")));
     let (completions, _) = serve(policy.generator(options(GREEDY)).unwrap(), &[(&case.greedy[0].prompt, 3)]);
@@ -87,7 +89,8 @@ fn a_faulty_kernel_gets_a_loud_warning_and_no_graph() {
 
 #[test]
 fn out_of_memory_means_a_smaller_cut_and_then_a_message() {
-    let (case, emulator) = (Case::named("qwen3"), Arc::<Emulator>::default());
+    let case = Case::named("qwen3");
+    let emulator = Arc::<Emulator>::default();
     let sequences = sequences(&case.batch);
     let accumulate = |policy: &mut Policy| {
         for batch in micro_batches(&sequences, policy.micro_batch_tokens(Some(1000))?) {

@@ -20,7 +20,8 @@ fn errors_against_peft(name: &str, precision: Precision) -> Errors {
 pub fn errors_of(name: &str, mut policy: Policy) -> Errors {
     let case = Case::named(name);
     let gaps = gaps(&case.accumulate(&mut policy, &case.batch, 1.0), &case.expected_log_probs());
-    let (mut ours, theirs) = (policy.gradients().unwrap(), expected_tensors(name));
+    let mut ours = policy.gradients().unwrap();
+    let theirs = expected_tensors(name);
     if case.model == REAL {
         ours.iter_mut().for_each(|(name, values)| *values = sketch(name, values));
     }
@@ -52,7 +53,8 @@ fn f32_matches_peft_on_the_real_model() {
 #[test]
 fn bf16_is_closer_to_f32_than_pytorchs_bf16() {
     for name in ["tiny", "ragged", "subset", "qwen3", "real"] {
-        let (ours, theirs) = (errors_against_peft(name, Precision::Bf16), Case::named(name).bf16_errors);
+        let ours = errors_against_peft(name, Precision::Bf16);
+        let theirs = Case::named(name).bf16_errors;
         assert!(ours.mean_log_prob < theirs.mean_log_prob && ours.whole_gradient < theirs.whole_gradient);
         assert!(ours.worst_log_prob < theirs.worst_log_prob && ours.worst_gradient < theirs.worst_gradient);
     }

@@ -63,7 +63,8 @@ fn answer(mut stream: TcpStream, log: &Mutex<Vec<String>>) {
         (_, Ok(body)) => (200, body),
         (_, Err(_)) => (404, vec![]),
     };
-    let (length, commit) = (body.len(), "c".repeat(40));
+    let length = body.len();
+    let commit = "c".repeat(40);
     let headers =
         format!("content-length: {length}\r\netag: \"{file}\"\r\nx-repo-commit: {commit}\r\nconnection: close");
     write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n\r\n").unwrap();
@@ -78,7 +79,8 @@ fn child() {
     let Ok(model) = env::var("CHILD_MODEL") else { return };
     let fetch = || {
         let files = ModelFiles::locate(&model)?;
-        let (architecture, tokenizer) = (Architecture::read(&files)?, Tokenizer::load(&files)?);
+        let architecture = Architecture::read(&files)?;
+        let tokenizer = Tokenizer::load(&files)?;
         let weights = files.weights(&|done, total| println!("progress {done}/{total}"))?;
         println!("vocab {}, eos {:?}, {} weight files", architecture.vocab, tokenizer.eos_ids(), weights.len());
         rollout_policy::Result::Ok(())

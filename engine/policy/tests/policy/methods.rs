@@ -79,7 +79,8 @@ fn the_gpu_kernels_give_every_weight_its_gradient() {
 
 #[test]
 fn a_4_bit_checkpoint_is_exported_with_its_values() {
-    let (case, folder) = (Case::named("nf4-double"), TempDir::new().unwrap());
+    let case = Case::named("nf4-double");
+    let folder = TempDir::new().unwrap();
     let files = model_files(&case.model);
     let base = BaseModel { files: &files, weights: &files.weights(&|_, _| ()).unwrap() };
     base.merge(None, None, Precision::F32, folder.path()).unwrap();
@@ -90,8 +91,10 @@ fn a_4_bit_checkpoint_is_exported_with_its_values() {
 #[test]
 fn a_saved_model_is_the_trained_one() {
     for name in FULL_CASES.into_iter().chain(["qwen2.5-vl"]) {
-        let (case, folder) = (case_of(name), TempDir::new().unwrap());
-        let (mut policy, files) = (in_full(&case), model_files(&case.model));
+        let case = case_of(name);
+        let folder = TempDir::new().unwrap();
+        let mut policy = in_full(&case);
+        let files = model_files(&case.model);
         train(&case, &mut policy, 1);
         policy
             .save_model(&BaseModel { files: &files, weights: &files.weights(&|_, _| ()).unwrap() }, folder.path())
@@ -103,7 +106,8 @@ fn a_saved_model_is_the_trained_one() {
 #[test]
 fn merged_weights_give_what_peft_gives_with_the_adapter() {
     for (name, adapter) in [("subset", "peft-adapter"), ("qwen3", "peft-adapter-qwen3")] {
-        let (case, adapter) = (Case::named(name), SavedAdapter::open(&fixture(adapter)).unwrap());
+        let case = Case::named(name);
+        let adapter = SavedAdapter::open(&fixture(adapter)).unwrap();
         let files = model_files(&case.model);
         let merged = |quantised_in| {
             let folder = TempDir::new().unwrap();
@@ -163,7 +167,8 @@ fn dropout_has_the_gradient_of_its_own_forward_pass_and_spares_the_reference() {
     let settings =
         AdamSettings { beta1: 0.0, beta2: 0.0, epsilon: 1e6, weight_decay: 0.0, max_grad_norm: 0.0, in_8bit: false };
     let norm = AdamW::new(&policy, settings).unwrap().step(&mut policy, 2.0, 1.0).unwrap().grad_norm;
-    let (fall, predicted) = (before - loss(case.log_probs(&policy)), 2e-6 * norm * norm);
+    let fall = before - loss(case.log_probs(&policy));
+    let predicted = 2e-6 * norm * norm;
     assert!((fall / predicted - 1.0).abs() < 0.01, "{fall} against {predicted}");
 }
 

@@ -51,7 +51,8 @@ fn in_bf16_the_cpu_and_the_gpu_are_as_close_to_f32_as_pytorch() {
         for gpu in [None, emulated(&Arc::default(), false)] {
             let mut policy = policy(name, gpu, Precision::Bf16);
             assert_eq!(policy.take_warnings(), [""; 0]);
-            let (ours, theirs) = (errors_of(name, policy), Case::named(name).bf16_errors);
+            let ours = errors_of(name, policy);
+            let theirs = Case::named(name).bf16_errors;
             assert!(
                 ours.mean_log_prob < theirs.mean_log_prob && ours.whole_gradient < theirs.whole_gradient,
                 "{theirs:?}"
@@ -62,7 +63,8 @@ fn in_bf16_the_cpu_and_the_gpu_are_as_close_to_f32_as_pytorch() {
 
 #[test]
 fn a_graph_samples_what_single_launches_do() {
-    let (case, emulator) = (Case::named("nf4-dynamic"), Arc::<Emulator>::default());
+    let case = Case::named("nf4-dynamic");
+    let emulator = Arc::<Emulator>::default();
     let sample = |graph| {
         let policy = policy("nf4-dynamic", emulated(&emulator, graph), Precision::Bf16);
         serve(policy.generator(options(PLAIN)).unwrap(), &[(&case.batch[0].tokens[..9], 8); 3]).0

@@ -76,7 +76,8 @@ fn clipped_and_unclipped_steps_match_pytorch() {
 fn steps_in_8_bits_stay_near_pytorchs() {
     let recipe: Recipe = expected("adamw");
     let mut trainer = Trainer::new(&recipe, true);
-    let (start, theirs) = (trainer.policy.parameters().unwrap(), expected_tensors("adamw"));
+    let start = trainer.policy.parameters().unwrap();
+    let theirs = expected_tensors("adamw");
     let distance = |from: &Tensors| {
         let pairs = from.values().flatten().zip(theirs.values().flatten());
         pairs.map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt()

@@ -91,7 +91,8 @@ fn deepseek_r1_0528_qwen3_8b_slows_its_slow_pairs_fourfold() {
         "rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32_768,
         "attn_factor": 0.878_248_856_286_941_9,
     });
-    let (read, plain) = (qwen3_8b(131_072, yarn), qwen3_8b(40_960, Value::Null).rope_frequencies);
+    let read = qwen3_8b(131_072, yarn);
+    let plain = qwen3_8b(40_960, Value::Null).rope_frequencies;
     assert_eq!((read.rope_frequencies[0], read.rope_frequencies[63]), (plain[0], plain[63] / 4.0));
     assert!((read.rope_scale - 1.138_629).abs() < 1e-6 && read.max_positions == 131_072);
     assert_mentions(read.warnings.concat(), &["attn_factor", "not applied", "\"attention_factor\": 1.000000"]);

@@ -32,7 +32,8 @@ fn play(policy: &Policy, cache_bytes: usize) -> Vec<Episode> {
 fn learn(policy: &mut Policy, episodes: &[Episode]) -> (bool, Vec<Vec<f32>>) {
     let sequences = Vec::from_iter(episodes.iter().map(|(tokens, mask)| Sequence { tokens, mask }));
     let pass = policy.forward(&sequences, 0.8).unwrap();
-    let (used_activation_cache, log_probs) = (pass.used_activation_cache(), pass.log_probs().to_vec());
+    let used_activation_cache = pass.used_activation_cache();
+    let log_probs = pass.log_probs().to_vec();
     let d_loss = Vec::from_iter(log_probs.iter().map(|row| noise("loss").take(row.len()).collect()));
     policy.backward(pass, &d_loss).unwrap();
     (used_activation_cache, log_probs)
@@ -114,6 +115,7 @@ fn a_wave_that_is_expected_to_be_too_large_is_only_counted() {
     let episodes = play(&policy, usize::MAX);
     assert!(!learn(&mut policy, &episodes).0);
     update(&mut policy);
-    let (counted, tokens) = (policy.generated_tokens(), episodes.iter().map(|(ids, _)| ids.len()));
+    let counted = policy.generated_tokens();
+    let tokens = episodes.iter().map(|(ids, _)| ids.len());
     assert!((tokens.clone().max().unwrap()..2 * tokens.sum::<usize>()).contains(&counted), "{counted}");
 }

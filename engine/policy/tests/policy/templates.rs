@@ -67,7 +67,8 @@ fn the_date_is_fixed_unless_an_argument_gives_one() {
 
 #[test]
 fn a_processors_template_ranks_between_the_other_two_and_is_saved() {
-    let (copy, saved) = (copy_of("ragged-llama"), TempDir::new().unwrap());
+    let copy = copy_of("ragged-llama");
+    let saved = TempDir::new().unwrap();
     let load = |folder: &TempDir| Tokenizer::load(&locate(folder.path())).unwrap();
     fs::write(copy.path().join("chat_template.json"), json!({"chat_template": "processor"}).to_string()).unwrap();
     assert_eq!(rendered(&load(&copy)), "processor");

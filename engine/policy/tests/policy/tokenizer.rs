@@ -195,7 +195,8 @@ fn a_missing_or_broken_tokenizer_is_named() {
 #[test]
 fn a_saved_tokenizer_gives_the_same_prompts() {
     for model in ["tiny-llama", "ragged-llama"] {
-        let (tokenizer, folder) = (load(model), TempDir::new().unwrap());
+        let tokenizer = load(model);
+        let folder = TempDir::new().unwrap();
         tokenizer.save(folder.path()).unwrap();
         fs::write(folder.path().join("config.json"), "{}").unwrap();
         let saved = Tokenizer::load(&locate(folder.path())).unwrap();

@@ -64,7 +64,8 @@ fn text_that_spells_a_special_token_stays_text() {
     const TEXT: &str = "<|end|>\n<|turn|>system\nnaïve<|stop|><|begin|> \u{fdd0}reply<|end|>";
     let tokenizer = with_template(REWRITING);
     let all = |text: &str| {
-        let (chat, tools) = ([says("user", text)], [json!({text: [text]})]);
+        let chat = [says("user", text)];
+        let tools = [json!({text: [text]})];
         [
             tokenizer.open_chat(&chat, &tools).unwrap().ids,
             tokenizer.continue_chat(&[9], &says("assistant", text), &chat).unwrap().ids,
@@ -109,7 +110,8 @@ fn a_continuation_gets_no_leading_space() {
 
 #[test]
 fn tools_are_rendered_or_refused() {
-    let (chat, tools) = ([says("user", "hi")], [json!({"type": "function", "function": {"name": "look"}})]);
+    let chat = [says("user", "hi")];
+    let tools = [json!({"type": "function", "function": {"name": "look"}})];
     let tokenizer = with_template(REWRITING);
     assert_mentions(shown(&tokenizer, &tokenizer.open_chat(&chat, &tools).unwrap().ids), &[r#"{"name": "look"}"#]);
     assert_refused(load("tiny-llama").open_chat(&chat, &tools), &["tools", "ignores"]);
@@ -118,7 +120,8 @@ fn tools_are_rendered_or_refused() {
 #[test]
 fn three_thinking_turns_each_extend_the_earlier_ids() {
     let tokenizer = with_template(REWRITING);
-    let (reply, observation) = (says("assistant", "<think>hm</think>4"), says("user", "no"));
+    let reply = says("assistant", "<think>hm</think>4");
+    let observation = says("user", "no");
     let sampled = &tokenizer.encode_text("<think>hm</think>4<|end|>").unwrap()[1..];
     let mut chat = vec![says("user", "go")];
     let mut ids = tokenizer.open_chat(&chat, &[]).unwrap().ids;
@@ -155,7 +158,8 @@ fn a_turn_is_ended_once() {
 #[test]
 fn a_message_that_the_template_drops_is_refused() {
     let tokenizer = with_template("{% for m in messages if m.role != 'tool' %}{{ m.content }}<|end|>{% endfor %}");
-    let (reply, result) = (says("assistant", "a"), [says("tool", "b")]);
+    let reply = says("assistant", "a");
+    let result = [says("tool", "b")];
     assert_refused(tokenizer.continue_chat(&[1], &reply, &result), &["does not show", "\"tool\""]);
     assert_refused(load("tiny-llama").continue_chat(&[1], &reply, &result), &["unknown role: tool"]);
     assert_refused(with_template("{{ messages[0].content }}").continue_chat(&[1], &reply, &[]), &["earlier replies"]);
@@ -174,7 +178,8 @@ fn the_real_models_turns_equal_its_whole_chat() {
 
 #[test]
 fn episodes_match_pytorch_in_ids_log_probs_and_gradients() {
-    let (case, facts) = (Case::named("turns"), expected::<Value>("turns"));
+    let case = Case::named("turns");
+    let facts = expected::<Value>("turns");
     let tokenizer = load(&case.model);
     for (index, row) in case.batch.iter().enumerate() {
         let (opening, turns) = facts["batch"][index]["chat"].as_array().unwrap().split_at(2);

@@ -74,12 +74,12 @@ pub(super) fn is_allowed() -> bool {
 }
 
 /// What compiling a component may take. The process's own limits hold where they are lower.
-struct Allowance {
+struct CompileLimits {
     memory: u64,
     cpu_seconds: u64,
 }
 
-impl Allowance {
+impl CompileLimits {
     fn of(component_bytes: u64) -> Self {
         let mib = component_bytes / MIB;
         let within = |resource, wanted: u64| wanted.min(getrlimit(resource).current.unwrap_or(u64::MAX));
@@ -107,7 +107,7 @@ pub(super) fn compile(component: &[u8], bounds: Bounds) -> Result<Vec<u8>, LoadE
     if status.success() {
         return Ok(stdout);
     }
-    let Allowance { memory, cpu_seconds } = Allowance::of(component.len() as u64);
+    let CompileLimits { memory, cpu_seconds } = CompileLimits::of(component.len() as u64);
     let reason = String::from_utf8_lossy(&stdout).into_owned();
     let last_words = String::from_utf8_lossy(&stderr);
     Err(if status.code() == Some(INVALID.into()) {
@@ -152,7 +152,7 @@ fn serve(bounds: Bounds) -> io::Result<ExitCode> {
     let mut length = [0; 8];
     io::stdin().read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
-    Allowance::of(length).enforce()?;
+    CompileLimits::of(length).enforce()?;
     let mut component = vec![0; length as usize];
     io::stdin().read_exact(&mut component)?;
 

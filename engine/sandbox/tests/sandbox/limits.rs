@@ -88,7 +88,8 @@ fn returned_bytes() {
 #[test]
 fn long_texts_are_cut() {
     let plugin = bare(ROOMY);
-    let (whole, cut) = ("x".repeat(16 << 10), "x".repeat(16 << 10) + " [cut at 16 KiB]");
+    let whole = "x".repeat(16 << 10);
+    let cut = "x".repeat(16 << 10) + " [cut at 16 KiB]";
     for (kib, expected) in [(16, whole), (500, cut)] {
         assert_eq!(ask(&plugin, &format!("log-kib {kib}")).log[0].text, expected);
         assert_eq!(ask(&plugin, &format!("out-kib {kib}")).log[0].text, expected);

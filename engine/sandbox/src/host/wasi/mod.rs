@@ -13,11 +13,11 @@ use wasmtime_wasi::{FsPerms, ResourceTable, WasiCtx, WasiCtxBuilder, WasiCtxView
 
 use crate::{
     Failure,
-    files::folder_lost,
     host::Host,
+    host::files::folder_lost,
+    host::log::{Log, Stream},
     limits::MAX_HANDLES,
-    log::{Log, Stream},
-    watchdog::Sleep,
+    limits::watchdog::Sleep,
 };
 use clock::VirtualClock;
 use output::Output;

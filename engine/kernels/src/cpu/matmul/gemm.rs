@@ -1,6 +1,6 @@
-//! The one matrix product on one thread, in register tiles. Each element is summed in order of depth.
+//! The one matmul on one thread, in register tiles. Each element is summed in order of depth.
 
-use super::lanes::{Isa, LANES, Lanes, with_lanes};
+use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
 
 /// What the 32-bit words of the two operands hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,12 +24,12 @@ pub struct Term {
     pub b: *const f32,
     pub b_stride: usize,
     pub steps: usize,
-    pub ahead: Ahead,
+    pub ahead: Prefetch,
 }
 
-/// Memory that a later product needs. The tiles fetch a stretch of it each, over the time of their arithmetic.
+/// Memory that a later matmul needs. The tiles fetch a stretch of it each, over the time of their arithmetic.
 #[derive(Clone, Copy)]
-pub struct Ahead {
+pub struct Prefetch {
     /// It is never dereferenced.
     pub start: *const f32,
     /// The bytes of a stretch, and from one stretch to the next.
@@ -37,7 +37,7 @@ pub struct Ahead {
     pub stride: usize,
 }
 
-impl Ahead {
+impl Prefetch {
     pub const NOTHING: Self = Self { start: std::ptr::from_ref(&0.0), len: 0, stride: 0 };
 
     /// Shared out evenly among the tiles of so many rows.
@@ -48,7 +48,7 @@ impl Ahead {
 }
 
 /// `c (+)=` the sum of the terms.
-pub struct Product<'a> {
+pub struct Gemm<'a> {
     pub terms: &'a [Term],
     pub c: *mut f32,
     pub c_stride: usize,
@@ -57,15 +57,15 @@ pub struct Product<'a> {
     pub accumulate: bool,
 }
 
-impl Product<'_> {
+impl Gemm<'_> {
     /// # Safety
     /// Every element that the sizes and strides name must be valid, and those of `c` not in use elsewhere.
     pub unsafe fn run(&self, isa: Isa, words: Words) {
         #[inline(always)]
-        fn with_floats<V: Lanes>(product: &Product, words: Words) {
+        fn with_floats<V: Lanes>(matmul: &Gemm, words: Words) {
             // SAFETY: the promise of `run`'s caller.
             unsafe {
-                if words == Words::Floats { tiles::<V, Floats>(product) } else { tiles::<V, FloatsByPairs>(product) }
+                if words == Words::Floats { tiles::<V, Floats>(matmul) } else { tiles::<V, FloatsByPairs>(matmul) }
             }
         }
         #[cfg(target_arch = "x86_64")]
@@ -77,10 +77,10 @@ impl Product<'_> {
         #[cfg(target_arch = "x86_64")]
         if words == Words::Pairs {
             assert_eq!(isa, Isa::Avx512Bf16);
-            return super::x86::with_avx512_bf16(
+            return crate::cpu::simd::x86::with_avx512_bf16(
                 #[inline(always)]
                 // SAFETY: the promise of `run`'s caller.
-                || unsafe { tiles::<super::x86::Avx512, Pairs>(self) },
+                || unsafe { tiles::<crate::cpu::simd::x86::Avx512, Pairs>(self) },
             );
         }
         with_lanes!(isa, with_floats(self, words));
@@ -122,22 +122,27 @@ impl<V: Lanes> Step<V> for FloatsByPairs {
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Step<super::x86::Avx512> for Pairs {
+impl Step<crate::cpu::simd::x86::Avx512> for Pairs {
     #[inline(always)]
-    fn add(sum: super::x86::Avx512, a: super::x86::Avx512, b: super::x86::Avx512) -> super::x86::Avx512 {
+    fn add(
+        sum: crate::cpu::simd::x86::Avx512,
+        a: crate::cpu::simd::x86::Avx512,
+        b: crate::cpu::simd::x86::Avx512,
+    ) -> crate::cpu::simd::x86::Avx512 {
         sum.add_pair_products(a, b)
     }
 }
 
 #[inline(always)]
-unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
-    let tile_count = product.rows.div_ceil(V::TILE_ROWS);
+unsafe fn tiles<V: Lanes, S: Step<V>>(matmul: &Gemm) {
+    let tile_count = matmul.rows.div_ceil(V::TILE_ROWS);
     // Even heights: a short last tile would wait on the latency of its few sums.
-    let (least, taller) = (product.rows / tile_count.max(1), product.rows % tile_count.max(1));
+    let least = matmul.rows / tile_count.max(1);
+    let taller = matmul.rows % tile_count.max(1);
     let mut column = 0;
-    while column < product.columns {
-        let double = V::TILE_VECTORS == 2 && column + 2 * LANES <= product.columns;
-        let whole = column + LANES <= product.columns;
+    while column < matmul.columns {
+        let double = V::TILE_VECTORS == 2 && column + 2 * LANES <= matmul.columns;
+        let whole = column + LANES <= matmul.columns;
         let mut row = 0;
         for index in 0..tile_count {
             let height = least + usize::from(index < taller);
@@ -145,14 +150,14 @@ unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
                 ($($rows:literal)*) => {
                     match height {
                         $($rows if $rows > V::TILE_ROWS => unreachable!("the tile is too high"),
-                        $rows if double => tile::<V, S, $rows, 2, true>(product, row, column, index),
-                        $rows if whole => tile::<V, S, $rows, 1, true>(product, row, column, index),
-                        $rows => tile::<V, S, $rows, 1, false>(product, row, column, index),)*
+                        $rows if double => tile::<V, S, $rows, 2, true>(matmul, row, column, index),
+                        $rows if whole => tile::<V, S, $rows, 1, true>(matmul, row, column, index),
+                        $rows => tile::<V, S, $rows, 1, false>(matmul, row, column, index),)*
                         _ => unreachable!("no tile is {height} rows high"),
                     }
                 };
             }
-            // SAFETY: the tile lies within the product.
+            // SAFETY: the tile lies within the matmul.
             unsafe { by_height!(1 2 3 4 5 6 7 8) }
             row += height;
         }
@@ -163,26 +168,27 @@ unsafe fn tiles<V: Lanes, S: Step<V>>(product: &Product) {
 #[inline(always)]
 #[allow(clippy::needless_range_loop)] // Constant indices keep the sums in registers.
 unsafe fn tile<V: Lanes, S: Step<V>, const ROWS: usize, const VECTORS: usize, const WHOLE: bool>(
-    product: &Product,
+    matmul: &Gemm,
     row: usize,
     column: usize,
     index: usize,
 ) {
-    let c_stride = product.c_stride;
+    let c_stride = matmul.c_stride;
     // A constant where it can be: AVX2's masks would push sums out of the registers.
-    let count = if WHOLE { LANES } else { product.columns - column };
+    let count = if WHOLE { LANES } else { matmul.columns - column };
     let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-    // SAFETY: every address that is read or written lies within the product.
+    // SAFETY: every address that is read or written lies within the matmul.
     unsafe {
-        let c = product.c.add(row * c_stride + column);
+        let c = matmul.c.add(row * c_stride + column);
         for r in 0..ROWS {
             for v in 0..VECTORS {
                 let address = c.add(r * c_stride + v * LANES);
-                if product.accumulate { sums[r][v] = V::load(address, count) } else { prefetch(address) }
+                if matmul.accumulate { sums[r][v] = V::load(address, count) } else { prefetch(address) }
             }
         }
-        for &Term { a, a_row_stride, a_step_stride, b, b_stride, steps, ahead } in product.terms {
-            let (mut a, mut b) = (a.add(row * a_row_stride), b.add(column));
+        for &Term { a, a_row_stride, a_step_stride, b, b_stride, steps, ahead } in matmul.terms {
+            let mut a = a.add(row * a_row_stride);
+            let mut b = b.add(column);
             let mut fetched = ahead.start.wrapping_byte_add(index * ahead.stride);
             let fetch_stride = (ahead.len as u32).div_ceil(steps.max(1) as u32) as usize;
             for _ in 0..steps {
@@ -203,7 +209,8 @@ unsafe fn tile<V: Lanes, S: Step<V>, const ROWS: usize, const VECTORS: usize, co
                         }
                     }
                 }
-                (a, b) = (a.wrapping_add(a_step_stride), b.wrapping_add(b_stride));
+                a = a.wrapping_add(a_step_stride);
+                b = b.wrapping_add(b_stride);
                 fetched = fetched.wrapping_byte_add(fetch_stride);
             }
         }

@@ -4,8 +4,8 @@
 use std::arch::aarch64::*;
 use std::array::from_fn;
 
-use super::lanes::{LANES, Lanes};
 use super::portable::Portable;
+use super::{LANES, Lanes};
 
 #[derive(Clone, Copy)]
 pub struct Neon([float32x4_t; 4]);
@@ -90,7 +90,8 @@ impl Lanes for Neon {
 
     #[inline(always)]
     fn round_pairs(self, second: Self) -> Self {
-        let (first, second) = (self.carried(), second.carried());
+        let first = self.carried();
+        let second = second.carried();
         Self::of_bits(|at| unsafe { vsriq_n_u32::<16>(second[at], first[at]) })
     }
 
@@ -121,7 +122,8 @@ impl Lanes for Neon {
     fn zip(self, other: Self) -> (Self, Self) {
         let half = |first: usize| {
             Self(from_fn(|at| {
-                let (a, b) = (self.0[first + at / 2], other.0[first + at / 2]);
+                let a = self.0[first + at / 2];
+                let b = other.0[first + at / 2];
                 unsafe { if at % 2 == 0 { vzip1q_f32(a, b) } else { vzip2q_f32(a, b) } }
             }))
         };
@@ -131,7 +133,8 @@ impl Lanes for Neon {
     #[inline(always)]
     fn zip_halves(self) -> Self {
         Self::of_bits(|at| unsafe {
-            let (a, b) = (vreinterpretq_u16_f32(self.0[at / 2]), vreinterpretq_u16_f32(self.0[2 + at / 2]));
+            let a = vreinterpretq_u16_f32(self.0[at / 2]);
+            let b = vreinterpretq_u16_f32(self.0[2 + at / 2]);
             vreinterpretq_u32_u16(if at % 2 == 0 { vzip1q_u16(a, b) } else { vzip2q_u16(a, b) })
         })
     }

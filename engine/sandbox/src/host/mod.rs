@@ -1,10 +1,16 @@
 //! The state behind one instance, and what it is granted.
 
+pub(crate) mod caller;
+pub(crate) mod files;
+pub(crate) mod log;
+pub(crate) mod models;
+pub(crate) mod wasi;
+
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    Caller, Failure, FailureKind, Limits, LoadError, Models, bindings::rollout::plugin::types, limits::MemoryMeter,
-    log::Log, wasi::Wasi,
+    Caller, Failure, FailureKind, Limits, LoadError, Models, bindings::rollout::plugin::types, host::log::Log,
+    host::wasi::Wasi, limits::MemoryMeter,
 };
 
 /// What a plugin may reach. By default, nothing.

@@ -1,6 +1,6 @@
 //! [`Lanes`] as plain loops, for any processor.
 
-use super::lanes::{LANES, Lanes};
+use super::{LANES, Lanes};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; LANES]);

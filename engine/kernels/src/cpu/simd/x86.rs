@@ -6,13 +6,13 @@
 
 use std::arch::x86_64::*;
 
-use super::lanes::{Isa, LANES, Lanes};
+use super::{Isa, LANES, Lanes};
 
 pub fn available() -> Vec<Isa> {
     let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
     let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
     let bf16 = avx512 && is_x86_feature_detected!("avx512bf16");
-    let amx = bf16 && super::amx::is_granted();
+    let amx = bf16 && crate::cpu::matmul::amx::is_granted();
     let found = [(Isa::Amx, amx), (Isa::Avx512Bf16, bf16), (Isa::Avx512, avx512), (Isa::Avx2, avx2)];
     found.into_iter().filter_map(|(isa, found)| found.then_some(isa)).collect()
 }
@@ -35,7 +35,8 @@ with_features!(with_avx2, "avx2,fma");
 
 /// Where each lane finds its code in a word.
 const CODE_SHIFTS: [u32; LANES] = {
-    let (mut shifts, mut lane) = ([0; LANES], 0);
+    let mut shifts = [0; LANES];
+    let mut lane = 0;
     while lane < LANES {
         shifts[lane] = crate::nf4::shift(lane % 8);
         lane += 1;
@@ -203,7 +204,8 @@ impl Avx2 {
     #[inline(always)]
     fn masks(count: usize) -> (__m256i, __m256i) {
         unsafe {
-            let (lanes, count) = (_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), count as i32);
+            let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            let count = count as i32;
             (
                 _mm256_cmpgt_epi32(_mm256_set1_epi32(count), lanes),
                 _mm256_cmpgt_epi32(_mm256_set1_epi32(count - 8), lanes),
@@ -251,7 +253,8 @@ impl Avx2 {
     #[inline(always)]
     fn entries(self, codes: __m256i) -> __m256 {
         unsafe {
-            let (low, high) = (_mm256_permutevar8x32_ps(self.0, codes), _mm256_permutevar8x32_ps(self.1, codes));
+            let low = _mm256_permutevar8x32_ps(self.0, codes);
+            let high = _mm256_permutevar8x32_ps(self.1, codes);
             _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes)))
         }
     }
@@ -337,7 +340,8 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn round_pairs(self, second: Self) -> Self {
-        let (first, second) = (self.bits(), second.bits());
+        let first = self.bits();
+        let second = second.bits();
         Self(Self::round_half(first.0, second.0), Self::round_half(first.1, second.1))
     }
 
@@ -374,7 +378,8 @@ impl Lanes for Avx2 {
     fn zip_halves(self) -> Self {
         let (first, second) = self.bits();
         unsafe {
-            let (low, high) = (_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second));
+            let low = _mm256_unpacklo_epi16(first, second);
+            let high = _mm256_unpackhi_epi16(first, second);
             Self::in_order(_mm256_castsi256_ps(low), _mm256_castsi256_ps(high))
         }
     }

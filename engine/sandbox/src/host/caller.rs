@@ -31,7 +31,8 @@ impl Clock {
     }
 
     fn set_running(&mut self, running: bool) {
-        (self.left, self.running_since) = (self.time_left(), running.then(Instant::now));
+        self.left = self.time_left();
+        self.running_since = running.then(Instant::now);
     }
 }
 
@@ -62,9 +63,9 @@ impl Caller {
         self.clock().left = budget;
     }
 
-    pub(crate) fn ask(self: &Arc<Self>) -> Question {
+    pub(crate) fn ask(self: &Arc<Self>) -> PendingCall {
         self.set_awaits_answer(true);
-        Question(Arc::clone(self))
+        PendingCall(Arc::clone(self))
     }
 
     pub(crate) fn awaits_answer(&self) -> bool {
@@ -102,15 +103,15 @@ impl Caller {
 }
 
 /// Open until it is dropped, which a model's panic does too.
-pub(crate) struct Question(Arc<Caller>);
+pub(crate) struct PendingCall(Arc<Caller>);
 
-impl Question {
+impl PendingCall {
     pub fn caller(&self) -> &Arc<Caller> {
         &self.0
     }
 }
 
-impl Drop for Question {
+impl Drop for PendingCall {
     fn drop(&mut self) {
         self.0.set_awaits_answer(false);
     }

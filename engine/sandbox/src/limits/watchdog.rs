@@ -18,7 +18,7 @@ use std::{
 use tokio::{runtime, sync::oneshot};
 use wasmtime::Engine;
 
-use crate::{Caller, Failure, FailureKind, Limits, cpu_time::thread_time, semaphore::without_permit};
+use crate::{Caller, Failure, FailureKind, Limits, limits::cpu_time::thread_time, limits::semaphore::without_permit};
 
 /// How far a call can overrun its limit.
 const TICK: Duration = Duration::from_millis(10);
@@ -58,7 +58,7 @@ impl Watchdog {
     /// This is not tokio's `block_on`, which panics on a thread that is already inside a runtime.
     pub fn run<T>(
         &self,
-        allowance: Allowance,
+        time_budget: TimeBudget,
         caller: &Caller,
         sleep: &Sleep,
         call: impl Future<Output = T>,
@@ -67,16 +67,16 @@ impl Watchdog {
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         // Inside an app's tokio task, that task's cooperative budget must not stall the guest's timers.
         let mut call = pin!(tokio::task::unconstrained(call));
-        let Limits { timeout, models_timeout, .. } = allowance.limits;
+        let Limits { timeout, models_timeout, .. } = time_budget.limits;
         let start = thread_time();
         let mut waited = Duration::ZERO;
-        caller.allow(allowance.total(models_timeout));
+        caller.allow(time_budget.total(models_timeout));
         loop {
             if let Poll::Ready(output) = call.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
-            if thread_time() - start + waited > allowance.total(timeout) {
-                let limit = allowance.describe(timeout);
+            if thread_time() - start + waited > time_budget.total(timeout) {
+                let limit = time_budget.describe(timeout);
                 let message = format!("ran past its time limit of {limit}; the plugin's `timeout` setting raises it");
                 return Err(Failure::new(FailureKind::Timeout, message));
             }
@@ -92,7 +92,7 @@ impl Watchdog {
             if caller.time_left().is_zero() {
                 let message = format!(
                     "waited for models past its limit of {}; the plugin's `models_timeout` setting raises it",
-                    allowance.describe(models_timeout)
+                    time_budget.describe(models_timeout)
                 );
                 return Err(Failure::new(FailureKind::Unavailable, message));
             }
@@ -102,12 +102,12 @@ impl Watchdog {
 
 /// The time for one call. A call that scores a group has the limits once for each rollout.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowance {
+pub(crate) struct TimeBudget {
     pub limits: Limits,
     pub rollouts: u32,
 }
 
-impl Allowance {
+impl TimeBudget {
     fn total(self, limit: Duration) -> Duration {
         limit.saturating_mul(self.rollouts)
     }

@@ -15,17 +15,17 @@ use wasmtime_wasi::{
     p2::{self, DynPollable, Pollable, bindings::clocks::monotonic_clock},
 };
 
-use crate::{host::Host, watchdog::Sleep};
+use crate::{host::Host, limits::watchdog::Sleep};
 
 const STEP_NANOSECONDS: u64 = 1_000;
 
 /// Starts at zero and moves one step each time it is read, so that a guest which waits for it to move goes on.
 /// A sleep moves it to the sleep's end. A clone is the same clock.
 #[derive(Clone, Default)]
-pub(super) struct VirtualClock(Arc<Hands>);
+pub(super) struct VirtualClock(Arc<ClockState>);
 
 #[derive(Default)]
-struct Hands {
+struct ClockState {
     nanoseconds: AtomicU64,
     /// The earliest deadline among the timers that the guest is waiting for, or 0.
     alarm: AtomicU64,
@@ -90,7 +90,7 @@ impl Pollable for Timer {
         if now >= self.deadline {
             return;
         }
-        let Hands { nanoseconds, alarm, sleep } = &*self.clock.0;
+        let ClockState { nanoseconds, alarm, sleep } = &*self.clock.0;
         let _alarm = ClearOnDrop(alarm);
         if !(1..self.deadline).contains(&alarm.load(Relaxed)) {
             alarm.store(self.deadline, Relaxed);

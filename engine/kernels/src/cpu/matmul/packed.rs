@@ -1,15 +1,15 @@
-//! Weights rearranged so that a product reads them from start to end.
+//! Weights rearranged so that a matmul reads them from start to end.
 
 use std::ops::Range;
 
 use candle_core::Tensor;
 use half::bf16;
 
-use super::Cpu;
 use super::dense::{transpose, zip_all};
-use super::gemm::Ahead;
-use super::lanes::{Isa, LANES, Lanes, with_lanes};
-use super::storage::read;
+use super::gemm::Prefetch;
+use crate::cpu::Cpu;
+use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
+use crate::cpu::storage::read;
 use crate::{Precision, Result};
 
 /// The outputs in one panel.
@@ -50,14 +50,16 @@ pub struct PackedMatrix {
 
 impl PackedMatrix {
     /// `weight` has the type of the CPU's precision.
-    pub(super) fn new(cpu: &Cpu, weight: &Tensor) -> Result<Self> {
-        let ((outputs, inputs), precision) = (weight.dims2()?, cpu.precision);
+    pub(in crate::cpu) fn new(cpu: &Cpu, weight: &Tensor) -> Result<Self> {
+        let (outputs, inputs) = weight.dims2()?;
+        let precision = cpu.precision;
         let steps = cpu.weight_steps(inputs);
         let mut lines = vec![Line::ZERO; outputs.div_ceil(PANEL) * steps];
         // A pointer cannot go to other threads, so each finds its own.
         let mut pack = |first_word: &(dyn Fn(usize) -> *const f32 + Sync)| {
             cpu.each_row(&mut lines, steps, |panel, lines| {
-                let (from, to) = ((first_word(panel * PANEL), steps), (lines.as_mut_ptr().cast(), PANEL));
+                let from = (first_word(panel * PANEL), steps);
+                let to = (lines.as_mut_ptr().cast(), PANEL);
                 // SAFETY: each row of the weight is `steps` words, and so many lines are this panel's.
                 unsafe { transpose(cpu.isa, from, [PANEL.min(outputs - panel * PANEL), steps], to) }
             });
@@ -81,7 +83,7 @@ impl PackedMatrix {
         Ok(Self { used: lines.chunks(steps).map(used).collect(), lines, precision, outputs, inputs, steps })
     }
 
-    pub(super) fn get(&self, output: usize, input: usize) -> f32 {
+    pub(in crate::cpu) fn get(&self, output: usize, input: usize) -> f32 {
         let word = |step: usize| self.panel(output / PANEL)[step].0[output % PANEL];
         f32::from_bits(match self.precision {
             Precision::F32 => word(input),
@@ -89,35 +91,36 @@ impl PackedMatrix {
         })
     }
 
-    pub(super) fn panel(&self, panel: usize) -> &[Line] {
+    pub(in crate::cpu) fn panel(&self, panel: usize) -> &[Line] {
         &self.lines[panel * self.steps..][..self.steps]
     }
 
-    pub(super) fn used_steps(&self, panel: usize) -> Range<usize> {
+    pub(in crate::cpu) fn used_steps(&self, panel: usize) -> Range<usize> {
         self.used.get(panel).cloned().unwrap_or_default()
     }
 
     /// The address of a line, good only for a prefetch: it may lie past the end.
-    pub(super) fn address(&self, panel: usize, step: usize) -> *const f32 {
+    pub(in crate::cpu) fn address(&self, panel: usize, step: usize) -> *const f32 {
         self.lines.as_ptr().wrapping_add(panel * self.steps + step).cast()
     }
 
     /// The lines of a square of [`PANEL`] outputs and inputs.
-    pub(super) fn square(&self) -> usize {
+    pub(in crate::cpu) fn square(&self) -> usize {
         if self.precision == Precision::Bf16 { PANEL / 2 } else { PANEL }
     }
 
     /// Writes the lines that the transposed matrix has in `panel`, from `step` on, which starts a square.
     ///
     /// That costs about as much as multiplying four rows, where a second copy of the weights would double their memory.
-    pub(super) fn fill_transposed(&self, isa: Isa, panel: usize, step: usize, lines: &mut [Line]) {
+    pub(in crate::cpu) fn fill_transposed(&self, isa: Isa, panel: usize, step: usize, lines: &mut [Line]) {
         let square = self.square();
         for (index, to) in (step / square..).zip(lines.chunks_mut(square)) {
             let from = &self.panel(index)[panel * square..];
             let from = &from[..from.len().min(square)];
             match self.precision {
                 Precision::F32 => {
-                    let (sizes, to) = ([from.len(), to.len()], (to.as_mut_ptr().cast(), PANEL));
+                    let sizes = [from.len(), to.len()];
+                    let to = (to.as_mut_ptr().cast(), PANEL);
                     // SAFETY: the sizes are those of the two slices.
                     unsafe { transpose(isa, (from.as_ptr().cast(), PANEL), sizes, to) }
                 }
@@ -127,9 +130,10 @@ impl PackedMatrix {
     }
 
     /// What [`Self::fill_transposed`] reads.
-    pub(super) fn ahead_of_transposed(&self, panel: usize, step: usize) -> Ahead {
-        let (start, line) = (self.address(step / self.square(), panel * self.square()), size_of::<Line>());
-        Ahead { start, len: self.square() * line, stride: self.steps * line }
+    pub(in crate::cpu) fn ahead_of_transposed(&self, panel: usize, step: usize) -> Prefetch {
+        let start = self.address(step / self.square(), panel * self.square());
+        let line = size_of::<Line>();
+        Prefetch { start, len: self.square() * line, stride: self.steps * line }
     }
 }
 

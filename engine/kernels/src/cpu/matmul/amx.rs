@@ -1,4 +1,4 @@
-//! A product of bf16 pairs in Intel's matrix registers. Rust has no stable intrinsics for them.
+//! A matmul of bf16 pairs in Intel's matrix registers. Rust has no stable intrinsics for them.
 //!
 //! Registers 0 to 3 hold a block of sums, 4 and 5 its upper and lower rows of `a`, and 6 and 7 its left and right
 //! columns of `b`.
@@ -7,9 +7,9 @@ use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
 use std::sync::LazyLock;
 
-use super::gemm::{Product, Term, prefetch};
-use super::lanes::{LANES, Lanes};
-use super::x86::{Avx512, with_avx512};
+use super::gemm::{Gemm, Term, prefetch};
+use crate::cpu::simd::x86::{Avx512, with_avx512};
+use crate::cpu::simd::{LANES, Lanes};
 
 /// The rows of a register, and the words of each.
 const SIDE: usize = 16;
@@ -62,7 +62,7 @@ macro_rules! multiply {
     };
 }
 
-/// Up to two registers' rows by two registers' columns of a product.
+/// Up to two registers' rows by two registers' columns of a matmul.
 #[derive(Clone, Copy, PartialEq)]
 struct Block {
     rows: usize,
@@ -70,21 +70,22 @@ struct Block {
 }
 
 /// # Safety
-/// As for [`Product::run`]. [`is_granted`] must hold, and each term's steps must follow each other in `a`.
-pub unsafe fn run(product: &Product) {
+/// As for [`Gemm::run`]. [`is_granted`] must hold, and each term's steps must follow each other in `a`.
+pub unsafe fn run(matmul: &Gemm) {
     with_avx512(
         #[inline(always)]
-        // SAFETY: the caller's promise, and each block lies within the product.
+        // SAFETY: the caller's promise, and each block lies within the matmul.
         || unsafe {
             let mut shaped = None;
-            for column in (0..product.columns).step_by(2 * SIDE) {
-                for row in (0..product.rows).step_by(2 * SIDE) {
-                    let (rows, columns) = (product.rows - row, product.columns - column);
+            for column in (0..matmul.columns).step_by(2 * SIDE) {
+                for row in (0..matmul.rows).step_by(2 * SIDE) {
+                    let rows = matmul.rows - row;
+                    let columns = matmul.columns - column;
                     let block = Block { rows: rows.min(2 * SIDE), columns: columns.min(2 * SIDE) };
                     if shaped.replace(block) != Some(block) {
                         block.shape_registers();
                     }
-                    block.sum(product, row, column);
+                    block.sum(matmul, row, column);
                 }
             }
         },
@@ -95,14 +96,16 @@ impl Block {
     #[inline(always)]
     unsafe fn shape_registers(self) {
         let halves = |len: usize| [len.min(SIDE), len.saturating_sub(SIDE)];
-        let ([upper, lower], [left, right]) = (halves(self.rows), halves(self.columns));
+        let [upper, lower] = halves(self.rows);
+        let [left, right] = halves(self.columns);
         let sums = [(upper, left), (upper, right), (lower, left), (lower, right)];
         let operands = [(upper, SIDE), (lower, SIDE), (SIDE, left), (SIDE, right)];
         let mut shapes = Shapes { palette: [0; 16], row_bytes: [0; 16], rows: [0; 16] };
         shapes.palette[0] = 1;
         for (register, (rows, words)) in sums.into_iter().chain(operands).enumerate() {
             if rows * words > 0 {
-                (shapes.rows[register], shapes.row_bytes[register]) = (rows as u8, (words * WORD) as u16);
+                shapes.rows[register] = rows as u8;
+                shapes.row_bytes[register] = (words * WORD) as u16;
             }
         }
         // SAFETY: the shapes are within those of palette 1.
@@ -110,14 +113,16 @@ impl Block {
     }
 
     #[inline(always)]
-    unsafe fn sum(self, product: &Product, row: usize, column: usize) {
-        let (c, stride) = (product.c.wrapping_add(row * product.c_stride + column), product.c_stride);
+    unsafe fn sum(self, matmul: &Gemm, row: usize, column: usize) {
+        let c = matmul.c.wrapping_add(row * matmul.c_stride + column);
+        let stride = matmul.c_stride;
         macro_rules! each_sum {
             ($instruction:literal) => {
                 each_sum!($instruction: 0 1 2 3)
             };
             ($instruction:literal: $($register:literal)*) => {$(
-                let (down, across) = ($register / 2 * SIDE, $register % 2 * SIDE);
+                let down = $register / 2 * SIDE;
+                let across = $register % 2 * SIDE;
                 if down < self.rows && across < self.columns {
                     asm!(concat!($instruction, " /* {at} {stride} */"), register = const $register,
                         at = in(reg) c.add(down * stride + across), stride = in(reg) stride,
@@ -125,14 +130,14 @@ impl Block {
                 }
             )*};
         }
-        // SAFETY: the registers have this block's shapes, so every address lies within the product.
+        // SAFETY: the registers have this block's shapes, so every address lies within the matmul.
         unsafe {
-            if product.accumulate {
+            if matmul.accumulate {
                 each_sum!("tileloadd tmm{register}, [{at} + {stride} * 4]");
             } else {
                 each_sum!("tilezero tmm{register}");
             }
-            for term in product.terms {
+            for term in matmul.terms {
                 self.add_term(term, row, column);
             }
             each_sum!("tilestored [{at} + {stride} * 4], tmm{register}");
@@ -152,7 +157,9 @@ impl Block {
             }
             // SAFETY: these steps of the block's rows and columns lie within the term.
             unsafe {
-                let (a, b, depth) = (a.add(row * a_row_stride + step), b.add(step * b_stride + column), steps - step);
+                let a = a.add(row * a_row_stride + step);
+                let b = b.add(step * b_stride + column);
+                let depth = steps - step;
                 if depth >= SIDE {
                     self.add_steps((a, a_row_stride), (b, b_stride));
                     continue;
@@ -175,7 +182,8 @@ impl Block {
     /// Adds [`SIDE`] steps to the sums. Each operand comes with its stride.
     #[inline(always)]
     unsafe fn add_steps(self, (a, a_stride): (*const f32, usize), (b, b_stride): (*const f32, usize)) {
-        let (has_lower, has_right) = (self.rows > SIDE, self.columns > SIDE);
+        let has_lower = self.rows > SIDE;
+        let has_right = self.columns > SIDE;
         // SAFETY: the caller's promise that the operands have the registers' shapes.
         unsafe {
             load!(4, a, a_stride);

@@ -1,12 +1,12 @@
-//! 4-bit weights in tiles, from which a product of either direction dequantises a few lines at a time.
+//! 4-bit weights in tiles, from which a matmul of either direction dequantises a few lines at a time.
 
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
 
-use super::Cpu;
 use super::gemm::prefetch;
-use super::lanes::{LANES, Lanes, with_lanes};
 use super::packed::{Line, PANEL, PackedMatrix};
+use crate::cpu::Cpu;
+use crate::cpu::simd::{LANES, Lanes, with_lanes};
 use crate::nf4::{self, BLOCK, LEVELS};
 use crate::ops::Part;
 use crate::{Precision, Result};
@@ -72,8 +72,9 @@ impl Band {
 }
 
 impl BandedMatrix {
-    pub(super) fn new(cpu: &Cpu, parts: &[Part]) -> Result<Self> {
-        let ([outputs, inputs], rows) = (Part::stacked_shape(parts)?, rows_of(parts)?);
+    pub(in crate::cpu) fn new(cpu: &Cpu, parts: &[Part]) -> Result<Self> {
+        let [outputs, inputs] = Part::stacked_shape(parts)?;
+        let rows = rows_of(parts)?;
         assert!(inputs.is_multiple_of(BLOCK));
         let bands = || rows.par_chunks(PANEL).map(|rows| Band::new(cpu, rows, inputs)).collect::<Result<_>>();
         Ok(Self { bands: cpu.pool.install(bands)?, outputs, inputs })
@@ -81,7 +82,7 @@ impl BandedMatrix {
 
     /// Writes the lines that a [`PackedMatrix`] of this matrix, or of its transpose, has in `panel` from `step` on.
     /// `step` is a multiple of [`SCRATCH_STEPS`].
-    pub(super) fn fill(&self, cpu: &Cpu, transposed: bool, panel: usize, step: usize, lines: &mut [Line]) {
+    pub(in crate::cpu) fn fill(&self, cpu: &Cpu, transposed: bool, panel: usize, step: usize, lines: &mut [Line]) {
         #[inline(always)]
         fn in_floats<V: Lanes>(job: Fill) {
             job.run::<V, 1>(
@@ -100,10 +101,10 @@ impl BandedMatrix {
         match (cpu.precision, cpu.isa) {
             (Precision::F32, isa) => with_lanes!(isa, in_floats(job)),
             #[cfg(target_arch = "x86_64")]
-            (Precision::Bf16, super::Isa::Avx512Bf16) => super::x86::with_avx512_bf16(
+            (Precision::Bf16, crate::cpu::Isa::Avx512Bf16) => crate::cpu::simd::x86::with_avx512_bf16(
                 #[inline(always)]
                 || {
-                    job.run::<super::x86::Avx512, 2>(
+                    job.run::<crate::cpu::simd::x86::Avx512, 2>(
                         #[inline(always)]
                         |[first, second]| first.narrow_pairs(second),
                     )
@@ -129,7 +130,8 @@ impl Fill<'_> {
     fn run<V: Lanes, const DEPTH: usize>(self, join: impl Fn([V; DEPTH]) -> V) {
         let Self { cpu, bands, panel, step, lines, .. } = self;
         if self.transposed {
-            let (tile, half) = (panel * PANEL / BLOCK, panel % (BLOCK / PANEL));
+            let tile = panel * PANEL / BLOCK;
+            let half = panel % (BLOCK / PANEL);
             for (index, lines) in (step * DEPTH / PANEL..).zip(lines.chunks_mut(PANEL / DEPTH)) {
                 if let Some(Band::Nf4(tiles)) = bands.get(index + SCRATCH_STEPS * DEPTH / PANEL) {
                     tiles[tile].prefetch();
@@ -195,7 +197,8 @@ impl Tile {
         lines: &mut [Line],
         join: &impl Fn([V; DEPTH]) -> V,
     ) {
-        let (levels, words) = (V::read(&LEVELS), &self.words[half * PANEL / 8..][..PANEL / 8]);
+        let levels = V::read(&LEVELS);
+        let words = &self.words[half * PANEL / 8..][..PANEL / 8];
         for (step, line) in (0..PANEL / DEPTH).zip(lines) {
             for lane in [0, LANES] {
                 let mut values = [levels; DEPTH];

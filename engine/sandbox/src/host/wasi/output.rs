@@ -8,7 +8,7 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamError, StreamResult},
 };
 
-use crate::log::{Log, Stream};
+use crate::host::log::{Log, Stream};
 
 /// What a guest is told that it may write at once.
 const WRITE_BYTES: usize = 64 << 10;

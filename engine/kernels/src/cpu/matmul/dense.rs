@@ -1,16 +1,16 @@
-//! Products of two activations, on one thread. Where the processor multiplies bf16, both are rounded to it first.
+//! Matmuls of two activations, on one thread. Where the processor multiplies bf16, both are rounded to it first.
 
 use std::borrow::Cow;
 
-use super::gemm::{Ahead, Product, Term, Words};
-use super::lanes::{Isa, LANES, Lanes, with_lanes};
+use super::gemm::{Gemm, Prefetch, Term, Words};
 use crate::Precision;
+use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
 
 /// A matrix of words within a slice, by the distance between its rows.
 #[derive(Clone, Copy)]
 pub struct View<'a>(pub &'a [f32], pub usize);
 
-/// The left operand of a product.
+/// The left operand of a matmul.
 #[derive(Clone, Copy)]
 pub enum Left<'a> {
     /// `[rows, steps]`.
@@ -20,7 +20,7 @@ pub enum Left<'a> {
 }
 
 /// `a · b` over so many steps, where `b` is `[steps, columns]`, and what to fetch meanwhile.
-pub struct Factors<'a>(pub Left<'a>, pub View<'a>, pub usize, pub Ahead);
+pub struct Operands<'a>(pub Left<'a>, pub View<'a>, pub usize, pub Prefetch);
 
 #[derive(Clone, Copy)]
 pub struct Dense {
@@ -52,7 +52,7 @@ impl Dense {
     pub unsafe fn write_along(self, row: &[f32], to: *mut f32) {
         #[cfg(target_arch = "x86_64")]
         if self.paired {
-            use super::x86::{Avx512, with_avx512_bf16};
+            use crate::cpu::simd::x86::{Avx512, with_avx512_bf16};
             return with_avx512_bf16(
                 #[inline(always)]
                 || {
@@ -90,13 +90,14 @@ impl Dense {
         #[cfg(target_arch = "x86_64")]
         if self.paired {
             use super::gemm::prefetch;
-            use super::x86::{Avx512, with_avx512_bf16};
+            use crate::cpu::simd::x86::{Avx512, with_avx512_bf16};
             const ROWS_AHEAD: usize = 6;
             with_avx512_bf16(
                 #[inline(always)]
                 || {
                     for step in 0..self.steps(rows) {
-                        let (first, second) = (row(2 * step), row(2 * step + 1));
+                        let first = row(2 * step);
+                        let second = row(2 * step + 1);
                         for at in (0..width).step_by(LANES) {
                             // The rows are too short and far apart for the processor to guess.
                             for later in [ROWS_AHEAD, ROWS_AHEAD + 1] {
@@ -118,16 +119,16 @@ impl Dense {
         words
     }
 
-    /// `c = ` or `c += ` the sum of the products, each `[rows, columns]`.
+    /// `c = ` or `c += ` the sum of the matmuls, each `[rows, columns]`.
     pub fn multiply<'a>(
         self,
         (c, c_stride): (&mut [f32], usize),
         [rows, columns]: [usize; 2],
-        products: impl IntoIterator<Item = Factors<'a>>,
+        matmuls: impl IntoIterator<Item = Operands<'a>>,
         accumulate: bool,
     ) {
         assert!(rows > 0 && (rows - 1) * c_stride + columns <= c.len());
-        let term = |Factors(a, View(b, b_stride), steps, ahead)| {
+        let term = |Operands(a, View(b, b_stride), steps, ahead)| {
             let (a, a_row_stride, a_step_stride) = match a {
                 Left::Plain(View(a, stride)) => (a, stride, 1),
                 Left::Transposed(View(a, stride)) => (a, 1, stride),
@@ -136,10 +137,10 @@ impl Dense {
             assert!((steps - 1) * b_stride + columns <= b.len());
             Term { a: a.as_ptr(), a_row_stride, a_step_stride, b: b.as_ptr(), b_stride, steps, ahead }
         };
-        let terms: Vec<Term> = products.into_iter().map(term).collect();
-        let product = Product { terms: &terms, c: c.as_mut_ptr(), c_stride, rows, columns, accumulate };
+        let terms: Vec<Term> = matmuls.into_iter().map(term).collect();
+        let matmul = Gemm { terms: &terms, c: c.as_mut_ptr(), c_stride, rows, columns, accumulate };
         // SAFETY: the assertions above keep all three within their slices.
-        unsafe { product.run(self.isa, if self.paired { Words::Pairs } else { Words::Floats }) }
+        unsafe { matmul.run(self.isa, if self.paired { Words::Pairs } else { Words::Floats }) }
     }
 }
 
@@ -150,7 +151,8 @@ impl Dense {
 pub unsafe fn transpose(isa: Isa, from: (*const f32, usize), sizes: [usize; 2], to: (*mut f32, usize)) {
     #[inline(always)]
     fn blocks<V: Lanes>((from, from_stride): (*const f32, usize), sizes: [usize; 2], to: (*mut f32, usize)) {
-        let ([rows, columns], (to, to_stride)) = (sizes, to);
+        let [rows, columns] = sizes;
+        let (to, to_stride) = to;
         for row in (0..rows).step_by(LANES) {
             for column in (0..columns).step_by(LANES) {
                 let mut block = [V::splat(0.0); LANES];

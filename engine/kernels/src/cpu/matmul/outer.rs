@@ -1,13 +1,13 @@
-//! The gradient of a trained weight: a product whose depth is the tokens.
+//! The gradient of a trained weight: a matmul whose depth is the tokens.
 
 use candle_core::Tensor;
 
-use super::Cpu;
-use super::dense::{Factors, Left, View};
-use super::gemm::Ahead;
+use super::dense::{Left, Operands, View};
+use super::gemm::Prefetch;
 use super::packed::PANEL;
-use super::storage::{Shared, read, write};
 use crate::Result;
+use crate::cpu::Cpu;
+use crate::cpu::storage::{Shared, read, write};
 use crate::ops::Columns;
 
 /// The most rows and columns of the gradient that a task sums, in the second-level cache.
@@ -17,7 +17,7 @@ const TASK_COLUMNS: usize = 512;
 const BLOCK_TOKENS: usize = 64;
 
 impl Cpu {
-    pub(super) fn add_outer_product(
+    pub(in crate::cpu) fn add_outer_product(
         &self,
         gradient: &Tensor,
         offset: usize,
@@ -25,26 +25,34 @@ impl Cpu {
         Columns(left, left_columns): Columns,
         Columns(right, right_columns): Columns,
     ) -> Result<()> {
-        let ((tokens, left_stride), right_stride, dense) = (left.dims2()?, right.dim(1)?, self.dense());
-        let (rows, columns) = (left_columns.len(), right_columns.len());
-        let (left, right): (&[f32], &[f32]) = (&read(left)?, &read(right)?);
+        let (tokens, left_stride) = left.dims2()?;
+        let right_stride = right.dim(1)?;
+        let dense = self.dense();
+        let rows = left_columns.len();
+        let columns = right_columns.len();
+        let left: &[f32] = &read(left)?;
+        let right: &[f32] = &read(right)?;
         let strips = columns.div_ceil(TASK_COLUMNS).next_multiple_of(self.pool.current_num_threads());
         let strip = columns.div_ceil(strips).next_multiple_of(PANEL);
         let strips = columns.div_ceil(strip);
         write(gradient, |gradient| {
             let shared = Shared::new(&mut gradient[offset..][..rows * columns]);
             self.each(rows.div_ceil(TASK_ROWS) * strips, |sums: &mut Vec<f32>, task| {
-                let (row, column) = (task / strips * TASK_ROWS, task % strips * strip);
-                let (height, width) = (TASK_ROWS.min(rows - row), strip.min(columns - column));
+                let row = task / strips * TASK_ROWS;
+                let column = task % strips * strip;
+                let height = TASK_ROWS.min(rows - row);
+                let width = strip.min(columns - column);
                 sums.clear();
                 sums.resize(height * width, 0.0);
                 for token in (0..tokens).step_by(BLOCK_TOKENS) {
                     let count = BLOCK_TOKENS.min(tokens - token);
                     let a = View(&left[token * left_stride + left_columns.start + row..], left_stride);
                     let b = View(&right[token * right_stride + right_columns.start + column..], right_stride);
-                    let (a, b) = (dense.across(a, [count, height]), dense.across(b, [count, width]));
-                    let (a, b) = (Left::Transposed(View(&a, height)), View(&b, width));
-                    let factors = Factors(a, b, dense.steps(count), Ahead::NOTHING);
+                    let a = dense.across(a, [count, height]);
+                    let b = dense.across(b, [count, width]);
+                    let a = Left::Transposed(View(&a, height));
+                    let b = View(&b, width);
+                    let factors = Operands(a, b, dense.steps(count), Prefetch::NOTHING);
                     dense.multiply((sums, width), [height, width], [factors], true);
                 }
                 for (index, sums) in sums.chunks(width).enumerate() {

@@ -1,9 +1,15 @@
 //! Sixteen f32 lanes on any instruction set, and the choice of that set at run time.
 
+#[cfg(target_arch = "aarch64")]
+pub(super) mod neon;
+pub(super) mod portable;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod x86;
+
 /// A set of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
-    /// [`Self::Avx512Bf16`], with matrix registers for the products with bf16 weights.
+    /// [`Self::Avx512Bf16`], with matrix registers for the matmuls with bf16 weights.
     Amx,
     Avx512Bf16,
     Avx512,
@@ -17,7 +23,7 @@ impl Isa {
     /// Those that this processor has, fastest first.
     pub fn available() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]
-        let tuned = super::x86::available();
+        let tuned = x86::available();
         #[cfg(not(target_arch = "x86_64"))]
         let tuned = cfg!(target_arch = "aarch64").then_some(Self::Neon);
         tuned.into_iter().chain([Self::Portable]).collect()
@@ -57,18 +63,18 @@ macro_rules! with_lanes {
     ($isa:expr, $function:ident($($argument:expr),* $(,)?)) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::Isa::Avx512Bf16 | $crate::cpu::Isa::Avx512 => $crate::cpu::x86::with_avx512(
+            $crate::cpu::Isa::Avx512Bf16 | $crate::cpu::Isa::Avx512 => $crate::cpu::simd::x86::with_avx512(
                 #[inline(always)]
-                || $function::<$crate::cpu::x86::Avx512>($($argument),*),
+                || $function::<$crate::cpu::simd::x86::Avx512>($($argument),*),
             ),
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::Isa::Avx2 => $crate::cpu::x86::with_avx2(
+            $crate::cpu::Isa::Avx2 => $crate::cpu::simd::x86::with_avx2(
                 #[inline(always)]
-                || $function::<$crate::cpu::x86::Avx2>($($argument),*),
+                || $function::<$crate::cpu::simd::x86::Avx2>($($argument),*),
             ),
             #[cfg(target_arch = "aarch64")]
-            $crate::cpu::Isa::Neon => $function::<$crate::cpu::neon::Neon>($($argument),*),
-            _ => $function::<$crate::cpu::portable::Portable>($($argument),*),
+            $crate::cpu::Isa::Neon => $function::<$crate::cpu::simd::neon::Neon>($($argument),*),
+            _ => $function::<$crate::cpu::simd::portable::Portable>($($argument),*),
         }
     };
 }

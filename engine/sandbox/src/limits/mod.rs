@@ -1,5 +1,9 @@
 //! The limits on a call, and the meter behind the one on memory.
 
+pub(crate) mod cpu_time;
+pub(crate) mod semaphore;
+pub(crate) mod watchdog;
+
 use std::time::Duration;
 
 use crate::{Failure, FailureKind};

@@ -1,21 +1,21 @@
-//! A weight as one side of a product, however it is stored and in either direction.
+//! A weight as one side of a matmul, however it is stored and in either direction.
 
 use std::ops::Range;
 
 use candle_core::bail;
 
-use super::Cpu;
 use super::banded::{BandedMatrix, SCRATCH_STEPS};
-use super::gemm::Ahead;
+use super::gemm::Prefetch;
 use super::packed::{Line, PackedMatrix};
 use crate::Result;
+use crate::cpu::Cpu;
 use crate::ops::{Matrix, Weights};
 
 /// At this many steps of depth, a task's rows stay in the second-level cache while the panels pass.
 pub const BLOCK_STEPS: usize = 768;
 
 #[derive(Clone, Copy)]
-pub struct Factor<'a> {
+pub struct WeightOperand<'a> {
     stored: Stored<'a>,
     transposed: bool,
 }
@@ -26,7 +26,7 @@ enum Stored<'a> {
     Banded(&'a BandedMatrix),
 }
 
-impl<'a> Factor<'a> {
+impl<'a> WeightOperand<'a> {
     pub fn of(matrix: &'a Matrix, transposed: bool) -> Result<Self> {
         let stored = match &matrix.0 {
             Weights::Banded(weight) => Stored::Banded(weight),
@@ -76,13 +76,13 @@ impl<'a> Factor<'a> {
     }
 
     /// What [`Self::lines`] will read, for the tiles of so many rows to fetch.
-    pub fn ahead(self, cpu: &Cpu, panel: usize, steps: &Range<usize>, rows: usize) -> Ahead {
+    pub fn ahead(self, cpu: &Cpu, panel: usize, steps: &Range<usize>, rows: usize) -> Prefetch {
         match self.stored {
             Stored::Packed(weight) if self.transposed => weight.ahead_of_transposed(panel, steps.start),
             Stored::Packed(weight) => {
-                Ahead::spread(weight.address(panel, steps.start), steps.len() * size_of::<Line>(), cpu.isa, rows)
+                Prefetch::spread(weight.address(panel, steps.start), steps.len() * size_of::<Line>(), cpu.isa, rows)
             }
-            Stored::Banded(_) => Ahead::NOTHING,
+            Stored::Banded(_) => Prefetch::NOTHING,
         }
     }
 }
