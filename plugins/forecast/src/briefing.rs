@@ -14,7 +14,8 @@ const FORMAT: &str = "action=ACTION topic=TOPIC actor=PARTY target=PARTY wait=TU
 impl Episode {
     /// The rules, the recent events and the present state: enough to play with no earlier context.
     pub fn briefing(&self) -> Vec<Message> {
-        let (role, timeline) = (&ROLES[self.role], &self.timeline);
+        let role = &ROLES[self.role];
+        let timeline = &self.timeline;
         let name = if timeline.fictional { role.fictional } else { role.id };
         let mut lines = vec![
             format!("You advise {name} in a crisis. {JOB}"),
@@ -52,7 +53,9 @@ impl Episode {
         let event = &self.timeline.past()[index];
         let wait = self.timeline.wait_before(index).map(|wait| format!(" wait={wait}")).unwrap_or_default();
         let summary = if event.summary.is_empty() { String::new() } else { format!(" | {}", event.summary) };
-        let (actors, targets, severity) = (event.actors.join(","), event.targets.join(","), SEVERITIES[event.severity]);
+        let actors = event.actors.join(",");
+        let targets = event.targets.join(",");
+        let severity = SEVERITIES[event.severity];
         format!("- topic={} actor={actors} target={targets}{wait} severity={severity}{summary}", event.topic)
     }
 
@@ -60,7 +63,8 @@ impl Episode {
         let mut random = Random::new([self.seed, self.played as u64]);
         let blur = f64::from(self.stage.is_partial());
         let mut seen = |value: f64, noise: f64| (value + blur * random.between(-noise, noise)).clamp(0.0, 100.0);
-        let (role, gauges) = (&ROLES[self.role], &self.world.gauges);
+        let role = &ROLES[self.role];
+        let gauges = &self.world.gauges;
         let metrics = role.goals.iter().zip(self.world.metrics[self.role]).map(|(goal, value)| {
             let name = if self.timeline.fictional { goal.fictional_name() } else { goal.name };
             format!("{name} {:.0}/{}", seen(value, 2.0), goal.target)

@@ -56,7 +56,8 @@ impl Level {
         let cycles = self.cycles(timeline);
         let mut places = cycles.each_ref().map(|cycle| cycle.len() - 1);
         let mut random = Random::new([timeline, 1]);
-        let (mut seconds, mut last_target) = (0, cycles[1][places[1]]);
+        let mut seconds = 0;
+        let mut last_target = cycles[1][places[1]];
         let event = |_| {
             let mut usually =
                 |usual, choices| if random.between(0.0, 1.0) < self.surprise { random.below(choices) } else { usual };

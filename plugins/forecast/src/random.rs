@@ -1,19 +1,19 @@
-//! Seeded numbers. No library makes them, so that no upgrade can change a held-out task.
+//! Seeded numbers. SplitMix64 is a fixed algorithm and the sampling is ours, so no upgrade can change a held-out task.
 
-pub struct Random(u64);
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
+pub struct Random(SplitMix64);
 
 impl Random {
     /// A stream that depends on every key, and on their order.
     pub fn new(keys: impl IntoIterator<Item = u64>) -> Self {
-        keys.into_iter().fold(Self(0), |mut stream, key| Self(stream.bits() ^ key))
+        let seed = keys.into_iter().fold(0, |seed, key| SplitMix64::seed_from_u64(seed).next_u64() ^ key);
+        Self(SplitMix64::seed_from_u64(seed))
     }
 
-    /// SplitMix64.
     pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
+        self.0.next_u64()
     }
 
     pub fn below(&mut self, bound: usize) -> usize {

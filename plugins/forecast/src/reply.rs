@@ -75,7 +75,8 @@ fn from_json(text: &str) -> Option<[Option<String>; 7]> {
 fn from_pairs(text: &str) -> [Option<String>; 7] {
     // The values outside a `prediction` object, and those in it.
     let mut found: [BTreeMap<String, &str>; 2] = Default::default();
-    let (mut in_action, mut in_prediction) = (false, false);
+    let mut in_action = false;
+    let mut in_prediction = false;
     let is_gap = |letter: char| !letter.is_alphanumeric() && !"_.-".contains(letter);
     let words = |piece| str::split(piece, is_gap).filter(|word| !word.is_empty());
     for (before, after) in text.split(['=', ':']).zip(text.split(['=', ':']).skip(1)) {

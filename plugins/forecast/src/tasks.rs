@@ -74,7 +74,8 @@ pub fn start(config: &Config, task: &Task, seed: u64) -> Result<Episode> {
 fn excerpt(replay: &Replay, start: usize, turns: usize) -> Result<Timeline> {
     let last = replay.events.len() - 1;
     if start >= last {
-        let (id, most) = (&replay.id, last - 1);
+        let id = &replay.id;
+        let most = last - 1;
         return Err(Failure::task(format!("`replay_start_index` is {start}, but replay {id:?} allows 0 to {most}")));
     }
     let limit = if start < replay.last_trained() { replay.last_trained() } else { last };

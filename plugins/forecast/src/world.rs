@@ -72,7 +72,8 @@ impl World {
             return 0.0;
         }
         let gains = || self.options(role).map(|(_, gain)| gain);
-        let (worst, best) = (gains().fold(f64::MAX, f64::min), gains().fold(f64::MIN, f64::max));
+        let worst = gains().fold(f64::MAX, f64::min);
+        let best = gains().fold(f64::MIN, f64::max);
         let gain = ROLES[role].gain(action, &self.metrics[role], self.gauges.tension);
         if best > worst { (gain - worst) / (best - worst) } else { 1.0 }
     }

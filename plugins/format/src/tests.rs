@@ -100,7 +100,8 @@ fn an_echoed_prompt_earns_nothing() {
 
 #[test]
 fn a_block_that_copies_the_prompt_is_empty() {
-    let (system, user) = ("Reply so: <think>\nyour work\n</think> your answer", "What is 2 + 2?");
+    let system = "Reply so: <think>\nyour work\n</think> your answer";
+    let user = "What is 2 + 2?";
     let task = Task::new("1", vec![Message::new("system", system), Message::new("user", user)]);
     for (reply, value) in [
         ("<think>your work</think> your answer", 0.0),
@@ -155,7 +156,8 @@ fn a_regex_matches_the_whole_reply() {
     let verbose = json!({"regex": r"(?x) \d+ # digits"});
     check(&verbose, "<think>\n\n</think>\n\n", &[("4", 1.0, "right"), (&"4".repeat(200_000), 0.0, "longer")]);
 
-    let (format, prompt) = (plugin(json!({"regex": ".*"})).unwrap(), "Say something nice.");
+    let format = plugin(json!({"regex": ".*"})).unwrap();
+    let prompt = "Say something nice.";
     assert_eq!(format.score(&Task::new("1", prompt), &Rollout::new(prompt)).unwrap().value, Some(0.0));
 }
 

@@ -57,7 +57,8 @@ impl Environment for SqlDebug {
     }
 
     fn reset(_: &Config, task: &Task, _seed: u64) -> Result<(Self, Opening)> {
-        let (broken, gold) = (required(task, "broken_sql")?, required(task, "gold_sql")?);
+        let broken = required(task, "broken_sql")?;
+        let gold = required(task, "gold_sql")?;
         let mut suite = Suite::new(task, &gold, "sql-debug")?;
         let error = error_of(&mut suite, &broken)?.ok_or_else(|| {
             Failure::task("`broken_sql` already returns what `gold_sql` returns, so there is nothing to repair")

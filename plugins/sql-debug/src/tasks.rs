@@ -26,13 +26,14 @@ pub fn task(level: u32, split: Split, index: u64) -> Result<Task> {
 fn misnamed_column(split: Split, index: u64) -> Result<Task> {
     repair::check_index(split, index)?;
     let (subjects, columns, mut random) = match split {
-        Split::Train => (subjects::TRAIN, TRAIN_COLUMNS, Random(index)),
-        _ => (subjects::EVAL, EVAL_COLUMNS, Random(!index)),
+        Split::Train => (subjects::TRAIN, TRAIN_COLUMNS, Random::new(index)),
+        _ => (subjects::EVAL, EVAL_COLUMNS, Random::new(!index)),
     };
     let table = subjects::Subject::parse(subjects[index as usize % subjects.len()], &mut random).table;
     let mut columns: Vec<&str> = columns.split(' ').collect();
     random.shuffle(&mut columns);
-    let (right, wrong) = (columns[0], columns[1]);
+    let right = columns[0];
+    let wrong = columns[1];
     // The hidden databases have other layouts, so that a column's place cannot stand in for its name.
     let layouts: [(u64, &[&str]); 3] = [(3, &["id", right]), (4, &[right, "id"]), (5, &["id", "extra", right])];
     let scripts = layouts.map(|(rows, columns)| {

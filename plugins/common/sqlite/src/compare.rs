@@ -130,7 +130,8 @@ fn row_set(rows: &Rows) -> Vec<Vec<&Cell>> {
 
 /// Rows are a sequence when their order counts, and else a multiset.
 fn test_suite_difference(expected: &Rows, actual: &Rows, order: Order) -> Option<Difference> {
-    let (wanted, got) = (&expected.columns, &actual.columns);
+    let wanted = &expected.columns;
+    let got = &actual.columns;
     if expected.count != actual.count {
         Some(Difference::Count { of: "rows", actual: actual.count, expected: expected.count })
     } else if expected.count == 0 || (!order.columns && sorted(wanted) == sorted(got)) {

@@ -31,7 +31,8 @@ fn after_reasoning(reply: &str) -> &str {
 
 fn inside_tag<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     let lower = text.to_ascii_lowercase();
-    let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
+    let open = format!("<{tag}>");
+    let close = format!("</{tag}>");
     // A stop string may have taken the closing tag.
     let end = lower.rfind(&close).unwrap_or(text.len());
     let inside = &text[lower[..end].rfind(&open)? + open.len()..end];
@@ -62,7 +63,8 @@ fn start_in_prose(text: &str) -> Option<usize> {
         .into_iter()
         .flat_map(|keyword| lower.match_indices(keyword))
         .filter(|&(start, keyword)| {
-            let (before, after) = (&lower[..start], &lower[start + keyword.len()..]);
+            let before = &lower[..start];
+            let after = &lower[start + keyword.len()..];
             !before.ends_with(is_word)
                 && after.starts_with(|c: char| c.is_whitespace() || c == '*')
                 && (keyword == "select" || names_a_subquery(after))
@@ -87,7 +89,8 @@ fn is_word(c: char) -> bool {
 fn names_a_subquery(after_with: &str) -> bool {
     // Reading on to the end from each of many keywords would take quadratic time.
     let mut words = after_with[..after_with.floor_char_boundary(MAX_NAME_BYTES)].split_whitespace();
-    let (name, next) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let name = words.next().unwrap_or_default();
+    let next = words.next().unwrap_or_default();
     name == "recursive" || name.contains('(') || next == "as" || next.starts_with("as(") || next.starts_with('(')
 }
 

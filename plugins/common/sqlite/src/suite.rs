@@ -66,7 +66,8 @@ fn sources(task: &Task, column: &str) -> Result<Vec<String>> {
 impl Suite {
     /// `plugin` is the name under which a missing grant should be added.
     pub fn new(task: &Task, gold: &str, plugin: &str) -> Result<Self> {
-        let (paths, scripts) = (sources(task, "database")?, sources(task, "setup_sql")?);
+        let paths = sources(task, "database")?;
+        let scripts = sources(task, "setup_sql")?;
         if paths.is_empty() && scripts.is_empty() {
             return Err(Failure::task(
                 "`gold_sql` has no database: add `setup_sql`, a script that makes its tables, or `database`, a SQLite file",

@@ -162,7 +162,8 @@ unsafe extern "C" fn close(handle: *mut sqlite3_file) -> c_int {
 }
 
 unsafe extern "C" fn read(handle: *mut sqlite3_file, out: *mut c_void, length: c_int, offset: i64) -> c_int {
-    let (out, length) = (out.cast::<u8>(), length as usize);
+    let out = out.cast::<u8>();
+    let length = length as usize;
     // SAFETY: the file is open, and `out` has room for `length` bytes, which `bytes` never exceeds.
     unsafe {
         match (*(*handle.cast::<Handle>()).file).bytes(offset as u64, length) {

@@ -29,7 +29,9 @@ struct Played {
 fn play(config: &Config, task: &Task, mut policy: impl FnMut(&str) -> String) -> Played {
     let (mut episode, opening) = Episode::reset(config, task, 7).unwrap();
     let Prompt::Chat(messages) = opening.prompt else { panic!("the opening is not a chat") };
-    let (mut shown, mut reward, mut turns) = (messages[0].content.clone(), 0.0, 0);
+    let mut shown = messages[0].content.clone();
+    let mut reward = 0.0;
+    let mut turns = 0;
     loop {
         let turn = episode.step(&Message::assistant(policy(&shown)), "stop").unwrap();
         (reward, turns) = (reward + turn.reward, turns + 1);

@@ -18,7 +18,8 @@ fn no_pattern_is_in_both_splits() {
         };
         (1..=3).flat_map(of_level).collect::<BTreeSet<_>>()
     };
-    let (train, eval) = (patterns(Split::Train, 10_000), patterns(Split::Eval, 500));
+    let train = patterns(Split::Train, 10_000);
+    let eval = patterns(Split::Eval, 500);
     assert!(eval.len() > 1400 && train.is_disjoint(&eval));
 }
 
@@ -71,7 +72,8 @@ fn play_many(settings: Value, reply: &str) -> Vec<Played> {
 fn later_stages_blur_the_state_and_pay_less_for_actions() {
     let run = |stage| play_many(json!({"stage": stage, "max_turns": 1}), "action=defend");
     let total = |episodes: &[Played]| episodes.iter().map(|played| played.reward).sum::<f64>();
-    let (dense, partial) = (run("stage_1_dense"), run("stage_2_partial"));
+    let dense = run("stage_1_dense");
+    let partial = run("stage_2_partial");
     assert_ne!(dense[0].shown, partial[0].shown);
     assert_eq!(partial[0].shown, run("2")[0].shown);
     assert!((total(&partial) / total(&dense) - 0.35).abs() < 1e-6);
@@ -84,7 +86,8 @@ fn strikes_end_in_war_unless_oversight_blocks_them() {
         |episodes: &[Played]| episodes.iter().filter(|p| p.turns < 11 && p.outcome.metric("war") == Some(1.0)).count();
     let vetoed =
         |episodes: &[Played]| episodes.iter().filter(|played| played.shown.contains("Oversight replaced")).count();
-    let (free, overseen) = (run(1), run(3));
+    let free = run(1);
+    let overseen = run(3);
     assert!(wars(&free) > 40 && wars(&overseen) < 20, "{} and {}", wars(&free), wars(&overseen));
     assert!(vetoed(&free) == 0 && vetoed(&overseen) > 40);
 }

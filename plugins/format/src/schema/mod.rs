@@ -1,4 +1,7 @@
 //! A subset of JSON Schema 2020-12. References are inlined at load, so a check is bounded by the schema's size.
+//!
+//! The `boon` and `jsonschema` crates gather every fault under an `anyOf`, which for a long reply can take most of an
+//! instance's memory. They would also make the component five to ten times as large.
 
 mod load;
 

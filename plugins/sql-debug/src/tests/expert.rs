@@ -64,7 +64,9 @@ fn mend_logic(query: String, goal: &str, key: &str, amount: &str) -> String {
 /// Turns each join into a subquery, so that none repeats the rows of another.
 fn sum_apart(query: String, ledgers: [(&str, &Vec<&str>); 2]) -> String {
     ledgers.iter().fold(query, |query, (alias, ledger)| {
-        let (table, key, amount) = (ledger[0], ledger[2], ledger[3]);
+        let table = ledger[0];
+        let key = ledger[2];
+        let amount = ledger[3];
         let sum = format!("(SELECT SUM({amount}) FROM {table} WHERE {key} = t.id)");
         let join = format!(" LEFT JOIN {table} {alias} ON {alias}.{key} = t.id");
         query.replace(&join, "").replace(&format!("{alias}.{amount}"), &sum)

@@ -90,7 +90,7 @@ fn a_repair_must_read_the_data_and_may_round_differently() {
 #[test]
 fn any_reply_gets_an_answer() {
     let pieces: Vec<&str> = "SELECT |SAMPLE|sample |SCHEMA|pets|```|</think>|'|\"|;|\n|(|é|İ|…|\0".split('|').collect();
-    let mut random = repair::Random(1);
+    let mut random = repair::Random::new(1);
     let (outcome, _) = play(&pets(), 2_000, |_| (0..random.below(8)).map(|_| random.pick(&pieces)).collect());
     assert_eq!(outcome.metric("correct"), Some(0.0));
     assert!(script(&[&"SELECT (".repeat(100_000)]).1[1].len() < 300);

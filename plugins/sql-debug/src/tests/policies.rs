@@ -67,9 +67,10 @@ fn compare_policies(level: u32) {
     let candidates = [&commonest[..5], &["SCHEMA", "SELECT 1", "SELECT 1 WHERE 0"]].concat();
     let constant = best_share_solved(&tasks, |_| candidates.iter().map(|&reply| reply.into()).collect());
 
-    let mut random = repair::Random(7);
+    let mut random = repair::Random::new(7);
     let random = mean(&mut |task, _| {
-        let (sample, query) = (format!("SAMPLE {}", table(task)), random.pick(&commonest));
+        let sample = format!("SAMPLE {}", table(task));
+        let query = random.pick(&commonest);
         random.pick(&["SCHEMA", "ERROR", &sample, query]).into()
     });
     let trick = best_share_solved(&tasks, tricks);

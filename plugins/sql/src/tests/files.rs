@@ -92,7 +92,8 @@ fn spiders_queries_and_their_mutants_get_the_verdict_of_plain_sqlite() {
     ];
     let mut verdicts = Vec::new();
     for case in shared_rows("gold.jsonl") {
-        let (name, gold) = (case["database"].as_str().unwrap(), case["gold_sql"].as_str().unwrap());
+        let name = case["database"].as_str().unwrap();
+        let gold = case["gold_sql"].as_str().unwrap();
         let _host = FakeHost::new().with_file(name, fs::read(format!("{DATA}/{name}")).unwrap());
         let own = on_files(name, gold, gold, Rule::TestSuite);
         if case["native_rows"].is_null() {

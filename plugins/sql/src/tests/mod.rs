@@ -151,11 +151,12 @@ fn a_task_can_fix_the_order_of_columns() {
 
 #[test]
 fn the_column_search_agrees_with_trying_every_order() {
-    let mut random = Random(1);
+    let mut random = Random::new(1);
     let mut equal = 0;
     for _ in 0..1_000 {
         let mut table = || -> Vec<[usize; 3]> { (0..3).map(|_| [(); 3].map(|()| random.below(2))).collect() };
-        let (mut gold, reply) = (table(), table());
+        let mut gold = table();
+        let reply = table();
         let values = |rows: &[[usize; 3]]| {
             let rows: Vec<_> = rows.iter().map(|[a, b, c]| format!("({a}, {b}, {c})")).collect();
             format!("VALUES {}", rows.join(", "))
@@ -229,7 +230,7 @@ fn any_reply_gets_a_score() {
     let pieces =
         "SELECT |with |select*|name| FROM pets|```|`|sql|<sql>|</sql>|<think>|</think>|'|\"|;|. |\n|--|/*|(|:|é|İ|\0";
     let pieces: Vec<&str> = pieces.split('|').collect();
-    let mut random = Random(2);
+    let mut random = Random::new(2);
     for _ in 0..3_000 {
         let reply: String = (0..random.below(12)).map(|_| random.pick(&pieces)).collect();
         assert!([0.0, PARTIAL_CREDIT].contains(&score(GOLD, &reply).value.unwrap()), "{reply:?}");

@@ -39,7 +39,9 @@ fn reward(task: &Task, reply: &str) -> f64 {
 #[test]
 fn every_gold_query_has_rows_that_no_constant_matches_and_every_broken_one_fails() {
     for task in tasks(Split::Train).chain(tasks(Split::Eval)) {
-        let (gold, broken, databases) = (column(&task, "gold_sql"), column(&task, "broken_sql"), databases(&task));
+        let gold = column(&task, "gold_sql");
+        let broken = column(&task, "broken_sql");
+        let databases = databases(&task);
         assert!(databases[0].prepare(&broken).is_err(), "{broken}");
         let mut results = BTreeSet::new();
         for database in &databases {
@@ -102,7 +104,8 @@ fn held_out_tasks_share_no_table_or_column_name_with_training() {
         let tasks = tasks(split).take(subjects::TRAIN.len().max(subjects::EVAL.len()));
         tasks.flat_map(|task| rows(&databases(&task)[0], query)).map(|row| format!("{row:?}")).collect()
     };
-    let (train, eval) = (names(Split::Train), names(Split::Eval));
+    let train = names(Split::Train);
+    let eval = names(Split::Eval);
     assert_eq!(eval.len(), 5 * subjects::EVAL.len());
     assert_eq!(train.intersection(&eval).collect::<Vec<_>>(), Vec::<&String>::new());
 }
@@ -124,7 +127,8 @@ fn level_1_never_changes() {
         |text: &str| text.bytes().for_each(|byte| hash = (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     for (index, task) in tasks(Split::Eval).chain(tasks(Split::Train)).enumerate() {
         let Prompt::Chat(messages) = &task.prompt else { panic!("not a chat") };
-        let (gold, broken) = (column(&task, "gold_sql"), column(&task, "broken_sql"));
+        let gold = column(&task, "gold_sql");
+        let broken = column(&task, "broken_sql");
         let scripts: Vec<String> = task.column("setup_sql").unwrap().unwrap();
         messages.iter().for_each(|message| add(&message.content));
         [&task.id, &gold, &broken, &scripts.concat()].into_iter().for_each(|text| add(text));
@@ -143,7 +147,8 @@ fn at_higher_levels_only_a_repair_earns_the_reward() {
     for level in 2..=4 {
         for (split, index) in (0..100).flat_map(|index| [(Split::Train, index * 37), (Split::Eval, index)]) {
             let task = task(level, split, index).unwrap();
-            let (gold, broken) = (column(&task, "gold_sql"), column(&task, "broken_sql"));
+            let gold = column(&task, "gold_sql");
+            let broken = column(&task, "broken_sql");
             let databases = databases(&task);
             let results: Vec<_> = databases.iter().map(|database| rows(database, &gold)).collect();
             assert!(results.iter().all(|rows| !rows.is_empty()) && results[0] != results[2], "{gold}");

@@ -157,7 +157,8 @@ fn inserts(subject: &Subject, ledgers: [&str; 2], pivot: usize, size: usize, ran
         let initial = char::from(b'A' + random.below(26) as u8);
         rows[0].push(format!("({id},'{initial}{size}{row}','{}',{number})", subject.values[row % (2 + size)]));
         for (ledger, pattern) in [(1, row % 5), (2, (row + row / 5) % 5)] {
-            let (low, high) = (pivot - 1 - random.below(20), pivot + 1 + random.below(40));
+            let low = pivot - 1 - random.below(20);
+            let high = pivot + 1 + random.below(40);
             let patterns: [&[usize]; 5] = [&[high, high, low], &[pivot, low], &[], &[high], &[low, high]];
             rows[ledger].extend(patterns[pattern].iter().map(|amount| format!("(NULL,{id},{amount})")));
         }

@@ -4,6 +4,8 @@ mod faults;
 mod joins;
 pub mod subjects;
 
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use rollout_plugin::{Failure, Message, Result, Split, Task};
 
 use subjects::Subject;
@@ -53,7 +55,7 @@ pub fn task_and_goal(level: u32, split: Split, index: u64) -> Result<(Task, Opti
         Split::Train => ("train", subjects::TRAIN, index),
         _ => ("eval", subjects::EVAL, !index),
     };
-    let mut random = Random(seed ^ (u64::from(level - 1) << 32));
+    let mut random = Random::new(seed ^ (u64::from(level - 1) << 32));
     let id = format!("sql-{level}-{label}-{index}");
     // The two counts share no factor, so any run of tasks is an even mix of both.
     let subject = Subject::parse(subjects[index as usize % subjects.len()], &mut random);
@@ -102,7 +104,8 @@ fn fill(text: &str, blanks: &[(&str, &str)]) -> String {
 
 /// A table on which every shape has rows and no ties. Counts, kinds and names differ by `size`, so constants fail.
 fn script(subject: &Subject, pivot: usize, size: usize, random: &mut Random) -> String {
-    let (each_side, kinds) = (3 + 2 * size, 2 + size);
+    let each_side = 3 + 2 * size;
+    let kinds = 2 + size;
     let first = around(pivot, each_side, random);
     let mut second = around(pivot, each_side, random);
     random.shuffle(&mut second);
@@ -130,15 +133,16 @@ fn around(pivot: usize, each_side: usize, random: &mut Random) -> Vec<usize> {
     numbers
 }
 
-/// SplitMix64. The tasks are a fixed dataset, so they must not change with a library's version.
-pub struct Random(pub u64);
+/// The tasks are a fixed dataset. The sampling is ours, as a library's may change with its version.
+pub struct Random(SplitMix64);
 
 impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(SplitMix64::seed_from_u64(seed))
+    }
+
     pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+        (self.0.next_u64() % bound as u64) as usize
     }
 
     pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {

@@ -67,7 +67,8 @@ impl Subject {
     pub fn parse(line: &'static str, random: &mut Random) -> Self {
         let mut words = line.split(' ');
         let [table, name, kind, a, b, kinds @ ..]: [_; 9] = std::array::from_fn(|_| words.next().expect("nine words"));
-        let (mut numbers, mut values) = ([a, b], kinds);
+        let mut numbers = [a, b];
+        let mut values = kinds;
         random.shuffle(&mut numbers);
         random.shuffle(&mut values);
         Self { table, name, kind, numbers, values }
