@@ -8,8 +8,8 @@ use rollout_kernels::gpu::{self, Driver, KernelChoice, KernelStatus};
 use rollout_kernels::ops::Heads;
 use rollout_kernels::{Isa, Kernels, Precision};
 
-use crate::architecture::Architecture;
 use crate::error::{Error, Result};
+use crate::model::architecture::Architecture;
 
 #[derive(Clone)]
 pub struct GpuOptions {
@@ -32,7 +32,7 @@ pub fn require_gpu(index: usize) -> Result<Arc<dyn Driver>> {
         Ok(None) if cfg!(feature = "cuda") => {
             "the driver shows no such GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES".into()
         }
-        Ok(None) => "this build has no CUDA support. Build it with `--features cuda`".into(),
+        Ok(None) => "this build has no CUDA support. Build it with the `cuda` feature".into(),
         Err(error) => format!("{error}. Mend that"),
     };
     Err(Error::Input(format!("cannot use the device cuda:{index}: {reason}, or set `device` to \"cpu\"")))
@@ -42,8 +42,8 @@ pub fn require_gpu(index: usize) -> Result<Arc<dyn Driver>> {
 const CHECKED_PROMPT: usize = 77;
 
 pub(crate) fn sizes_of(architecture: &Architecture, rank: usize) -> Sizes {
-    let &Architecture { hidden, intermediate, vocab, heads, kv_heads, head_dim, .. } = architecture;
-    let heads = Heads { query: heads, key_value: kv_heads, dim: head_dim };
+    let &Architecture { hidden, intermediate, vocab, .. } = architecture;
+    let heads = architecture.attention_heads();
     Sizes { hidden, intermediate, vocab, rank, heads, prompt: CHECKED_PROMPT }
 }
 
@@ -89,7 +89,7 @@ pub fn check_kernels(
     precision: Precision,
     threads: usize,
 ) -> Result<Vec<KernelReport>> {
-    let check_kernels = |head_dim: usize| {
+    let report = |head_dim: usize| {
         let heads = Heads { query: 8, key_value: 2, dim: head_dim };
         let sizes =
             Sizes { hidden: 9 * head_dim, intermediate: 264, vocab: 9001, rank: 16, heads, prompt: CHECKED_PROMPT };
@@ -111,5 +111,5 @@ pub fn check_kernels(
         };
         Ok(KernelReport { device: kernels.description, head_dim, choices })
     };
-    [64, 128].into_iter().map(check_kernels).collect()
+    [64, 128].into_iter().map(report).collect()
 }

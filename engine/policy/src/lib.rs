@@ -1,67 +1,65 @@
 //! The language model under training. Internal to `rollout-engine`: nothing here is stable.
 //!
-//! - [`ModelFiles`], [`Architecture`] and [`Tokenizer`] read a model as the hub stores it.
-//! - [`Policy`] is a decoder, trained in full or through a LoRA adapter. One set of weights serves both of its uses:
-//!   - [`Policy::generator`] samples completions over a paged KV cache;
-//!   - [`Policy::forward`] and [`Policy::backward`] turn sequences into log-probs, and their gradient into the weights'.
-//! - [`AdamW`] applies that gradient.
-//! - [`Embedder`] and [`Entailer`] are the small frozen models that rewards may call.
+//! A [`Policy`] is a decoder, trained in full or through a LoRA adapter. One set of weights serves both generation and
+//! training. To follow a training step, read four files:
+//!
+//! 1. `generate/generator.rs` samples completions over a paged KV cache.
+//! 2. `train/step.rs` computes their log-probs, takes the loss's gradient back, and applies it with [`AdamW`].
+//! 3. `model/decoder.rs` runs the blocks, forwards and backwards, for both of those.
+//! 4. `model/layers.rs` has a block's sub-layers.
+//!
+//! Each module imports only those above it in this table.
+//!
+//! | module | job |
+//! |---|---|
+//! | `error`, `threads` | what all the others use |
+//! | `hub` | downloads, into the cache that huggingface_hub keeps |
+//! | `io` | finding and reading the files of a model, an adapter or a data set |
+//! | `text` | the tokenizer, chat templates and tool calls |
+//! | `params` | the list of a model's parameters, and the weights and trained buffers that follow from it |
+//! | `model` | the architecture, the decoder and its activations |
+//! | `device`, `options` | where and how a policy runs |
+//! | `memory` | how much work is done at once, and what a run will need |
+//! | `policy` | all of those, loaded on one device |
+//! | `generate`, `train` | its two uses |
+//! | `export` | adapters and whole models, as PEFT and transformers save them |
+//! | `encoders` | the small frozen models that rewards may call |
 
-mod adapter_files;
-mod architecture;
-mod calls;
-mod dataset;
-mod decoder;
 mod device;
 mod encoders;
 mod error;
-mod estimate;
-mod exchange;
 mod export;
-mod files;
-mod full;
-mod generation;
+mod generate;
 mod hub;
-mod layers;
-mod lora;
+mod io;
 mod memory;
-mod optimiser;
-mod packing;
-mod peft;
+mod model;
+mod options;
+mod params;
 mod policy;
-mod projection;
-mod splits;
-mod state_file;
-mod tape;
-mod template;
+mod text;
 mod threads;
-mod tokenizer;
-mod trained;
-mod training;
-mod weights;
+mod train;
 
-pub use adapter_files::{NewerUpload, PROVENANCE, adapter_given_as_model, locate_adapter, model_provenance};
-pub use architecture::Architecture;
-pub use calls::tool_calls;
-pub use dataset::{dataset_files, dataset_files_v1};
 pub use device::{GpuOptions, KernelReport, any_gpu, check_kernels, require_gpu};
 pub use encoders::{Embedder, Encoded, EncoderDevice, Entailer};
 pub use error::{Error, Result};
-pub use estimate::{MemoryEstimate, Workload};
-pub use export::{BaseModel, RetainedUpdate, TrainedModel};
-pub use files::ModelFiles;
-pub use generation::{BatchSize, Completion, FinishReason, GenerationOptions, Generator, Request, StopStrings};
-pub use lora::Lora;
-pub use memory::{ACTIVATION_CACHE_BYTES, Checkpointing};
-pub use optimiser::{AdamSettings, AdamW, Update};
-pub use packing::{Sequence, micro_batches};
-pub use peft::SavedAdapter;
-pub use policy::{Policy, PolicyOptions};
-pub use projection::Projection;
+pub use export::{BaseModel, RetainedUpdate, SavedAdapter, TrainedModel};
+pub use generate::{BatchSize, Completion, FinishReason, GenerationOptions, Generator, Request, StopStrings};
+pub use io::adapter_files::{NewerUpload, PROVENANCE, adapter_given_as_model, locate_adapter, model_provenance};
+pub use io::dataset::{dataset_files, dataset_files_v1};
+pub use io::model_files::ModelFiles;
+pub use memory::{MemoryEstimate, Workload};
+pub use model::architecture::{Architecture, Biases};
+pub use options::{ACTIVATION_CACHE_BYTES, Checkpointing, PolicyOptions};
+pub use params::lora::Lora;
+pub use params::projection::Projection;
+pub use params::trained::Method;
+pub use policy::Policy;
 pub use rollout_kernels::gpu::{KernelChoice, KernelStatus, gpu_count};
 pub use rollout_kernels::ops::SamplingParams;
 pub use rollout_kernels::{Capabilities, Isa, MemoryKind, Precision, random};
-pub use template::Reply;
-pub use tokenizer::{ChatPrompt, Tokenizer};
-pub use trained::Method;
-pub use training::ForwardPass;
+pub use text::calls::tool_calls;
+pub use text::template::Reply;
+pub use text::tokenizer::{ChatPrompt, Tokenizer};
+pub use train::{AdamSettings, AdamW, ForwardPass, Sequence, Update, micro_batches};

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rollout_policy::{
-    Architecture, GenerationOptions, Lora, Method, ModelFiles, Policy, PolicyOptions, Precision, Projection, Request,
-    SamplingParams, Sequence, micro_batches,
+    Architecture, Biases, GenerationOptions, Lora, Method, ModelFiles, Policy, PolicyOptions, Precision, Projection,
+    Request, SamplingParams, Sequence, micro_batches,
 };
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -75,7 +75,7 @@ fn peak_of(weights: &Path, work: impl FnOnce(&mut Policy)) -> usize {
         tied_head: true,
         rope_frequencies: vec![0.1; WIDTH / 4],
         rope_scale: 1.0,
-        biases: [false; 4],
+        biases: Biases::default(),
         windows: vec![None],
         is_text_tower: false,
         stored_in_4bit: false,

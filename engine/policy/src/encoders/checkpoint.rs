@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 
 use super::EncoderDevice;
 use crate::error::{Error, Result};
-use crate::files::{CONFIG, ModelFiles, read_json};
-use crate::weights::require_finite;
+use crate::io::model_files::{CONFIG, ModelFiles, read_json};
+use crate::io::tensors::require_finite;
 
 pub(super) type Tensors = HashMap<String, Tensor>;
 

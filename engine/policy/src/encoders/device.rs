@@ -77,7 +77,7 @@ impl EncoderDevice {
 
     /// One row of `forward` for each input, in their order.
     ///
-    /// On the CPU each input is a batch by itself, since candle's products choose their order of summing by shape. So
+    /// On the CPU each input is a batch by itself, since candle's matmuls choose their order of summing by shape. So
     /// its bits do not depend on its company, and the threads also share out what candle does on a single one.
     pub(super) fn rows(
         &self,

@@ -6,7 +6,7 @@ use tokenizers::{EncodeInput, ModelWrapper, Tokenizer};
 
 use super::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::files::{TOKENIZER, TOKENIZER_CONFIG};
+use crate::io::model_files::{TOKENIZER, TOKENIZER_CONFIG};
 
 /// Text with more bytes than this for each token of the limit is refused unread.
 const MOST_BYTES_PER_TOKEN: usize = 256;

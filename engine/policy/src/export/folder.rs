@@ -7,10 +7,11 @@ use std::path::Path;
 use candle_core::{DType, Device, Tensor};
 use serde_json::{Value, json};
 
-use crate::architecture::Architecture;
 use crate::error::{Error, Result};
-use crate::files::{CONFIG, GENERATION_CONFIG, ModelFiles, read_json};
-use crate::weights::{HEAD, TensorFiles, write_tensors};
+use crate::io::model_files::{CONFIG, GENERATION_CONFIG, ModelFiles, read_json};
+use crate::io::tensors::{TensorFiles, write_tensors};
+use crate::model::architecture::Architecture;
+use crate::model::decoder::HEAD;
 
 /// One shard is in memory at a time.
 const SHARD_BYTES: usize = 2 << 30;

@@ -23,7 +23,7 @@ static THIS_PROCESS: LazyLock<String> = LazyLock::new(|| RandomState::new().hash
 
 /// What the cache knows of a file.
 #[derive(PartialEq)]
-pub(super) enum State {
+pub(super) enum FileStatus {
     Sound,
     /// It is there, but only the hub can tell whether it is right.
     Unchecked,
@@ -69,38 +69,42 @@ impl Cache {
     }
 
     /// Hashes a file that has not been seen in its present size and age.
-    pub fn state(&self, commit: &str, file: &str) -> State {
+    pub fn status(&self, commit: &str, file: &str) -> FileStatus {
         let path = self.snapshot(commit).join(file);
         let Ok(found) = path.metadata() else {
-            return if path.is_symlink() { State::Damaged } else { self.absence(commit, file) };
+            return if path.is_symlink() { FileStatus::Damaged } else { self.absence(commit, file) };
         };
         let record = format!("{commit}/{file}.checked");
         if fs::read_to_string(self.record(&record)).is_ok_and(|recorded| recorded == stamp(&found)) {
-            return State::Sound;
+            return FileStatus::Sound;
         }
         if found.len() > QUICKLY_HASHED_BYTES && self.write_record(&record, "").is_err() {
-            return State::Sound;
+            return FileStatus::Sound;
         }
         let etag = fs::read_link(&path).ok().and_then(|blob| Etag::new(blob.file_name()?.to_str()?));
         match etag.filter(Etag::is_hash).map(|etag| etag.rules_out(&path)) {
-            None => State::Unchecked,
-            Some(Ok(true) | Err(_)) => State::Damaged,
+            None => FileStatus::Unchecked,
+            Some(Ok(true) | Err(_)) => FileStatus::Damaged,
             Some(Ok(false)) => {
                 self.mark_sound(commit, file);
-                State::Sound
+                FileStatus::Sound
             }
         }
     }
 
-    fn absence(&self, commit: &str, file: &str) -> State {
+    fn absence(&self, commit: &str, file: &str) -> FileStatus {
         if self.no_exist(commit, file).is_file() {
-            return State::Absent;
+            return FileStatus::Absent;
         }
         let mark = self.record(&format!("{commit}/{file}.absent"));
-        let Ok(witness) = fs::read_to_string(&mark) else { return State::Unknown };
+        let Ok(witness) = fs::read_to_string(&mark) else { return FileStatus::Unknown };
         let age = mark.metadata().and_then(|mark| mark.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_believed = witness == CONFIRMED || witness == *THIS_PROCESS;
-        if is_believed && age.is_none_or(|age| age < ABSENCE_LIFETIME) { State::Absent } else { State::SaidAbsent }
+        if is_believed && age.is_none_or(|age| age < ABSENCE_LIFETIME) {
+            FileStatus::Absent
+        } else {
+            FileStatus::SaidAbsent
+        }
     }
 
     /// Marks only save time, so a cache that cannot be written does without.
@@ -133,7 +137,7 @@ impl Cache {
     /// Puts a blob in a snapshot.
     pub fn link(&self, commit: &str, file: &str, etag: &Etag) -> io::Result<()> {
         let target = format!("{}blobs/{}", "../".repeat(1 + file.split('/').count()), etag.as_str());
-        self.put(&self.snapshot(commit).join(file), |path| symlink(target, path))
+        self.put(&self.snapshot(commit).join(file), |path| symlink(&target, path))
     }
 
     /// Takes the lock that huggingface_hub takes to download this blob, and calls `waiting` while another holds it.
@@ -164,14 +168,12 @@ impl Cache {
     }
 
     /// Replaces `path` in one step, since other processes may be reading it.
-    fn put(&self, path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    fn put(&self, path: &Path, make: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
         let records = self.folder.join(RECORDS);
         fs::create_dir_all(&records)?;
-        let scratch = tempfile::tempdir_in(records)?;
-        let new = scratch.path().join("new");
-        make(&new)?;
+        let new = tempfile::Builder::new().make_in(records, make)?;
         fs::create_dir_all(path.parent().unwrap_or(path))?;
-        fs::rename(new, path)
+        Ok(new.persist(path)?)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, iter, thread};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use reqwest::blocking::{Client, Response};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url, header};
@@ -13,7 +14,7 @@ use reqwest::{Method, StatusCode, Url, header};
 use super::etag::Etag;
 use super::{environment, is_plain_name};
 
-const RETRIES: u32 = 5;
+const RETRIES: usize = 5;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 /// The hub counts requests over five minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -67,21 +68,21 @@ pub(crate) enum Patience {
     Full,
 }
 
-/// Counts failures in a row.
-#[derive(Default)]
-pub(super) struct Retries(u32);
+/// The pauses that are left for failures in a row. The hub may ask for a longer one, and a download that has made
+/// progress starts over, so this draws on the schedule itself.
+pub(super) struct Retries(ExponentialBackoff);
 
 impl Retries {
+    pub fn new() -> Self {
+        Self(ExponentialBuilder::new().with_min_delay(FIRST_WAIT).with_max_times(RETRIES).build())
+    }
+
     /// Waits for the next try, or gives the failure back if there is to be none.
     pub fn wait(&mut self, failure: Failure) -> Result<(), Failure> {
-        match failure {
-            Failure::Transient { wait, .. } if self.0 < RETRIES => {
-                thread::sleep(wait.max(FIRST_WAIT * 2u32.pow(self.0)));
-                self.0 += 1;
-                Ok(())
-            }
-            failure => Err(failure),
-        }
+        let Failure::Transient { wait, .. } = failure else { return Err(failure) };
+        let pause = self.0.next().ok_or(failure)?;
+        thread::sleep(pause.max(wait));
+        Ok(())
     }
 }
 
@@ -201,7 +202,7 @@ pub(super) fn text<'a>(response: &'a Response, header: &str) -> Option<&'a str> 
 }
 
 fn retrying<T>(attempt: impl Fn() -> Result<T, Failure>) -> Result<T, Failure> {
-    let mut retries = Retries::default();
+    let mut retries = Retries::new();
     loop {
         match attempt() {
             Err(failure) => retries.wait(failure)?,

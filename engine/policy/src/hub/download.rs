@@ -28,12 +28,12 @@ impl Download<'_> {
             return Ok(());
         }
         fs::create_dir_all(blob.parent().unwrap_or(&blob))?;
-        let mut retries = Retries::default();
+        let mut retries = Retries::new();
         let mut furthest = self.received();
         while let Err(failure) = off_the_runtime(|| self.attempt()) {
             if self.received() > furthest {
                 furthest = self.received();
-                retries = Retries::default();
+                retries = Retries::new();
             }
             retries.wait(failure)?;
         }

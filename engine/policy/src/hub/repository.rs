@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
-use super::cache::{Cache, State};
+use super::cache::{Cache, FileStatus};
 use super::client::{Answer, Failure, HubClient, Metadata, Patience};
 use super::download::Download;
 use super::{Progress, environment};
@@ -119,7 +119,7 @@ impl Snapshot {
 
     /// Whether the cache has the file, or knows that the repository has not.
     pub fn knows(&self, file: &str) -> bool {
-        self.holds(file) || matches!(self.state(file), State::Absent | State::SaidAbsent)
+        self.holds(file) || matches!(self.status(file), FileStatus::Absent | FileStatus::SaidAbsent)
     }
 
     /// Whether the hub has the file at this commit.
@@ -129,10 +129,10 @@ impl Snapshot {
 
     /// A file that the repository need not have. Offline, what is not cached counts as absent, as in transformers.
     pub fn optional(&self, file: &str, progress: Progress) -> Result<Option<PathBuf>, Failure> {
-        let is_wanted = match self.state(file) {
-            State::Absent => false,
-            State::SaidAbsent => self.describe(file, Patience::Brief).is_ok(),
-            State::Unknown => !environment::is_offline(),
+        let is_wanted = match self.status(file) {
+            FileStatus::Absent => false,
+            FileStatus::SaidAbsent => self.describe(file, Patience::Brief).is_ok(),
+            FileStatus::Unknown => !environment::is_offline(),
             _ => true,
         };
         if is_wanted { self.required(file, progress) } else { Ok(None) }
@@ -141,14 +141,14 @@ impl Snapshot {
     /// A sound copy of the file, or `None` if the hub says now that there is no such file.
     pub fn required(&self, file: &str, progress: Progress) -> Result<Option<PathBuf>, Failure> {
         let cache = &self.repository.cache;
-        match self.state(file) {
-            State::Sound => {}
-            State::Unchecked => {
+        match self.status(file) {
+            FileStatus::Sound => {}
+            FileStatus::Unchecked => {
                 if let Ok(Answer::Found(metadata)) = self.describe(file, Patience::Brief) {
                     self.store(file, &metadata, progress)?;
                 }
             }
-            State::Damaged => match self.describe(file, Patience::Full)? {
+            FileStatus::Damaged => match self.describe(file, Patience::Full)? {
                 Answer::Found(metadata) => self.store(file, &metadata, progress)?,
                 Answer::Absent { .. } => {
                     let folder = cache.folder.display();
@@ -157,22 +157,24 @@ impl Snapshot {
                     return Err(Failure::Final(reason));
                 }
             },
-            State::Absent | State::SaidAbsent | State::Unknown => match self.describe(file, Patience::Full)? {
-                Answer::Found(metadata) => self.store(file, &metadata, progress)?,
-                Answer::Absent { commit } => {
-                    match commit {
-                        Some(commit) if commit == self.commit => cache.mark_absent(&commit, file),
-                        _ => cache.mark_absent_privately(&self.commit, file),
+            FileStatus::Absent | FileStatus::SaidAbsent | FileStatus::Unknown => {
+                match self.describe(file, Patience::Full)? {
+                    Answer::Found(metadata) => self.store(file, &metadata, progress)?,
+                    Answer::Absent { commit } => {
+                        match commit {
+                            Some(commit) if commit == self.commit => cache.mark_absent(&commit, file),
+                            _ => cache.mark_absent_privately(&self.commit, file),
+                        }
+                        return Ok(None);
                     }
-                    return Ok(None);
                 }
-            },
+            }
         }
         Ok(Some(self.folder().join(file)))
     }
 
-    fn state(&self, file: &str) -> State {
-        self.repository.cache.state(&self.commit, file)
+    fn status(&self, file: &str) -> FileStatus {
+        self.repository.cache.status(&self.commit, file)
     }
 
     fn describe(&self, file: &str, patience: Patience) -> Result<Answer, Failure> {

@@ -122,7 +122,7 @@ fn state_of_another_kind_or_size_is_refused() {
 }
 
 #[test]
-fn an_older_format_is_read_and_a_newer_one_refused() {
+fn only_the_released_format_is_read() {
     let recipe: Recipe = expected("adamw");
     let folder = TempDir::new().unwrap();
     let state = folder.path().join("optimiser.safetensors");
@@ -130,7 +130,6 @@ fn an_older_format_is_read_and_a_newer_one_refused() {
     trainer.train(&recipe.steps[..2]);
     trainer.adam.save(&state).unwrap();
     let mut tensors = candle_core::safetensors::load(&state, &Device::Cpu).unwrap();
-    tensors.remove("bits").unwrap();
     let mut restore_version = |version: f64| {
         tensors.insert("format_version".into(), Tensor::new(version, &Device::Cpu).unwrap());
         candle_core::safetensors::save(&tensors, &state).unwrap();
@@ -138,7 +137,8 @@ fn an_older_format_is_read_and_a_newer_one_refused() {
         adam.restore(&state).map(|()| adam)
     };
     assert!(restore_version(3.0).is_err_and(|error| error.to_string().contains("format version 3")));
-    trainer.adam = restore_version(1.0).unwrap();
+    assert!(restore_version(1.0).is_err_and(|error| error.to_string().contains("format version 1")));
+    trainer.adam = restore_version(2.0).unwrap();
     assert!(trainer.train(&recipe.steps[2..]) == Trainer::new(&recipe, false).train(&recipe.steps));
 }
 

@@ -1,12 +1,12 @@
 //! The settings of published models, whose weights the tests do not have.
 
-use rollout_policy::Architecture;
+use rollout_policy::{Architecture, Biases};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::*;
 
-const QWEN2_BIASES: [bool; 4] = [true, false, false, false];
+const QWEN2_BIASES: Biases = Biases { qkv: true, attention_output: false, mlp: false };
 
 pub fn read_config(config: &Value) -> Architecture {
     let folder = TempDir::new().unwrap();
@@ -82,7 +82,10 @@ fn qwen25_vl_7b_is_qwen25_7b_for_text() {
 #[test]
 fn qwen3_8b_has_head_norms_and_no_biases() {
     let read = qwen3_8b(40_960, Value::Null);
-    assert_eq!((read.head_norms, read.biases, read.rope_scale, read.max_positions), (true, [false; 4], 1.0, 40_960));
+    assert_eq!(
+        (read.head_norms, read.biases, read.rope_scale, read.max_positions),
+        (true, Biases::default(), 1.0, 40_960)
+    );
 }
 
 #[test]

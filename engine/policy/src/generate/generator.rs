@@ -1,0 +1,211 @@
+//! The loop of generation: [`Generator::add_request`], and then [`Generator::step`] until it is idle.
+
+use candle_core::Tensor;
+use rollout_kernels::gpu::{DecodeGraph, DecodeInputs};
+use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampled, Span};
+use rollout_kernels::random;
+
+use super::request::{BatchSize, Completion, GenerationOptions, Request};
+use super::scheduler::{Batch, Scheduler, SequenceState};
+use crate::error::{Error, Result};
+use crate::model::activation_cache::{CachedPass, Extension};
+use crate::model::activations::{Activations, Save};
+use crate::model::decoder::{DecoderOutput, Rows};
+use crate::model::layers::Sequences;
+use crate::policy::Policy;
+
+/// Holds the KV cache, which is given back when this is dropped.
+pub struct Generator<'a> {
+    policy: &'a Policy,
+    options: GenerationOptions<'a>,
+    cache: KvCache,
+    scheduler: Scheduler,
+    graph: Option<DecodeGraph>,
+    prefill_rows: usize,
+    computed_tokens: usize,
+}
+
+impl Generator<'_> {
+    pub fn add_request(&mut self, request: Request) -> Result<()> {
+        let prompt = request.prompt.len();
+        let new = request.max_new_tokens;
+        let limit = self.options.max_tokens_per_sequence;
+        if prompt == 0 || new == 0 || prompt.saturating_add(new) > limit {
+            return Err(Error::Input(format!(
+                "a prompt of {prompt} tokens and a completion of {new} must each have one or more, and together at most {limit}"
+            )));
+        }
+        self.policy.check_tokens(&request.prompt)?;
+        self.scheduler.add_request(request);
+        Ok(())
+    }
+
+    /// Admits waiting requests, samples for every running sequence, and returns those that finished.
+    pub fn step(&mut self) -> Result<Vec<Completion>> {
+        let kernels = &self.policy.kernels;
+        kernels.run(|| {
+            while let Some(batch) = self.scheduler.next_prefill(self.prefill_rows) {
+                self.prefill(batch)?;
+            }
+            let (batch, steps) = self.scheduler.next_decode(kernels.capabilities.decode_steps);
+            if batch.ids.is_empty() { Ok(()) } else { self.decode(batch, steps) }
+        })?;
+        Ok(self.scheduler.retire().iter().filter_map(SequenceState::completion).collect())
+    }
+
+    /// From now on a finished sequence stays in the cache, so that a request that extends it computes only what is new.
+    /// It goes when its id is admitted again, when it is released, or when the cache runs short.
+    pub fn retain_finished(&mut self) {
+        self.scheduler.retains_finished = true;
+    }
+
+    /// Gives back the cache of a finished sequence that no request will extend.
+    pub fn release(&mut self, id: usize) {
+        self.scheduler.release(id);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_idle()
+    }
+
+    /// How many tokens have gone through the decoder.
+    pub fn computed_tokens(&self) -> usize {
+        self.computed_tokens
+    }
+
+    /// Puts prompts in the KV cache, all but their last tokens, which decoding reads.
+    fn prefill(&mut self, batch: Batch) -> Result<()> {
+        for (from, to) in batch.copies {
+            self.cache.copy_block(from, to)?;
+        }
+        if batch.ids.is_empty() {
+            return Ok(());
+        }
+        self.computed_tokens += batch.ids.len();
+        let paging = Paging::new(batch.spans);
+        let rows = self.policy.decoder.rows(&batch.ids, &paging.positions(), &self.policy.kernels.device)?;
+        let output = self.forward(&rows, &paging)?;
+        self.cache_activations(output.activations, None, &paging, &batch.owners);
+        Ok(())
+    }
+
+    /// Samples up to `steps` tokens for each running sequence. Each step reads the last one's tokens where they lie, so
+    /// a device never waits for the host.
+    fn decode(&mut self, batch: Batch, steps: usize) -> Result<()> {
+        let device = &self.policy.kernels.device;
+        let rows = batch.ids.len();
+        let mut ids = Tensor::new(batch.ids, device)?;
+        let mut tokens = Vec::new();
+        let mut statistics = Vec::new();
+        for step in 0..steps {
+            let moved_on = |span: &Span| Span { cached: span.cached + step, ..span.clone() };
+            let paging = Paging::new(batch.spans.iter().map(moved_on).collect());
+            let angles = self.policy.decoder.angles(&paging.positions(), device)?;
+            let draw = |sequence: &SequenceState| random::uniform(sequence.key, (sequence.tokens.len() + step) as u32);
+            let draws = Tensor::from_iter(self.scheduler.running.iter().map(draw), device)?;
+            let sampled = self.decode_step(&DecodeInputs { ids, angles, draws, paging }, &batch.owners)?;
+            ids = sampled.tokens.clone();
+            tokens.push(sampled.tokens);
+            statistics.push(sampled.statistics);
+        }
+        self.computed_tokens += steps * rows;
+
+        let tokens = Tensor::cat(&tokens, 0)?.to_vec1()?;
+        let statistics = Tensor::cat(&statistics, 0)?.to_vec2()?;
+        for (index, (token, statistics)) in tokens.into_iter().zip(statistics).enumerate() {
+            let sequence = &mut self.scheduler.running[index % rows];
+            if sequence.finish_reason.is_none() {
+                sequence.tokens.push(token);
+                sequence.log_probs.push(statistics[0]);
+                sequence.entropies.push(statistics[1]);
+                let max_tokens = sequence.max_len - sequence.prompt_len;
+                sequence.finish_reason = self.options.finish_reason(sequence.generated(), max_tokens)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// [`Self::sample`], as the replay of a captured graph where that is possible.
+    fn decode_step(&mut self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
+        if self.policy.uses_graphs && !self.graph.as_ref().is_some_and(|graph| graph.suits(inputs)) {
+            // The old one's memory goes first.
+            self.graph = None;
+            let max_blocks = self.options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
+            let step = |inputs: &DecodeInputs| self.sample(inputs, owners);
+            self.graph = DecodeGraph::record(&self.policy.kernels, &self.cache, inputs, max_blocks, step)?;
+        }
+        match &self.graph {
+            Some(graph) => Ok(graph.replay(inputs)?),
+            None => self.sample(inputs, owners),
+        }
+    }
+
+    /// The next token of each sequence.
+    fn sample(&self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
+        let context = self.policy.context();
+        let rows = Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() };
+        let DecoderOutput { hidden, activations } = self.forward(&rows, &inputs.paging)?;
+        let logits = context.kernels.linear.logits(&hidden, self.policy.decoder.head(context.weights))?;
+        self.cache_activations(activations, Some(&logits), &inputs.paging, owners);
+        Ok(context.kernels.sampler.sample(&logits, &inputs.draws, &self.options.sampling)?)
+    }
+
+    /// One pass of the decoder. It saves its activations if the activation cache has room for them.
+    fn forward(&self, rows: &Rows, paging: &Paging) -> Result<DecoderOutput> {
+        let save = self.policy.activation_cache().admit(rows.ids.elem_count()).map_or(Save::Nothing, Save::ForCache);
+        self.policy.decoder.forward(self.policy.context(), rows, Sequences::Paged { cache: &self.cache, paging }, save)
+    }
+
+    fn cache_activations(&self, activations: Activations, logits: Option<&Tensor>, paging: &Paging, owners: &[usize]) {
+        if activations.save == Save::Nothing {
+            return;
+        }
+        let extension = |(span, &owner): (&Span, &usize)| Extension {
+            tokens: &self.scheduler.running[owner].tokens[..span.cached + span.rows.len()],
+            rows: span.rows.len(),
+        };
+        let pass = CachedPass { activations: activations.into_tensors(), logits: logits.cloned() };
+        self.policy.activation_cache().add(pass, paging.spans.iter().zip(owners).map(extension));
+    }
+}
+
+impl Policy {
+    pub fn generator<'a>(&'a self, options: GenerationOptions<'a>) -> Result<Generator<'a>> {
+        self.generator_within(options, self.limits.kv_cache_bytes()?)
+    }
+
+    /// With a cache no larger than one batch of single-turn requests needs.
+    pub fn generator_for<'a>(&'a self, options: GenerationOptions<'a>, size: BatchSize) -> Result<Generator<'a>> {
+        let BatchSize { requests, prompt_tokens, completion_tokens } = size;
+        // A sequence has a copy of its prompt's last block, ends within another, and is admitted with a spare one.
+        let blocks = prompt_tokens / BLOCK_TOKENS + (requests + 1) * (completion_tokens / BLOCK_TOKENS + 4);
+        let bytes = blocks.saturating_mul(self.kv_block_bytes());
+        self.generator_within(options, bytes.min(self.limits.kv_cache_bytes()?))
+    }
+
+    /// With a cache of at most `cache_bytes`. A small one costs time, and changes only rounding.
+    pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
+        let max_sequences = self.limits.reduced(options.max_sequences);
+        let sequence_blocks = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
+        // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
+        let wanted = (sequence_blocks + 1).saturating_mul(max_sequences.saturating_add(1));
+        let blocks = wanted.min(cache_bytes / self.kv_block_bytes()).max(sequence_blocks);
+        // Before the cache takes its memory.
+        let prefill_rows = self.limits.pass_rows(None)?;
+        let heads = self.decoder.architecture.attention_heads();
+        Ok(Generator {
+            policy: self,
+            options,
+            cache: KvCache::new(&self.kernels, blocks, self.decoder.declared.kv_layers, heads)?,
+            scheduler: Scheduler::new(blocks, max_sequences),
+            graph: None,
+            prefill_rows,
+            computed_tokens: 0,
+        })
+    }
+
+    fn kv_block_bytes(&self) -> usize {
+        let heads = self.decoder.architecture.attention_heads();
+        KvCache::block_bytes(&self.kernels, self.decoder.declared.kv_layers, heads)
+    }
+}

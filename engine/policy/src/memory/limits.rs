@@ -1,0 +1,86 @@
+//! How much work is done at once: fixed amounts in the host's memory, and in a device's what is free now.
+
+use rollout_kernels::Capabilities;
+
+use super::sizes::{Budgets, RowBytes};
+use crate::device::GpuOptions;
+use crate::error::Result;
+use crate::model::activations::Save;
+use crate::model::decoder::Decoder;
+use crate::options::{Checkpointing, PolicyOptions};
+
+const MAX_HALVINGS: u32 = 8;
+
+pub(crate) struct BatchLimits {
+    capabilities: Capabilities,
+    gpu: Option<GpuOptions>,
+    checkpointing: Checkpointing,
+    row_bytes: RowBytes,
+    /// How often memory has run out.
+    halvings: u32,
+}
+
+impl BatchLimits {
+    pub fn new(decoder: &Decoder, options: &PolicyOptions) -> Self {
+        let capabilities = options.capabilities();
+        Self {
+            capabilities,
+            gpu: options.gpu.clone(),
+            checkpointing: options.checkpointing,
+            row_bytes: RowBytes::of(decoder, capabilities),
+            halvings: 0,
+        }
+    }
+
+    /// The bytes that the device can still give us, if it has memory of its own.
+    fn free_device_bytes(&self) -> Result<Option<usize>> {
+        let Some(gpu) = &self.gpu else { return Ok(None) };
+        let memory = gpu.driver.memory()?;
+        let allowed = (memory.total as f64 * gpu.memory_share) as usize;
+        Ok(Some(allowed.saturating_sub(memory.used).min(memory.free / 20 * 19)))
+    }
+
+    fn budgets(&self) -> Result<Budgets> {
+        Ok(self.free_device_bytes()?.map_or(Budgets::HOST, Budgets::on_device))
+    }
+
+    /// Halves every limit, after memory has run out. Returns what they are now divided by, or `None` if they are at
+    /// their smallest already.
+    pub fn halve(&mut self) -> Option<usize> {
+        if self.halvings == MAX_HALVINGS {
+            return None;
+        }
+        self.halvings += 1;
+        Some(1 << self.halvings)
+    }
+
+    /// `amount`, halved once for each time that memory has run out.
+    pub fn reduced(&self, amount: usize) -> usize {
+        (amount >> self.halvings).max(1)
+    }
+
+    /// How many rows one pass of the decoder takes, unless the user has `chosen`.
+    pub fn pass_rows(&self, chosen: Option<usize>) -> Result<usize> {
+        let fitting = self.row_bytes.pass_rows(self.budgets()?.pass, self.capabilities, self.checkpointing);
+        Ok(self.reduced(chosen.unwrap_or(fitting)))
+    }
+
+    /// For a training pass of so many rows.
+    pub fn what_to_save(&self, rows: usize) -> Result<Save> {
+        let checkpoints = self.row_bytes.checkpoints(rows, self.reduced(self.budgets()?.pass), self.checkpointing);
+        Ok(if checkpoints { Save::Checkpoints } else { Save::All })
+    }
+
+    /// The most rows whose logits exist at one time.
+    pub fn logit_rows(&self) -> Result<usize> {
+        let max_rows = self.capabilities.max_logit_rows;
+        Ok(self.reduced(match self.free_device_bytes()? {
+            Some(free) => (free / 8 / self.row_bytes.logits).clamp(16, max_rows),
+            None => max_rows,
+        }))
+    }
+
+    pub fn kv_cache_bytes(&self) -> Result<usize> {
+        Ok(self.reduced(self.budgets()?.kv_cache))
+    }
+}

@@ -1,0 +1,104 @@
+//! What one token takes, from the activations that the decoder's sub-layers declare.
+
+use rollout_kernels::{Capabilities, MemoryKind};
+
+use crate::model::activation_cache::CacheCapacity;
+use crate::model::activations::BlockSize;
+use crate::model::decoder::Decoder;
+use crate::options::{Checkpointing, PolicyOptions};
+use crate::params::trained::Layout;
+
+/// In the host's memory the KV cache takes no more than this, unless a single sequence needs it.
+const HOST_KV_CACHE_BYTES: usize = 4 << 30;
+
+/// What a pass's activations may take in the host's memory. It is fixed, since the cut into passes decides the rounding.
+const HOST_PASS_BYTES: usize = 1536 << 20;
+
+const MAX_CHECKPOINTED_ROWS: usize = 8192;
+
+/// In bytes. Generation gives its cache back before training, so each may take nearly all that is free.
+#[derive(Clone, Copy)]
+pub(super) struct Budgets {
+    pub kv_cache: usize,
+    pub pass: usize,
+}
+
+impl Budgets {
+    pub const HOST: Self = Self { kv_cache: HOST_KV_CACHE_BYTES, pass: HOST_PASS_BYTES };
+
+    pub fn on_device(free_bytes: usize) -> Self {
+        let share = free_bytes / 4 * 3;
+        Self { kv_cache: share, pass: share }
+    }
+}
+
+/// The bytes that one token takes in a training pass.
+#[derive(Clone, Copy)]
+pub(super) struct RowBytes {
+    /// Its activations at the peak of the pass, without checkpointing.
+    pub plain: usize,
+    pub checkpointed: usize,
+    /// The part of those that belongs to the block at work.
+    pub at_work: usize,
+    /// Its logits and their gradient.
+    pub logits: usize,
+}
+
+impl RowBytes {
+    pub fn of(decoder: &Decoder, capabilities: Capabilities) -> Self {
+        let blocks = &decoder.declared.activations.blocks;
+        let saved: usize = blocks.iter().map(BlockSize::total).sum();
+        let checkpoints: usize = blocks.iter().map(|block| block.input).sum();
+        let largest_block = blocks.iter().map(BlockSize::total).max().unwrap_or(0);
+        // The block at work holds about one and a half times as much again as it saves.
+        let temporaries = largest_block * 3 / 2;
+        let bytes = capabilities.activation_bytes;
+        Self {
+            plain: (saved + temporaries) * bytes,
+            checkpointed: (checkpoints + largest_block + temporaries) * bytes,
+            at_work: (largest_block + temporaries) * bytes,
+            logits: decoder.architecture.vocab * (size_of::<f32>() + bytes),
+        }
+    }
+
+    /// How many rows a pass takes, within `budget` bytes.
+    pub fn pass_rows(self, budget: usize, capabilities: Capabilities, checkpointing: Checkpointing) -> usize {
+        let max_rows = capabilities.max_pass_rows;
+        let plain_rows = budget / self.plain;
+        match (capabilities.memory, checkpointing) {
+            (MemoryKind::Host, Checkpointing::Off) => max_rows,
+            (MemoryKind::Host, _) if plain_rows >= max_rows => max_rows,
+            (MemoryKind::Device, Checkpointing::Off) => plain_rows.min(max_rows),
+            (MemoryKind::Device, Checkpointing::Auto) if plain_rows >= max_rows / 4 => plain_rows.min(max_rows),
+            // Smaller passes would compute the shared prompts more often than checkpointing computes everything.
+            _ => (budget / self.checkpointed).min(MAX_CHECKPOINTED_ROWS),
+        }
+    }
+
+    /// Whether a pass of so many rows is checkpointed.
+    pub fn checkpoints(self, rows: usize, budget: usize, checkpointing: Checkpointing) -> bool {
+        match checkpointing {
+            Checkpointing::Auto => rows * self.plain > budget,
+            Checkpointing::On => true,
+            Checkpointing::Off => false,
+        }
+    }
+}
+
+pub(crate) fn cache_capacity(decoder: &Decoder, layout: &Layout, options: &PolicyOptions) -> CacheCapacity {
+    let sum = |part: fn(&BlockSize) -> usize| decoder.declared.activations.blocks.iter().map(part).sum::<usize>();
+    let low_rank = layout.lora().map_or(0, |layout| layout.lora.rank * layout.targets().count());
+    let downcast_bytes = options.precision.dtype().size_in_bytes();
+    let minimal = sum(|block| block.input + block.downcast) * downcast_bytes
+        + (sum(|block| block.full_precision) + low_rank) * size_of::<f32>();
+    let all_activations = minimal + sum(|block| block.recomputable) * downcast_bytes;
+    let with_logits = all_activations + decoder.architecture.vocab * size_of::<f32>();
+    // With dropout, the training pass has other activations than generation.
+    let is_used = options.capabilities().caches_activations
+        && options.lora_dropout == 0.0
+        && options.checkpointing != Checkpointing::On;
+    CacheCapacity {
+        bytes: if is_used { options.activation_cache_bytes } else { 0 },
+        row_bytes: [minimal, all_activations, with_logits],
+    }
+}

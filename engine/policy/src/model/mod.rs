@@ -1,0 +1,8 @@
+//! The decoder: its architecture, its layers, and what a forward pass saves for the backward pass.
+
+pub(crate) mod activation_cache;
+pub(crate) mod activations;
+pub(crate) mod architecture;
+pub(crate) mod checkpoint;
+pub(crate) mod decoder;
+pub(crate) mod layers;

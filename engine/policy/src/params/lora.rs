@@ -1,0 +1,194 @@
+//! Low-rank adapters: where they lie in the flat buffers, their names in PEFT, and their gradient.
+
+use std::ops::Range;
+
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+use rollout_kernels::ops::{Columns, LoraWeights};
+use rollout_kernels::{Kernels, random};
+
+use super::list::{LinearId, LinearSpec, ParameterList};
+use super::projection::Projection;
+use crate::error::{Error, Result};
+
+/// Each target's weight `W` acts as `W + alpha / rank · B · A`.
+#[derive(Clone, Debug)]
+pub struct Lora {
+    pub rank: usize,
+    pub alpha: f32,
+    pub targets: Vec<Projection>,
+}
+
+impl Lora {
+    pub(crate) fn scale(&self) -> f32 {
+        self.alpha / self.rank as f32
+    }
+}
+
+/// Where the decoder's modules lie in the model that PEFT wraps.
+#[derive(Clone, Copy)]
+pub(crate) enum PeftNaming {
+    /// In `model`.
+    TextOnly,
+    /// In `model.language_model`, beside an image tower.
+    TextTower,
+}
+
+impl PeftNaming {
+    /// `matrix` is `A` or `B`.
+    pub fn name(self, module: &str, matrix: char) -> String {
+        let module = match self {
+            Self::TextOnly => module.to_owned(),
+            Self::TextTower => module.replacen("model.", "model.language_model.", 1),
+        };
+        format!("base_model.model.{module}.lora_{matrix}.weight")
+    }
+}
+
+/// Where one projection's adapter lies in the buffers.
+pub(crate) struct Target {
+    pub module: String,
+    /// Its outputs among those of its linear layer.
+    pub columns: Range<usize>,
+    /// `A` as `[rank, inputs]`.
+    pub a: Range<usize>,
+    /// `B` transposed, as `[rank, outputs]`.
+    pub b: Range<usize>,
+}
+
+/// The adapters of one linear layer. Their `A`s lie side by side, and so form one matrix.
+struct Site {
+    inputs: usize,
+    outputs: usize,
+    targets: Vec<Target>,
+}
+
+impl Site {
+    /// Takes its room in the buffers from `used` on.
+    fn new(linear: &LinearSpec, lora: &Lora, used: &mut usize) -> Self {
+        let inputs = linear.inputs();
+        let mut take = |len: usize| {
+            *used += len;
+            *used - len..*used
+        };
+        let mut outputs = 0;
+        let mut targets = Vec::new();
+        for spec in &linear.projections {
+            let columns = outputs..outputs + spec.outputs();
+            outputs = columns.end;
+            if lora.targets.contains(&spec.projection) {
+                targets.push(Target { module: spec.module.clone(), columns, a: take(lora.rank * inputs), b: 0..0 });
+            }
+        }
+        for target in &mut targets {
+            target.b = take(lora.rank * target.columns.len());
+        }
+        Self { inputs, outputs, targets }
+    }
+}
+
+/// The values from which an adapted linear layer's gradient is computed.
+pub(crate) struct LoraBackward<'a> {
+    pub x: &'a Tensor,
+    /// `x · Aᵀ`.
+    pub low_rank: &'a Tensor,
+    pub dy: &'a Tensor,
+    pub d_low_rank: &'a Tensor,
+}
+
+pub(crate) struct LoraLayout {
+    pub lora: Lora,
+    pub len: usize,
+    /// One for each linear layer.
+    sites: Vec<Site>,
+    naming: PeftNaming,
+}
+
+impl LoraLayout {
+    pub fn new(list: &ParameterList, lora: &Lora, naming: PeftNaming) -> Result<Self> {
+        if lora.rank == 0 || lora.targets.is_empty() {
+            return Err(Error::Input("LoRA needs a rank of 1 or more, and at least one projection".into()));
+        }
+        let mut len = 0;
+        let sites = list.linears.iter().map(|linear| Site::new(linear, lora, &mut len)).collect();
+        Ok(Self { lora: lora.clone(), len, sites, naming })
+    }
+
+    /// As PEFT starts: `A` uniform within `1 / sqrt(inputs)`, and `B` zero.
+    pub fn initial_values(&self, seed: u64) -> Vec<f32> {
+        let mut values = vec![0.0; self.len];
+        for site in &self.sites {
+            for Target { a, .. } in &site.targets {
+                let key = random::key(&[seed, u64::from_le_bytes(*b"lora-A  "), a.start as u64]);
+                values[a.clone()].copy_from_slice(&random::symmetric(key, a.len(), (site.inputs as f32).powf(-0.5)));
+            }
+        }
+        values
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.sites.iter().flat_map(|site| &site.targets)
+    }
+
+    /// How many numbers [`Self::prepare`] makes.
+    pub fn prepared_len(&self) -> usize {
+        self.sites.iter().map(|site| self.lora.rank * site.targets.len() * (site.inputs + site.outputs)).sum()
+    }
+
+    /// For each linear layer, a copy of its adapters as the kernels read them.
+    pub fn prepare(&self, kernels: &Kernels, parameters: &Tensor) -> Result<Vec<Option<LoraWeights>>> {
+        let rank = self.lora.rank;
+        let copy_times = |scale: f32| (parameters * f64::from(scale))?.to_dtype(kernels.precision.dtype());
+        let plain = copy_times(1.0)?;
+        let scaled = copy_times(self.lora.scale())?;
+        let prepare = |site: &Site| -> Result<Option<LoraWeights>> {
+            let Some(first) = site.targets.first() else { return Ok(None) };
+            let ranks = rank * site.targets.len();
+            let down = plain.narrow(0, first.a.start, ranks * site.inputs)?.reshape((ranks, site.inputs))?;
+            // Block-diagonal: each projection's outputs read its own ranks alone.
+            let block = |Target { b, columns, .. }: &Target| {
+                let block = scaled.narrow(0, b.start, b.len())?.reshape((rank, columns.len()))?;
+                block.pad_with_zeros(1, columns.start, site.outputs - columns.end)
+            };
+            let blocks = site.targets.iter().map(block).collect::<rollout_kernels::Result<Vec<_>>>()?;
+            let up = Tensor::cat(&blocks, 0)?.t()?;
+            Ok(Some(LoraWeights { down: kernels.linear.prepare(&down)?, up: kernels.linear.prepare(&up)? }))
+        };
+        if kernels.capabilities.concurrent_calls {
+            kernels.run(|| self.sites.par_iter().map(prepare).collect())
+        } else {
+            self.sites.iter().map(prepare).collect()
+        }
+    }
+
+    /// Adds one linear layer's share to the gradient.
+    pub fn add_gradient(&self, kernels: &Kernels, gradient: &Tensor, id: LinearId, values: LoraBackward) -> Result<()> {
+        let Site { targets, inputs, .. } = &self.sites[id.0];
+        let rank = self.lora.rank;
+        let all_ranks = Columns(values.d_low_rank, 0..rank * targets.len());
+        kernels.linear.add_outer(gradient, targets[0].a.start, 1.0, all_ranks, Columns(values.x, 0..*inputs))?;
+        for (index, Target { b, columns, .. }) in targets.iter().enumerate() {
+            let ranks = Columns(values.low_rank, index * rank..(index + 1) * rank);
+            kernels.linear.add_outer(
+                gradient,
+                b.start,
+                self.lora.scale(),
+                ranks,
+                Columns(values.dy, columns.clone()),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Views of a buffer on the host, under the names and in the shapes that PEFT saves.
+    pub fn named(&self, buffer: &Tensor) -> Result<Vec<(String, Tensor)>> {
+        let buffer = buffer.to_device(&Device::Cpu)?;
+        let matrix = |range: &Range<usize>| buffer.narrow(0, range.start, range.len())?.reshape((self.lora.rank, ()));
+        let mut named = Vec::new();
+        for Target { module, a, b, .. } in self.targets() {
+            named.push((self.naming.name(module, 'A'), matrix(a)?));
+            named.push((self.naming.name(module, 'B'), matrix(b)?.t()?.contiguous()?));
+        }
+        Ok(named)
+    }
+}

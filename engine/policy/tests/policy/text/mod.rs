@@ -1,0 +1,6 @@
+//! The tokenizer, chat templates and tool calls.
+
+mod calls;
+mod templates;
+mod tokenizer;
+mod turns;
