@@ -5,7 +5,7 @@ use std::sync::mpsc;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use rollout_engine::internal::Team;
+use rollout_engine::ProcessGroup;
 use rollout_engine::{Config, Event, internal};
 use serde_json::{Map, json};
 
@@ -47,7 +47,7 @@ enum Workload {
     DecodeHeavy,
 }
 
-pub fn execute(args: Args, team: Team) -> Result<()> {
+pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let (prompt_words, completion_tokens) = match args.workload {
         Workload::PromptHeavy => (256, 64),
         Workload::DecodeHeavy => (64, 256),
@@ -64,7 +64,7 @@ pub fn execute(args: Args, team: Team) -> Result<()> {
 
     let (mut progress, (sender, receiver)) = (Progress::new(), mpsc::channel());
     let peak_gpu_bytes =
-        internal::bench(config, team, args.prompt_tokens.map_or(prompt_words, u64::from), move |event| {
+        internal::bench(config, ranks, args.prompt_tokens.map_or(prompt_words, u64::from), move |event| {
             progress.show(event);
             if let Event::Stepped(report) = event {
                 sender.send(report.metrics.clone()).expect("the receiver outlives the benchmark");

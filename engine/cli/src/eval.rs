@@ -1,7 +1,8 @@
 //! `engine eval`: scores a model on held-out tasks.
 
 use anyhow::Result;
-use rollout_engine::internal::{Team, TrainedTasks, evaluate};
+use rollout_engine::ProcessGroup;
+use rollout_engine::internal::{TrainedTasks, evaluate};
 
 use crate::progress::Progress;
 use crate::settings::{ConfigArgs, ModelArgs, with_flag};
@@ -36,7 +37,7 @@ pub struct Args {
     config: ConfigArgs,
 }
 
-pub fn execute(args: Args, team: Team) -> Result<()> {
+pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let file = args.file.as_deref();
     let flags = [
         ("data", args.data.as_deref()),
@@ -51,7 +52,7 @@ pub fn execute(args: Args, team: Team) -> Result<()> {
     }
     let mut progress = Progress::new();
     let trained_tasks = if args.include_trained { TrainedTasks::Include } else { TrainedTasks::LeaveOut };
-    let results = evaluate(args.model.build(builder)?, trained_tasks, team, move |event| progress.show(event))?;
+    let results = evaluate(args.model.build(builder)?, trained_tasks, ranks, move |event| progress.show(event))?;
     if args.json {
         return Ok(print_result(&serde_json::to_string(&results)?)?);
     }

@@ -9,7 +9,7 @@ use mpi::collective::{Root, SystemOperation};
 use mpi::point_to_point::{Destination, MatchedReceiveVec, Source};
 use mpi::topology::{Communicator, SimpleCommunicator};
 use rollout_engine::Event;
-use rollout_engine::internal::{self, Link, Team};
+use rollout_engine::ProcessGroup;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::{UsageError, note, report_failure};
@@ -23,12 +23,12 @@ struct World {
     local_ranks: usize,
 }
 
-impl Link for World {
+impl rollout_engine::Communicator for World {
     fn rank(&self) -> usize {
         self.rank
     }
 
-    fn ranks(&self) -> usize {
+    fn size(&self) -> usize {
         self.ranks
     }
 
@@ -36,7 +36,7 @@ impl Link for World {
         self.local_rank
     }
 
-    fn local_ranks(&self) -> usize {
+    fn local_size(&self) -> usize {
         self.local_ranks
     }
 
@@ -49,8 +49,9 @@ impl Link for World {
         Some(message.matched_receive_vec().0)
     }
 
-    fn sum(&self, values: &mut [f32]) {
-        let (world, own) = (SimpleCommunicator::world(), values.to_vec());
+    fn reduce_sum(&self, values: &mut [f32]) {
+        let world = SimpleCommunicator::world();
+        let own = values.to_vec();
         match self.rank {
             0 => world.process_at_rank(0).reduce_into_root(&own[..], values, SystemOperation::sum()),
             _ => world.process_at_rank(0).reduce_into(&own[..], SystemOperation::sum()),
@@ -63,7 +64,7 @@ impl Link for World {
 }
 
 /// Rank 0 does `work`, and the others follow it. A rank that fails ends them all, with its exit status.
-pub fn join((variable, launched): (&str, usize), work: impl FnOnce(Team) -> Result<()>) -> Result<()> {
+pub fn join((variable, launched): (&str, usize), work: impl FnOnce(ProcessGroup) -> Result<()>) -> Result<()> {
     let (universe, _) = mpi::initialize_with_threading(Threading::Funneled).context("cannot start MPI")?;
     let world = universe.world();
     let (rank, ranks) = (world.rank() as usize, world.size() as usize);
@@ -75,14 +76,14 @@ pub fn join((variable, launched): (&str, usize), work: impl FnOnce(Team) -> Resu
         return Err(UsageError(problem).into());
     }
     let machine = world.split_shared(world.rank());
-    let link =
+    let communicator =
         Arc::new(World { rank, ranks, local_rank: machine.rank() as usize, local_ranks: machine.size() as usize });
     let take_part = || match rank {
         0 => {
-            let team = Team::new(link);
-            work(team.clone()).and_then(|()| Ok(team.dismiss()?))
+            let group = ProcessGroup::new(communicator);
+            work(group.clone()).and_then(|()| Ok(group.shut_down()?))
         }
-        _ => follow(&link).with_context(|| format!("rank {rank}")),
+        _ => follow(communicator).with_context(|| format!("rank {rank}")),
     };
     // An orderly end would wait for ranks that are waiting for this one.
     match catch_unwind(AssertUnwindSafe(take_part)) {
@@ -92,13 +93,13 @@ pub fn join((variable, launched): (&str, usize), work: impl FnOnce(Team) -> Resu
     }
 }
 
-fn follow(link: &World) -> Result<()> {
+fn follow(communicator: Arc<World>) -> Result<()> {
     // A launcher signals every rank. This one must stay until rank 0 has saved, and has ended the job.
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    let rank = link.rank;
-    Ok(internal::follow(link, move |event| {
+    let rank = communicator.rank;
+    Ok(rollout_engine::follow(ProcessGroup::new(communicator), move |event| {
         if let Event::Warning(warning) = event {
             note(&format!("warning: rank {rank}: {warning}"));
         }

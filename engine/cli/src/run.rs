@@ -1,10 +1,8 @@
 //! `engine run`: trains, and prints the summary.
 
-use std::path::Path;
-
 use anyhow::Result;
-use rollout_engine::internal::Team;
-use rollout_engine::{Config, HeldOutReward, Summary, Training, TrainingReward, internal};
+use rollout_engine::ProcessGroup;
+use rollout_engine::{HeldOutReward, Summary, Training, TrainingReward};
 
 use crate::progress::Progress;
 use crate::settings::{ConfigArgs, with_flag};
@@ -41,7 +39,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn execute(args: Args, team: Team) -> Result<()> {
+pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let mut builder = args.config.builder()?;
     let flags = [
         ("model", args.model),
@@ -54,15 +52,17 @@ pub fn execute(args: Args, team: Team) -> Result<()> {
         builder = with_flag(builder, key, value.as_deref())?;
     }
     let mut progress = Progress::new();
-    if args.dry_run {
-        return dry_run(team.place(builder.build()?), args.fresh, args.from.as_deref(), progress);
-    }
-    let mut training = Training::new(builder.build()?).fresh(args.fresh).subscribe(move |event| progress.show(event));
+    let mut training =
+        Training::new(builder.build()?).fresh(args.fresh).ranks(ranks).subscribe(move |event| progress.show(event));
     if let Some(checkpoint) = args.from {
         training = training.branch_from(checkpoint);
     }
+    if args.dry_run {
+        return dry_run(training);
+    }
     // Until the model is loaded there is nothing to save, and a signal ends the program at once.
-    let (stopper, run) = (training.stopper(), internal::with_team(training, team).start()?);
+    let stopper = training.stopper();
+    let run = training.start()?;
     let signals = Signals::stop(stopper)?;
     let summary = run.finish()?;
     if !summary.is_finished() {
@@ -102,9 +102,9 @@ fn describe(summary: &Summary) -> String {
     lines.join("\n")
 }
 
-fn dry_run(config: Config, fresh: bool, from: Option<&Path>, mut progress: Progress) -> Result<()> {
+fn dry_run(training: Training) -> Result<()> {
     let (names, scores): (Vec<_>, Vec<_>) =
-        internal::dry_run(config, fresh, from, move |event| progress.show(event))?.into_iter().unzip();
+        training.dry_run()?.into_iter().map(|reply| (reply.name, reply.scores)).unzip();
     let corner = format!("{} tasks", scores[0].tasks);
     let table = table::draw(&corner, &names, table::rows("", &Vec::from_iter(&scores)));
     Ok(print_result(&format!(

@@ -3,8 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::scoring::PluginError;
-
 /// The result of anything that this crate does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,6 +23,9 @@ pub enum Error {
     /// The machine, the network or the engine itself failed.
     #[error("{0}")]
     Engine(String),
+    /// A [`Stopper`](crate::Stopper) cut the work short. A run saves and ends on this, and does not return it.
+    #[error("the run was stopped")]
+    Stopped,
 }
 
 impl Error {
@@ -48,13 +49,6 @@ impl Error {
 #[doc(hidden)]
 impl From<rollout_policy::Error> for Error {
     fn from(error: rollout_policy::Error) -> Self {
-        if error.is_input() { Self::Input(error.to_string()) } else { Self::Engine(error.to_string()) }
-    }
-}
-
-#[doc(hidden)]
-impl From<PluginError> for Error {
-    fn from(error: PluginError) -> Self {
         if error.is_input() { Self::Input(error.to_string()) } else { Self::Engine(error.to_string()) }
     }
 }

@@ -7,77 +7,77 @@
 //! The library never prints, exits or starts rayon's global pool, and handles no signal but the faults by which a
 //! plugin traps. Its calls block, and may be made inside a tokio runtime.
 //!
-//! | module | job |
-//! |---|---|
-//! | `config` | the settings, and the layers that they come from |
-//! | `data` | data files, and their rows as tasks |
-//! | `scoring`, `builtin` | from plugin arguments to rewards; the plugins that are carried along |
-//! | `models` | the embedding, entailment and judge models that plugins may be granted |
-//! | `environment` | episodes of a plugin, or of an OpenEnv server |
-//! | `hosting` | episodes for players outside the engine |
-//! | `openenv` | the client of an OpenEnv server |
-//! | `swap` | new versions of plugins, during a run |
-//! | `grpo`, `statistics` | the maths, as pure functions |
-//! | `train` | the step, and the run around it |
-//! | `report` | the page and the plots, from a run folder |
-//! | `tracking`, `upload`, `service` | trackers, the hub, and the keys that they take |
-//! | `redact`, `retry` | what may not leave the machine; pauses between requests |
-//! | `trained` | prompting and exporting what a run has saved |
-//! | `authoring` | starting, building, testing and inspecting a plugin |
+//! `docs/architecture.md` lists the modules. They are floors: each imports only those before it.
 
 // Scoring alone leaves most settings, and parts of the data reader, unused.
 #![cfg_attr(not(feature = "train"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "train")]
+mod algo;
 mod authoring;
-mod builtin;
 mod config;
 mod data;
-mod environment;
+#[cfg(feature = "train")]
+mod distributed;
+mod env;
 mod error;
 #[cfg(feature = "train")]
-mod grpo;
+mod eval;
+mod events;
+#[cfg(feature = "train")]
+mod hardware;
 #[cfg(feature = "train")]
 mod hosting;
-mod models;
-mod openenv;
+mod http;
 #[cfg(feature = "train")]
-mod redact;
+mod model;
+#[cfg(feature = "train")]
+mod monitor;
+mod plugins;
 #[cfg(feature = "train")]
 mod report;
-mod retry;
-mod scoring;
+mod reward;
 #[cfg(feature = "train")]
-mod service;
+mod rng;
 #[cfg(feature = "train")]
-mod statistics;
+mod rollout;
 #[cfg(feature = "train")]
-mod swap;
+mod run;
+#[cfg(feature = "train")]
+mod setup;
+mod stats;
+#[cfg(feature = "train")]
+mod storage;
+#[cfg(feature = "train")]
+mod tasks;
 mod threads;
 #[cfg(feature = "train")]
 mod tracking;
 #[cfg(feature = "train")]
 mod train;
-#[cfg(feature = "train")]
-mod trained;
+mod types;
 #[cfg(feature = "train")]
 mod upload;
 
 pub use config::{Config, ConfigBuilder};
 pub use error::{Error, Result};
+pub use reward::file_scores::{FileScores, ScoredRow};
+pub use reward::rollout_scorer::{RolloutScorer, ScoredRollout};
 pub use rollout_sandbox::isolate_compiler;
-pub use scoring::{Failure, FailureKind, FileScores, LogLine, Outcome, Score, ScoredRow};
-pub use scoring::{JsonObject, Message, Prompt, Rollout, RolloutScorer, ScoredRollout, StopReason, Task};
-#[cfg(feature = "train")]
-pub use train::{sampler::RolloutSampler, samples::Sample};
+pub use types::{
+    Failure, FailureKind, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, StopReason, Task,
+};
 #[cfg(feature = "train")]
 pub use {
-    statistics::Estimate,
-    swap::{PluginSwap, Swapper},
-    train::evaluation::{Evaluation, Scores},
-    train::events::{EvaluationReport, Event, StepReport},
-    train::handle::{Run, Stopper},
-    train::summary::{BeforeAndAfter, HeldOutReward, Summary, TrainingReward},
-    train::training::Training,
+    distributed::{communicator::Communicator, process_group::ProcessGroup},
+    eval::sampler::RolloutSampler,
+    events::{Evaluation, EvaluationReport, Event, PluginSwap, RunStatus, Scores, StepReport, Stopper},
+    plugins::swap::Swapper,
+    run::{dry_run::TrivialReply, handle::Run, training::Training},
+    stats::Estimate,
+    storage::summary::{BeforeAndAfter, HeldOutReward, Summary, TrainingReward},
+    train::follower::follow,
+    types::Sample,
 };
 
 /// What only the `engine` command needs. It may change in any release.
@@ -87,17 +87,12 @@ pub mod internal {
 
     #[cfg(feature = "train")]
     pub use {
-        crate::train::{bench::bench, hardware::doctor},
+        crate::{hardware::doctor, train::bench::bench},
         rollout_policy::{KernelChoice, KernelReport, KernelStatus},
     };
 
     #[cfg(feature = "train")]
-    pub use crate::train::{
-        dry_run::dry_run,
-        evaluate::{TrainedTasks, evaluate},
-        ranks::{Link, Team, follow},
-        training::with_team,
-    };
+    pub use crate::eval::evaluate::{TrainedTasks, evaluate};
 
     pub mod authoring {
         pub use crate::authoring::*;
@@ -105,7 +100,10 @@ pub mod internal {
 
     #[cfg(feature = "train")]
     pub mod trained {
-        pub use crate::trained::*;
+        pub use crate::eval::generate::{Prompting, generate};
+        pub use crate::model::export::{Export, Exported, export};
+        pub use crate::model::weights::{AdapterBase, base_of, without_adapter};
+        pub use rollout_policy::RetainedUpdate;
     }
 
     #[cfg(feature = "train")]
@@ -119,6 +117,6 @@ pub mod internal {
     }
 
     pub fn builtin_component(name: &str) -> Option<&'static [u8]> {
-        crate::builtin::component(name)
+        crate::plugins::builtin::component(name)
     }
 }

@@ -9,8 +9,9 @@ use super::expect::{Expectation, metrics_json};
 use super::play::{EPISODE_KEYS, Script};
 use crate::data::prompt::{self, ModelKind};
 use crate::data::{TaskReader, named_columns, read_rows, row_error};
-use crate::scoring::completions::{Group, groups_of, task_of};
-use crate::scoring::{Failure, LogLine, Outcome, Plugins};
+use crate::plugins::load_plugins;
+use crate::reward::completions::{Group, groups_of, task_of};
+use crate::types::{Failure, LogLine, Outcome};
 use crate::{Config, Error, Result};
 
 const SCORE_KEYS: &[&str] = &["value", "metrics", "note", "error"];
@@ -38,10 +39,10 @@ pub fn run_cases(
         return Err(Error::Input(format!("{} has no cases. Add a line such as {example}", cases.display())));
     }
     let settings = &config.settings;
-    let plugins = Plugins::load(&[component], settings, Box::new(notes))?;
+    let plugins = load_plugins(&[component], settings, Box::new(notes))?;
     let plugin = &plugins.iter().next().expect("loading fails where it finds no plugin").component;
     let is_environment = plugin.info().is_environment();
-    let reader = TaskReader::new(settings, &named_columns(settings, &plugins))?;
+    let reader = TaskReader::new(&settings.dataset, &named_columns(settings, &plugins))?;
     let model = ModelKind::without_loading(settings);
 
     let (mut expectations, mut completions, mut episodes) = (HashMap::new(), Vec::new(), Vec::new());
@@ -52,7 +53,7 @@ pub fn run_cases(
             let script = Script::take(&mut row.columns).map_err(bad)?;
             expectations.insert(line, Expectation::take(&mut row.columns, EPISODE_KEYS).map_err(bad)?);
             let task = task_of(row, cases, &plugins, &reader)?;
-            episodes.push((line, script, prompt::for_environment(task, settings, model)));
+            episodes.push((line, script, prompt::for_environment(task, &settings.dataset, model)));
         } else {
             expectations.insert(line, Expectation::take(&mut row.columns, SCORE_KEYS).map_err(bad)?);
             completions.push(row);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scoring::JsonObject;
+use crate::types::JsonObject;
 
 const DEFAULT_TOLERANCE: f64 = 1e-9;
 

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use rollout_sandbox::{Outline, Sandbox};
 
-use crate::scoring::{PluginError, resolve};
+use crate::plugins::PluginError;
+use crate::plugins::sources::resolve;
 use crate::{Config, Error, Result};
 
 #[derive(Debug)]

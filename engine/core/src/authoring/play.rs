@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::expect::metrics_json;
-use crate::scoring::{Failure, JsonObject, LogLine, Message, StopReason, Task};
+use crate::types::{Failure, JsonObject, LogLine, Message, StopReason, Task};
 
 /// The keys of what [`Script::play`] gives.
 pub(super) const EPISODE_KEYS: &[&str] = &["return", "opening", "turns", "outcome", "error"];

@@ -56,11 +56,6 @@ impl Placement {
         if first < visible { first + self.local_rank % (visible - first) } else { first }
     }
 
-    /// Groups are dealt out in turn. This is the place in the step of this rank's `nth`.
-    pub fn place_of(self, nth: usize) -> usize {
-        nth * self.ranks + self.rank
-    }
-
     /// An equal share of the machine's cores, unless the launcher has bound the rank to fewer.
     pub fn cores(self, allowed: usize, on_machine: usize) -> usize {
         (on_machine / self.local_ranks).clamp(1, allowed)

@@ -5,9 +5,9 @@ mod trl;
 use rollout_sandbox::printable;
 use serde::Serialize;
 
+use super::models::HostModelSettings;
+use super::plugin::PluginSettings;
 use super::{OpenEnvSettings, Settings};
-use crate::models::ModelSettings;
-use crate::scoring::PluginSettings;
 
 const KEY: &str = "put the key in an environment variable, and give that variable's name as `api_key_env`";
 
@@ -64,9 +64,13 @@ pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
         [plugins, _, key, ..] if plugins == "plugins" => (key, field_names(&PluginSettings::default()), None),
         [models, judge, key, ..] if models == "models" && judge == "judge" => {
             let advice = matches!(key.as_str(), "api_key" | "key" | "token").then_some(KEY);
-            (key, field_names(&ModelSettings::default().judge), advice.or((key == "base_url").then_some("it is `url`")))
+            (
+                key,
+                field_names(&HostModelSettings::default().judge),
+                advice.or((key == "base_url").then_some("it is `url`")),
+            )
         }
-        [models, key, ..] if models == "models" => (key, field_names(&ModelSettings::default()), None),
+        [models, key, ..] if models == "models" => (key, field_names(&HostModelSettings::default()), None),
         [openenv, key, ..] if openenv == "openenv" => {
             (key, field_names(&OpenEnvSettings::default()), (key == "url").then_some("the server's address is `env`"))
         }

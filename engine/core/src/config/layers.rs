@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::settings::hub_name;
 use super::{Config, Settings, keys, openenv};
-use crate::data::hub_name;
 use crate::{Error, Result};
 
 /// LoRA's default would wreck a model that is trained in full.
@@ -23,7 +23,7 @@ const FULL_LEARNING_RATE: f64 = 2e-5;
 #[must_use]
 pub struct ConfigBuilder {
     layers: Vec<Layer>,
-    pub(super) native: super::Native,
+    pub(super) native: super::native::Native,
 }
 
 /// Checked settings from one source.
@@ -143,7 +143,7 @@ fn resolve(layers: &[Layer]) -> Result<Settings> {
     let gives = |source: &[Layer], key| source.iter().any(|layer| layer.table.contains_key(key));
     let mut sources = layers.chunk_by(|a, b| a.source == b.source);
     let last = sources.rfind(|source| gives(source, "max_steps") || gives(source, "num_train_epochs"));
-    settings.num_train_epochs.take_if(|_| last.is_some_and(|source| gives(source, "max_steps")));
+    settings.training.num_train_epochs.take_if(|_| last.is_some_and(|source| gives(source, "max_steps")));
     Ok(settings)
 }
 
@@ -208,8 +208,8 @@ fn setting(key: &[String], value: Value) -> Result<Table, String> {
 fn parse(table: Table) -> Result<Settings, String> {
     let has_rate = table.contains_key("learning_rate");
     let mut settings: Settings = table.try_into().map_err(|error: toml::de::Error| plain_words(error.message()))?;
-    if !has_rate && !settings.use_peft {
-        settings.learning_rate = FULL_LEARNING_RATE;
+    if !has_rate && !settings.policy.use_peft {
+        settings.optimizer.learning_rate = FULL_LEARNING_RATE;
     }
     settings.broken_rule().map_or(Ok(settings), Err)
 }
@@ -293,21 +293,20 @@ impl Settings {
             path if path.exists() => absolute(path).to_string_lossy().into_owned(),
             _ => name.clone(),
         };
-        Self {
-            model: if_local(&self.model),
-            models: crate::models::ModelSettings {
-                embedding: if_local(&self.models.embedding),
-                entailment: if_local(&self.models.entailment),
-                judge: self.models.judge.clone(),
-            },
-            plugin_paths: self.plugin_paths.iter().map(if_local).collect(),
-            adapter: self.adapter.clone().map(|path| if path.exists() { absolute(&path) } else { path }),
-            data: self.data.as_deref().map(data),
-            eval_data: self.eval_data.as_deref().map(data),
-            output_dir: absolute(&self.output_dir),
-            plugins: self.plugins.iter().map(|(name, plugin)| (name.clone(), plugin.with_absolute_paths())).collect(),
-            ..self.clone()
+        let mut settings = self.clone();
+        settings.policy.model = if_local(&self.policy.model);
+        settings.policy.adapter =
+            self.policy.adapter.clone().map(|path| if path.exists() { absolute(&path) } else { path });
+        settings.models.embedding = if_local(&self.models.embedding);
+        settings.models.entailment = if_local(&self.models.entailment);
+        settings.plugin_paths = self.plugin_paths.iter().map(if_local).collect();
+        settings.dataset.data = self.dataset.data.as_deref().map(data);
+        settings.eval.eval_data = self.eval.eval_data.as_deref().map(data);
+        settings.output.output_dir = absolute(&self.output.output_dir);
+        for plugin in settings.plugins.values_mut() {
+            *plugin = plugin.with_absolute_paths();
         }
+        settings
     }
 
     pub fn to_toml(&self) -> Result<String> {

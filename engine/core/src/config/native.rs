@@ -3,30 +3,33 @@
 use std::{error::Error as StdError, fmt, sync::Arc};
 
 use super::{ConfigBuilder, Settings};
-use crate::scoring::{NativeReward, Rollout, Score, Task};
+use crate::types::{RewardFunction, Rollout, Score, Task};
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
 pub(crate) struct Native {
-    pub rewards: Vec<NativeReward>,
+    /// By name.
+    pub rewards: Vec<(String, Arc<RewardFunction>)>,
     pub tasks: Option<Arc<[Task]>>,
 }
 
 impl Native {
     pub(super) fn check(&self, settings: &Settings) -> Result<()> {
         let refused = |problem: &str| Err(Error::Input(problem.to_owned()));
-        for (index, NativeReward { name, .. }) in self.rewards.iter().enumerate() {
+        for (index, (name, _)) in self.rewards.iter().enumerate() {
             // Metrics are named REWARD/METRIC.
             if name.is_empty() || name.contains(|character: char| character.is_control() || "/\"".contains(character)) {
                 return refused(&format!("{name:?} cannot name a reward. Give a word without slashes or quotes"));
             }
-            if self.rewards[..index].iter().any(|earlier| earlier.name == *name) {
+            if self.rewards[..index].iter().any(|(earlier, _)| earlier == name) {
                 return refused(&format!("two native rewards are named `{name}`. Rename one"));
             }
         }
         match &self.tasks {
             Some(tasks) if tasks.is_empty() => refused("the list of tasks is empty. Give at least one"),
-            Some(_) if settings.data.is_some() => refused("both a list of tasks and `data` are given. Leave one out"),
+            Some(_) if settings.dataset.data.is_some() => {
+                refused("both a list of tasks and `data` are given. Leave one out")
+            }
             _ => Ok(()),
         }
     }
@@ -35,7 +38,11 @@ impl Native {
 impl fmt::Debug for Native {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tasks = self.tasks.as_ref().map(|tasks| tasks.len());
-        formatter.debug_struct("Native").field("rewards", &self.rewards).field("tasks", &tasks).finish()
+        formatter
+            .debug_struct("Native")
+            .field("rewards", &Vec::from_iter(self.rewards.iter().map(|(name, _)| name)))
+            .field("tasks", &tasks)
+            .finish()
     }
 }
 
@@ -59,7 +66,7 @@ impl ConfigBuilder {
         reward: impl Fn(&Task, &Rollout) -> Result<S, Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
         let function = Arc::new(move |task: &Task, rollout: &Rollout| reward(task, rollout).map(Into::into));
-        self.native.rewards.push(NativeReward::new(name.into(), function));
+        self.native.rewards.push((name.into(), function));
         self
     }
 

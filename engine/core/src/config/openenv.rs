@@ -7,7 +7,8 @@ use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use crate::scoring::{JsonObject, OnFailure, PluginSettings, ScoreRange, duration};
+use super::plugin::{OnFailure, PluginSettings, duration};
+use crate::types::{JsonObject, ScoreRange};
 
 pub(super) const HEADERS_RULE: &str = "`headers` is a table of header names and plain values. A secret goes in an \
     environment variable, which `headers_env` names in capitals: headers_env = { Authorization = \"MY_TOKEN\" }";

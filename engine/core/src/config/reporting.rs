@@ -57,15 +57,15 @@ pub(super) fn broken_rule(settings: &Settings) -> Option<String> {
     };
     let is_repository = |id: &str| id.split('/').count() <= 2 && id.split('/').all(is_name);
     let rules = [
-        (is_name(&settings.project), "it must be made of letters, digits, `-`, `_` and `.`"),
-        (settings.run_name.as_deref().is_none_or(|name| !name.trim().is_empty()), "it cannot be empty"),
-        (settings.wandb_entity.as_deref().is_none_or(is_name), "it must be the name of a user or a team"),
-        (settings.hub_model_id.as_deref().is_none_or(is_repository), "it must be \"OWNER/NAME\" or \"NAME\""),
+        (is_name(&settings.tracking.project), "it must be made of letters, digits, `-`, `_` and `.`"),
+        (settings.tracking.run_name.as_deref().is_none_or(|name| !name.trim().is_empty()), "it cannot be empty"),
+        (settings.tracking.wandb_entity.as_deref().is_none_or(is_name), "it must be the name of a user or a team"),
+        (settings.hub.hub_model_id.as_deref().is_none_or(is_repository), "it must be \"OWNER/NAME\" or \"NAME\""),
         (
-            settings.hub_subfolder.as_deref().is_none_or(|path| path.trim_end_matches('/').split('/').all(is_name)),
+            settings.hub.hub_subfolder.as_deref().is_none_or(|path| path.trim_end_matches('/').split('/').all(is_name)),
             "it must be a path inside the repository such as \"runs/first\", of letters, digits, `-`, `_` and `.`",
         ),
-        (!settings.hub_timeout.is_zero(), "it must be above 0"),
+        (!settings.hub.hub_timeout.is_zero(), "it must be above 0"),
     ];
     rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned())
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::rows::remove_nulls;
 use super::text_only;
-use crate::scoring::{JsonObject, Message, Task};
+use crate::types::{JsonObject, Message, Task};
 
 /// The column, and the key of a task's `extra` that holds it once it is checked.
 pub(super) const TOOLS: &str = "tools";

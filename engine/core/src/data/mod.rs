@@ -26,13 +26,9 @@ use serde_json::Value;
 pub(crate) use self::rows::{Row, read_rows, read_rows_with, row_error};
 pub(crate) use self::task::TaskReader;
 use crate::Result;
-use crate::config::Settings;
-use crate::scoring::{Plugins, Task};
-
-/// The `OWNER/NAME` of `hf:OWNER/NAME`.
-pub(crate) fn hub_name(source: &Path) -> Option<&str> {
-    source.to_str()?.strip_prefix("hf:")
-}
+use crate::config::{Settings, hub_name};
+use crate::plugins::Plugins;
+use crate::types::Task;
 
 /// The file itself, or the files of a split of a data set on the hub.
 #[cfg_attr(not(feature = "train"), allow(unused_variables))]
@@ -40,11 +36,11 @@ pub(crate) fn files(source: &Path, settings: &Settings, split: &str) -> Result<V
     match hub_name(source) {
         None => Ok(vec![source.to_owned()]),
         #[cfg(feature = "train")]
-        Some(name) if settings.task_format == crate::config::TaskFormat::V1 => {
-            Ok(rollout_policy::dataset_files_v1(name, settings.data_subset.as_deref(), split)?)
+        Some(name) if settings.dataset.task_format == crate::config::TaskFormat::V1 => {
+            Ok(rollout_policy::dataset_files_v1(name, settings.dataset.data_subset.as_deref(), split)?)
         }
         #[cfg(feature = "train")]
-        Some(name) => Ok(rollout_policy::dataset_files(name, settings.data_subset.as_deref(), split)?),
+        Some(name) => Ok(rollout_policy::dataset_files(name, settings.dataset.data_subset.as_deref(), split)?),
         #[cfg(not(feature = "train"))]
         Some(name) => Err(crate::Error::Input(format!("loading {name:?} from the hub needs the `train` feature"))),
     }
@@ -53,23 +49,15 @@ pub(crate) fn files(source: &Path, settings: &Settings, split: &str) -> Result<V
 /// The columns that plugins and `eval_filter` ask for by name.
 pub(crate) fn named_columns<'a>(settings: &'a Settings, plugins: &'a Plugins) -> Vec<&'a str> {
     let of_plugins = plugins.iter().flat_map(|plugin| &plugin.info().columns);
-    of_plugins.chain(settings.eval_filter.keys()).map(String::as_str).collect()
-}
-
-/// A string, number or boolean as a table's cell would have it.
-pub(crate) fn as_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
+    of_plugins.chain(settings.eval.eval_filter.keys()).map(String::as_str).collect()
 }
 
 /// Every row of a file. An environment gives its own prompts, so its rows need none.
 #[cfg(feature = "train")]
 pub(crate) fn read_tasks(path: &Path, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
-    let reader = TaskReader::new(settings, named)?;
-    let required = (needs_prompts && settings.prompt_template.is_none()).then_some(settings.prompt_column.as_str());
+    let reader = TaskReader::new(&settings.dataset, named)?;
+    let required = (needs_prompts && settings.dataset.prompt_template.is_none())
+        .then_some(settings.dataset.prompt_column.as_str());
     let task = |mut row: Row| {
         reader.respell(&mut row);
         text_only::refuse_media_columns(&row.columns).map_err(|problem| row.error(path, &problem))?;
@@ -83,10 +71,10 @@ pub(crate) fn read_tasks(path: &Path, settings: &Settings, named: &[&str], needs
             );
             return Err(row.error(path, &problem));
         }
-        if needs_prompts && settings.task_format != crate::config::TaskFormat::V1 {
+        if needs_prompts && settings.dataset.task_format != crate::config::TaskFormat::V1 {
             chat::tools(&row.columns).map_err(|problem| row.error(path, &problem))?;
         }
         reader.task(row, path)
     };
-    read_rows_with(path, required, settings.task_format)?.into_iter().map(task).collect()
+    read_rows_with(path, required, settings.dataset.task_format)?.into_iter().map(task).collect()
 }

@@ -1,8 +1,8 @@
 //! What the settings make of a task's prompt, wherever the task came from, and what it has begun of the reply.
 
 use super::task::PROMPT;
-use crate::config::{Settings, TaskFormat};
-use crate::scoring::{Message, Prompt, Rollout, Task};
+use crate::config::{DatasetSettings, Settings, TaskFormat};
+use crate::types::{Message, Prompt, Rollout, Task};
 
 /// The blocks that the built-in plugins take for reasoning.
 const REASONING_TAGS: [&str; 3] = ["think", "thinking", "reasoning"];
@@ -19,8 +19,8 @@ impl ModelKind {
     #[cfg_attr(not(feature = "train"), allow(unused_variables))]
     pub fn without_loading(settings: &Settings) -> Self {
         #[cfg(feature = "train")]
-        if std::path::Path::new(&settings.model).is_dir()
-            && let Ok(files) = rollout_policy::ModelFiles::locate(&settings.model)
+        if std::path::Path::new(&settings.policy.model).is_dir()
+            && let Ok(files) = rollout_policy::ModelFiles::locate(&settings.policy.model)
             && let Ok(false) = rollout_policy::Tokenizer::is_for_chats(&files)
         {
             return Self::Plain;
@@ -29,7 +29,7 @@ impl ModelKind {
     }
 }
 
-impl Settings {
+impl DatasetSettings {
     /// Whether the rows' prompts are raw material, and not as the model is to get them.
     pub(crate) fn has_raw_prompts(&self) -> bool {
         self.task_format != TaskFormat::V1 && (self.prompt_column != PROMPT || self.prompt_template.is_some())
@@ -37,7 +37,7 @@ impl Settings {
 }
 
 /// The task as an environment gets it: a string is the user's message, or is not, by the settings and the model.
-pub(crate) fn for_environment(mut task: Task, settings: &Settings, model: ModelKind) -> Task {
+pub(crate) fn for_environment(mut task: Task, settings: &DatasetSettings, model: ModelKind) -> Task {
     task.prompt = match (task.prompt, settings.apply_chat_template) {
         (Prompt::Text(text), Some(true)) if !text.is_empty() => Prompt::Chat(vec![Message::new("user", text)]),
         (Prompt::Chat(mut messages), None)
@@ -53,14 +53,14 @@ pub(crate) fn for_environment(mut task: Task, settings: &Settings, model: ModelK
 }
 
 /// The task as the model and the rewards get it.
-pub(crate) fn for_rewards(task: Task, settings: &Settings, model: ModelKind) -> Task {
+pub(crate) fn for_rewards(task: Task, settings: &DatasetSettings, model: ModelKind) -> Task {
     let mut task = for_environment(task, settings, model);
     task.prompt = with_system_prompt(task.prompt, settings);
     task
 }
 
 /// A plain prompt becomes the user's message. A chat that has a system message keeps its own.
-pub(crate) fn with_system_prompt(prompt: Prompt, settings: &Settings) -> Prompt {
+pub(crate) fn with_system_prompt(prompt: Prompt, settings: &DatasetSettings) -> Prompt {
     let Some(system) = &settings.system_prompt else { return prompt };
     let mut messages = match prompt {
         Prompt::Text(text) => vec![Message::new("user", text)],
@@ -72,7 +72,7 @@ pub(crate) fn with_system_prompt(prompt: Prompt, settings: &Settings) -> Prompt 
 }
 
 /// The start of the reply, if the prompt holds it: the assistant's last message, or a block that a string leaves open.
-pub(crate) fn prefill<'a>(prompt: &'a Prompt, settings: &Settings) -> Option<&'a str> {
+pub(crate) fn prefill<'a>(prompt: &'a Prompt, settings: &DatasetSettings) -> Option<&'a str> {
     match prompt {
         _ if settings.task_format == TaskFormat::V1 => None,
         Prompt::Chat(messages) => messages.last().filter(|last| last.role == "assistant").map(|last| &*last.content),
@@ -82,7 +82,7 @@ pub(crate) fn prefill<'a>(prompt: &'a Prompt, settings: &Settings) -> Option<&'a
 }
 
 /// Gives a ready-made rollout of one reply the prefill that a run would, unless it has one.
-pub(crate) fn with_prefill(rollout: Rollout, prompt: &Prompt, settings: &Settings) -> Rollout {
+pub(crate) fn with_prefill(rollout: Rollout, prompt: &Prompt, settings: &DatasetSettings) -> Rollout {
     match prefill(prompt, settings) {
         Some(prefill) if rollout.prefill.is_empty() && rollout.messages.len() == 1 => rollout.with_prefill(prefill),
         _ => rollout,

@@ -6,17 +6,17 @@ use rollout_sandbox::column;
 use serde_json::Value;
 
 use super::template::PromptTemplate;
-use super::{Row, as_text, chat, v1};
+use super::{Row, chat, v1};
 use crate::Result;
-use crate::config::{Settings, TaskFormat};
-use crate::scoring::{JsonObject, Message, Prompt, Task};
+use crate::config::{DatasetSettings, TaskFormat};
+use crate::types::{JsonObject, Message, Prompt, Task, as_text};
 
 /// This column means what it does in TRL. Any other `prompt_column` is raw material.
 pub(super) const PROMPT: &str = "prompt";
 const ANSWER: &str = "answer";
 
 pub(crate) struct TaskReader<'a> {
-    settings: &'a Settings,
+    settings: &'a DatasetSettings,
     /// Found in any letter case.
     names: Vec<&'a str>,
     template: Option<PromptTemplate>,
@@ -24,7 +24,7 @@ pub(crate) struct TaskReader<'a> {
 
 impl<'a> TaskReader<'a> {
     /// `named` are the columns that plugins and settings ask for.
-    pub fn new(settings: &'a Settings, named: &[&'a str]) -> Result<Self> {
+    pub fn new(settings: &'a DatasetSettings, named: &[&'a str]) -> Result<Self> {
         let mut names = [&[settings.prompt_column.as_str(), "completion", "level"], named].concat();
         if settings.task_format != TaskFormat::V1 {
             let outer: Vec<&str> = names.iter().filter_map(|name| Some(name.split_once('.')?.0)).collect();
@@ -102,7 +102,7 @@ impl<'a> TaskReader<'a> {
     }
 
     fn text_prompt(&self, text: String) -> Result<Prompt, String> {
-        let Settings { apply_chat_template, system_prompt, .. } = self.settings;
+        let DatasetSettings { apply_chat_template, system_prompt, .. } = self.settings;
         if *apply_chat_template == Some(false) && system_prompt.is_some() {
             return Err("`system_prompt` needs the chat template, but `apply_chat_template` is false. Unset one".into());
         }

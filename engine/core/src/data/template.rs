@@ -5,7 +5,7 @@ use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
 
 use super::rows::{remove_nulls, same_name};
-use crate::scoring::JsonObject;
+use crate::types::JsonObject;
 use crate::{Error, Result};
 
 const NAME: &str = "prompt_template";

@@ -44,7 +44,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use crate::data::read_tasks;
-    use crate::scoring::{Message, Prompt};
+    use crate::types::{Message, Prompt};
 
     fn read(row: &Value) -> crate::Result<Prompt> {
         let file = tempfile::NamedTempFile::new().unwrap();

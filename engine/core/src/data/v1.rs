@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::{chat, text_only};
-use crate::scoring::{JsonObject, Prompt};
+use crate::types::{JsonObject, Prompt};
 
 pub(super) fn take_prompt(columns: &mut JsonObject, column: &str) -> Result<Option<Prompt>, String> {
     match columns.shift_remove(column) {
@@ -26,7 +26,7 @@ mod tests {
 
     use crate::config::{Settings, TaskFormat};
     use crate::data::read_tasks;
-    use crate::train::model::Model;
+    use crate::model::loading::Model;
 
     #[test]
     fn tasks_and_ids_are_those_of_format_1() {
@@ -34,20 +34,17 @@ mod tests {
         let rows = [json!({"q": "<|begin|>a <think>", "Tools": "saw"}), json!({"q": chat, "tools": [{"name": "f"}]})];
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("{}\n{}", rows[0], rows[1])).unwrap();
-        let settings = Settings {
-            model: concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into(),
-            prompt_column: "q".into(),
-            task_format: TaskFormat::V1,
-            ..Settings::default()
-        };
+        let mut settings = Settings::with("prompt_column = 'q'");
+        settings.policy.model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
+        settings.dataset.task_format = TaskFormat::V1;
         let model = Model::locate(&settings).unwrap();
-        let problems = model.pose_all(read_tasks(file.path(), &settings, &[], true).unwrap(), &settings).unwrap();
-        let seen = problems.iter().map(|problem| {
+        let prompts = model.tokenize_all(read_tasks(file.path(), &settings, &[], true).unwrap()).unwrap();
+        let seen = prompts.iter().map(|prompt| {
             json!([
-                problem.task.prompt,
-                problem.task.data,
-                model.tokenizer.decode_with_special_tokens(&problem.ids).unwrap(),
-                problem.prefill
+                prompt.task.prompt,
+                prompt.task.data,
+                model.tokenizer.decode_with_special_tokens(&prompt.ids).unwrap(),
+                prompt.prefill
             ])
         });
         let closed = "<|begin|><|turn|>user\na<|end|>\n<|turn|>assistant\nb<|end|>\n<|turn|>assistant\n";

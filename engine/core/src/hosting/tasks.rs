@@ -5,9 +5,11 @@ use std::sync::Arc;
 use crate::Result;
 use crate::config::Settings;
 use crate::data::prompt::{self, ModelKind};
-use crate::environment::Environment;
-use crate::scoring::{Failure, LoadedPlugin, Plugins, Prompt, Split, Task};
-use crate::train::setup::split_rows;
+use crate::env::source::EnvironmentSource;
+use crate::plugins::{LoadedPlugin, Plugins};
+use crate::tasks::repeats::TrainedOn;
+use crate::tasks::split::TaskSplit;
+use crate::types::{Failure, Prompt, Split, Task};
 
 pub(super) struct Tasks {
     train: Source,
@@ -23,20 +25,21 @@ enum Source {
 }
 
 impl Tasks {
-    pub fn choose(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<Self> {
+    pub fn choose(settings: &Settings, plugins: &Plugins, environment: &EnvironmentSource) -> Result<Self> {
         let (names, server_lists_tasks) = match environment {
-            _ if !settings.tasks.is_empty() => (settings.tasks.as_slice(), false),
-            Environment::Plugin(name) => (std::slice::from_ref(name), false),
-            Environment::Remote(remote) => (&[][..], !remote.tasks().is_empty()),
+            _ if !settings.dataset.tasks.is_empty() => (settings.dataset.tasks.as_slice(), false),
+            EnvironmentSource::Plugin(name) => (std::slice::from_ref(name), false),
+            EnvironmentSource::Remote(remote) => (&[][..], !remote.tasks().is_empty()),
         };
         let mut train = Source::of_plugins(plugins, names, Split::Train)?;
         let mut eval = Source::of_plugins(plugins, names, Split::Eval)?;
-        let trains_on_rows = settings.data.is_some() || server_lists_tasks;
-        if trains_on_rows || settings.eval_data.is_some() {
-            let [training, held_out] = split_rows(settings, plugins, environment)?;
+        let trains_on_rows = settings.dataset.data.is_some() || server_lists_tasks;
+        if trains_on_rows || settings.eval.eval_data.is_some() {
+            let TaskSplit { training, held_out, .. } =
+                TaskSplit::choose(settings, plugins, Some(environment), &TrainedOn::default())?;
             eval = Source::Rows(held_out);
             if trains_on_rows {
-                train = Source::Rows(training);
+                train = Source::Rows(training.rows().cloned().collect());
             }
         }
         Ok(Self { train, eval, settings: settings.clone(), model: ModelKind::without_loading(settings) })
@@ -65,7 +68,7 @@ impl Tasks {
                 task
             }
         };
-        Ok(prompt::for_environment(task, &self.settings, self.model))
+        Ok(prompt::for_environment(task, &self.settings.dataset, self.model))
     }
 
     fn source(&self, split: Split) -> &Source {

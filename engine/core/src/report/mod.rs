@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use self::record::Record;
+use crate::events::{Event, Subscriber};
 use crate::{Error, Result};
 
 const PAGE: &str = "report.html";
@@ -36,15 +37,17 @@ pub(crate) struct LiveReport {
     record: Record,
     due: Instant,
     is_failing: bool,
+    /// Whether a step has been made since the run began or resumed.
+    has_new_steps: bool,
 }
 
 impl LiveReport {
     pub fn new(folder: &Path) -> Self {
-        Self { record: Record::new(folder), due: Instant::now(), is_failing: false }
+        Self { record: Record::new(folder), due: Instant::now(), is_failing: false, has_new_steps: false }
     }
 
     /// Draws the page, unless that was done a moment ago. Of failures in a row, only the first is returned.
-    pub fn refresh(&mut self) -> Result<()> {
+    fn refresh(&mut self) -> Result<()> {
         if Instant::now() < self.due {
             return Ok(());
         }
@@ -57,7 +60,7 @@ impl LiveReport {
     }
 
     /// Draws the page and the plots now.
-    pub fn finish(&mut self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         self.record.catch_up()?;
         self.write(PAGE, page::of_run(&self.record).as_bytes())?;
         self.write(REWARD_PLOT, &plots::reward(&self.record).to_png()?)?;
@@ -66,6 +69,19 @@ impl LiveReport {
 
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
         write_whole(&self.record.folder.join(name), bytes)
+    }
+}
+
+impl Subscriber for LiveReport {
+    fn on_event(&mut self, event: &Event, warnings: &mut Vec<String>) -> Result<()> {
+        self.has_new_steps |= matches!(event, Event::Stepped(_));
+        let drawn = match event {
+            Event::SummarySaved if self.has_new_steps => self.refresh(),
+            Event::Ended { .. } => self.finish(),
+            _ => Ok(()),
+        };
+        warnings.extend(drawn.err().map(|error| format!("the report is not up to date: {error}")));
+        Ok(())
     }
 }
 

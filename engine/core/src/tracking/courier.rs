@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::backlog;
 use super::entry::{Entry, Place};
 use super::sink::{Setback, Sink};
-use crate::retry::{FIRST_PAUSE, back_off};
+use crate::Result;
+use crate::http::retry::{FIRST_PAUSE, back_off};
 
 const BATCH: usize = 256;
 const HEARTBEAT: Duration = Duration::from_secs(30);

@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::scoring::Prompt;
-use crate::train::samples::Sample;
-use crate::{EvaluationReport, StepReport};
+use crate::events::{EvaluationReport, StepReport};
+use crate::types::{Prompt, Sample};
 
 const SAMPLES: usize = 4;
 const MAX_TEXT_CHARS: usize = 2000;

@@ -23,9 +23,9 @@ use self::tensorboard::TensorBoard;
 use self::trackio::Trackio;
 use self::wandb::{Mode, Wandb};
 use crate::config::{Settings, Tracker};
-use crate::redact::redact_fields;
-use crate::train::events::Subscribers;
-use crate::{Error, Event, Result};
+use crate::events::{Event, RunStatus, Subscriber, Subscribers};
+use crate::http::redact::redact_fields;
+use crate::{Error, Result};
 
 const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. The same command without it sends the figures, also once the run has finished";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,25 +47,25 @@ impl TrackedRun {
         // The tables hold headers and plugins' own settings, which may be private.
         config.retain(|_, value| !value.is_object() && !value.is_null());
         redact_fields(&mut config);
-        let name = settings.run_name.clone().unwrap_or_else(folder_name);
-        Self { id: id.to_owned(), name, project: settings.project.clone(), config }
+        let name = settings.tracking.run_name.clone().unwrap_or_else(folder_name);
+        Self { id: id.to_owned(), name, project: settings.tracking.project.clone(), config }
     }
 }
 
 /// Fails if a tracker lacks its key or a usable address. It asks no server.
 pub(crate) fn check_keys(settings: &Settings) -> Result<()> {
-    let run = TrackedRun::new(settings, &settings.output_dir, "");
-    settings.report_to.iter().try_for_each(|&tracker| {
+    let run = TrackedRun::new(settings, &settings.output.output_dir, "");
+    settings.tracking.report_to.iter().try_for_each(|&tracker| {
         let refusal = |problem| Error::Input(format!("`report_to` names {}, but {problem}", name(tracker)));
-        sink(tracker, settings, &settings.output_dir, &run, 0).map(drop).map_err(refusal)
+        sink(tracker, settings, &settings.output.output_dir, &run, 0).map(drop).map_err(refusal)
     })
 }
 
 /// Sends the servers what they lack of a finished run.
 pub(crate) fn catch_up(settings: &Settings, folder: &Path, run_id: &str, steps: u64, subscribers: &mut Subscribers) {
     let mut settings = settings.clone();
-    settings.report_to.retain(|&tracker| tracker != Tracker::TensorBoard);
-    Trackers::start(&settings, folder, run_id, steps, subscribers).finish(false, subscribers);
+    settings.tracking.report_to.retain(|&tracker| tracker != Tracker::TensorBoard);
+    Trackers::start(&settings, folder, run_id, steps, subscribers).finish(RunStatus::Finished);
 }
 
 pub(crate) struct Trackers {
@@ -73,6 +73,8 @@ pub(crate) struct Trackers {
     with_samples: bool,
     steps_between_samples: u64,
     last: Option<Place>,
+    /// Who is told what the trackers have to say.
+    app: Subscribers,
 }
 
 impl Trackers {
@@ -86,7 +88,7 @@ impl Trackers {
     ) -> Self {
         let run = TrackedRun::new(settings, folder, run_id);
         let mut outlets = Vec::new();
-        for &tracker in &settings.report_to {
+        for &tracker in &settings.tracking.report_to {
             let start = |sink| Outlet::start(name(tracker), sink, folder, steps_done);
             match sink(tracker, settings, folder, &run, steps_done).and_then(|sink| sink.map(start).transpose()) {
                 Ok(Some(outlet)) => outlets.push(outlet),
@@ -97,25 +99,26 @@ impl Trackers {
         }
         Self {
             outlets,
-            with_samples: settings.log_completions,
-            steps_between_samples: settings.log_completions_steps,
+            with_samples: settings.output.log_completions,
+            steps_between_samples: settings.output.log_completions_steps,
             last: None,
+            app: subscribers.clone(),
         }
     }
 
     /// Never waits. Passes on what the trackers have had to say since the last call.
-    pub fn record(&mut self, event: &Event, subscribers: &mut Subscribers) {
+    fn record(&mut self, event: &Event) {
         if let Some(entry) = self.entry(event).filter(|entry| Some(entry.place) > self.last) {
             self.last = Some(entry.place);
             self.outlets.iter_mut().for_each(|outlet| outlet.offer(entry.clone()));
         }
-        self.outlets.iter_mut().for_each(|outlet| outlet.pass_on_news(subscribers));
+        self.outlets.iter_mut().for_each(|outlet| outlet.pass_on_news(&mut self.app));
     }
 
     /// Sends what is left, for as long as each tracker answers. Later events are ignored.
-    pub fn finish(&mut self, failed: bool, subscribers: &mut Subscribers) {
-        let closing: Vec<_> = self.outlets.drain(..).map(|outlet| outlet.close(failed)).collect();
-        closing.into_iter().for_each(|listener| listener.wait(subscribers));
+    fn finish(&mut self, status: RunStatus) {
+        let closing: Vec<_> = self.outlets.drain(..).map(|outlet| outlet.close(status == RunStatus::Failed)).collect();
+        closing.into_iter().for_each(|listener| listener.wait(&mut self.app));
     }
 
     fn entry(&self, event: &Event) -> Option<Entry> {
@@ -129,6 +132,16 @@ impl Trackers {
             Event::Evaluated(report) if !report.rescored => Some(Entry::of_evaluation(report, self.with_samples)),
             _ => None,
         }
+    }
+}
+
+impl Subscriber for Trackers {
+    fn on_event(&mut self, event: &Event, _warnings: &mut Vec<String>) -> Result<()> {
+        match event {
+            Event::Ended { status } => self.finish(*status),
+            _ => self.record(event),
+        }
+        Ok(())
     }
 }
 

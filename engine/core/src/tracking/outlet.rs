@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::courier::{Courier, Ending, News, Parcel};
 use super::entry::{Entry, Phase, Place};
 use super::sink::Sink;
-use crate::Event;
-use crate::train::events::Subscribers;
+use crate::Result;
+use crate::events::{Event, Subscribers};
 
 const QUEUE: usize = 2048;
 /// The end of a run leaves a tracker behind that has not answered for this long.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use reqwest::StatusCode;
 
 use super::entry::{Entry, Place};
-use crate::service::{Failure, Key};
+use crate::Result;
+use crate::http::service::{Failure, Key};
 
 /// A call that fails is made again, so it must be safe to repeat.
 pub(super) trait Sink: Send {

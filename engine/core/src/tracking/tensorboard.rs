@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::entry::{Entry, Phase, Place};
 use super::sink::{Setback, Sink};
+use crate::Result;
 
 const FILE_PREFIX: &str = "events.out.tfevents.";
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::entry::{Entry, Place};
 use super::sink::{Setback, Sink};
 use super::{REQUEST_TIMEOUT, TrackedRun};
-use crate::service::{self, Key};
+use crate::Result;
+use crate::http::service::{self, Key};
 
 const ADDRESS: &str = "TRACKIO_SERVER_URL";
 

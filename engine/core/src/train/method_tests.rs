@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::episode::{Episode, Group, Piece, advantages};
-use super::gradient::{Lesson, judged};
-use super::judge::Rewards;
+use super::learner::{AccumulateRequest, ForwardBackward};
 use super::metrics::Metrics;
-use super::tests::{task, trainer};
+use super::tests::{task, trainer, update};
 use super::trainer::Trainer;
+use crate::algo::advantages::advantages;
+use crate::algo::batch::TrainBatch;
+use crate::algo::schedule::LearningRateSchedule;
 use crate::config::Settings;
-use crate::grpo::schedule::learning_rate;
-use crate::scoring::{Outcome, Score};
+use crate::reward::spec::RewardSpec;
+use crate::types::{Group, Outcome, Score, Segment, Trajectory};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 const EOS: u32 = 1;
@@ -45,48 +46,46 @@ impl Oracle {
         serde_json::from_slice(&std::fs::read(format!("{FIXTURES}/expected/methods.json")).unwrap()).unwrap()
     }
 
-    /// Each piece trains the next `piece_length` tokens after all that came before, so the log-probs are the same.
-    fn groups(&self, piece_length: usize) -> Vec<Group> {
-        let episode = |row: usize| {
+    /// Each segment trains the next `segment_length` tokens after all that came before, so the log-probs are the same.
+    fn groups(&self, segment_length: usize) -> Vec<Group> {
+        let trajectory = |row: usize| {
             let (prompt, completion) = (&self.prompt_ids[row], &self.completion_ids[row]);
             let mut ids = prompt.clone();
-            let piece = |own: &[u32]| {
+            let segment = |own: &[u32]| {
                 let mask = [vec![false; ids.len()], vec![true; own.len()]].concat();
                 ids.extend(own);
-                Piece { ids: ids.clone(), mask, log_probs: vec![0.0; own.len()] }
+                Segment { ids: ids.clone(), mask, log_probs: vec![0.0; own.len()] }
             };
-            Episode {
-                pieces: completion.chunks(piece_length).map(piece).collect(),
+            Trajectory {
+                segments: completion.chunks(segment_length).map(segment).collect(),
                 entropies: vec![0.0; completion.len()],
                 truncated: completion.last() != Some(&EOS),
-                ..Episode::default()
+                ..Trajectory::default()
             }
         };
         let outcome = |score: &Option<f64>| Outcome::new(Ok(score.map_or_else(Score::not_applicable, Score::new)));
         let group = |rows: &[usize]| Group {
             task: Arc::new(task("a")),
-            episodes: rows.iter().copied().map(episode).collect(),
+            trajectories: rows.iter().copied().map(trajectory).collect(),
             rollouts: Vec::new(),
             outcomes: rows.iter().map(|&row| self.scores[row].iter().map(outcome).collect()).collect(),
         };
         Vec::from_iter(0..self.scores.len()).chunks(4).map(group).collect()
     }
 
-    fn rewards(&self) -> Rewards {
-        Rewards::weighted(&self.weights)
+    fn rewards(&self) -> Vec<RewardSpec> {
+        RewardSpec::weighted(&self.weights)
     }
 }
 
 impl Run {
-    fn trainer(&self, micro_batch_tokens: usize) -> Trainer {
-        let settings: Settings = serde_json::from_value(self.settings.clone()).unwrap();
-        trainer(Settings {
-            // TRL's default, also for cispo.
-            epsilon_high: settings.epsilon_high.or(Some(settings.epsilon)),
-            adapter: Some(Path::new(FIXTURES).join("peft-adapter")),
-            micro_batch_tokens: Some(micro_batch_tokens),
-            ..settings
-        })
+    fn settings(&self, micro_batch_tokens: usize) -> Settings {
+        let mut settings: Settings = serde_json::from_value(self.settings.clone()).unwrap();
+        // TRL's default, also for cispo.
+        settings.loss.epsilon_high.get_or_insert(settings.loss.epsilon);
+        settings.policy.adapter = Some(Path::new(FIXTURES).join("peft-adapter"));
+        settings.hardware.micro_batch_tokens = Some(micro_batch_tokens);
+        settings
     }
 
     #[track_caller]
@@ -114,31 +113,35 @@ fn every_gradient_of_each_variant_is_trls() {
     let oracle = Oracle::read();
     let groups = oracle.groups(usize::MAX);
     for run in &oracle.runs {
-        let Trainer { settings, mut policy, mut optimizer, .. } = run.trainer(10_000);
-        let advantages = advantages(&groups, &oracle.rewards(), &settings);
+        let settings = run.settings(10_000);
+        let Trainer { mut policy, mut learner, .. } = trainer(settings.clone());
+        let schedule = LearningRateSchedule::new(&settings.optimizer, &settings.training);
+        let mut passes = ForwardBackward::new(&settings);
+        let advantages = advantages(&groups, &oracle.rewards(), &settings.loss);
         assert!(run.gradients.len() >= 5);
-        for (gradients, step) in run.gradients.chunks(settings.num_iterations).zip(0..) {
-            let mut lesson = Lesson::new(judged(&groups, &advantages), &settings);
+        for (gradients, step) in run.gradients.chunks(settings.training.num_iterations).zip(0..) {
             for (expected, iteration) in gradients.iter().zip(0..) {
-                let divisor = lesson.accumulate(&mut policy, 0).unwrap().divisor(&settings);
+                let batch = TrainBatch::new(0, &groups, &advantages, &settings.loss);
+                let stats = passes.run(&mut policy, &AccumulateRequest { batch, step, iteration }).unwrap();
+                let divisor = learner.objective().divisor(stats.trajectories.len(), stats.tokens());
                 let found = Vec::from_iter(sketch(policy.gradients().unwrap()).iter().map(|sum| sum / divisor));
                 run.assert_near(&found, expected);
-                optimizer.step(&mut policy, learning_rate(&settings, step, iteration), divisor).unwrap();
+                learner.optimizer.step(&mut policy, schedule.at(step, iteration), divisor).unwrap();
             }
         }
     }
 }
 
-fn assert_runs_match(piece_length: usize, micro_batch_tokens: usize) {
+fn assert_runs_match(segment_length: usize, micro_batch_tokens: usize) {
     let oracle = Oracle::read();
-    let groups = oracle.groups(piece_length);
+    let groups = oracle.groups(segment_length);
     for run in &oracle.runs {
-        let mut trainer = run.trainer(micro_batch_tokens);
-        let advantages = advantages(&groups, &oracle.rewards(), &trainer.settings);
+        let mut trainer = trainer(run.settings(micro_batch_tokens));
+        let advantages = advantages(&groups, &oracle.rewards(), trainer.learner.objective().settings());
         let start = sketch(trainer.policy.parameters().unwrap());
         for (expected, step) in run.metrics.iter().zip(0..) {
             let mut metrics = Metrics::default();
-            trainer.learn(step, &groups, &advantages, &mut metrics).unwrap();
+            update(&mut trainer, step, &groups, &advantages, &mut metrics);
             let found = metrics.into_values();
             for (name, expected) in expected {
                 let is_near = (found[name] - expected).abs() <= 1e-3 * expected.abs() + 1e-6;
@@ -156,6 +159,6 @@ fn each_variant_ends_at_trls_weights_with_its_metrics() {
 }
 
 #[test]
-fn so_it_does_with_episodes_in_pieces_across_micro_batches() {
+fn so_it_does_with_trajectories_in_segments_across_micro_batches() {
     assert_runs_match(3, 14);
 }

@@ -1,141 +1,157 @@
-//! One step of GRPO.
+//! One step of GRPO: sample groups of completions, score them, and learn from their advantages.
 
+use std::mem::swap;
 use std::time::Instant;
 
-use rollout_policy::{AdamSettings, AdamW, Policy};
+use rollout_policy::Policy;
 
-use super::accounting::{Accounting, SeenScores};
-use super::collect::{Plan, Scoring};
-use super::draws::{Purpose, key};
-use super::episode::{Group, advantages, outcomes_of};
-use super::events::{StepReport, Subscribers};
-use super::gradient::judged;
-use super::handle::Stopper;
-use super::judge::Judge;
+use super::chunks::{Chunk, ChunkPlanner};
+use super::learner::{Learner, UpdateStats};
 use super::metrics::Metrics;
-use super::model::Model;
-use super::ranks::Team;
-use super::samples;
-use super::tasks::TrainingTasks;
-use super::waves::Waves;
 use crate::Result;
-use crate::config::{Optimizer, Settings};
-use crate::grpo::schedule::learning_rate;
+use crate::algo::advantages::advantages;
+use crate::algo::advantages::has_signal;
+use crate::algo::batch::TrainBatch;
+use crate::config::{EvalSettings, Settings, TrainingSettings};
+use crate::events::StepReport;
+use crate::reward::samples::samples_of;
+use crate::rng::Purpose;
+use crate::rng::key;
+use crate::rollout::worker::{GroupRequest, RolloutPlan, RolloutWorker, Rollouts};
+use crate::tasks::training::TrainingTasks;
+use crate::types::Group;
 
-pub(super) struct Trainer {
-    pub settings: Settings,
-    pub model: Model,
+pub(crate) struct Trainer {
+    /// The one set of weights, which both samples and is trained.
     pub policy: Policy,
-    pub judge: Judge,
-    /// The ids that end a completion.
-    pub eos_ids: Vec<u32>,
+    pub rollouts: RolloutWorker,
+    pub learner: Learner,
     pub tasks: TrainingTasks,
-    pub optimizer: AdamW,
-    pub tokens_so_far: f64,
-    pub seen_scores: SeenScores,
-    pub waves: Waves,
-    pub team: Team,
-    pub stopper: Stopper,
-    /// Whether a stop has cut sampling short.
-    pub was_interrupted: bool,
-    /// Whether the weights have had an update that the run has yet to record.
-    pub is_ahead: bool,
+    /// How many tokens all steps so far have had.
+    pub num_tokens: f64,
+    pub(super) chunks: ChunkPlanner,
+    seed: u64,
+    training: TrainingSettings,
+    eval: EvalSettings,
+}
+
+/// What a step leaves behind, apart from new weights.
+pub(crate) struct FinishedStep {
+    pub report: StepReport,
+    /// Those that were trained on, and then those that resampling replaced.
+    pub groups: Vec<Group>,
 }
 
 impl Trainer {
-    pub fn new(settings: Settings, model: Model, policy: Policy, judge: Judge, tasks: TrainingTasks) -> Result<Self> {
-        let adam = AdamSettings {
-            beta1: settings.adam_beta1,
-            beta2: settings.adam_beta2,
-            epsilon: settings.adam_epsilon,
-            weight_decay: settings.weight_decay,
-            max_grad_norm: settings.max_grad_norm,
-            in_8bit: settings.optim == Optimizer::AdamW8Bit,
-        };
-        let (optimizer, eos_ids) = (AdamW::new(&policy, adam)?, model.tokenizer.eos_ids().to_vec());
+    pub fn new(policy: Policy, rollouts: RolloutWorker, tasks: TrainingTasks, settings: &Settings) -> Result<Self> {
         Ok(Self {
-            settings,
-            model,
+            learner: Learner::new(&policy, rollouts.ranks.clone(), settings)?,
+            chunks: ChunkPlanner::new(&rollouts, settings),
             policy,
-            judge,
-            eos_ids,
+            rollouts,
             tasks,
-            optimizer,
-            tokens_so_far: 0.0,
-            seen_scores: SeenScores::default(),
-            waves: Waves::default(),
-            team: Team::default(),
-            stopper: Stopper::new(),
-            was_interrupted: false,
-            is_ahead: false,
+            num_tokens: 0.0,
+            seed: settings.seed,
+            training: settings.training.clone(),
+            eval: settings.eval.clone(),
         })
     }
 
-    /// Loads the policy, on every rank at once.
-    pub fn load(
-        (settings, model): (Settings, Model),
-        judge: Judge,
-        tasks: TrainingTasks,
-        mut team: Team,
-        subscribers: &mut Subscribers,
-    ) -> Result<Self> {
-        team.brief(&settings, &model, judge.plugins())?;
-        let policy = model.load_policy(&settings, subscribers)?;
-        team.muster(&settings, &model, &policy)?;
-        Ok(Self { team, ..Self::new(settings, model, policy, judge, tasks)? })
-    }
-
-    /// Samples, scores and learns from one batch. `step` counts from 0. The judge's plugins change only between steps.
-    pub fn step(&mut self, step: u64) -> Result<(StepReport, Vec<Group>)> {
+    /// `step` counts from 0. The rewards change only between steps.
+    pub fn step(&mut self, step: u64) -> Result<FinishedStep> {
         let started = Instant::now();
-        let rewards = self.judge.rewards();
+        let prompts = self.rollouts.model.tokenize_all(self.tasks.for_step(step)?)?;
+        let requests = GroupRequest::for_prompts(prompts);
+        let mut all_rollouts = Rollouts::default();
+        let mut all_advantages = Vec::new();
 
-        let collected = self.gather(step, &rewards)?;
-        let (groups, replaced) = collected.groups.split_at(self.settings.prompts_per_step);
+        // There is usually one chunk. A large step on a CPU has several, so that each one's activations, which
+        // sampling has cached, are still there for its backward pass.
+        while let Some(chunk) = self.chunks.next(&self.policy, &requests[all_rollouts.groups.len()..]) {
+            let rollouts = self.collect(step, chunk)?;
+            let loss = self.learner.objective().settings();
+            let advantages = advantages(&rollouts.groups, self.rollouts.rewards.specs(), loss);
+            let batch = TrainBatch::new(all_rollouts.groups.len(), &rollouts.groups, &advantages, loss);
+            self.learner.accumulate(&mut self.policy, step, batch)?;
 
-        let mut advantages = advantages(groups, &rewards, &self.settings);
+            all_rollouts.append(rollouts);
+            all_advantages.extend(advantages);
+        }
+        let updates = self.learner.update(&mut self.policy, step)?;
 
-        self.seen_scores.add(outcomes_of(&collected.groups), &rewards);
-        let accounting = Accounting::new(&rewards, &self.seen_scores);
-        let mut metrics = Metrics::of_groups(&collected.groups, &advantages, &accounting, &self.settings);
-        self.learn(step, groups, &advantages, &mut metrics)?;
-
-        advantages.extend(replaced.iter().map(|group| vec![0.0; group.episodes.len()]));
-        metrics.count_tokens(&mut self.tokens_so_far);
-        metrics.set_seconds("time/generate", collected.generating);
-        metrics.set_seconds("time/score", collected.scoring);
-        metrics.set_seconds("step_time", started.elapsed());
-        let report = StepReport {
-            step: step + 1,
-            metrics: metrics.into_values(),
-            plugins: self.judge.plugins().cloned(),
-            samples: samples::of_groups(&collected.groups, Some(&advantages), &rewards),
-        };
-        Ok((report, collected.groups))
+        Ok(self.report(step, all_rollouts, all_advantages, &updates, started))
     }
 
-    /// Makes `num_iterations` updates: the passes, clipping and AdamW. A gradient that is not finite changes nothing.
-    pub fn learn(&mut self, step: u64, groups: &[Group], advantages: &[Vec<f64>], metrics: &mut Metrics) -> Result<()> {
-        let Self { settings, policy, optimizer, waves, team, is_ahead, .. } = self;
-        let own = team.deal_lessons(step, judged(groups, advantages).collect())?;
-        let mut lesson = waves.next_lesson(own, settings);
-        for iteration in 0..settings.num_iterations as u64 {
-            let dropout_key = key(settings.seed, Purpose::Dropout, &[step, iteration]);
-            let mut passes = policy.retry_on_oom(|policy| lesson.accumulate(policy, dropout_key))?;
-            team.sum(policy, &mut passes)?;
-            metrics.add_passes(&passes, settings);
+    /// Samples and scores one group for each of the chunk's prompts.
+    fn collect(&mut self, step: u64, chunk: Chunk) -> Result<Rollouts> {
+        let plan = RolloutPlan {
+            activation_cache_tokens: Some(chunk.activation_cache_tokens),
+            ..self.rollouts.plan(Purpose::Training, step, self.training.num_generations)
+        };
+        let mut rollouts = self.rollouts.collect(&mut self.policy, chunk.requests, &plan)?;
+        self.rollouts.rewards.stop_on_failure(&rollouts.groups)?;
+        self.chunks.observe(&rollouts);
+        self.resample(step, &mut rollouts)?;
+        Ok(rollouts)
+    }
 
-            let (rate, started) = (learning_rate(settings, step, iteration), Instant::now());
-            *is_ahead = true;
-            let update = optimizer.step(policy, rate, passes.divisor(settings))?;
-            team.share_update(policy)?;
-            metrics.add_update(rate, &update, started.elapsed());
+    /// DAPO's dynamic sampling: a group whose advantages are all 0 gives way to one of another task.
+    /// A step that resamples is a single chunk, so a group's place in `rollouts` is its place in the step.
+    fn resample(&mut self, step: u64, rollouts: &mut Rollouts) -> Result<()> {
+        let mut places = Vec::from_iter(0..rollouts.groups.len());
+        for round in 0..self.training.max_resamples as u64 {
+            let loss = self.learner.objective().settings();
+            places.retain(|&place| !has_signal(&rollouts.groups[place], self.rollouts.rewards.specs(), loss));
+            if places.is_empty() {
+                break;
+            }
+            let prompts = self.rollouts.model.tokenize_all(self.tasks.replacements(step, round, places.len())?)?;
+            let mut requests = GroupRequest::for_prompts(prompts);
+            for (request, &place) in requests.iter_mut().zip(&places) {
+                request.place = place;
+            }
+            let batch_key = key(self.seed, Purpose::Resampling, &[step, round]);
+            let plan = self.rollouts.plan(Purpose::Resampling, batch_key, self.training.num_generations);
+            let mut fresh = self.rollouts.collect(&mut self.policy, &requests, &plan)?;
+            self.rollouts.rewards.stop_on_failure(&fresh.groups)?;
+
+            for (&place, group) in places.iter().zip(&mut fresh.groups) {
+                swap(&mut rollouts.groups[place], group);
+            }
+            rollouts.replaced.append(&mut fresh.groups);
+            rollouts.append(fresh);
         }
         Ok(())
     }
 
-    pub fn plan(&self, step: u64) -> Plan {
-        let (sampling, group_size) = (self.settings.sampling(), self.settings.num_generations);
-        Plan { sampling, group_size, purpose: Purpose::Training, step, scoring: Scoring::AsItEnds }
+    /// The step's metrics and samples.
+    fn report(
+        &mut self,
+        step: u64,
+        rollouts: Rollouts,
+        mut advantages: Vec<Vec<f64>>,
+        updates: &[UpdateStats],
+        started: Instant,
+    ) -> FinishedStep {
+        let mut groups = rollouts.groups;
+        groups.extend(rollouts.replaced);
+        self.rollouts.rewards.record_scores(&groups);
+        let rewards = &self.rollouts.rewards;
+
+        let mut metrics = Metrics::of_groups(&groups, &advantages, &rewards.accounting(), &self.eval);
+        metrics.add_updates(updates, self.learner.objective().settings());
+        metrics.count_tokens(&mut self.num_tokens);
+        metrics.set_seconds("time/generate", rollouts.generation_time);
+        metrics.set_seconds("time/score", rollouts.scoring_time);
+        metrics.set_seconds("step_time", started.elapsed());
+
+        advantages.resize(groups.len(), vec![0.0; self.training.num_generations]);
+        let report = StepReport {
+            step: step + 1,
+            metrics: metrics.into_values(),
+            plugins: rewards.plugins().records(),
+            samples: samples_of(&groups, Some(&advantages), rewards.specs()),
+        };
+        FinishedStep { report, groups }
     }
 }

@@ -7,7 +7,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::hub::Hub;
-use crate::service::{self, Failure};
+use crate::http::service::{self, Failure};
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

@@ -20,13 +20,13 @@ const SHOWN_SETTINGS: [&str; 8] = [
 /// `summary` is the run's `summary.json`.
 pub(super) fn write(settings: &Settings, summary: &Value, plots: &[&str]) -> String {
     let (library, what) =
-        if settings.use_peft { ("peft", "A LoRA adapter for") } else { ("transformers", "A fine-tune of") };
+        if settings.policy.use_peft { ("peft", "A LoRA adapter for") } else { ("transformers", "A fine-tune of") };
     // The hub refuses a card whose `base_model` is not one of its names.
-    let path = Path::new(&settings.model);
+    let path = Path::new(&settings.policy.model);
     let is_local = path.is_absolute() || path.exists();
     let base = if is_local { path.file_name().unwrap_or_default().to_string_lossy() } else { path.to_string_lossy() };
     let base_line = if is_local { String::new() } else { format!("base_model: {}\n", json!(base)) };
-    let title = settings.run_name.as_ref().or(settings.hub_model_id.as_ref()).map_or("", String::as_str);
+    let title = settings.tracking.run_name.as_ref().or(settings.hub.hub_model_id.as_ref()).map_or("", String::as_str);
     let mut card = format!(
         "---\n{base_line}library_name: {library}\npipeline_tag: text-generation\ntags:\n- grpo\n- rollout-engine\n---\n\n\
          # {title}\n\n{what} `{base}`, trained for {} steps of GRPO with rollout-engine {}.\n",

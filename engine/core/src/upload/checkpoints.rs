@@ -11,8 +11,9 @@ use tempfile::TempDir;
 
 use super::hub::Hub;
 use super::{contents, entries};
+use crate::Result;
 use crate::config::{HubStrategy, Settings};
-use crate::train::checkpoint;
+use crate::storage::checkpoint;
 
 /// In the run folder, for the checkpoints that are on their way.
 const STAGING: &str = ".uploading";
@@ -57,7 +58,7 @@ impl CheckpointUploads {
         let (warn, warnings) = mpsc::channel();
         let (done, uploaded) = mpsc::channel();
         let staging = folder.join(STAGING);
-        if !settings.push_to_hub || settings.hub_strategy == HubStrategy::End {
+        if !settings.hub.push_to_hub || settings.hub.hub_strategy == HubStrategy::End {
             return Self { worker: None, warnings, uploaded };
         }
         // A run that was killed has left its links.
@@ -105,7 +106,7 @@ impl Worker {
         let hub = Hub::new(settings)?;
         let settings = settings.clone();
         let (wake, woken) = mpsc::sync_channel(1);
-        let keeps_all = settings.hub_strategy == HubStrategy::AllCheckpoints;
+        let keeps_all = settings.hub.hub_strategy == HubStrategy::AllCheckpoints;
         let waiting = Waiting::default();
         let warnings = warn.clone();
         let worker = Self { staging, keeps_all, waiting: waiting.clone(), wake, warn };
@@ -144,7 +145,7 @@ impl Worker {
 
 /// Those that the run still has, and that failed, were skipped or are from before a resume.
 pub(super) fn upload_rest(hub: &Hub, settings: &Settings, folder: &Path, uploaded: &[String]) -> Result<(), String> {
-    let wanted = match settings.hub_strategy {
+    let wanted = match settings.hub.hub_strategy {
         HubStrategy::End => 0,
         HubStrategy::Checkpoint => 1,
         HubStrategy::AllCheckpoints => usize::MAX,
@@ -159,7 +160,7 @@ pub(super) fn upload_rest(hub: &Hub, settings: &Settings, folder: &Path, uploade
 }
 
 fn upload(hub: &Hub, settings: &Settings, name: &str, folder: &Path) -> Result<(), String> {
-    let prefix = match settings.hub_strategy {
+    let prefix = match settings.hub.hub_strategy {
         HubStrategy::AllCheckpoints => format!("checkpoints/{name}"),
         _ => "last-checkpoint".to_owned(),
     };

@@ -11,10 +11,11 @@ use sha2::{Digest, Sha256};
 use super::card;
 use super::hub::Files;
 use crate::config::{HubRepoType, Settings};
-use crate::redact::{redact, shorten_path};
-use crate::report;
-use crate::train::checkpoint::{BEFORE, STATE, checksum};
-use crate::train::own_files::result_files;
+use crate::http::redact::{redact, shorten_path};
+use crate::storage::checkpoint::checksum;
+use crate::storage::layout::{BEFORE, STATE};
+use crate::storage::own_files::result_files;
+use crate::{Result, report};
 
 const SUMMARY: &str = "summary.json";
 const METRICS: &str = "metrics.jsonl";
@@ -28,7 +29,7 @@ pub(super) fn of_run(settings: &Settings, folder: &Path) -> Result<Files, String
     for file in result_files(folder) {
         let path = folder.join(&file);
         let name = file.split_once('/').map_or(file.as_str(), |(_, name)| name).to_owned();
-        let redacted = if settings.hub_redact { redacted_model_file(&path)? } else { None };
+        let redacted = if settings.hub.hub_redact { redacted_model_file(&path)? } else { None };
         files.insert(name, redacted.map_or_else(|| AddSource::file(path), AddSource::bytes));
     }
 
@@ -37,7 +38,7 @@ pub(super) fn of_run(settings: &Settings, folder: &Path) -> Result<Files, String
         fields.shift_remove("upload_error");
     }
     let records = [METRICS, PAGE].into_iter().chain(PLOTS);
-    if settings.hub_redact {
+    if settings.hub.hub_redact {
         redact(&mut summary);
         let scratch = tempfile::tempdir().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
         // The page is titled with its folder's name.
@@ -53,7 +54,7 @@ pub(super) fn of_run(settings: &Settings, folder: &Path) -> Result<Files, String
     files.insert(SUMMARY.to_owned(), AddSource::bytes(format!("{summary:#}\n")));
 
     // A Space's own README.md holds its configuration.
-    let is_top_of_space = settings.hub_repo_type == HubRepoType::Space && settings.hub_subfolder.is_none();
+    let is_top_of_space = settings.hub.hub_repo_type == HubRepoType::Space && settings.hub.hub_subfolder.is_none();
     let card_name = if is_top_of_space { "MODEL_CARD.md" } else { "README.md" };
     let plots: Vec<_> = PLOTS.into_iter().filter(|name| files.contains_key(*name)).collect();
     files.insert(card_name.to_owned(), AddSource::bytes(card::write(settings, &summary, &plots)));
@@ -88,7 +89,7 @@ pub(super) fn of_checkpoint(settings: &Settings, folder: &Path) -> Result<Files,
     }
     let mut hashes: Map<_, _> = state["contents"]["files"].as_object().cloned().unwrap_or_default();
     let mut files: Files = hashes.keys().map(|name| (name.clone(), AddSource::file(folder.join(name)))).collect();
-    if settings.hub_redact {
+    if settings.hub.hub_redact {
         // The first evaluation's tasks and verdicts. A branch makes its own.
         hashes.shift_remove(BEFORE);
         files.remove(BEFORE);

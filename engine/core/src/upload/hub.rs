@@ -12,7 +12,7 @@ use hf_hub::{HFClient, HFResult, RepoType, RepoTypeAny};
 
 use super::access::Repository;
 use crate::config::{HubRepoType, Settings};
-use crate::service::{self, Key};
+use crate::http::service::{self, Key};
 use crate::{Error, Result};
 
 /// By path in the repository.
@@ -39,17 +39,22 @@ enum News<T> {
 impl Hub {
     pub fn new(settings: &Settings) -> Result<Self, String> {
         Ok(Self {
-            id: settings.hub_model_id.clone().ok_or("`hub_model_id` does not name a repository")?,
+            id: settings.hub.hub_model_id.clone().ok_or("`hub_model_id` does not name a repository")?,
             endpoint: service::base(&service::address("HF_ENDPOINT", "https://huggingface.co")?),
             token: Key::from_env("HF_TOKEN")?,
-            kind: match settings.hub_repo_type {
+            kind: match settings.hub.hub_repo_type {
                 HubRepoType::Model => RepoTypeAny::Model,
                 HubRepoType::Dataset => RepoTypeAny::Dataset,
                 HubRepoType::Space => RepoTypeAny::Space,
             },
-            private: settings.hub_private_repo,
-            timeout: settings.hub_timeout,
-            subfolder: settings.hub_subfolder.iter().map(|path| format!("{}/", path.trim_end_matches('/'))).collect(),
+            private: settings.hub.hub_private_repo,
+            timeout: settings.hub.hub_timeout,
+            subfolder: settings
+                .hub
+                .hub_subfolder
+                .iter()
+                .map(|path| format!("{}/", path.trim_end_matches('/')))
+                .collect(),
         })
     }
 

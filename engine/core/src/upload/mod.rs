@@ -5,19 +5,20 @@ mod card;
 mod checkpoints;
 mod contents;
 mod hub;
+pub(crate) mod subscriber;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::checkpoints::CheckpointUploads;
 use self::hub::Hub;
+pub(crate) use self::subscriber::Uploads;
 use crate::config::Settings;
-use crate::train::events::Subscribers;
-use crate::{Error, Event, Result};
+use crate::events::{Event, Subscribers};
+use crate::{Error, Result};
 
 /// Fails unless the token may write to the repository, or create it. It creates nothing.
 pub(crate) fn check_access(settings: &Settings) -> Result<()> {
-    if !settings.push_to_hub {
+    if !settings.hub.push_to_hub {
         return Ok(());
     }
     let hub = Hub::new(settings).map_err(|problem| Error::Input(format!("`push_to_hub` is set, but {problem}")))?;

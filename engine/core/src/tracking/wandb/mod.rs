@@ -15,7 +15,7 @@ use super::entry::{Entry, Phase, Place};
 use super::sink::{Setback, Sink};
 use super::{REQUEST_TIMEOUT, TrackedRun};
 use crate::config::Settings;
-use crate::service::{self, Key};
+use crate::http::service::{self, Key};
 
 /// W&B's own `_step` counts rows, and a step with an evaluation has two.
 const STEP: &str = "train/global_step";

@@ -5,7 +5,7 @@ use rollout_sandbox::printable;
 use serde::Serialize;
 
 use crate::config::Settings;
-use crate::service::{self, variable};
+use crate::http::service::{self, variable};
 use crate::tracking::TrackedRun;
 
 const MAX_NAME_CHARS: usize = 128;
@@ -53,14 +53,19 @@ pub(super) struct RunFields {
 
 impl RunFields {
     pub fn new(settings: &Settings, run: &TrackedRun) -> Result<Self, String> {
-        let has_own_project = settings.project != Settings::default().project;
+        let has_own_project = settings.tracking.project != Settings::default().tracking.project;
         let project = if has_own_project { None } else { name_in("WANDB_PROJECT", "/\\#?%:")? };
         let split = |tags: String| tags.split(',').filter(|tag| !tag.is_empty()).map(String::from).collect();
         Ok(Self {
             id: name_in("WANDB_RUN_ID", ":;,#?/'")?.unwrap_or_else(|| run.id.clone()),
-            name: settings.run_name.clone().or_else(|| variable("WANDB_NAME")).unwrap_or_else(|| run.name.clone()),
+            name: settings
+                .tracking
+                .run_name
+                .clone()
+                .or_else(|| variable("WANDB_NAME"))
+                .unwrap_or_else(|| run.name.clone()),
             project: project.unwrap_or_else(|| run.project.clone()),
-            entity: settings.wandb_entity.clone().or_else(|| variable("WANDB_ENTITY")),
+            entity: settings.tracking.wandb_entity.clone().or_else(|| variable("WANDB_ENTITY")),
             group_name: variable("WANDB_RUN_GROUP"),
             job_type: variable("WANDB_JOB_TYPE"),
             notes: variable("WANDB_NOTES"),

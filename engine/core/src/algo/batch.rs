@@ -1,0 +1,95 @@
+//! What the learner is given: tokens, masks and advantages, with nothing of tasks or rewards.
+
+use std::ops::Range;
+
+use rollout_policy::Sequence;
+use serde::{Deserialize, Serialize};
+
+use crate::config::LossSettings;
+use crate::types::{Group, Segment, Trajectory};
+
+/// The trajectories of some of a step's groups.
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct TrainBatch {
+    /// The place in the step at which these groups begin. It is 0 unless the step has several chunks.
+    pub first_group: usize,
+    /// All of them, also those without a gradient, since they count in the loss's divisor.
+    pub trajectories: Vec<TrainTrajectory>,
+    /// Only those that have a gradient.
+    pub segments: Vec<TrainSegment>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct TrainTrajectory {
+    /// Its group's place in the step.
+    pub group: usize,
+    pub advantage: f64,
+    /// How many tokens the loss covers: 0 if it is masked.
+    pub tokens: usize,
+    /// Its own among [`TrainBatch::segments`].
+    pub segments: Range<usize>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct TrainSegment {
+    pub tokens: Segment,
+    /// Its own among [`TrainBatch::trajectories`].
+    pub trajectory: usize,
+    /// Among its group's segments. With the group's place, that keys dropout on whichever rank has it.
+    pub place_in_group: usize,
+}
+
+impl TrainBatch {
+    /// `advantages` has one for each trajectory of each group.
+    pub fn new(first_group: usize, groups: &[Group], advantages: &[Vec<f64>], loss: &LossSettings) -> Self {
+        let mut batch = Self { first_group, ..Self::default() };
+        for ((group, advantages), place) in groups.iter().zip(advantages).zip(first_group..) {
+            for (trajectory, &advantage) in group.trajectories.iter().zip(advantages) {
+                let tokens = trained_tokens(trajectory, loss);
+                // With no advantage and no KL term there is no gradient, so both passes are saved.
+                let has_gradient = tokens > 0 && (advantage != 0.0 || loss.beta != 0.0);
+                let replies =
+                    trajectory.segments.iter().filter(|segment| has_gradient && !segment.log_probs.is_empty());
+                batch.push(TrainTrajectory { group: place, advantage, tokens, segments: 0..0 }, replies);
+            }
+        }
+        batch
+    }
+
+    /// The groups whose place in the step is wanted.
+    pub fn shard(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
+        let mut shard = Self { first_group: self.first_group, ..Self::default() };
+        for trajectory in self.trajectories.iter().filter(|trajectory| is_wanted(trajectory.group)) {
+            let segments = self.segments[trajectory.segments.clone()].iter();
+            shard.push(trajectory.clone(), segments.map(|segment| &segment.tokens));
+        }
+        shard
+    }
+
+    /// The place in the step of a segment's group.
+    pub fn group_of(&self, segment: usize) -> usize {
+        self.trajectories[self.segments[segment].trajectory].group
+    }
+
+    fn push<'a>(&mut self, trajectory: TrainTrajectory, segments: impl Iterator<Item = &'a Segment>) {
+        let first = self.segments.len();
+        let index = self.trajectories.len();
+        let earlier_groups =
+            self.segments.partition_point(|it| self.trajectories[it.trajectory].group < trajectory.group);
+        for (segment, place_in_group) in segments.zip(first - earlier_groups..) {
+            self.segments.push(TrainSegment { tokens: segment.clone(), trajectory: index, place_in_group });
+        }
+        self.trajectories.push(TrainTrajectory { segments: first..self.segments.len(), ..trajectory });
+    }
+}
+
+/// How many of a trajectory's tokens the loss covers.
+pub(crate) fn trained_tokens(trajectory: &Trajectory, loss: &LossSettings) -> usize {
+    if loss.mask_truncated_completions && trajectory.truncated { 0 } else { trajectory.sampled_tokens() }
+}
+
+impl TrainSegment {
+    pub fn sequence(&self) -> Sequence<'_> {
+        Sequence { tokens: &self.tokens.ids, mask: &self.tokens.mask }
+    }
+}

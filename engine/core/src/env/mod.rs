@@ -1,0 +1,11 @@
+//! What the model plays against. Nothing here needs the policy.
+//!
+//! | file | job |
+//! |---|---|
+//! | `episode` | the episode loop |
+//! | `source` | which environment a run plays, and starting its episodes |
+//! | `openenv` | the client of an OpenEnv server |
+
+pub(crate) mod episode;
+pub(crate) mod openenv;
+pub(crate) mod source;

@@ -1,0 +1,79 @@
+//! From the settings to a device.
+
+use std::path::Path;
+use std::thread;
+
+use rollout_policy::{GpuOptions, Isa, KernelReport, Precision, any_gpu, check_kernels, gpu_count, require_gpu};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use crate::config::{Device, Dtype, HardwareSettings, Instructions};
+use crate::{Config, Error, Result};
+
+pub(crate) fn precision(dtype: Dtype) -> Precision {
+    match dtype {
+        Dtype::Bfloat16 => Precision::Bf16,
+        Dtype::Float32 => Precision::F32,
+    }
+}
+
+/// The model's threads spin while they wait for each other, so ranks must not compete for cores.
+pub(crate) fn threads(settings: &HardwareSettings) -> usize {
+    if settings.threads > 0 || settings.placement.local_ranks == 1 {
+        return settings.threads;
+    }
+    let machine = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    settings.placement.cores(thread::available_parallelism().map_or(1, usize::from), machine.cpus().len())
+}
+
+pub(crate) fn instructions(settings: &HardwareSettings) -> Result<Isa> {
+    let isa = match settings.cpu_instructions {
+        Instructions::Auto => Isa::best(),
+        Instructions::Amx => Isa::Amx,
+        Instructions::Avx512Bf16 => Isa::Avx512Bf16,
+        Instructions::Avx512 => Isa::Avx512,
+        Instructions::Avx2 => Isa::Avx2,
+        Instructions::Neon => Isa::Neon,
+        Instructions::Portable => Isa::Portable,
+    };
+    if Isa::available().contains(&isa) {
+        return Ok(isa);
+    }
+    let wanted = isa.name();
+    let best = Isa::best().name();
+    Err(Error::Input(format!("this processor has no {wanted}. Set `cpu_instructions` to \"auto\", which takes {best}")))
+}
+
+pub(crate) fn open_gpu(settings: &HardwareSettings) -> rollout_policy::Result<Option<GpuOptions>> {
+    let own = |first: usize| settings.placement.gpu(first, gpu_count());
+    let driver = match settings.device {
+        Device::Auto => any_gpu(own(0))?,
+        Device::Cpu => None,
+        Device::Cuda(index) => Some(require_gpu(own(index.into()))?),
+    };
+    Ok(driver.map(|driver| GpuOptions {
+        driver,
+        memory_share: settings.gpu_memory_utilization,
+        graph: settings.cuda_graph,
+    }))
+}
+
+/// For a user who has a GPU and would not expect the CPU.
+pub(crate) fn unused_gpu_warning(settings: &HardwareSettings) -> Option<String> {
+    let is_unused =
+        !cfg!(feature = "cuda") && matches!(settings.device, Device::Auto) && Path::new("/dev/nvidiactl").exists();
+    is_unused
+        .then(|| "this machine has an NVIDIA GPU, which this build cannot use. Build it with `--features cuda`".into())
+}
+
+/// Checks the tuned kernels of the device that a run with these settings would use.
+pub fn doctor(config: &Config) -> Result<(Vec<KernelReport>, Option<String>)> {
+    let settings = &config.settings.hardware;
+    let gpu = open_gpu(settings)?.map(|gpu| gpu.driver);
+    let reports = check_kernels(
+        gpu.as_ref(),
+        instructions(settings)?,
+        precision(config.settings.policy.dtype),
+        settings.threads,
+    )?;
+    Ok((reports, unused_gpu_warning(settings)))
+}

@@ -1,0 +1,155 @@
+//! Tells what a run will need, and what to change if that is too much.
+
+use rollout_policy::{Architecture, Checkpointing, MemoryEstimate, MemoryKind, PolicyOptions, Workload};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::config::{Optimizer, Settings};
+use crate::events::{Event, Subscribers};
+use crate::{Error, Result};
+
+/// The program, the tokenizer and the plugins, on the CPU.
+const PROCESS_BYTES: usize = 150 << 20;
+
+/// In bytes.
+pub(crate) struct MemoryBudget {
+    pub total: usize,
+    pub free: usize,
+}
+
+impl MemoryBudget {
+    /// The ranks of a machine share its memory, and are taken to have a GPU each.
+    pub fn of(options: &PolicyOptions, local_ranks: usize) -> Result<Self> {
+        if let Some(gpu) = &options.gpu {
+            let memory = gpu.driver.memory().map_err(rollout_policy::Error::from)?;
+            let allowed = (memory.total as f64 * gpu.memory_share) as usize;
+            return Ok(Self { total: memory.total, free: memory.free.min(allowed) });
+        }
+        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
+        let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+        let total = (system.total_memory() + system.total_swap()).min(limit);
+        Ok(Self {
+            total: total as usize / local_ranks,
+            free: system.available_memory().min(limit) as usize / local_ranks,
+        })
+    }
+}
+
+/// Gives up the activation cache and then switches checkpointing on, if the step needs that to fit, and refuses one that cannot fit.
+pub(crate) fn plan(
+    architecture: &Architecture,
+    options: &mut PolicyOptions,
+    settings: &Settings,
+    prompt_tokens: Option<usize>,
+    budget: &MemoryBudget,
+    subscribers: &mut Subscribers,
+) -> Result<()> {
+    let longest_episode = settings.environment.max_episode_tokens.min(architecture.max_positions);
+    let work = Workload {
+        prompts: settings.training.prompts_per_step.div_ceil(settings.hardware.placement.ranks),
+        group_size: settings.training.num_generations,
+        rounds: 1 + settings.training.max_resamples,
+        prompt_tokens: prompt_tokens.unwrap_or(0),
+        completion_tokens: prompt_tokens.map_or(longest_episode, |_| settings.sampling.max_completion_length),
+        max_sequences: settings.hardware.max_concurrent_sequences,
+        micro_batch_tokens: settings.hardware.micro_batch_tokens,
+        moments_in_8bit: settings.optimizer.optim == Optimizer::AdamW8Bit,
+        has_reference: settings.loss.beta > 0.0,
+    };
+    let is_on_device = options.capabilities().memory == MemoryKind::Device;
+    let process = if is_on_device { 0 } else { PROCESS_BYTES };
+    let place = if is_on_device { "the GPU" } else { "this machine" };
+    let mut estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
+    if process + estimate.upper_bound() > budget.free {
+        options.activation_cache_bytes = 0;
+        estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
+    }
+    if process + estimate.peak() > budget.free && options.checkpointing == Checkpointing::Auto {
+        options.checkpointing = Checkpointing::On;
+        estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
+    }
+    let MemoryEstimate { weights, training, sampling, pass, checkpoints, .. } = estimate;
+    let [peak, least, free, total] =
+        [process + estimate.peak(), estimate.minimum(), budget.free, budget.total].map(gib);
+    let [weights, training, sampling, pass] = [weights, training, sampling, pass].map(gib);
+    let checkpointing = if checkpoints { " with checkpointing" } else { "" };
+    let short = (estimate.upper_bound() > estimate.peak()).then(|| gib(process + estimate.upper_bound()));
+    let short = short.map(|most| format!("; up to {most} where activations are kept")).unwrap_or_default();
+    let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
+    subscribers.tell(&Event::Note(&format!(
+        "memory: {bound} {peak} GiB of {free} free (weights {weights}, optimiser {training}, then sampling {sampling} or \
+         a training pass {pass}{checkpointing}){short}"
+    )));
+
+    let advice = advice(architecture, settings);
+    if estimate.minimum() > budget.total {
+        return Err(Error::Input(format!("this run needs at least {least} GiB, and {place} has {total}. {advice}")));
+    }
+    if process + estimate.peak() > budget.free {
+        subscribers.tell(&Event::Warning(&format!(
+            "this run may need {peak} GiB, and {place} has {free} free. Lower `micro_batch_tokens` and \
+             `max_concurrent_sequences`. {advice}"
+        )));
+    }
+    Ok(())
+}
+
+fn advice(architecture: &Architecture, settings: &Settings) -> String {
+    let is_quantised = settings.policy.load_in_4bit || architecture.stored_in_4bit;
+    let changes = [
+        (!settings.policy.use_peft, "use_peft = true"),
+        (settings.policy.use_peft && !is_quantised, "load_in_4bit = true"),
+        (settings.optimizer.optim != Optimizer::AdamW8Bit, "optim = \"adamw_8bit\""),
+        (settings.hardware.gradient_checkpointing == Some(false), "gradient_checkpointing = true"),
+    ];
+    let changes: String =
+        changes.iter().filter(|(helps, _)| *helps).map(|(_, change)| format!("`{change}`, ")).collect();
+    format!("Try {changes}shorter completions, or a smaller `model`")
+}
+
+fn gib(bytes: usize) -> String {
+    format!("{:.2}", bytes as f64 / f64::from(1 << 30))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use rollout_policy::{Lora, Method, ModelFiles, Precision, Projection};
+
+    use super::*;
+
+    /// What is said of the quickstart on a machine with this many MiB, and whether checkpointing is switched on.
+    fn planned(total: usize, free: usize) -> (Result<()>, String, Checkpointing) {
+        planned_with(Settings::default(), total, free)
+    }
+
+    fn planned_with(settings: Settings, total: usize, free: usize) -> (Result<()>, String, Checkpointing) {
+        let architecture = Architecture::read(&ModelFiles::locate(&settings.policy.model).unwrap()).unwrap();
+        let lora = Lora { rank: 16, alpha: 32.0, targets: Projection::ALL.to_vec() };
+        let mut options = PolicyOptions::new(Method::Lora(lora), Precision::Bf16);
+        let (sender, said) = channel();
+        let mut subscribers = Subscribers::of(move |event| sender.send(format!("{event:?}")).unwrap());
+        let budget = MemoryBudget { total: total << 20, free: free << 20 };
+        let outcome = plan(&architecture, &mut options, &settings, Some(100), &budget, &mut subscribers);
+        (outcome, said.try_iter().collect(), options.checkpointing)
+    }
+
+    #[test]
+    fn less_memory_brings_checkpointing_then_a_warning_then_a_refusal() {
+        let (outcome, said, checkpointing) = planned(8000, 4000);
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
+        let in_chunks = |free| planned_with(Settings::with("prompts_per_step = 32"), 8000, free);
+        let (_, said, _) = in_chunks(5000);
+        assert!(said.contains("activations are kept"), "{said}");
+        let (outcome, said, checkpointing) = in_chunks(2000);
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("activations"), "{said}");
+        let (outcome, said, checkpointing) = planned(8000, 1400);
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
+        let (outcome, said, checkpointing) = planned(8000, 800);
+        assert!(outcome.is_ok() && checkpointing == Checkpointing::On && !said.contains("Warning"), "{said}");
+        let (outcome, said, _) = planned(8000, 500);
+        assert!(outcome.is_ok() && said.contains("Warning") && said.contains("load_in_4bit"), "{said}");
+        let refusal = planned(300, 300).0.unwrap_err();
+        assert!(refusal.is_input() && refusal.to_string().contains("load_in_4bit"), "{refusal}");
+    }
+}

@@ -1,0 +1,5 @@
+//! Watches a run, and says in plain words what is going wrong.
+
+pub(crate) mod excerpts;
+pub(crate) mod failures;
+pub(crate) mod health;

@@ -1,0 +1,124 @@
+//! Makes plugins from bytes and settings.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+use rollout_sandbox::{LoadError, Sandbox};
+
+use super::LoadedPlugin;
+use super::error::PluginError;
+use super::models::HostModels;
+use super::native::NativeReward;
+use super::set::Plugins;
+use super::sources::{Source, resolve};
+use crate::Result;
+use crate::config::{PluginSettings, Settings, table_name};
+use crate::events::Notes;
+
+/// One sandbox, for every version of every plugin of a command.
+pub struct Loader {
+    sandbox: Sandbox,
+    models: Arc<HostModels>,
+    /// In this process, the compiler uses whichever rayon pool it is called in, and must not start the global one.
+    pub workers: ThreadPool,
+}
+
+impl Loader {
+    pub fn new(models: Arc<HostModels>) -> Result<Self, PluginError> {
+        let sandbox = Sandbox::new().map_err(|error| PluginError::Host(error.to_string()))?;
+        Ok(Self { sandbox, models, workers: worker_pool(0)? })
+    }
+
+    /// Loads those of `sources` that are enabled, and adds the native rewards that are.
+    pub fn load_all(&self, sources: &[Source], all: &Settings) -> Result<Plugins> {
+        let settings = &all.plugins;
+        let defaults = PluginSettings::default();
+        let mut names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
+        for (name, _) in &all.native.rewards {
+            if names.contains(&name.as_str()) {
+                let problem = format!("a plugin and a native reward are both named `{name}`. Rename one");
+                return Err(PluginError::Usage(problem).into());
+            }
+            names.push(name);
+        }
+        let native = all.native.rewards.iter().map(|(name, function)| {
+            NativeReward::new(name.clone(), Arc::clone(function)).with_settings(settings.get(name).unwrap_or(&defaults))
+        });
+        let native: Arc<[NativeReward]> = native.filter(|reward| reward.settings.enabled).collect();
+        let enabled: Vec<(&Source, &PluginSettings)> = sources
+            .iter()
+            .map(|source| (source, settings.get(&source.name).unwrap_or(&defaults)))
+            .filter(|(_, settings)| settings.enabled)
+            .collect();
+        if enabled.is_empty() && native.is_empty() && !names.is_empty() {
+            return Err(PluginError::Usage(format!(
+                "every plugin is switched off. Set {}.enabled = true, or give another plugin",
+                table_name(names[0])
+            ))
+            .into());
+        }
+        enabled.iter().try_for_each(|(_, settings)| self.check_models(settings))?;
+        let load = |&(source, settings): &(&Source, &PluginSettings)| {
+            let bytes = source.read().map_err(|error| error.to_string());
+            let loaded = bytes.and_then(|bytes| self.load(&source.name, bytes, settings));
+            loaded.map(Arc::new).map_err(|reason| PluginError::Load { origin: source.to_string(), reason })
+        };
+        let results: Vec<_> = self.workers.install(|| enabled.par_iter().map(load).collect());
+        let loaded = results.into_iter().collect::<Result<_, _>>()?;
+        Ok(Plugins::new(loaded, unused_settings(settings, &names)).with_native(native))
+    }
+
+    /// The error is the reason, with its fix.
+    pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin, String> {
+        self.check_models(settings).map_err(|error| error.to_string())?;
+        let grants = settings.grants(self.models.clone());
+        let load = || self.sandbox.load(&bytes, &settings.config, settings.limits(), grants);
+        let component = self.workers.install(load).map_err(|error| match error {
+            LoadError::MissingGrant(grant) => missing_grant(name, &grant),
+            other => other.to_string(),
+        })?;
+        Ok(LoadedPlugin::new(name, settings, bytes, component))
+    }
+
+    /// On a worker, since the hub's client cannot block on a thread of an app's tokio runtime.
+    fn check_models(&self, settings: &PluginSettings) -> Result<()> {
+        if settings.models { self.workers.install(|| self.models.check_settings()) } else { Ok(()) }
+    }
+}
+
+/// A warning for each table that belongs to none of `names`.
+pub fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names: &[&str]) -> Vec<String> {
+    let unused = settings.keys().filter(|name| !names.contains(&name.as_str()));
+    unused
+        .map(|name| format!("the settings in {} are unused: the plugins are {}", table_name(name), names.join(", ")))
+        .collect()
+}
+
+fn missing_grant(name: &str, grant: &str) -> String {
+    let table = table_name(name);
+    let (what, in_file, in_flag) = match grant {
+        "files" => ("read a folder", "\"FOLDER\"", "FOLDER"),
+        _ => ("use the host's models", "true", "true"),
+    };
+    format!(
+        "it needs the grant `{grant}`, to {what}. To allow that, add the line `{grant} = {in_file}` under [{table}] \
+         in engine.toml, or pass --set {table}.{grant}={in_flag}"
+    )
+}
+
+/// Threads to call plugins on; 0 is one for each core.
+pub(crate) fn worker_pool(threads: usize) -> Result<ThreadPool, PluginError> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("plugin-{index}"));
+    builder.build().map_err(|error| PluginError::Host(error.to_string()))
+}
+
+/// Loads each argument: a `.wasm` file, a folder of them, or `builtin:NAME`.
+pub(crate) fn load_plugins(
+    arguments: &[impl AsRef<std::path::Path>],
+    settings: &Settings,
+    notes: Notes,
+) -> Result<Plugins> {
+    let needs_none = arguments.is_empty() && !settings.native.rewards.is_empty();
+    let sources = if needs_none { Vec::new() } else { resolve(arguments)? };
+    Loader::new(HostModels::new(settings, notes))?.load_all(&sources, settings)
+}

@@ -1,0 +1,28 @@
+//! Finding, loading and swapping plugins.
+//!
+//! | file | job |
+//! |---|---|
+//! | `sources`, `builtin` | from arguments to components; those that the library carries |
+//! | `loader`, `error` | from a component and its settings to a loaded plugin |
+//! | `set`, `native` | the loaded plugins; rewards that are the embedding program's own code |
+//! | `columns` | the columns that a plugin reads |
+//! | `groupwise` | keeping one bad completion from costing a group its scores |
+//! | `models` | the embedding, entailment and judge models that plugins may be granted |
+//! | `swap` | new versions, during a run |
+
+pub(crate) mod builtin;
+pub(crate) mod columns;
+mod error;
+pub(crate) mod groupwise;
+mod loader;
+pub(crate) mod models;
+mod native;
+mod set;
+pub(crate) mod sources;
+#[cfg(feature = "train")]
+pub(crate) mod swap;
+
+pub(crate) use error::PluginError;
+pub(crate) use loader::{Loader, load_plugins, worker_pool};
+pub(crate) use native::NativeReward;
+pub(crate) use set::{LoadedPlugin, Plugins};

@@ -1,0 +1,118 @@
+//! One request to the judge's server.
+
+use std::error::Error as _;
+use std::io::Read;
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{env, iter};
+
+use reqwest::blocking::Client;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::redirect;
+use rollout_sandbox::Message;
+
+use super::chat::{self, Limit};
+use crate::config::JudgeSettings;
+use crate::http::retry::retry_after;
+
+const ROUTE: &str = "/chat/completions";
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
+/// A shorter key is a placeholder such as "none", and hiding that word would change replies.
+const SHORTEST_SECRET: usize = 8;
+
+/// It is not `Debug`, since it holds the key.
+pub(super) struct Endpoint {
+    pub url: String,
+    key: Option<String>,
+    /// Made by the first call: a blocking client cannot be made on a thread of an app's tokio runtime.
+    client: OnceLock<reqwest::Result<Client>>,
+}
+
+/// Why a request got no reply.
+pub(super) struct Setback {
+    pub kind: SetbackKind,
+    pub cause: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SetbackKind {
+    RateLimit,
+    /// A fault that may pass.
+    Passing,
+    /// A fault that trying again would not mend.
+    Lasting,
+    /// The server blames the request, as it does for a chat that is too long.
+    Refusal,
+}
+
+pub(super) fn key(settings: &JudgeSettings) -> Option<String> {
+    let key = env::var(settings.api_key_env.as_ref()?).ok()?.trim().to_owned();
+    (!key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())).then_some(key)
+}
+
+impl Endpoint {
+    pub fn new(settings: &JudgeSettings) -> Option<Self> {
+        let url = format!("{}{ROUTE}", settings.url.as_ref()?.trim_end_matches('/').trim_end_matches(ROUTE));
+        Some(Self { url, key: key(settings), client: OnceLock::new() })
+    }
+
+    pub fn post(&self, body: &str, timeout: Duration) -> Result<Message, Setback> {
+        use SetbackKind::{Lasting, Passing, RateLimit, Refusal};
+        let setback = |kind, cause| Setback { kind, cause, retry_after: None };
+        // A redirect would send the chat to an address that the user did not name.
+        let client = self.client.get_or_init(|| Client::builder().redirect(redirect::Policy::none()).build());
+        let client = client.as_ref().map_err(|error| setback(Lasting, cause_of(error)))?;
+        let mut request = client.post(&self.url).timeout(timeout).header(CONTENT_TYPE, "application/json");
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key);
+        }
+        let response = request.body(body.to_owned()).send().map_err(|error| match error.is_timeout() {
+            true => setback(Passing, format!("no answer in {timeout:.1?}; `models.judge.timeout` raises that")),
+            false => setback(Passing, cause_of(&error)),
+        })?;
+        let status = response.status();
+        let retry_after = retry_after(response.headers());
+        let mut bytes = Vec::new();
+        let read = response.take(MAX_RESPONSE_BYTES as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(|error| setback(Passing, format!("its response broke off: {error}")))?;
+        if bytes.len() > MAX_RESPONSE_BYTES {
+            return Err(setback(Lasting, format!("it sent more than the limit of {} MiB", MAX_RESPONSE_BYTES >> 20)));
+        }
+
+        let text = self.without_key(&String::from_utf8_lossy(&bytes));
+        let said = || format!("{status} ({})", chat::complaint(&text));
+        let (kind, cause) = match status.as_u16() {
+            200..300 => match chat::reply(&text) {
+                Some(reply) => return Ok(reply),
+                None => (Lasting, format!("it sent no chat completion, but {}", said())),
+            },
+            429 => match chat::limit(&text) {
+                Limit::Rate => (RateLimit, said()),
+                Limit::Size => (Refusal, said()),
+                Limit::Quota => (Lasting, said()),
+            },
+            408 | 409 | 500.. => (Passing, said()),
+            400 | 413 | 422 => (Refusal, said()),
+            // The body is left out, since it may quote a part of the key.
+            401 | 403 => (Lasting, format!("{status}. Check `models.judge.api_key_env` and its key")),
+            _ => (Lasting, format!("{}. Check `url` and `model` under [models.judge]", said())),
+        };
+        Err(Setback { kind, cause, retry_after })
+    }
+
+    /// A server may quote the request's headers.
+    fn without_key(&self, text: &str) -> String {
+        match self.key.as_deref().filter(|key| key.len() >= SHORTEST_SECRET) {
+            // JSON may escape a slash.
+            Some(key) => text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]"),
+            None => text.to_owned(),
+        }
+    }
+}
+
+/// The outer errors only say that a request failed.
+fn cause_of(error: &reqwest::Error) -> String {
+    let innermost = iter::successors(error.source(), |&cause| cause.source()).last();
+    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+}

@@ -1,0 +1,95 @@
+//! The models behind the `models` grant. `docs/reference/host-models.md` says what a plugin may ask of them.
+//!
+//! | file | job |
+//! |---|---|
+//! | `encoders` | loading the embedding and entailment models; `no_encoders` stands in without the `train` feature |
+//! | `batcher`, `cache` | the thread that computes for all guests, and its kept answers |
+//! | `judge`, `endpoint`, `chat` | retries, and who is to blame for a failure; one request; its JSON |
+
+mod batcher;
+mod cache;
+mod chat;
+#[cfg_attr(not(feature = "train"), path = "no_encoders.rs")]
+mod encoders;
+mod endpoint;
+pub(crate) mod judge;
+
+use std::sync::Arc;
+
+use rollout_sandbox::{Caller, Claim, Entailment, Failure, FailureKind, JsonObject, Message, Models, printable};
+
+use self::batcher::Input;
+use self::encoders::Encoders;
+use self::judge::Judge;
+use crate::Result;
+use crate::config::Settings;
+use crate::events::Notes;
+
+const MAX_INPUTS: usize = 4096;
+/// Far past any encoder's limit in tokens. It spares the tokenizer.
+const MAX_INPUT_BYTES: usize = 64 << 10;
+
+/// One set for all plugins of a command. Nothing is loaded or started before it is needed.
+pub(crate) struct HostModels {
+    encoders: Encoders,
+    judge: Judge,
+}
+
+impl HostModels {
+    pub fn new(settings: &Settings, notes: Notes) -> Arc<Self> {
+        Arc::new(Self { encoders: Encoders::new(settings, notes), judge: Judge::new(&settings.models.judge) })
+    }
+
+    /// Finds the mistakes in `[models]`, before a plugin is granted them.
+    pub fn check_settings(&self) -> Result<()> {
+        self.judge.check_key()?;
+        self.encoders.load_chosen()
+    }
+
+    /// Fails if a judge is set up and does not answer. For a run, once its plugins have scored a made-up reply.
+    pub fn check_judge(&self) -> Result<()> {
+        self.judge.check()
+    }
+
+    fn encode(&self, inputs: Vec<Input>, options: &JsonObject, caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {
+        if let Some(option) = options.keys().next() {
+            return Err(refused(format!("`embed` and `entail` take no options, but got `{:.40}`", printable(option))));
+        }
+        if let Some(index) = inputs.iter().position(|input| input.bytes() > MAX_INPUT_BYTES) {
+            return Err(refused(format!("input {index} is over the limit of {} KiB. Split it", MAX_INPUT_BYTES >> 10)));
+        }
+        self.encoders.answer(&inputs, caller)
+    }
+}
+
+impl Models for HostModels {
+    fn embed(&self, texts: &[String], options: &JsonObject, caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {
+        self.encode(inputs(texts, |text| Input::Text(text.clone()))?, options, caller)
+    }
+
+    fn entail(&self, claims: &[Claim], options: &JsonObject, caller: &Caller) -> Result<Vec<Entailment>, Failure> {
+        let answers = self.encode(inputs(claims, |claim| Input::Claim(claim.clone()))?, options, caller)?;
+        Ok(answers.iter().map(|it| Entailment { entails: it[0], neutral: it[1], contradicts: it[2] }).collect())
+    }
+
+    fn judge(&self, messages: &[Message], options: &JsonObject, caller: &Caller) -> Result<Message, Failure> {
+        self.judge.ask(messages, options, caller)
+    }
+}
+
+fn inputs<T>(items: &[T], input: impl Fn(&T) -> Input) -> Result<Vec<Input>, Failure> {
+    if items.len() > MAX_INPUTS {
+        return Err(refused(format!("{} inputs are over the limit of {MAX_INPUTS} for one call", items.len())));
+    }
+    Ok(items.iter().map(input).collect())
+}
+
+/// The question is at fault.
+fn refused(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Plugin, message)
+}
+
+/// The question is not at fault, so the completion must not be blamed.
+fn unavailable(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Unavailable, message)
+}

@@ -1,0 +1,204 @@
+//! The loaded set of plugins.
+
+use std::{fmt, sync::Arc};
+
+use rollout_sandbox::{Episode, Plugin};
+
+use super::{NativeReward, PluginError};
+use crate::config::{EnvironmentSettings, PluginSettings};
+use crate::events::PluginRecord;
+use crate::types::{Ending, Environment, Failure, Info, LogLine, Message, Opening, Split, StopReason, Task, Turn};
+use crate::{Error, Result};
+
+/// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.
+#[derive(Clone, Debug)]
+pub struct Plugins {
+    loaded: Vec<Arc<LoadedPlugin>>,
+    native: Arc<[NativeReward]>,
+    warnings: Vec<String>,
+}
+
+impl Plugins {
+    pub fn new(loaded: Vec<Arc<LoadedPlugin>>, warnings: Vec<String>) -> Self {
+        Self { loaded, native: Arc::default(), warnings }
+    }
+
+    pub fn with_native(self, native: Arc<[NativeReward]>) -> Self {
+        Self { native, ..self }
+    }
+
+    /// The enabled native rewards. Their outcomes follow those of [`Self::rewards`].
+    pub fn native(&self) -> &Arc<[NativeReward]> {
+        &self.native
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &LoadedPlugin> {
+        self.loaded.iter().map(Arc::as_ref)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&LoadedPlugin> {
+        self.iter().find(|plugin| plugin.name == name)
+    }
+
+    /// The plugins that score. Outcomes and weights follow this order.
+    pub fn rewards(&self) -> impl Iterator<Item = &LoadedPlugin> {
+        self.shared_rewards().map(Arc::as_ref)
+    }
+
+    /// The name and settings of each of [`Self::rewards`], and then of each native reward.
+    pub fn reward_settings(&self) -> impl Iterator<Item = (&str, &PluginSettings)> {
+        let native = self.native.iter().map(|reward| (reward.name.as_str(), &reward.settings));
+        self.rewards().map(|plugin| (plugin.name(), plugin.settings())).chain(native)
+    }
+
+    /// The environment among them: the only one, or the one that `env` names.
+    pub fn environment(&self, settings: &EnvironmentSettings) -> Result<Option<&LoadedPlugin>> {
+        let offered: Vec<_> = self.iter().filter(|plugin| plugin.info().is_environment()).collect();
+        let names = offered.iter().map(|plugin| plugin.name()).collect::<Vec<_>>().join(", ");
+        match (&settings.env, offered.as_slice()) {
+            (None, [] | [_]) => Ok(offered.first().copied()),
+            (None, _) => {
+                Err(Error::Input(format!("several plugins are environments: {names}. Pick one with --env NAME")))
+            }
+            (Some(_), []) => Err(Error::Input(
+                "`env` is set, but none of the plugins is an environment. Add one to --plugins".into(),
+            )),
+            (Some(name), _) => match offered.iter().find(|plugin| plugin.name() == name) {
+                Some(plugin) => Ok(Some(plugin)),
+                None => Err(Error::Input(format!("`env` names {name:?}, but the environments are: {names}"))),
+            },
+        }
+    }
+
+    /// As the run folder records them.
+    pub fn records(&self) -> Vec<PluginRecord> {
+        let record = |plugin: &LoadedPlugin| PluginRecord {
+            name: plugin.name.clone(),
+            sha256: plugin.sha256().to_owned(),
+            component: Arc::clone(&plugin.bytes),
+            settings: plugin.settings.to_json(),
+            gives_reward: plugin.info().is_reward() || plugin.info().is_environment(),
+        };
+        self.iter().map(record).collect()
+    }
+
+    pub fn gives_reward(&self) -> bool {
+        self.reward_settings().next().is_some()
+    }
+
+    /// What a user should be told, though loading went through.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(super) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
+        self.warnings.extend(warnings);
+    }
+
+    pub fn shared(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
+        self.loaded.iter()
+    }
+
+    pub(crate) fn shared_rewards(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
+        self.loaded.iter().filter(|plugin| plugin.info().is_reward())
+    }
+}
+
+/// One version of a plugin, with its settings.
+pub struct LoadedPlugin {
+    name: String,
+    settings: PluginSettings,
+    bytes: Arc<[u8]>,
+    pub(crate) component: Arc<Plugin>,
+}
+
+impl LoadedPlugin {
+    pub(crate) fn new(name: &str, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
+        Self { name: name.to_owned(), settings: settings.clone(), bytes, component: Arc::new(component) }
+    }
+
+    /// The same component under `settings`, if they differ only in what the sandbox never sees.
+    pub fn reweighted(&self, settings: &PluginSettings) -> Option<Self> {
+        let PluginSettings { weight, range, on_failure, max_failed_steps, .. } = *settings;
+        (*settings == PluginSettings { weight, range, on_failure, max_failed_steps, ..self.settings.clone() }).then(
+            || Self {
+                name: self.name.clone(),
+                settings: settings.clone(),
+                bytes: Arc::clone(&self.bytes),
+                component: Arc::clone(&self.component),
+            },
+        )
+    }
+
+    /// The stem of its file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn settings(&self) -> &PluginSettings {
+        &self.settings
+    }
+
+    /// The SHA-256 of [`Self::bytes`], in hex.
+    pub fn sha256(&self) -> &str {
+        self.component.sha256()
+    }
+
+    /// The component as it was loaded, whatever has become of its file.
+    pub fn bytes(&self) -> &Arc<[u8]> {
+        &self.bytes
+    }
+
+    pub fn info(&self) -> &Info {
+        self.component.info()
+    }
+
+    /// For a message, as a sentence without its full stop.
+    pub fn columns_read(&self) -> String {
+        match self.info().columns.as_slice() {
+            [] => "It names no columns that it reads".to_owned(),
+            columns => format!("It reads the columns {columns:?}"),
+        }
+    }
+
+    /// How many tasks of its own it has in `split`: 0 if it brings none.
+    pub fn task_count(&self, split: Split) -> Result<u64, PluginError> {
+        let what = || format!("the number of its {} tasks", split.as_str());
+        self.component.task_count(split).map_err(|failure| self.tasks_error(what(), failure))
+    }
+
+    /// One of its own tasks, for an index below [`Self::task_count`].
+    pub fn task(&self, split: Split, index: u64) -> Result<Task, PluginError> {
+        let what = || format!("{} task {index}", split.as_str());
+        self.component.task(split, index).map_err(|failure| self.tasks_error(what(), failure))
+    }
+
+    fn tasks_error(&self, what: String, failure: Failure) -> PluginError {
+        PluginError::Tasks { plugin: self.name.clone(), what, failure }
+    }
+}
+
+impl fmt::Debug for LoadedPlugin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("LoadedPlugin");
+        fields.field("name", &self.name).field("sha256", &self.sha256()).finish_non_exhaustive()
+    }
+}
+
+impl Environment for Episode {
+    fn reset(&mut self, task: &Task) -> Result<Opening, Failure> {
+        Episode::reset(self, task)
+    }
+
+    fn step(&mut self, reply: &Message, stop_reason: StopReason) -> Result<Turn, Failure> {
+        Episode::step(self, reply, stop_reason)
+    }
+
+    fn finish(&mut self, stop_reason: StopReason) -> Result<Ending, Failure> {
+        Episode::finish(self, stop_reason)
+    }
+
+    fn take_log(&mut self) -> Vec<LogLine> {
+        Episode::take_log(self)
+    }
+}

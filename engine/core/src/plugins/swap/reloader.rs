@@ -1,0 +1,198 @@
+//! Works out which plugins there should be now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rollout_sandbox::printable;
+
+use super::slot::{Slot, Workshop};
+use super::trial::Recent;
+use super::watched_settings::WatchedSettings;
+use crate::config::PluginSettings;
+use crate::plugins::loader::{Loader, unused_settings};
+use crate::plugins::models::HostModels;
+use crate::plugins::set::{LoadedPlugin, Plugins};
+use crate::plugins::sources::{Source, components_in, resolve};
+use crate::{Config, Error, Result};
+
+/// A version of a plugin that a run's tasks came from.
+pub(crate) struct Pinned {
+    pub name: String,
+    pub bytes: Arc<[u8]>,
+    pub settings: PluginSettings,
+}
+
+pub(crate) struct Reloader {
+    workshop: Workshop,
+    settings: WatchedSettings,
+    slots: Vec<Slot>,
+    /// Those that were given as plugins.
+    folders: Vec<PathBuf>,
+    /// Those of the files that were named one by one.
+    parents: BTreeSet<PathBuf>,
+    in_use: Plugins,
+    /// The plugin that every episode needs.
+    played: Option<String>,
+    needs_reward: bool,
+    /// The name of each native reward, enabled or not, with the settings that it keeps.
+    native: BTreeMap<String, PluginSettings>,
+    /// The warnings that held last time. One is given when it starts to hold.
+    standing: BTreeSet<String>,
+    /// The `[plugins.*]` tables of last time. An unused one is warned of when it is new.
+    tables: BTreeSet<String>,
+}
+
+impl Reloader {
+    /// Loads the versions that a run starts with.
+    pub fn load(config: Config, models: Arc<HostModels>) -> Result<(Self, Plugins)> {
+        let arguments = &config.settings.plugin_paths;
+        let has_server = config.settings.environment.server().is_some();
+        let needs_plugin = !has_server && config.settings.native.rewards.is_empty();
+        let sources = if !needs_plugin && arguments.is_empty() { Vec::new() } else { resolve(arguments)? };
+        let loader = Loader::new(models)?;
+        let plugins = loader.load_all(&sources, &config.settings)?;
+        let played = if has_server {
+            config.settings.openenv.translator.clone()
+        } else {
+            plugins.environment(&config.settings.environment)?.map(|plugin| plugin.name().to_owned())
+        };
+
+        let folders = arguments.iter().map(PathBuf::from).filter(|path| path.is_dir()).collect();
+        let named = sources.iter().filter(|source| !source.in_folder).filter_map(Source::path);
+        let parents = named.map(|path| path.parent().unwrap_or(Path::new("")).to_owned()).collect();
+        let slot = |source: Source| {
+            let loaded = plugins.shared().find(|plugin| plugin.name() == source.name).cloned();
+            Slot::new(source, loaded)
+        };
+        let table = |name: &String| (name.clone(), config.settings.plugins.get(name).cloned().unwrap_or_default());
+        let mut reloader = Self {
+            native: config.settings.native.rewards.iter().map(|(name, _)| table(name)).collect(),
+            workshop: Workshop { loader, recent: Vec::new() },
+            tables: config.settings.plugins.keys().cloned().collect(),
+            settings: WatchedSettings::new(config),
+            slots: sources.into_iter().map(slot).collect(),
+            needs_reward: !has_server && played.is_none() && plugins.native().is_empty(),
+            played,
+            folders,
+            parents,
+            in_use: plugins.clone(),
+            standing: BTreeSet::new(),
+        };
+        reloader.standing = reloader.conditions();
+        Ok((reloader, plugins))
+    }
+
+    /// Loads these versions. Where the plugin is still there, its grants and limits are the present ones.
+    pub fn pin(&self, versions: &[Pinned]) -> Result<Plugins> {
+        let load = |Pinned { name, bytes, settings }: &Pinned| {
+            let present = self.in_use.shared().find(|plugin| plugin.name() == name);
+            if let Some(same) = present.filter(|it| it.bytes() == bytes && it.settings().config == settings.config) {
+                return Ok(Arc::clone(same));
+            }
+            let limits = present.map_or(settings, |plugin| plugin.settings());
+            let settings = PluginSettings { config: settings.config.clone(), ..limits.clone() };
+            self.workshop.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|reason| {
+                Error::Input(format!("cannot load the version of `{name}` that the run's tasks come from: {reason}"))
+            })
+        };
+        Ok(Plugins::new(versions.iter().map(load).collect::<Result<_>>()?, Vec::new()))
+    }
+
+    pub(super) fn set_recent(&mut self, recent: Vec<Recent>) {
+        self.workshop.recent = recent;
+    }
+
+    /// Compiles and tries whatever has changed. Nothing takes effect, and nothing is said, before [`Self::commit`].
+    pub(super) fn prepare(&mut self) {
+        self.settings.poll();
+        for source in self.folders.iter().flat_map(|folder| components_in(folder).unwrap_or_default()) {
+            if self.slot(&source.name).is_none() && !self.native.contains_key(&source.name) {
+                self.slots.push(Slot::new(source, None));
+            }
+        }
+        let defaults = PluginSettings::default();
+        for slot in &mut self.slots {
+            slot.refresh(self.settings.plugins.get(&slot.source.name).unwrap_or(&defaults), &self.workshop);
+        }
+    }
+
+    /// The plugins for the next step, with what a user should be told. The last step began at `step_began`.
+    pub(super) fn commit(&mut self, step_began: Instant) -> Plugins {
+        self.prepare();
+        self.slots.retain(|slot| {
+            let gone = |since| since < step_began || self.in_use.get(&slot.source.name).is_none();
+            !(slot.source.in_folder && slot.missing_since.is_some_and(gone))
+        });
+        let mut conditions = self.conditions();
+        let versions: Vec<_> = self.slots.iter().filter_map(Slot::version).cloned().collect();
+        let versions = match self.lacking(&versions) {
+            None => versions,
+            Some(what) => {
+                conditions.insert(format!("no {what} would be left, so the plugins stay as they were"));
+                self.in_use.shared().cloned().collect()
+            }
+        };
+        let mut warnings: Vec<String> = conditions.difference(&self.standing).cloned().collect();
+        let mut new_tables = self.settings.plugins.clone();
+        let old_tables = std::mem::replace(&mut self.tables, new_tables.keys().cloned().collect());
+        new_tables.retain(|name, _| !old_tables.contains(name));
+        warnings.extend(unused_settings(&new_tables, &self.names()));
+        warnings.extend(self.slots.iter_mut().filter_map(|slot| slot.warning.take()));
+        let native = Arc::clone(self.in_use.native());
+        (self.standing, self.in_use) = (conditions, Plugins::new(versions, warnings).with_native(native));
+        self.in_use.clone()
+    }
+
+    pub(super) fn offer(&mut self, name: &str, bytes: Arc<[u8]>) -> Result<String> {
+        // Otherwise an earlier change of the file, not yet noticed, would overrule this.
+        self.prepare();
+        let refused = |reason: String| Error::Input(format!("cannot swap the plugin `{}`: {reason}", printable(name)));
+        match self.slots.iter_mut().find(|slot| slot.source.name == name) {
+            Some(slot) => slot.offer(bytes, &self.workshop).map_err(refused),
+            None if self.native.contains_key(name) => Err(refused("it is a native reward".to_owned())),
+            None => Err(refused(format!("the plugins are {}", self.names().join(", ")))),
+        }
+    }
+
+    fn lacking(&self, versions: &[Arc<LoadedPlugin>]) -> Option<&'static str> {
+        match &self.played {
+            Some(name) => versions.iter().all(|plugin| plugin.name() != name).then_some("environment"),
+            None => (self.needs_reward && !versions.iter().any(|plugin| plugin.info().is_reward())).then_some("reward"),
+        }
+    }
+
+    /// What is amiss now, apart from the plugins' own files.
+    fn conditions(&self) -> BTreeSet<String> {
+        let listed = self.folders.iter().chain(&self.parents).flat_map(|it| components_in(it).unwrap_or_default());
+        let strays = listed.filter_map(|file| match self.slot(&file.name) {
+            None if self.native.contains_key(&file.name) => {
+                Some(format!("the new file {file} is not used, since a native reward has its name. Rename it"))
+            }
+            None => Some(format!(
+                "the new file {file} is not used, since the plugins beside it were named one by one. \
+                 Give --plugins their folder, and a run takes in new files"
+            )),
+            Some(slot) if !slot.source.is_same_file(&file) => Some(format!(
+                "the new file {file} is not used, since {} has the name `{}`. Rename it",
+                slot.source, file.name
+            )),
+            Some(_) => None,
+        });
+        let defaults = PluginSettings::default();
+        let edited =
+            self.native.iter().filter(|(name, kept)| self.settings.plugins.get(*name).unwrap_or(&defaults) != *kept);
+        let edited =
+            edited.map(|(name, _)| format!("the native reward `{name}` keeps the settings that it started with"));
+        strays.chain(edited).chain(self.settings.problem.clone()).collect()
+    }
+
+    fn slot(&self, name: &str) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.source.name == name)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.slots.iter().map(|slot| slot.source.name.as_str()).chain(self.native.keys().map(String::as_str)).collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads a file of ready-made completions into groups to score.
+
+use std::collections::HashMap;
+use std::mem::take;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::recorded::Recorded;
+use crate::config::Settings;
+use crate::data::prompt::{self, ModelKind};
+use crate::data::{Row, TaskReader, chat, files, named_columns, read_rows_with};
+use crate::plugins::Plugins;
+use crate::types::{Rollout, Split, Task};
+use crate::{Error, Result};
+
+/// Rollouts of one task, each with the line that it came from.
+pub(crate) struct Group {
+    pub task: Task,
+    pub lines: Vec<usize>,
+    pub rollouts: Vec<Rollout>,
+}
+
+/// The `task` column of a row that points to one of a plugin's own tasks.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OwnTask {
+    plugin: String,
+    split: Split,
+    index: u64,
+}
+
+/// By line, the rewards that a run gave to the samples that it recorded.
+pub(super) type OldRewards = HashMap<usize, Option<f64>>;
+
+pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings) -> Result<(Vec<Group>, OldRewards)> {
+    let (mut groups, mut old_rewards) = (Vec::new(), OldRewards::new());
+    let files = files(source, settings, &settings.dataset.data_split)?;
+    for path in &files {
+        let rows = read_rows_with(path, Some("completion"), settings.dataset.task_format)?;
+        // A line names a row only within one file, and only if it holds no other.
+        if files.len() == 1 && rows.iter().all(|row| row.item.is_none()) {
+            let recorded = rows.iter().filter(|row| Recorded::is_in(&row.columns));
+            old_rewards.extend(recorded.map(|row| (row.line, row.columns.get("reward").and_then(Value::as_f64))));
+        }
+        groups.append(&mut groups_of(rows, path, plugins, settings)?);
+    }
+    if groups.is_empty() {
+        return Err(Error::Input(format!("{} has no rows. Add one with a `completion`", source.display())));
+    }
+    Ok((groups, old_rewards))
+}
+
+/// Each row is a group of its own, unless a plugin is groupwise: then neighbours with the same task join.
+/// A run's samples keep the groups that they had.
+pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
+    let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
+    let reader = TaskReader::new(&settings.dataset, &named_columns(settings, plugins))?;
+    let model = ModelKind::without_loading(settings);
+    let (mut groups, mut last_key) = (Vec::<Group>::new(), None);
+    for (position, mut row) in (0..).zip(rows) {
+        let (line, seed) = (row.line, rollout_seed(settings.seed, position));
+        let (key, task, rollout) = if Recorded::is_in(&row.columns) {
+            let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
+            (Some(recorded.group), recorded.task, recorded.rollout)
+        } else {
+            reader.respell(&mut row);
+            let rollout = take_completion(&mut row).map_err(|problem| row.error(path, &problem))?;
+            let task = prompt::for_rewards(task_of(row, path, plugins, &reader)?, &settings.dataset, model);
+            let rollout = prompt::with_prefill(rollout, &task.prompt, &settings.dataset);
+            (None, task, rollout.with_seed(seed))
+        };
+        let may_join = groupwise && key == last_key;
+        match groups.last_mut() {
+            Some(group) if may_join && group.task.prompt == task.prompt && group.task.data == task.data => {
+                group.lines.push(line);
+                group.rollouts.push(rollout);
+            }
+            _ => groups.push(Group { task, lines: vec![line], rollouts: vec![rollout] }),
+        }
+        last_key = key;
+    }
+    Ok(groups)
+}
+
+/// The row's own task, or the plugin's task that it points to.
+pub(crate) fn task_of(row: Row, path: &Path, plugins: &Plugins, reader: &TaskReader) -> Result<Task> {
+    let Some(pointer) = row.columns.get("task").filter(|task| task.get("plugin").is_some()) else {
+        return reader.task(row, path);
+    };
+    let mut task = own_task(pointer, plugins).map_err(|problem| row.error(path, &problem))?;
+    for (name, value) in row.columns.into_iter().filter(|(name, _)| name != "task") {
+        task.data.entry(name).or_insert(value);
+    }
+    Ok(task)
+}
+
+fn take_completion(row: &mut Row) -> Result<Rollout, String> {
+    const FORMS: &str =
+        r#"`completion` must be a string, or a list of messages such as [{"role": "assistant", "content": "..."}]"#;
+    match row.columns.shift_remove("completion") {
+        Some(Value::String(reply)) => Ok(Rollout::reply(reply)),
+        Some(Value::Array(messages)) if !messages.is_empty() => {
+            chat::messages(messages).map(Rollout::new).map_err(|cause| format!("{FORMS} ({cause})"))
+        }
+        Some(_) => Err(FORMS.to_owned()),
+        None => {
+            let columns: Vec<&String> = row.columns.keys().collect();
+            Err(format!("this row has no `completion`, the text to score. Its columns are {columns:?}"))
+        }
+    }
+}
+
+fn own_task(pointer: &Value, plugins: &Plugins) -> Result<Task, String> {
+    let OwnTask { plugin: name, split, index } = OwnTask::deserialize(pointer).map_err(|error| {
+        format!(r#"a plugin's own `task` is written {{"plugin": "sql", "split": "eval", "index": 0}} ({error})"#)
+    })?;
+    let plugin = plugins.get(&name).ok_or_else(|| format!("`{name}` is not among the enabled plugins; add it"))?;
+    let count = plugin.task_count(split).map_err(|error| error.to_string())?;
+    if index >= count {
+        return Err(format!(
+            "`{name}` has {count} {} tasks, counted from 0, so none has index {index}",
+            split.as_str()
+        ));
+    }
+    plugin.task(split, index).map_err(|error| error.to_string())
+}
+
+/// The factor is odd, so no two rows share a seed, and large, so that neighbours' seeds look unrelated.
+fn rollout_seed(seed: u64, position: u64) -> u64 {
+    (seed.rotate_left(32) ^ position).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}

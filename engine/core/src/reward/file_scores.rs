@@ -1,0 +1,109 @@
+//! Scores a file of ready-made completions.
+
+use std::{collections::VecDeque, path::Path, vec};
+
+use super::completions::{Group, OldRewards, read_groups};
+use super::scorer::{PendingGroup, Scorer};
+use super::spec::{RewardSpec, total_reward};
+use crate::plugins::{PluginError, Plugins, load_plugins};
+use crate::types::Outcome;
+use crate::{Config, Result};
+
+/// Enough to keep the workers busy past a slow call, and few enough that dropping the iterator soon ends the work.
+const GROUPS_AHEAD: usize = 256;
+
+/// The scores of a data file's rows, in order, as they become ready. No policy is loaded.
+pub struct FileScores {
+    plugins: Plugins,
+    scorer: Scorer,
+    waiting: vec::IntoIter<Group>,
+    running: VecDeque<(Vec<usize>, PendingGroup)>,
+    ready: vec::IntoIter<ScoredRow>,
+    old_rewards: OldRewards,
+}
+
+/// What the plugins made of one row.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ScoredRow {
+    /// The row's line in its file, counted from 1.
+    pub line: usize,
+    /// The weighted sum. `None` if no plugin applies, or if any failed.
+    pub reward: Option<f64>,
+    /// For a line of a run's `samples.jsonl`, the reward that it had in the run, if it had one.
+    pub old_reward: Option<Option<f64>>,
+    /// One for each of [`FileScores::plugins`].
+    pub outcomes: Vec<Outcome>,
+}
+
+impl FileScores {
+    /// Loads the plugins of `config` and checks every row of the file.
+    pub fn open(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        Self::open_with_notes(path, config, |_| ())
+    }
+
+    /// As [`Self::open`]. While a model for the plugins loads or downloads, `notes` gets lines to show, on any thread.
+    pub fn open_with_notes(
+        path: impl AsRef<Path>,
+        config: &Config,
+        notes: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let settings = &config.settings;
+        let mut plugins = load_plugins(&settings.plugin_paths, settings, Box::new(notes))?;
+        if !plugins.gives_reward() {
+            return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
+        }
+        let (groups, old_rewards) = read_groups(path.as_ref(), &plugins, settings)?;
+        plugins.check_columns(groups.iter().map(|group| &group.task))?;
+        Ok(Self {
+            waiting: groups.into_iter(),
+            old_rewards,
+            scorer: Scorer::new(settings.hardware.threads)?,
+            plugins,
+            running: VecDeque::new(),
+            ready: vec::IntoIter::default(),
+        })
+    }
+
+    /// The name of each plugin that scores, with the columns that it reads.
+    pub fn plugins(&self) -> impl Iterator<Item = (&str, &[String])> {
+        let native = self.plugins.native().iter().map(|reward| (reward.name.as_str(), &[][..]));
+        self.plugins.rewards().map(|plugin| (plugin.name(), plugin.info().columns.as_slice())).chain(native)
+    }
+
+    /// What a user should be told about the plugins, though they loaded.
+    pub fn warnings(&self) -> &[String] {
+        self.plugins.warnings()
+    }
+
+    fn next_group(&mut self) -> Option<Vec<ScoredRow>> {
+        for Group { task, lines, rollouts } in self.waiting.by_ref().take(GROUPS_AHEAD - self.running.len()) {
+            let mut pending = self.scorer.group(&self.plugins, task, rollouts.len());
+            rollouts.into_iter().enumerate().for_each(|(index, rollout)| pending.submit(index, rollout));
+            self.running.push_back((lines, pending));
+        }
+        let (lines, pending) = self.running.pop_front()?;
+        let specs = RewardSpec::of_plugins(&self.plugins);
+        let rows = lines.into_iter().zip(pending.wait());
+        Some(
+            rows.map(|(line, outcomes)| ScoredRow {
+                line,
+                reward: total_reward(&outcomes, &specs),
+                old_reward: self.old_rewards.get(&line).copied(),
+                outcomes,
+            })
+            .collect(),
+        )
+    }
+}
+
+impl Iterator for FileScores {
+    type Item = ScoredRow;
+
+    fn next(&mut self) -> Option<ScoredRow> {
+        if self.ready.len() == 0 {
+            self.ready = self.next_group()?.into_iter();
+        }
+        self.ready.next()
+    }
+}

@@ -1,0 +1,212 @@
+//! All that can refuse a run before its weights are loaded. A run and a dry run share it.
+
+use std::path::{Path, PathBuf};
+
+use super::resume::{self, Continuation, WAYS_ON};
+use crate::events::Subscribers;
+use crate::model::weights::check_starting_weights;
+use crate::setup::checks::{Setup, SetupFor};
+use crate::storage::checkpoint::Checkpoint;
+use crate::storage::identity::{Identity, sample_of};
+use crate::storage::inputs::{self, Inputs};
+use crate::storage::layout::result_name;
+use crate::storage::lock::{Found, RunDirLock, RunOrigin};
+use crate::storage::own_files::result_files;
+use crate::storage::provenance::Provenance;
+use crate::storage::records::read_summary;
+use crate::storage::summary::Summary;
+use crate::tasks::repeats::TrainedOn;
+use crate::{Config, Error, Result, tracking, upload};
+
+pub(crate) struct Preflight {
+    pub lock: RunDirLock,
+    pub earlier: Earlier,
+    /// The checkpoint that a new branch starts from.
+    pub branch: Option<Checkpoint>,
+    pub setup: Setup,
+    pub identity: Identity,
+    /// By the runs that the weights start from.
+    pub trained_before: TrainedOn,
+}
+
+/// What the folder holds of a run that is to be carried on.
+#[derive(Default)]
+pub(crate) struct Earlier {
+    pub summary: Option<Summary>,
+    pub checkpoint: Option<Checkpoint>,
+    pub damaged: Vec<PathBuf>,
+}
+
+impl Preflight {
+    /// Changes nothing, and fetches no weights.
+    pub fn check(mut config: Config, origin: &RunOrigin, subscribers: &mut Subscribers) -> Result<Self> {
+        let out = config.settings.output.output_dir.clone();
+        let lock = RunDirLock::check(&config.settings, origin)?;
+        let branch_from = origin.branch_from.as_deref();
+        let resumes = lock.found == Found::RunToResume;
+        let earlier = if resumes { Earlier::read(&out, branch_from, subscribers)? } else { Earlier::default() };
+        let branch = branch_from.filter(|_| earlier.checkpoint.is_none());
+        let branch = branch.map(|path| resume::branch_point(path, subscribers)).transpose()?;
+
+        let has_begun =
+            earlier.checkpoint.is_some() || earlier.summary.as_ref().is_some_and(|summary| summary.steps > 0);
+        let mut trained_before = TrainedOn::default();
+        if has_begun {
+            let record = earlier.checkpoint.as_ref().map_or(&out, |checkpoint| &checkpoint.path);
+            config.settings.dataset.task_format = inputs::task_format(record)?;
+            trained_before = Inputs::read(record)?.map(|inputs| inputs.trained_before).unwrap_or_default();
+        } else {
+            subscribers.warn(check_starting_weights(&config.settings.policy)?.as_slice());
+            for provenance in Provenance::behind(&config.settings.policy)? {
+                trained_before.merge(provenance.trained_on);
+            }
+            if let Some(parent) = &branch {
+                trained_before.merge(inputs::trained_on(&parent.path)?);
+            }
+        }
+
+        let pinned =
+            earlier.checkpoint.as_ref().map(|checkpoint| resume::task_plugins(&out, checkpoint)).transpose()?;
+        let aim = SetupFor::Training { task_plugins: pinned.as_deref() };
+        let setup = Setup::check(config, aim, &trained_before, subscribers)?;
+        tracking::check_keys(&setup.settings)?;
+        match upload::check_access(&setup.settings) {
+            // An outage of the hub must not keep a run from resuming.
+            Err(outage) if !outage.is_input() && earlier.checkpoint.is_some() => {
+                subscribers.warn(&[outage.to_string()])
+            }
+            checked => checked?,
+        }
+        // A run that is known to have made no step has nothing to spoil.
+        if has_begun || (resumes && earlier.summary.is_none()) {
+            resume::check_settings(&out, &setup.settings, Continuation::Resume)?;
+        }
+        if let Some(branch) = &branch {
+            resume::check_settings(&branch.path, &setup.settings, Continuation::Branch)?;
+        }
+        let identity = Identity::without_weights(
+            setup.training.rows().chain(setup.held_out.iter().map(|prompt| &*prompt.task)),
+            setup.settings.policy.adapter.as_deref(),
+            &setup.model.small_files(),
+            setup.model.tokenizer.eos_ids(),
+        )?;
+        let mut preflight = Self { lock, earlier, branch, setup, identity, trained_before };
+        preflight.check_steps()?;
+        let has_record = preflight.origin().is_some() || preflight.earlier.finished().is_some();
+        if has_record && Path::new(&preflight.setup.settings.policy.model).is_dir() {
+            preflight.check_weights(subscribers)?;
+        } else {
+            preflight.check_identity()?;
+        }
+        if preflight.earlier.finished_at(preflight.setup.settings.training.max_steps).is_some() {
+            let Setup { settings, plugins, .. } = &preflight.setup;
+            resume::check_plugins(settings, preflight.earlier.checkpoint.as_ref(), plugins)?;
+        }
+        Ok(preflight)
+    }
+
+    /// Downloads them if need be.
+    pub fn check_weights(&mut self, subscribers: &mut Subscribers) -> Result<()> {
+        if !self.identity.model.is_empty() {
+            return Ok(());
+        }
+        self.identity.model = sample_of(&self.setup.model.fetch_weights(subscribers)?)?;
+        self.check_identity()
+    }
+
+    fn origin(&self) -> Option<&Checkpoint> {
+        self.earlier.checkpoint.as_ref().or(self.branch.as_ref())
+    }
+
+    fn check_identity(&self) -> Result<()> {
+        let (source, saved) = match self.origin() {
+            Some(origin) => {
+                let weights = origin.path.join(result_name(&self.setup.settings.policy));
+                (&origin.path, origin.state().identity.completed_from(&weights)?)
+            }
+            None if self.earlier.finished().is_some()
+                && let Some(inputs) = Inputs::read(&self.lock.path)? =>
+            {
+                (&self.lock.path, inputs.identity)
+            }
+            None => return Ok(()),
+        };
+        let model_changes = self.identity.model_changes(&saved).join(", ");
+        let refusal = match (model_changes.is_empty(), &self.branch) {
+            (false, Some(_)) => format!("{model_changes}. Put that back"),
+            (false, None) => format!("{model_changes}. Put that back to resume, or pass --fresh to move the run aside"),
+            // A branch may train on other tasks.
+            (true, None) if !self.identity.has_same_tasks(&saved) => {
+                format!("`data`, `eval_data` or the server's list has other tasks than it was made with. {WAYS_ON}")
+            }
+            (true, _) => return Ok(()),
+        };
+        Err(Error::Input(format!("cannot go on from {}: {refusal}", source.display())))
+    }
+
+    fn check_steps(&self) -> Result<()> {
+        let wanted = self.setup.settings.training.max_steps;
+        let finished = self.earlier.finished();
+        let out = self.lock.path.display();
+        let done = finished.map(|summary| summary.steps).or(self.origin().map(Checkpoint::step)).unwrap_or(0);
+        let refusal = if self.branch.is_some() && wanted <= done {
+            format!("the branch starts after step {done}, so `max_steps` must be above that. Pass a larger --steps")
+        } else if wanted < done {
+            format!("{out} has made {done} steps, more than `max_steps`. Raise that, or pass --fresh")
+        } else if finished.is_some() && wanted > done && self.origin().is_none() {
+            format!("{out} has no checkpoint to extend. Start a new run with --set adapter={out}, and another --out")
+        } else if wanted > done
+            && self.earlier.damaged.is_empty()
+            && let Some(last) = self.origin().filter(|last| last.step() < done)
+        {
+            format!(
+                "{out} has made {done} steps, but its last checkpoint is of step {}, so extending it would lose the \
+                 rest. Start a new run with --set adapter={out}, or branch with --from {out}; and another --out",
+                last.step()
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Input(refusal))
+    }
+}
+
+impl Earlier {
+    fn read(out: &Path, branch_from: Option<&Path>, subscribers: &mut Subscribers) -> Result<Self> {
+        let summary = read_summary(out)?;
+        let branched_from = summary.as_ref().and_then(|summary| summary.branched_from.as_deref());
+        if summary.is_some() && branch_from.is_some_and(|from| Some(&*absolute(from)) != branched_from) {
+            let out = out.display();
+            return Err(Error::Input(format!(
+                "{out} already holds a run. Leave out --from to resume that, or give the branch a new folder with --out"
+            )));
+        }
+        let (checkpoint, damaged) = resume::newest_checkpoint(out, subscribers)?;
+        let is_finished = summary.as_ref().is_some_and(Summary::is_finished);
+        if checkpoint.is_none() && !is_finished && !result_files(out).is_empty() {
+            return Err(Error::Input(format!(
+                "{} has trained weights, and no checkpoint to resume from. Pass --fresh to move it aside",
+                out.display()
+            )));
+        }
+        Ok(Self { summary, checkpoint, damaged })
+    }
+
+    fn finished(&self) -> Option<&Summary> {
+        self.summary.as_ref().filter(|summary| summary.is_finished())
+    }
+
+    /// The summary, if the run has nothing left to do.
+    pub fn finished_at(&self, max_steps: u64) -> Option<&Summary> {
+        self.finished().filter(|summary| summary.steps == max_steps)
+    }
+}
+
+pub(crate) fn absolute(path: &Path) -> String {
+    std::path::absolute(path)
+        .unwrap_or_else(|_| path.to_owned())
+        .components()
+        .collect::<PathBuf>()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,104 @@
+//! Checks the prompts before any weight is fetched.
+
+use rayon::prelude::*;
+use rollout_sandbox::printable;
+
+use crate::config::{LongPrompts, Settings};
+use crate::data::chat::tools_of;
+use crate::model::loading::Model;
+use crate::tasks::training::TrainingTasks;
+use crate::types::{Task, TokenizedPrompt};
+use crate::{Error, Result};
+
+/// How many long prompts a message names.
+const NAMED: usize = 20;
+/// A bad row ends the check within this many more.
+const BATCH: usize = 4096;
+
+pub(crate) struct CheckedPrompts {
+    pub training: TrainingTasks,
+    pub held_out: Vec<TokenizedPrompt>,
+    /// In tokens, among the training tasks that were checked.
+    pub longest_prompt: usize,
+    /// What was dropped, cut or left out.
+    pub warnings: Vec<String>,
+}
+
+/// Checks every row of a file, and the first step's tasks of a plugin.
+pub(crate) fn check_prompts(
+    mut training: TrainingTasks,
+    mut held_out: Vec<Task>,
+    model: &Model,
+    settings: &Settings,
+) -> Result<CheckedPrompts> {
+    let limit = model.prompt_limit();
+    let rows = training.rows().count();
+    let tasks: Vec<&Task> = training.rows().chain(&held_out).collect();
+    let lengths = if model.in_environment { vec![0; tasks.len()] } else { lengths(&tasks, model, settings)? };
+    let mut warnings = Vec::from_iter(unshown_tools(&tasks, model)?);
+    let long: Vec<(&Task, usize)> = tasks.into_iter().zip(lengths.iter().copied()).filter(|it| it.1 > limit).collect();
+
+    if let Some(&(first, length)) = long.first() {
+        let list = format!("{} of {} prompts have more than {limit} tokens", long.len(), lengths.len());
+        let named = name(&long, model);
+        match settings.dataset.long_prompts {
+            LongPrompts::Drop if limit > 0 => {
+                warnings.push(format!("{list}, and are dropped: {named}"));
+                let mut fits = lengths.iter().map(|length| *length <= limit);
+                if !training.retain_rows(|| fits.next() == Some(true)) {
+                    return Err(Error::Input(format!("no task is left to train on: {list}: {named}")));
+                }
+                held_out.retain(|_| fits.next() == Some(true));
+            }
+            LongPrompts::Truncate if limit > 0 => {
+                warnings.push(format!("{list}, and are truncated to their last {limit}: {named}"));
+                model.allow_truncating(long.iter().map(|(task, _)| task.id.clone()).collect());
+            }
+            _ => {
+                let all = if long.len() > 1 { format!(". {list}: {named}") } else { String::new() };
+                let fix = if limit > 0 { r#", or set `long_prompts` to "drop" or "truncate""# } else { "" };
+                return Err(Error::Input(format!("{}{fix}{all}", model.too_long(first, length))));
+            }
+        }
+    }
+    let kept =
+        lengths[..rows].iter().filter(|length| **length <= limit || settings.dataset.long_prompts != LongPrompts::Drop);
+    let first_step = model.tokenize_all(training.for_step(0)?)?;
+    let longest = kept.map(|length| limit.min(*length)).chain(first_step.iter().map(|prompt| prompt.ids.len())).max();
+    Ok(CheckedPrompts {
+        training,
+        held_out: model.tokenize_all(held_out)?,
+        longest_prompt: longest.unwrap_or(0),
+        warnings,
+    })
+}
+
+/// In tokens. The error is that of the first bad task.
+fn lengths(tasks: &[&Task], model: &Model, settings: &Settings) -> Result<Vec<usize>> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.hardware.threads).build();
+    let pool = pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))?;
+    let length = |task: &&Task| Ok(model.tokenize_whole(Task::clone(task))?.ids.len());
+    let batch = |tasks: &[&Task]| pool.install(|| tasks.par_iter().map(length).collect::<Vec<Result<usize>>>());
+    tasks.chunks(BATCH).flat_map(batch).collect()
+}
+
+/// transformers drops them in silence.
+fn unshown_tools(tasks: &[&Task], model: &Model) -> Result<Option<String>> {
+    let first = tasks.iter().find(|task| !model.in_environment && !tools_of(task).is_empty());
+    let Some(task) = first else { return Ok(None) };
+    Ok(model.ignores_tools(task)?.then(|| {
+        format!(
+            "the model is not shown the `tools` of {}: that takes a list of messages, and a chat template that uses \
+             tools",
+            printable(&task.id)
+        )
+    }))
+}
+
+fn name(long: &[(&Task, usize)], model: &Model) -> String {
+    let describe =
+        |(task, length): &(&Task, usize)| format!("{} ({})", printable(&task.id), model.length_text(*length));
+    let named = long.iter().take(NAMED).map(describe);
+    let more = (long.len() > NAMED).then(|| format!("and {} more", long.len() - NAMED));
+    named.chain(more).collect::<Vec<_>>().join(", ")
+}

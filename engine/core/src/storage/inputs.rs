@@ -1,0 +1,95 @@
+//! `run-inputs.json`: what a run began with, and which tasks its weights have been trained on.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::disk::{Durability, write_file};
+use super::identity::Identity;
+use super::layout::{CHECKPOINTS, INPUTS, SAMPLES, STATE};
+use super::records::{read_lines, read_summary, saved_setting};
+use crate::config::TaskFormat;
+use crate::tasks::repeats::TrainedOn;
+use crate::types::{JsonObject, Prompt, Task};
+use crate::{Error, Result};
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Inputs {
+    pub task_format: TaskFormat,
+    pub identity: Identity,
+    /// By the runs that this one's weights started from.
+    pub trained_before: TrainedOn,
+    /// Empty where tasks are made on demand.
+    pub training_rows: TrainedOn,
+}
+
+impl Inputs {
+    /// `folder` is a run or a checkpoint. One of format 1 has none.
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(INPUTS);
+        if !path.exists() {
+            return Ok(None);
+        }
+        fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(Error::reading(&path))
+    }
+
+    /// `samples` is the run or the checkpoint whose samples tell the tasks, where they were made on demand.
+    pub fn into_trained_on(mut self, samples: Option<&Path>) -> Result<TrainedOn> {
+        self.trained_before.merge(match samples {
+            Some(folder) if self.training_rows.is_empty() => sampled_tasks(folder)?,
+            _ => self.training_rows,
+        });
+        Ok(self.trained_before)
+    }
+
+    pub fn write(&self, run: &Path) -> Result<()> {
+        let path = run.join(INPUTS);
+        let bytes = serde_json::to_vec(self).map_err(io::Error::from).map_err(Error::writing(&path))?;
+        write_file(&path, &bytes, Durability::Synced)
+    }
+}
+
+/// The one that a run, or a checkpoint's run, began with.
+pub(crate) fn task_format(folder: &Path) -> Result<TaskFormat> {
+    if let Some(inputs) = Inputs::read(folder)? {
+        return Ok(inputs.task_format);
+    }
+    let is_later = read_summary(folder)?.is_some_and(|summary| summary.format_version > 1);
+    Ok(if is_later { TaskFormat::V2 } else { TaskFormat::V1 })
+}
+
+/// All that the weights of a run or a checkpoint may have learnt from.
+pub(crate) fn trained_on(folder: &Path) -> Result<TrainedOn> {
+    Inputs::read(folder)?.map_or_else(|| sampled_tasks(folder), |inputs| inputs.into_trained_on(Some(folder)))
+}
+
+fn sampled_tasks(folder: &Path) -> Result<TrainedOn> {
+    #[derive(Deserialize)]
+    struct Line {
+        phase: String,
+        prompt: Prompt,
+        task: Columns,
+    }
+    #[derive(Deserialize)]
+    struct Columns {
+        id: String,
+        level: Option<String>,
+        data: JsonObject,
+    }
+    let folder = std::path::absolute(folder).map_err(Error::reading(folder))?;
+    let run = folder.parent().filter(|parent| parent.ends_with(CHECKPOINTS) && folder.join(STATE).exists());
+    let run = run.and_then(Path::parent).unwrap_or(&folder);
+    let prompt_column = saved_setting(run, "prompt_column");
+    let prompt_column = prompt_column.as_ref().and_then(toml::Value::as_str).unwrap_or("prompt");
+    let mut trained = TrainedOn::default();
+    read_lines(&run.join(SAMPLES), |Line { phase, prompt, task: Columns { id, level, data } }| {
+        if phase == "train" {
+            let mut task = Task::new(id, prompt).with_data(data);
+            task.level = level;
+            trained.add_sampled(task, prompt_column);
+        }
+    })?;
+    Ok(trained)
+}

@@ -1,0 +1,164 @@
+//! Chooses where the tasks come from, and splits them into training and held-out tasks.
+
+use std::path::Path;
+
+use super::held_out::HeldOutPicker;
+use super::repeats::{TaskKey, TrainedOn};
+use super::source::TaskSource;
+use super::training::TrainingTasks;
+use crate::config::{Settings, hub_name};
+use crate::data::{files, named_columns, read_tasks};
+use crate::env::source::EnvironmentSource;
+use crate::plugins::{LoadedPlugin, Plugins};
+use crate::types::{Split, Task};
+use crate::{Error, Result};
+
+pub(crate) struct TaskSplit {
+    pub training: TrainingTasks,
+    pub held_out: Vec<Task>,
+    /// What was chosen, for the start of the run.
+    pub description: String,
+}
+
+impl TaskSplit {
+    /// What the model has been `trained` on before is never held out.
+    pub fn choose(
+        settings: &Settings,
+        plugins: &Plugins,
+        environment: Option<&EnvironmentSource>,
+        trained: &TrainedOn,
+    ) -> Result<Self> {
+        let named = named_columns(settings, plugins);
+        let file_tasks = |path, split| file_tasks(path, split, settings, &named, environment.is_none());
+        if let Some(name) = settings.dataset.data.as_deref().and_then(hub_name)
+            && settings.dataset.data == settings.eval.eval_data
+            && settings.dataset.data_split == settings.eval.eval_split
+        {
+            return Err(Error::Input(format!(
+                "`data_split` and `eval_split` are the same split of {name}. Unset `eval_data` to hold out a share of it"
+            )));
+        }
+        let of_rows = |rows, origin| (vec![TaskSource::Rows(rows)], Vec::new(), origin);
+        let seeded = || {
+            let origin = "empty seeded training tasks".to_owned();
+            (vec![TaskSource::Seeded(Split::Train)], vec![TaskSource::Seeded(Split::Eval)], origin)
+        };
+        let brings_tasks = |name| plugins.get(name).map_or(Ok(0), |plugin| plugin.task_count(Split::Train));
+        let (mut sources, eval_sources, origin) =
+            match (&settings.dataset.data, environment.filter(|_| settings.dataset.tasks.is_empty())) {
+                (Some(path), _) => of_rows(file_tasks(path, &settings.dataset.data_split)?, path.display().to_string()),
+                (None, _) if let Some(tasks) = &settings.native.tasks => {
+                    of_rows(tasks.to_vec(), "the program".to_owned())
+                }
+                (None, Some(EnvironmentSource::Remote(remote))) if !remote.tasks().is_empty() => {
+                    of_rows(remote.tasks().to_vec(), "the server".to_owned())
+                }
+                (None, Some(EnvironmentSource::Remote(_))) => seeded(),
+                (None, Some(EnvironmentSource::Plugin(name))) if brings_tasks(name)? == 0 => seeded(),
+                (None, played) => {
+                    let names = match played {
+                        Some(EnvironmentSource::Plugin(name)) => vec![name.as_str()],
+                        _ => task_plugins(settings, plugins)?,
+                    };
+                    let sources = |split| TaskSource::of_plugins(plugins, &names, split);
+                    let own_held_out = settings.eval.eval_data.is_none() && settings.eval.eval_tasks > 0;
+                    let eval_sources = if own_held_out { sources(Split::Eval)? } else { Vec::new() };
+                    let plural = if names.len() == 1 { "" } else { "s" };
+                    (sources(Split::Train)?, eval_sources, format!("the plugin{plural} {}", names.join(", ")))
+                }
+            };
+        let task_key = sources[0].task_key(environment)?;
+        let mut picker = HeldOutPicker::new(settings, task_key, trained);
+        let held_out = match (&settings.eval.eval_data, &mut sources[..]) {
+            (Some(path), sources) => picker.of_file(file_tasks(path, &settings.eval.eval_split)?, sources)?,
+            (None, [TaskSource::Rows(rows)]) => picker.share_of(rows)?,
+            (None, sources) => picker.of_plugins(&eval_sources, sources)?,
+        };
+        let count = sources.iter().map(TaskSource::count).fold(0, u64::saturating_add);
+        let training = match sources[..] {
+            [TaskSource::Seeded(_)] => origin,
+            _ => format!("{count} training tasks from {origin}"),
+        };
+        let playing = match environment {
+            Some(EnvironmentSource::Plugin(name)) => format!("playing the environment {name}: "),
+            Some(EnvironmentSource::Remote(_)) => "playing the OpenEnv server: ".to_owned(),
+            None => String::new(),
+        };
+        let description = format!("{playing}{training}; {}", picker.describe(&held_out));
+        let training = TrainingTasks::new(sources, task_key, picker.into_reserved(), settings);
+        Ok(Self { training, held_out, description })
+    }
+
+    /// The tasks that a run would hold out, and none to train on.
+    pub fn for_evaluation(
+        settings: &Settings,
+        plugins: &Plugins,
+        environment: Option<&EnvironmentSource>,
+        trained: &TrainedOn,
+    ) -> Result<Self> {
+        let mut picker = HeldOutPicker::new(settings, TaskKey::default(), trained);
+        let held_out = match &settings.eval.eval_data {
+            Some(path) => {
+                let named = named_columns(settings, plugins);
+                let rows = TaskSource::Rows(file_tasks(
+                    path,
+                    &settings.eval.eval_split,
+                    settings,
+                    &named,
+                    environment.is_none(),
+                )?);
+                picker = HeldOutPicker::new(settings, rows.task_key(environment)?, trained);
+                picker.pick(&[rows])?
+            }
+            None => Self::choose(settings, plugins, environment, trained)?.held_out,
+        };
+        if held_out.is_empty() {
+            let advice = if trained.is_empty() {
+                ". Evaluate a whole file with --file, or raise `eval_tasks` or `eval_share`"
+            } else {
+                " that the model was not given to train on. Evaluate other rows with --file, or pass --include-trained"
+            };
+            return Err(Error::Input(format!("no task is held out{advice}")));
+        }
+        Ok(Self { training: TrainingTasks::default(), description: picker.describe(&held_out), held_out })
+    }
+}
+
+fn file_tasks(path: &Path, split: &str, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
+    let mut tasks = Vec::new();
+    for file in files(path, settings, split)? {
+        tasks.append(&mut read_tasks(&file, settings, named, needs_prompts)?);
+    }
+    if tasks.is_empty() {
+        let (path, column) = (path.display(), &settings.dataset.prompt_column);
+        return Err(Error::Input(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
+    }
+    Ok(tasks)
+}
+
+/// The names of the plugins to take training tasks from: at least one.
+fn task_plugins<'a>(settings: &Settings, plugins: &'a Plugins) -> Result<Vec<&'a str>> {
+    let mut offered = Vec::new();
+    for plugin in plugins.iter() {
+        if plugin.task_count(Split::Train)? > 0 {
+            offered.push(plugin.name());
+        }
+    }
+    if offered.is_empty() {
+        let names: Vec<&str> = plugins.iter().map(LoadedPlugin::name).collect();
+        return Err(Error::Input(format!(
+            "there are no tasks to train on: no data file was given, and no plugin ({}) brings any. \
+             Pass --data FILE, or add a plugin with tasks, such as builtin:sql",
+            names.join(", ")
+        )));
+    }
+    if let Some(name) = settings.dataset.tasks.iter().find(|name| !offered.contains(&name.as_str())) {
+        return Err(Error::Input(format!(
+            "`tasks` names {name:?}, but no plugin of that name brings tasks. Choose from: {}",
+            offered.join(", ")
+        )));
+    }
+    offered
+        .retain(|name| settings.dataset.tasks.is_empty() || settings.dataset.tasks.iter().any(|chosen| chosen == name));
+    Ok(offered)
+}

@@ -1,0 +1,265 @@
+//! From a batch to new weights: the forward and backward passes, and the optimiser's update.
+
+use std::mem::take;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rollout_policy::{AdamSettings, AdamW, ForwardPass, Policy, Sequence, Update, micro_batches, random};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::algo::batch::{TrainBatch, TrainSegment};
+use crate::algo::loss::{FixedLogProbs, LogProbs, Objective};
+use crate::algo::loss_stats::LossStats;
+use crate::algo::schedule::LearningRateSchedule;
+use crate::config::{Optimizer, RatioLevel, Settings};
+use crate::distributed::process_group::{Command, ProcessGroup};
+use crate::rng::Purpose;
+use crate::rng::key;
+
+/// Accumulates a step's gradient on all ranks, and updates the weights. Only rank 0 has one.
+pub(crate) struct Learner {
+    pub optimizer: AdamW,
+    /// How many steps the weights have had an update in. If a step fails part of the way, it is counted here.
+    pub steps_begun: u64,
+    forward_backward: ForwardBackward,
+    schedule: LearningRateSchedule,
+    num_iterations: u64,
+    ranks: ProcessGroup,
+    /// The last that was accumulated, for the step's later iterations.
+    batch: TrainBatch,
+    /// Since the last update.
+    stats: LossStats,
+}
+
+/// One update of the weights.
+pub(crate) struct UpdateStats {
+    pub loss: LossStats,
+    /// What the sums of the loss and of the gradient were divided by.
+    pub divisor: f64,
+    pub learning_rate: f64,
+    pub update: Update,
+    pub update_time: Duration,
+}
+
+/// One rank's part of a batch.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct AccumulateRequest {
+    pub batch: TrainBatch,
+    pub step: u64,
+    /// Which of the step's `num_iterations` updates the gradient is for.
+    pub iteration: u64,
+}
+
+impl Learner {
+    pub fn new(policy: &Policy, ranks: ProcessGroup, settings: &Settings) -> Result<Self> {
+        let adam = AdamSettings {
+            beta1: settings.optimizer.adam_beta1,
+            beta2: settings.optimizer.adam_beta2,
+            epsilon: settings.optimizer.adam_epsilon,
+            weight_decay: settings.optimizer.weight_decay,
+            max_grad_norm: settings.optimizer.max_grad_norm,
+            in_8bit: settings.optimizer.optim == Optimizer::AdamW8Bit,
+        };
+        Ok(Self {
+            optimizer: AdamW::new(policy, adam)?,
+            steps_begun: 0,
+            forward_backward: ForwardBackward::new(settings),
+            schedule: LearningRateSchedule::new(&settings.optimizer, &settings.training),
+            num_iterations: settings.training.num_iterations as u64,
+            ranks,
+            batch: TrainBatch::default(),
+            stats: LossStats::default(),
+        })
+    }
+
+    pub fn objective(&self) -> &Objective {
+        &self.forward_backward.objective
+    }
+
+    /// Adds the gradient of the batch's summed loss to the policy's. The weights stay as they are.
+    pub fn accumulate(&mut self, policy: &mut Policy, step: u64, batch: TrainBatch) -> Result<()> {
+        self.batch = batch;
+        self.accumulate_on_all_ranks(policy, step, 0)
+    }
+
+    /// Updates the weights from the accumulated gradient. With `num_iterations` above 1, the step was a single batch,
+    /// which is then passed over again for each further update.
+    pub fn update(&mut self, policy: &mut Policy, step: u64) -> Result<Vec<UpdateStats>> {
+        let mut updates = vec![self.optimizer_step(policy, step, 0)?];
+        for iteration in 1..self.num_iterations {
+            self.accumulate_on_all_ranks(policy, step, iteration)?;
+            updates.push(self.optimizer_step(policy, step, iteration)?);
+        }
+        Ok(updates)
+    }
+
+    /// Each rank takes the groups that it sampled.
+    fn accumulate_on_all_ranks(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<()> {
+        let own = self.ranks.scatter(Command::Accumulate, |rank| {
+            let batch = self.batch.shard(|place| self.ranks.owner(place) == rank);
+            AccumulateRequest { batch, step, iteration }
+        })?;
+        self.stats.append(self.forward_backward.run(policy, &own)?);
+
+        let waiting = Instant::now();
+        for theirs in self.ranks.gather::<LossStats>()? {
+            // They ran beside this rank's passes, so their times add nothing.
+            self.stats.append(LossStats { forward_time: Duration::ZERO, backward_time: Duration::ZERO, ..theirs });
+        }
+        self.stats.reduce_time += waiting.elapsed();
+        Ok(())
+    }
+
+    /// Divides the gradient, clips it and applies AdamW. A gradient that is not finite changes nothing.
+    fn optimizer_step(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<UpdateStats> {
+        let mut loss = take(&mut self.stats);
+        // So that the metrics are summed in one order, however the step was shared out.
+        loss.trajectories.sort_by_key(|trajectory| trajectory.group);
+        loss.is_distributed = self.ranks.size() > 1;
+        let reducing = Instant::now();
+        self.ranks.reduce_gradient(policy)?;
+        loss.reduce_time += reducing.elapsed();
+
+        let started = Instant::now();
+        let divisor = self.objective().divisor(loss.trajectories.len(), loss.tokens());
+        let learning_rate = self.schedule.at(step, iteration);
+        self.steps_begun = step + 1;
+        let update = self.optimizer.step(policy, learning_rate, divisor)?;
+        self.ranks.broadcast_parameters(policy)?;
+        Ok(UpdateStats { loss, divisor, learning_rate, update, update_time: started.elapsed() })
+    }
+}
+
+/// The forward and backward passes over one rank's part of a batch. Every rank has one.
+pub(crate) struct ForwardBackward {
+    objective: Objective,
+    /// The trainer's log-probs are those of the distribution that was sampled from.
+    temperature: f32,
+    micro_batch_tokens: Option<usize>,
+    seed: u64,
+    /// Of the batch, as found in its first iteration.
+    log_probs: FixedLogProbs,
+}
+
+impl ForwardBackward {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            objective: Objective::new(
+                &settings.loss,
+                settings.sampling.max_completion_length,
+                settings.dataset.task_format,
+            ),
+            temperature: settings.sampling.temperature as f32,
+            micro_batch_tokens: settings.hardware.micro_batch_tokens,
+            seed: settings.seed,
+            log_probs: FixedLogProbs::default(),
+        }
+    }
+
+    /// Adds to the policy's gradient.
+    pub fn run(&mut self, policy: &mut Policy, request: &AccumulateRequest) -> Result<LossStats> {
+        if request.iteration == 0 {
+            self.log_probs = FixedLogProbs::default();
+        }
+        // A retry starts from a cleared gradient, which would lose that of the step's earlier chunks.
+        if request.batch.first_group > 0 {
+            return Ok(self.passes(policy, request)?);
+        }
+        Ok(policy.retry_on_oom(|policy| self.passes(policy, request))?)
+    }
+
+    fn passes(&mut self, policy: &mut Policy, request: &AccumulateRequest) -> rollout_policy::Result<LossStats> {
+        let batch = &request.batch;
+        let sequences: Vec<Sequence> = batch.segments.iter().map(|segment| segment.sequence()).collect();
+        let micro_batches = self.micro_batches(policy, batch, &sequences)?;
+        let temperature = self.temperature;
+        let dropout_key = key(self.seed, Purpose::Dropout, &[request.step, request.iteration]);
+        let forward = |policy: &mut Policy, micro_batch: &Range<usize>| {
+            let first = &batch.segments[micro_batch.start];
+            let group = batch.group_of(micro_batch.start);
+            policy.set_dropout_key(random::key(&[dropout_key, group as u64, first.place_in_group as u64]));
+            policy.forward(&sequences[micro_batch.clone()], temperature)
+        };
+        let started = Instant::now();
+
+        if self.objective.has_kl() && self.log_probs.reference.is_none() {
+            let mut reference = Vec::new();
+            for micro_batch in &micro_batches {
+                reference.extend(widen(&policy.reference_log_probs(&sequences[micro_batch.clone()], temperature)?));
+            }
+            self.log_probs.reference = Some(reference);
+        }
+        let mut current: LogProbs = vec![Vec::new(); sequences.len()];
+        for micro_batch in micro_batches.iter().filter(|micro_batch| self.is_needed_early(batch, micro_batch)) {
+            current[micro_batch.clone()].clone_from_slice(&widen(forward(policy, micro_batch)?.log_probs()));
+        }
+
+        let mut stats = LossStats::for_batch(batch);
+        for micro_batch in micro_batches {
+            let pass = forward(policy, &micro_batch)?;
+            current[micro_batch.clone()].clone_from_slice(&widen(pass.log_probs()));
+            if request.iteration == 0 {
+                stats.log_prob_gaps.extend(gaps_to_sampler(&pass, &batch.segments[micro_batch.clone()]));
+            }
+            // The derivative of the loss by each sampled token's log-prob.
+            let mut d_loss = Vec::new();
+            for segment in micro_batch {
+                let losses = self.objective.segment_losses(batch, segment, &current, &self.log_probs);
+                stats.trajectories[batch.segments[segment].trajectory].add(&losses);
+                d_loss.push(losses.iter().map(|loss| loss.gradient as f32).collect());
+            }
+            let backward_started = Instant::now();
+            policy.backward(pass, &d_loss)?;
+            stats.backward_time += backward_started.elapsed();
+        }
+        stats.forward_time = started.elapsed() - stats.backward_time;
+
+        self.log_probs.old.get_or_insert(current);
+        Ok(stats)
+    }
+
+    /// Ranges of `sequences`. Where rows have the same bits in any batch, none spans two groups, so that the gradient
+    /// too has the same bits however a step is cut into chunks.
+    fn micro_batches(
+        &self,
+        policy: &Policy,
+        batch: &TrainBatch,
+        sequences: &[Sequence],
+    ) -> rollout_policy::Result<Vec<Range<usize>>> {
+        let max_tokens = policy.micro_batch_tokens(self.micro_batch_tokens)?;
+        let may_span_groups = !policy.capabilities().batch_invariant;
+        let segments = Vec::from_iter(0..sequences.len());
+        let mut ranges = Vec::new();
+        for run in segments.chunk_by(|&a, &b| may_span_groups || batch.group_of(a) == batch.group_of(b)) {
+            let first = run[0];
+            let within_run = micro_batches(&sequences[first..first + run.len()], max_tokens);
+            ranges.extend(within_run.into_iter().map(|range| first + range.start..first + range.end));
+        }
+        Ok(ranges)
+    }
+
+    /// Whether an earlier micro-batch needs this one's log-probs, for the ratio of a trajectory that lies in both.
+    /// In the first iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
+    fn is_needed_early(&self, batch: &TrainBatch, micro_batch: &Range<usize>) -> bool {
+        let trajectory = &batch.trajectories[batch.segments[micro_batch.start].trajectory];
+        self.objective.settings().importance_sampling_level == RatioLevel::Sequence
+            && (self.log_probs.old.is_some() || self.log_probs.reference.is_some())
+            && trajectory.segments.start < micro_batch.start
+    }
+}
+
+fn widen(log_probs: &[Vec<f32>]) -> LogProbs {
+    log_probs.iter().map(|segment| segment.iter().copied().map(f64::from).collect()).collect()
+}
+
+/// How far each log-prob lies from the one that sampling recorded. A pass over cached activations has the sampler's own
+/// logits, so it could show no fault, and gives none.
+fn gaps_to_sampler(pass: &ForwardPass, segments: &[TrainSegment]) -> Vec<f64> {
+    if pass.used_activation_cache() {
+        return Vec::new();
+    }
+    let sampled = segments.iter().flat_map(|segment| &segment.tokens.log_probs);
+    let pairs = pass.log_probs().iter().flatten().zip(sampled);
+    pairs.map(|(&trained, &sampled)| (f64::from(trained) - f64::from(sampled)).abs()).collect()
+}
