@@ -80,6 +80,13 @@ pub use {
     types::Sample,
 };
 
+/// The settings as typed values: [`Config::settings`] reads them, and [`ConfigBuilder::with`] sets them.
+pub mod settings {
+    pub use crate::config::sections::*;
+    pub use crate::config::{Setter, Settings};
+    pub use crate::types::ScoreRange;
+}
+
 /// What only the `engine` command needs. It may change in any release.
 #[doc(hidden)]
 pub mod internal {

@@ -5,9 +5,8 @@ mod trl;
 use rollout_sandbox::printable;
 use serde::Serialize;
 
-use super::models::HostModelSettings;
-use super::plugin::PluginSettings;
-use super::{OpenEnvSettings, Settings};
+use super::sections::{HostModelSettings, OpenEnvSettings, PluginSettings};
+use super::settings::Settings;
 
 const KEY: &str = "put the key in an environment variable, and give that variable's name as `api_key_env`";
 

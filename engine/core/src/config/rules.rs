@@ -1,8 +1,8 @@
 //! The valid range of each setting.
 
-use super::choices::PROJECTIONS;
+use super::sections::openenv;
+use super::sections::policy::PROJECTIONS;
 use super::settings::Settings;
-use super::{openenv, reporting};
 
 impl Settings {
     /// The first rule that a value breaks. No rule ties two settings, so each is checked where it is given.
@@ -84,8 +84,30 @@ impl Settings {
             self.models.broken_rule(),
             self.environment.env.as_deref().and_then(openenv::broken_address_rule),
             self.openenv.broken_rule(),
-            reporting::broken_rule(self),
+            broken_reporting_rule(self),
         ];
         rules.into_iter().flatten().next()
     }
+}
+
+/// Of trackers and uploads.
+fn broken_reporting_rule(settings: &Settings) -> Option<String> {
+    // These names go into addresses and paths as they are.
+    let is_name = |name: &str| {
+        let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+        is_plain && name.chars().any(|letter| letter != '.')
+    };
+    let is_repository = |id: &str| id.split('/').count() <= 2 && id.split('/').all(is_name);
+    let rules = [
+        (is_name(&settings.tracking.project), "it must be made of letters, digits, `-`, `_` and `.`"),
+        (settings.tracking.run_name.as_deref().is_none_or(|name| !name.trim().is_empty()), "it cannot be empty"),
+        (settings.tracking.wandb_entity.as_deref().is_none_or(is_name), "it must be the name of a user or a team"),
+        (settings.hub.hub_model_id.as_deref().is_none_or(is_repository), "it must be \"OWNER/NAME\" or \"NAME\""),
+        (
+            settings.hub.hub_subfolder.as_deref().is_none_or(|path| path.trim_end_matches('/').split('/').all(is_name)),
+            "it must be a path inside the repository such as \"runs/first\", of letters, digits, `-`, `_` and `.`",
+        ),
+        (!settings.hub.hub_timeout.is_zero(), "it must be above 0"),
+    ];
+    rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned())
 }

@@ -1,10 +1,11 @@
 //! Settings that are valid together, and unlikely to do what was meant.
 
-use super::{Aggregation, LossType, RatioLevel, RewardScaling, Settings};
+use super::sections::{Aggregation, LossType, RatioLevel, RewardScaling};
+use super::settings::Settings;
 
 impl Settings {
     /// One warning for each.
-    pub fn traps(&self) -> Vec<String> {
+    pub(crate) fn traps(&self) -> Vec<String> {
         let cispo = self.loss.loss_type == LossType::Cispo;
         let high = self.loss.epsilon_high(self.dataset.task_format);
         let sets_clipping = self.loss.epsilon_high.is_some() || self.loss.delta.is_some_and(|delta| delta >= 1.0);

@@ -55,8 +55,8 @@ pub(crate) fn last_plugins(run: &Path) -> Result<Vec<Version>> {
 
 pub(crate) fn saved_settings(folder: &Path) -> Result<Settings> {
     let path = folder.join(CONFIG);
-    let saved = toml::from_str(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
-    saved.map_err(|error| Error::Input(format!("cannot read {}: {}", path.display(), error.message())))
+    let saved = Settings::from_toml(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
+    saved.map_err(|problem| Error::Input(format!("cannot read {}: {problem}", path.display())))
 }
 
 /// Passes over lines of another shape, such as one that a kill has cut. A missing file has none.

@@ -2,37 +2,45 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Written as `[low, high]`, with both ends included.
+/// The scores that a reward gives, with both ends included. In TOML it is `[low, high]`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "[f64; 2]", into = "[f64; 2]")]
+#[non_exhaustive]
 pub struct ScoreRange {
+    /// The least score.
     pub low: f64,
+    /// The greatest score.
     pub high: f64,
 }
 
 impl ScoreRange {
-    pub const UNIT: Self = Self { low: 0.0, high: 1.0 };
+    pub(crate) const UNIT: Self = Self { low: 0.0, high: 1.0 };
 
-    pub fn of(score: f64) -> Self {
+    /// The builder refuses a range whose ends are not finite, or not in order.
+    pub fn new(low: f64, high: f64) -> Self {
+        Self { low, high }
+    }
+
+    pub(crate) fn of(score: f64) -> Self {
         Self { low: score, high: score }
     }
 
     /// What a plugin that declares no range is taken to give, once it has given `seen`: 0 to 1, and whatever it gave
     /// beyond that. One that gave only penalties ends at 0.
-    pub fn around(seen: Self) -> Self {
+    pub(crate) fn around(seen: Self) -> Self {
         let is_penalty = seen.low < 0.0 && seen.high <= 0.0;
         seen.join(if is_penalty { Self::of(0.0) } else { Self::UNIT })
     }
 
-    pub fn join(self, other: Self) -> Self {
+    pub(crate) fn join(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self { low: self.low + other.low, high: self.high + other.high }
     }
 
-    pub fn times(self, weight: f64) -> Self {
+    pub(crate) fn times(self, weight: f64) -> Self {
         Self::of(self.low * weight).join(Self::of(self.high * weight))
     }
 }

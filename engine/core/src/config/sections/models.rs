@@ -5,16 +5,21 @@ use std::time::Duration;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::plugin::duration;
+use crate::config::units::duration;
 
 /// How many guests may wait for models at once. Each holds a thread and its instance's memory.
 pub(crate) const MAX_WAITING_GUESTS: usize = 64;
 
+/// The models that the `models` grant gives to plugins.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table; the model to train is `model`")]
-pub(crate) struct HostModelSettings {
+#[non_exhaustive]
+pub struct HostModelSettings {
+    /// The embedding model: a name on the hub, or a folder. It takes memory beside the policy's.
     pub embedding: String,
+    /// The entailment model, likewise.
     pub entailment: String,
+    /// The LLM judge.
     pub judge: JudgeSettings,
 }
 
@@ -28,28 +33,37 @@ impl Default for HostModelSettings {
     }
 }
 
+/// The server that answers a plugin which asks for an LLM judge.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct JudgeSettings {
+#[non_exhaustive]
+pub struct JudgeSettings {
+    /// The base of an OpenAI-compatible API, with no user, password or query.
     pub url: Option<String>,
+    /// The model's name there. A server with one model may need none.
     pub model: Option<String>,
     /// The name of the variable that holds the key. The key itself is never a setting, since a run records those.
     pub api_key_env: Option<String>,
+    /// The time limit of one attempt. The plugin's `models_timeout` bounds all of them together.
     #[serde(with = "duration")]
     pub timeout: Duration,
+    /// Further attempts after a temporary fault, while the step waits.
     pub retries: usize,
+    /// Requests under way at once. More score faster, until the server limits the rate.
     pub max_concurrent_calls: usize,
-    /// Unset: the server's own. Reasoning models refuse a temperature, and spend a limit on thinking.
+    /// Used where a plugin gives none. Unset: the server's own, since reasoning models refuse one.
     pub temperature: Option<f64>,
+    /// The longest reply, where a plugin gives no limit. Unset: the server's own. Thinking counts towards it.
     pub max_tokens: Option<usize>,
-    /// Unset: `max_completion_tokens`.
+    /// The name under which that limit is sent. Unset: `max_completion_tokens`.
     pub max_tokens_field: Option<MaxTokensField>,
 }
 
-/// Servers disagree on the name.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+/// The name of a request's limit on tokens, on which servers disagree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum MaxTokensField {
+#[non_exhaustive]
+pub enum MaxTokensField {
     MaxTokens,
     MaxCompletionTokens,
 }
@@ -72,7 +86,7 @@ impl Default for JudgeSettings {
 
 impl JudgeSettings {
     /// A run of format 1 has that format's defaults in its `saved` settings, and goes on with them.
-    pub fn keep_old_defaults(&mut self, saved: &Self) {
+    pub(crate) fn keep_old_defaults(&mut self, saved: &Self) {
         self.temperature = self.temperature.or(saved.temperature.filter(|&temperature| temperature == 0.0));
         self.max_tokens = self.max_tokens.or(saved.max_tokens.filter(|&limit| limit == 1024));
         self.max_tokens_field = self.max_tokens_field.or(saved.max_tokens_field);
@@ -81,7 +95,7 @@ impl JudgeSettings {
 
 impl HostModelSettings {
     /// The first rule that a value breaks.
-    pub fn broken_rule(&self) -> Option<String> {
+    pub(crate) fn broken_rule(&self) -> Option<String> {
         let judge = &self.judge;
         let rules = [
             (

@@ -7,49 +7,73 @@ use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use super::plugin::{OnFailure, PluginSettings, duration};
+use super::plugin::{OnFailure, PluginSettings};
+use crate::config::units::duration;
 use crate::types::{JsonObject, ScoreRange};
 
-pub(super) const HEADERS_RULE: &str = "`headers` is a table of header names and plain values. A secret goes in an \
+pub(crate) const HEADERS_RULE: &str = "`headers` is a table of header names and plain values. A secret goes in an \
     environment variable, which `headers_env` names in capitals: headers_env = { Authorization = \"MY_TOKEN\" }";
 
+/// How to reach an OpenEnv server, and how replies and observations map to its messages.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table; the server's address is `env`")]
-pub(crate) struct OpenEnvSettings {
+#[non_exhaustive]
+pub struct OpenEnvSettings {
+    /// How the server is reached.
     pub transport: Transport,
+    /// Headers with plain values. A name that suggests a secret is refused.
     pub headers: BTreeMap<String, String>,
     /// From a header to the variable that holds its value. A secret is never a setting, since a run records those.
     pub headers_env: BTreeMap<String, String>,
+    /// The time limit of each connection and each answer.
     #[serde(with = "duration")]
     pub timeout: Duration,
+    /// Further attempts in an outage, after pauses that double from 0.5 s to 8 s.
     pub retries: usize,
+    /// The most sessions open at once, and so the most episodes played at once.
     pub max_sessions: usize,
+    /// How long to wait while other clients hold all the server's sessions.
     #[serde(with = "duration")]
     pub capacity_timeout: Duration,
-
+    /// Chooses among the server's tasks: from a field to a value, or a list of values.
     pub task_filter: JsonObject,
+    /// Reset arguments, which add to or replace `seed` and `task_id`.
     pub reset: JsonObject,
+    /// A template for the first observation. Unset: the observation itself.
     pub prompt: Option<String>,
+    /// A template for the later observations, likewise.
     pub feedback: Option<String>,
+    /// False gives the first prompt to the model as plain text.
     pub chat: bool,
+    /// From a metric's name to a path in the server's answer.
     pub metrics: BTreeMap<String, String>,
+    /// The action's template. Unset: the reply is sent as `message`.
     pub action: Option<JsonObject>,
+    /// Keeps what follows the first such marker in a reply.
     pub reply_after: Option<String>,
+    /// Merges the JSON object in the reply into the action.
     pub reply_is_json: bool,
+    /// An invalid action ends the episode with this reward. Unset: it fails the episode.
     pub invalid_action_reward: Option<f64>,
     /// Keeps what a truncated episode was paid, even where it may have escaped a negative reward.
     pub score_truncated: bool,
+    /// The name of a plugin that translates between the model and the server.
     pub translator: Option<String>,
-
+    /// Multiplies the server's reward in the total.
     pub weight: f64,
+    /// The least and the greatest reward that the server gives. Unset: 0 to 1, and what is seen beyond.
     pub range: Option<ScoreRange>,
+    /// What a failed episode is worth.
     pub on_failure: OnFailure,
+    /// The run ends after this many steps with failures and no score. 0 is never.
     pub max_failed_steps: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+/// How an OpenEnv server is reached. `Auto` tries a WebSocket first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Transport {
+#[non_exhaustive]
+pub enum Transport {
     Auto,
     Websocket,
     Http,
@@ -87,7 +111,7 @@ impl Default for OpenEnvSettings {
 }
 
 impl OpenEnvSettings {
-    pub(super) fn broken_rule(&self) -> Option<String> {
+    pub(crate) fn broken_rule(&self) -> Option<String> {
         let is_header = |name: &str| name.parse::<HeaderName>().is_ok();
         let is_plain = |(name, value): (&String, &String)| {
             let is_secret = ["auth", "cookie", "key", "token", "secret"].map(|word| name.to_lowercase().contains(word));
@@ -110,7 +134,7 @@ impl OpenEnvSettings {
 }
 
 /// The rule that `env` breaks, if it is meant as an address.
-pub(super) fn broken_address_rule(env: &str) -> Option<String> {
+pub(crate) fn broken_address_rule(env: &str) -> Option<String> {
     let is_plain = Url::parse(env).is_ok_and(|url| {
         let has_extras = !url.username().is_empty() || url.password().or(url.query()).or(url.fragment()).is_some();
         matches!(url.scheme(), "http" | "https" | "ws" | "wss") && !has_extras

@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use rollout_sandbox::{Grants, Limits, Models, printable};
 use serde::{Deserialize, Serialize};
 
+use crate::config::units::{byte_size, duration};
 use crate::types::{JsonObject, ScoreRange};
 
 /// How one plugin is run and weighted.
@@ -17,8 +18,9 @@ pub struct PluginSettings {
     /// Multiplies the plugin's score in the total reward.
     #[serde(deserialize_with = "finite")]
     pub weight: f64,
-    /// The least and the greatest score that the plugin gives.
+    /// The least and the greatest score that the plugin gives. Unset: 0 to 1, and what is seen beyond.
     pub range: Option<ScoreRange>,
+    /// What a failed call is worth.
     pub on_failure: OnFailure,
     /// The run ends after this many steps with failures and no score. 0 is never.
     pub max_failed_steps: u64,
@@ -29,11 +31,11 @@ pub struct PluginSettings {
     /// How long one call may keep the host's models working.
     #[serde(with = "duration")]
     pub models_timeout: Duration,
-    /// The time limit of one call, written as "2s" or "500ms".
+    /// The time limit of one call. A plugin that hangs holds a thread for this long.
     #[serde(with = "duration")]
     pub timeout: Duration,
-    /// The memory limit of one instance in bytes, written as "256MiB".
-    #[serde(with = "memory")]
+    /// The memory limit of one instance, in bytes. Calls that run at once each have an instance.
+    #[serde(with = "byte_size")]
     pub memory: u64,
     /// The plugin's own settings.
     pub config: JsonObject,
@@ -68,19 +70,19 @@ impl PluginSettings {
     }
 
     /// The same settings, usable from any folder.
-    pub fn with_absolute_paths(&self) -> Self {
+    pub(crate) fn with_absolute_paths(&self) -> Self {
         let files = self.files.clone().map(|folder| std::path::absolute(&folder).unwrap_or(folder));
         Self { files, ..self.clone() }
     }
 
     /// As a run records them.
-    pub fn to_json(&self) -> serde_json::Value {
+    pub(crate) fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self.with_absolute_paths()).unwrap_or_default()
     }
 }
 
-/// The key of a plugin's table, as a settings file and `--set` take it.
-pub fn table_name(plugin: &str) -> String {
+/// The key of a plugin's table, as a settings file and `ConfigBuilder::set` take it.
+pub(crate) fn table_name(plugin: &str) -> String {
     let is_bare = plugin.chars().all(|character| character.is_ascii_alphanumeric() || "-_".contains(character));
     let plugin = printable(plugin);
     if is_bare { format!("plugins.{plugin}") } else { format!("plugins.\"{plugin}\"") }
@@ -89,6 +91,7 @@ pub fn table_name(plugin: &str) -> String {
 /// What a failed call is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum OnFailure {
     /// The worst score that the plugin is known to give, and a rank below every rollout that it scored.
     Worst,
@@ -117,82 +120,6 @@ impl<'de> Deserialize<'de> for OnFailure {
 fn finite<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     let weight = f64::deserialize(deserializer)?;
     if weight.is_finite() { Ok(weight) } else { Err(serde::de::Error::custom("a weight must be a finite number")) }
-}
-
-/// A positive amount written with a unit.
-struct Quantity {
-    /// Each unit's size in the smallest one, which comes first.
-    units: &'static [(&'static str, u64)],
-    expected: &'static str,
-}
-
-const MILLISECONDS: Quantity = Quantity {
-    units: &[("ms", 1), ("s", 1_000), ("m", 60_000), ("h", 3_600_000)],
-    expected: r#"a time above zero with a unit (ms, s, m or h), such as "2s""#,
-};
-
-const BYTES: Quantity = Quantity {
-    units: &[
-        ("B", 1),
-        ("KB", 1_000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-    ],
-    expected: r#"a size above zero with a unit (KiB, MiB, GiB, KB, MB or GB), such as "256MiB""#,
-};
-
-impl Quantity {
-    fn parse(&self, text: &str) -> Option<u64> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
-        let (_, size) = self.units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-        let amount = (number.trim().parse::<f64>().ok()? * *size as f64).round();
-        // Up to 2^53 an amount survives being written and read again.
-        (1.0..=(1_u64 << 53) as f64).contains(&amount).then_some(amount as u64)
-    }
-
-    fn format(&self, amount: u64) -> String {
-        let (name, size) = self.units.iter().rfind(|(_, size)| amount.is_multiple_of(*size)).unwrap_or(&self.units[0]);
-        format!("{}{name}", amount / size)
-    }
-}
-
-impl serde::de::Visitor<'_> for Quantity {
-    type Value = u64;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(self.expected)
-    }
-
-    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<u64, E> {
-        self.parse(text).ok_or_else(|| E::invalid_value(serde::de::Unexpected::Str(text), &self))
-    }
-}
-
-pub mod duration {
-    use super::{Duration, MILLISECONDS};
-
-    pub fn serialize<S: serde::Serializer>(timeout: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&MILLISECONDS.format(timeout.as_millis().try_into().unwrap_or(u64::MAX)))
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        deserializer.deserialize_str(MILLISECONDS).map(Duration::from_millis)
-    }
-}
-
-mod memory {
-    use super::BYTES;
-
-    pub fn serialize<S: serde::Serializer>(bytes: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&BYTES.format(*bytes))
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-        deserializer.deserialize_str(BYTES)
-    }
 }
 
 #[cfg(test)]
