@@ -2,6 +2,7 @@
 
 mod commands;
 mod inputs;
+mod manual;
 mod mocks;
 mod outputs;
 mod plugins;
