@@ -23,6 +23,8 @@ pub struct Capabilities {
     pub caches_activations: bool,
     /// Several threads may call operations at once.
     pub concurrent_calls: bool,
+    /// It may capture graphs, so other work on its device must go through [`crate::gpu::between_captures`].
+    pub captures_graphs: bool,
     pub memory: MemoryKind,
     /// How many decoding steps to queue before the host reads their tokens. A sequence that ends wastes the rest.
     pub decode_steps: usize,
@@ -42,6 +44,7 @@ impl Capabilities {
             batch_invariant: true,
             caches_activations: true,
             concurrent_calls: true,
+            captures_graphs: false,
             memory: MemoryKind::Host,
             decode_steps: 1,
             max_pass_rows: 768,
@@ -55,7 +58,7 @@ impl Capabilities {
         Self::least(precision.dtype())
     }
 
-    /// What any back end with such activations can do, the reference too.
+    /// A GPU's promise the least, so they hold for the reference too, on any device.
     pub(crate) fn least(activations: DType) -> Self {
         let bytes = activations.size_in_bytes();
         Self {
@@ -63,6 +66,7 @@ impl Capabilities {
             // A graph's activations do not outlive its step.
             caches_activations: false,
             concurrent_calls: false,
+            captures_graphs: true,
             memory: MemoryKind::Device,
             decode_steps: 8,
             max_pass_rows: 8192,

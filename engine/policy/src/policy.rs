@@ -155,8 +155,8 @@ impl Policy {
             };
             self.trained.clear_gradient()?;
             self.warnings.push(format!(
-                "the GPU ran out of memory, so the work was done again in parts of 1/{divisor} the size. To avoid that, \
-                 lower `gpu_memory_utilization`, `micro_batch_tokens` or `max_concurrent_sequences`"
+                "the GPU ran out of memory, so the work was done again in parts of 1/{divisor} the size. To avoid \
+                 that, lower `gpu_memory_utilization`, `micro_batch_tokens` or `max_concurrent_sequences`"
             ));
         }
     }

@@ -3,7 +3,7 @@
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
-use super::matmul::dense::{Dense, Left, Operands, View, transpose};
+use super::matmul::dense::{Dense, Left, Operands, Output, View, transpose};
 use super::matmul::gemm::Prefetch;
 use super::rowwise::{add_to, dot};
 use super::simd::{LANES, Lanes, with_lanes};
@@ -82,7 +82,9 @@ impl<'a> Task<'a> {
     unsafe fn backward(
         &self,
         dense: Dense,
-        [qkv, dy, lse]: [&[f32]; 3],
+        qkv: &[f32],
+        dy: &[f32],
+        lse: &[f32],
         window: Option<usize>,
         d_qkv: &Shared,
     ) -> [Vec<f32>; 2] {
@@ -96,8 +98,8 @@ impl<'a> Task<'a> {
         let mut d_values = vec![0.0; keys.len()];
         let keys = dense.across(View(&keys, dim), [keys.len() / dim, dim]);
         let [mut weights, mut d_scores] = [(); 2].map(|()| vec![0.0; TILE_TOKENS * heads.group() * capacity]);
-        let multiply = |c: (&mut [f32], usize), sizes, a: Left, b: View, depth: usize, accumulate: bool| {
-            dense.multiply(c, sizes, [Operands(a, b, dense.steps(depth), Prefetch::NOTHING)], accumulate);
+        let multiply = |c: (&mut [f32], usize), sizes, a: Left, b: View, depth: usize, mode: Output| {
+            dense.multiply(c, sizes, [Operands(a, b, dense.steps(depth), Prefetch::NOTHING)], mode);
         };
         for tile in self.tiles(window) {
             let height = tile.height();
@@ -115,11 +117,18 @@ impl<'a> Task<'a> {
                 (weights, width),
                 [height, width],
                 [Operands(a, b, dim, Prefetch::NOTHING)],
-                false,
+                Output::Overwrite,
             );
             let a = dense.along(&dy);
             let b = View(&transposed_values[skipped..], capacity);
-            multiply((d_scores, width), [height, width], Left::Plain(View(&a, dense.steps(dim))), b, dim, false);
+            multiply(
+                (d_scores, width),
+                [height, width],
+                Left::Plain(View(&a, dense.steps(dim))),
+                b,
+                dim,
+                Output::Overwrite,
+            );
             let lines = weights.chunks_mut(width).zip(d_scores.chunks_mut(width));
             for ((token, head, seen), (weights, d_scores)) in tile.stacked().zip(lines) {
                 let lse_of_row = lse[token * heads.query + head];
@@ -135,11 +144,18 @@ impl<'a> Task<'a> {
                 let b = dense.across(View(b, dim), [height, dim]);
                 let a = Left::Transposed(View(&a, width));
                 let b = View(&b, dim);
-                multiply((&mut c[skipped * dim..], dim), [context, dim], a, b, height, true);
+                multiply((&mut c[skipped * dim..], dim), [context, dim], a, b, height, Output::Accumulate);
             }
             let a = dense.along(d_scores);
             let b = View(&keys[dense.steps(skipped) * dim..], dim);
-            multiply((&mut queries, dim), [height, dim], Left::Plain(View(&a, dense.steps(width))), b, context, false);
+            multiply(
+                (&mut queries, dim),
+                [height, dim],
+                Left::Plain(View(&a, dense.steps(width))),
+                b,
+                context,
+                Output::Overwrite,
+            );
 
             for ((token, head, _), d_query) in tile.stacked().zip(queries.chunks(dim)) {
                 // SAFETY: the caller's promise.
@@ -179,7 +195,7 @@ impl Attention for Cpu {
             let all = [Stretch { transposed_keys, values: &values, capacity: task.capacity() }];
             for tile in task.tiles(window) {
                 // SAFETY: segments have rows of their own, and this task alone has this key head of this one.
-                unsafe { tile.attend(dense, qkv, &all, weights, [output, &shared_lse]) }
+                unsafe { tile.attend(dense, qkv, &all, weights, output, &shared_lse) }
             }
         };
         let run_all = |output: &Shared| self.each(tasks.len(), |weights, task| run(&tasks[task], weights, output));
@@ -204,11 +220,13 @@ impl Attention for Cpu {
         let fused = heads.fused_width();
         let tasks = Task::all(packing, heads);
         packing.check_covers(rows)?;
-        let inputs: [&[f32]; 3] = [&read(qkv)?, &read(dy)?, &read(&attended.lse)?];
+        let qkv: &[f32] = &read(qkv)?;
+        let dy: &[f32] = &read(dy)?;
+        let lse: &[f32] = &read(&attended.lse)?;
         let run_all = |d_qkv: &Shared| {
             // SAFETY: segments have rows of their own, and a task alone has its key head of its one.
-            let shares =
-                self.map(tasks.len(), |task| unsafe { tasks[task].backward(self.dense(), inputs, window, d_qkv) });
+            let shares = self
+                .map(tasks.len(), |task| unsafe { tasks[task].backward(self.dense(), qkv, dy, lse, window, d_qkv) });
             // A row's shares are added in the order of their segments.
             self.each(2 * heads.key_value, |(), part| {
                 let key_head = part / 2;

@@ -63,8 +63,10 @@ impl Projection<'_> {
     /// Those rows of the operand must be set, and no other thread may use that part of the output.
     unsafe fn multiply(
         &self,
-        (rows, panels): (Range<usize>, Range<usize>),
-        (whole, second): (WeightOperand, Option<WeightOperand>),
+        rows: Range<usize>,
+        panels: Range<usize>,
+        whole: WeightOperand,
+        second: Option<WeightOperand>,
         output: &Shared,
         scratch: &mut [Vec<Line>; 2],
     ) {
@@ -165,7 +167,7 @@ impl Cpu {
             unsafe {
                 rows.clone().for_each(|index| projection.set(index, 0, row(x, inputs, index)));
                 let Some([first, _]) = halves else { return };
-                projection.multiply((rows.clone(), 0..rank.div_ceil(PANEL)), (first, None), low_rank, scratch);
+                projection.multiply(rows.clone(), 0..rank.div_ceil(PANEL), first, None, low_rank, scratch);
                 rows.for_each(|index| projection.set(index, low_rank_column, low_rank.view(index * rank, rank)));
             }
         };
@@ -183,7 +185,7 @@ impl Cpu {
             let rows = share(rows, tile, row_tasks, task / column_tasks);
             let panels = share(panels, 1, column_tasks, task % column_tasks);
             // SAFETY: the operand is set, and no other task has these rows of these panels.
-            unsafe { projection.multiply((rows, panels), (whole, halves.map(|[_, second]| second)), output, scratch) }
+            unsafe { projection.multiply(rows, panels, whole, halves.map(|[_, second]| second), output, scratch) }
         };
         // SAFETY: the tasks cover all rows and panels.
         let output = unsafe {

@@ -77,7 +77,7 @@ impl PagedAttention for Cpu {
                 let rows = first..span.rows.end.min(first + TILE_TOKENS);
                 let tile = Tile { heads, key_head, rows, position, window };
                 // SAFETY: spans have rows of their own, and this task alone has this key head of this one.
-                unsafe { tile.attend(dense, qkv, &stretches, weights, shared.each_ref()) }
+                unsafe { tile.attend(dense, qkv, &stretches, weights, &shared[0], &shared[1]) }
             }
         };
         write(&cache.pool, |pool| {

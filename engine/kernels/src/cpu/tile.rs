@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::matmul::dense::{Dense, Left, Operands, View};
+use super::matmul::dense::{Dense, Left, Operands, Output, View};
 use super::matmul::gemm::Prefetch;
 use super::simd::with_lanes;
 use super::softmax::exponentiate;
@@ -81,7 +81,8 @@ impl Tile {
         qkv: &[f32],
         stretches: &[Stretch],
         weights: &mut Vec<f32>,
-        [output, lse]: [&Shared; 2],
+        output: &Shared,
+        lse: &Shared,
     ) {
         let heads = self.heads;
         let dim = self.heads.dim;
@@ -107,7 +108,7 @@ impl Tile {
             let next = ahead(stretches.get(index + 1).map(|next| next.transposed_keys));
             let scores = Operands(Left::Plain(View(&stacked, dim)), keys, dim, next);
             let sizes = [height, (capacity - offset).min(width - first)];
-            dense.unrounded().multiply((&mut weights[first..], width), sizes, [scores], false);
+            dense.unrounded().multiply((&mut weights[first..], width), sizes, [scores], Output::Overwrite);
         }
         let mut softmaxes = Vec::with_capacity(height);
         for ((.., seen), weights) in self.stacked().zip(weights.chunks_mut(width)) {
@@ -121,7 +122,7 @@ impl Tile {
             let next = ahead(stretches.get(index + 1).map(|next| next.values));
             Operands(weights, values, dense.steps((capacity - offset).min(context - first)), next)
         });
-        dense.multiply((&mut stacked, dim), [height, dim], mixing, false);
+        dense.multiply((&mut stacked, dim), [height, dim], mixing, Output::Overwrite);
 
         for (((token, head, _), attn_out), softmax) in self.stacked().zip(stacked.chunks(dim)).zip(softmaxes) {
             let slot = token * heads.query + head;

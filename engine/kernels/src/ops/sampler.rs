@@ -62,7 +62,7 @@ pub(crate) fn reaching(weights: impl Iterator<Item = f32>, goal: f64) -> usize {
     let mut sum = 0.0;
     let mut last = 0;
     for (index, weight) in weights.enumerate().filter(|&(_, weight)| weight > 0.0) {
-        sum = sum + f64::from(weight);
+        sum += f64::from(weight);
         last = index;
         if sum >= goal {
             break;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use candle_core::{Device, DeviceLocation, Tensor};
 use rayon::prelude::*;
 use rollout_kernels::gpu::between_captures;
+use rollout_kernels::{Capabilities, Isa, Precision};
 
 use super::Encoded;
 use crate::device::GpuOptions;
@@ -20,13 +21,13 @@ pub struct EncoderDevice(Arc<Opened>);
 
 struct Opened {
     device: Device,
-    on_gpu: bool,
+    capabilities: Capabilities,
     pool: rayon::ThreadPool,
 }
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        if self.on_gpu {
+        if self.capabilities.captures_graphs {
             between_captures(|| self.device = Device::Cpu);
         }
     }
@@ -58,21 +59,26 @@ impl Batch {
 impl EncoderDevice {
     /// `threads` of 0 means one for each core.
     pub fn open(gpu: Option<&GpuOptions>, threads: usize) -> Result<Self> {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(if gpu.is_some() { 1 } else { threads });
+        let capabilities = match gpu {
+            Some(_) => Capabilities::gpu(Precision::F32),
+            None => Capabilities::cpu(Isa::best(), Precision::F32),
+        };
+        let builder =
+            rayon::ThreadPoolBuilder::new().num_threads(if capabilities.concurrent_calls { threads } else { 1 });
         let pool = builder.thread_name(|index| format!("encoder-{index}")).build().map_err(candle_core::Error::wrap)?;
         let device = match gpu.map(|gpu| gpu.driver.device().location()) {
             // On the trainer's stream, our work would wait behind its queue and our frees would land in its graphs.
             Some(DeviceLocation::Cuda { gpu_id }) => between_captures(|| Device::new_cuda_with_stream(gpu_id))?,
             _ => Device::Cpu,
         };
-        Ok(Self(Arc::new(Opened { device, on_gpu: gpu.is_some(), pool })))
+        Ok(Self(Arc::new(Opened { device, capabilities, pool })))
     }
 
     /// All work on tensors goes through here.
     pub(super) fn run<T: Send>(&self, work: impl FnOnce(&Device) -> T + Send) -> T {
-        let Opened { device, on_gpu, pool } = &*self.0;
+        let Opened { device, capabilities, pool } = &*self.0;
         let run = || pool.install(|| work(device));
-        if *on_gpu { between_captures(run) } else { run() }
+        if capabilities.captures_graphs { between_captures(run) } else { run() }
     }
 
     /// One row of `forward` for each input, in their order.
@@ -87,7 +93,7 @@ impl EncoderDevice {
         let pass = |inputs: &[&Encoded], device: &Device| -> Result<Vec<Vec<f32>>> {
             Ok(forward(&Batch::new(inputs, device)?)?.to_vec2()?)
         };
-        if !self.0.on_gpu {
+        if self.0.capabilities.batch_invariant {
             let alone = |device: &Device| inputs.par_chunks(1).map(|input| pass(input, device)).collect();
             return self.run::<Result<Vec<_>>>(alone).map(|rows| rows.concat());
         }

@@ -11,7 +11,7 @@ use crate::params::trained::Layout;
 /// In the host's memory the KV cache takes no more than this, unless a single sequence needs it.
 const HOST_KV_CACHE_BYTES: usize = 4 << 30;
 
-/// What a pass's activations may take in the host's memory. It is fixed, since the cut into passes decides the rounding.
+/// For a pass's activations in the host's memory. It is fixed, since the cut into passes decides the rounding.
 const HOST_PASS_BYTES: usize = 1536 << 20;
 
 const MAX_CHECKPOINTED_ROWS: usize = 8192;

@@ -3,8 +3,8 @@
 //! A sub-layer holds no tensor. Its `new` declares its parameters and the activations that it saves, and that is the
 //! only statement of them. So the policy and its reference run the same layers on different weights.
 //!
-//! Each `backward` takes the gradient of the layer's output, adds to that of the trained parameters, and returns that of
-//! the layer's input. Inputs that are cheap to compute again are not saved, and come as closures.
+//! Each `backward` takes the gradient of the layer's output, adds to that of the trained parameters, and returns that
+//! of the layer's input. Inputs that are cheap to compute again are not saved, and come as closures.
 
 use candle_core::Tensor;
 use rollout_kernels::ops::{

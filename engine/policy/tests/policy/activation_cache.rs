@@ -28,7 +28,7 @@ fn play(policy: &Policy, cache_bytes: usize) -> Vec<Episode> {
     episodes
 }
 
-/// Whether the pass was replayed, and its log-probs.
+/// Whether the pass used the cache, and its log-probs.
 fn learn(policy: &mut Policy, episodes: &[Episode]) -> (bool, Vec<Vec<f32>>) {
     let sequences = Vec::from_iter(episodes.iter().map(|(tokens, mask)| Sequence { tokens, mask }));
     let pass = policy.forward(&sequences, 0.8).unwrap();
@@ -59,7 +59,7 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
             (Precision::Bf16, true, 0),
             (Precision::F32, false, 0),
         ] {
-            let [computed, replayed] = [false, true].map(|keeps| {
+            let [computed, cached] = [false, true].map(|keeps| {
                 let options = PolicyOptions { isa, threads: 1 + usize::from(keeps), ..case.options(precision) };
                 let mut policy = match is_full {
                     true => case.load(&PolicyOptions { method: Method::Full, ..options }),
@@ -78,7 +78,7 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
                 assert_eq!(used_activation_cache, keeps);
                 (episodes, log_probs, policy.gradients().unwrap())
             });
-            assert!(computed == replayed, "{name} {isa:?} {precision:?} {is_full}");
+            assert!(computed == cached, "{name} {isa:?} {precision:?} {is_full}");
         }
     }
 }

@@ -10,6 +10,13 @@ use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
 #[derive(Clone, Copy)]
 pub struct View<'a>(pub &'a [f32], pub usize);
 
+/// What becomes of the values that a matmul's output had.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output {
+    Overwrite,
+    Accumulate,
+}
+
 /// The left operand of a matmul.
 #[derive(Clone, Copy)]
 pub enum Left<'a> {
@@ -125,8 +132,9 @@ impl Dense {
         (c, c_stride): (&mut [f32], usize),
         [rows, columns]: [usize; 2],
         matmuls: impl IntoIterator<Item = Operands<'a>>,
-        accumulate: bool,
+        mode: Output,
     ) {
+        let accumulate = mode == Output::Accumulate;
         assert!(rows > 0 && (rows - 1) * c_stride + columns <= c.len());
         let term = |Operands(a, View(b, b_stride), steps, ahead)| {
             let (a, a_row_stride, a_step_stride) = match a {

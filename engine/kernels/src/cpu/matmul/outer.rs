@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::dense::{Left, Operands, View};
+use super::dense::{Left, Operands, Output, View};
 use super::gemm::Prefetch;
 use super::packed::PANEL;
 use crate::Result;
@@ -53,7 +53,7 @@ impl Cpu {
                     let a = Left::Transposed(View(&a, height));
                     let b = View(&b, width);
                     let factors = Operands(a, b, dense.steps(count), Prefetch::NOTHING);
-                    dense.multiply((sums, width), [height, width], [factors], true);
+                    dense.multiply((sums, width), [height, width], [factors], Output::Accumulate);
                 }
                 for (index, sums) in sums.chunks(width).enumerate() {
                     // SAFETY: no other task has these columns of this row.
