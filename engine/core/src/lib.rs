@@ -28,6 +28,7 @@ mod events;
 mod hardware;
 #[cfg(feature = "train")]
 mod hosting;
+#[cfg(feature = "http")]
 mod http;
 #[cfg(feature = "train")]
 mod model;

@@ -10,6 +10,7 @@
 
 pub(crate) mod chat;
 mod json;
+#[cfg_attr(not(feature = "parquet"), path = "no_parquet.rs")]
 mod parquet;
 pub(crate) mod prompt;
 mod rows;

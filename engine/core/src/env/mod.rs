@@ -7,5 +7,7 @@
 //! | `openenv` | the client of an OpenEnv server |
 
 pub(crate) mod episode;
+#[cfg(feature = "train")]
 pub(crate) mod openenv;
+#[cfg(feature = "train")]
 pub(crate) mod source;

@@ -2,8 +2,8 @@
 
 use rollout_sandbox::{Episode, Semaphore};
 
-use super::openenv::Remote;
 use super::openenv::payments::Payments;
+use super::openenv::{Remote, TaskListing};
 use crate::Result;
 use crate::config::Settings;
 use crate::plugins::Plugins;
@@ -20,7 +20,12 @@ pub(crate) enum EnvironmentSource {
 impl EnvironmentSource {
     pub fn choose(settings: &Settings, plugins: &Plugins) -> Result<Option<Self>> {
         Ok(match settings.environment.server() {
-            Some(url) => Some(Self::Remote(Box::new(outside_runtime(|| Remote::connect(url, settings, plugins))?))),
+            Some(url) => {
+                let has_tasks = settings.dataset.data.is_some() || !settings.dataset.tasks.is_empty();
+                let listing = if has_tasks { TaskListing::Optional } else { TaskListing::Required };
+                let remote = outside_runtime(|| Remote::connect(url, &settings.openenv, listing, plugins))?;
+                Some(Self::Remote(Box::new(remote)))
+            }
             None => plugins.environment(&settings.environment)?.map(|plugin| Self::Plugin(plugin.name().to_owned())),
         })
     }

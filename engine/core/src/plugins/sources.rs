@@ -97,8 +97,13 @@ pub fn resolve(arguments: &[impl AsRef<Path>]) -> Result<Vec<Source>, PluginErro
 
 fn expand(argument: &Path) -> Result<Vec<Source>, String> {
     if let Some(name) = argument.to_str().and_then(|text| text.strip_prefix("builtin:")) {
-        let bytes = builtin::component(name)
-            .ok_or_else(|| format!("there is no built-in plugin `{}`. {}", printable(name), choices()))?;
+        let bytes = builtin::component(name).ok_or_else(|| {
+            if builtin::NAMES.contains(&name) {
+                format!("this build leaves out builtin:{name}: it needs rollout-engine's `builtin-plugins` feature")
+            } else {
+                format!("there is no built-in plugin `{}`. {}", printable(name), choices())
+            }
+        })?;
         return Ok(vec![Source { name: name.to_owned(), in_folder: false, origin: Origin::Builtin(bytes) }]);
     }
     let unreadable = |error| format!("cannot read the plugin {}: {error}. {}", shown(argument), choices());
@@ -135,6 +140,7 @@ fn shown(path: &Path) -> String {
 }
 
 fn choices() -> String {
-    let builtins: Vec<String> = builtin::NAMES.iter().map(|name| format!("builtin:{name}")).collect();
+    let names = builtin::NAMES.iter().filter(|name| builtin::component(name).is_some());
+    let builtins: Vec<String> = names.map(|name| format!("builtin:{name}")).collect();
     format!("A plugin is a .wasm file, a folder of them, or one of {}", builtins.join(", "))
 }

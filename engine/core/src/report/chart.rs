@@ -3,7 +3,7 @@
 use super::curve::smoothed;
 use super::html::{number, shorten};
 use super::picture::{Anchor, Colour, Picture, Point, Shape};
-use super::record::Estimate;
+use super::record::RecordedEstimate;
 
 pub(super) const PALETTE: [Colour; 8] =
     [0x2563eb, 0xe8710a, 0x0f9d74, 0xc2338f, 0x7c5cdb, 0x0e9fc4, 0x8a6d1d, 0xd93636];
@@ -17,7 +17,7 @@ const TEXT_SIZE: f64 = 12.0;
 const LETTER_WIDTH: f64 = 7.0;
 
 #[derive(Clone, Copy)]
-pub(super) enum Size {
+pub(super) enum ChartSize {
     Large,
     Small,
 }
@@ -30,17 +30,17 @@ pub(super) struct Series {
 
 pub(super) enum Marks {
     Curve(Vec<Point>),
-    Estimates(Vec<(f64, Estimate)>),
+    Estimates(Vec<(f64, RecordedEstimate)>),
 }
 
 /// A label, and an estimate for each name of the legend.
-pub(super) type Row = (String, Vec<Option<Estimate>>);
+pub(super) type IntervalRow = (String, Vec<Option<RecordedEstimate>>);
 
 /// `swaps` are marked with dashed lines.
-pub(super) fn curves(title: &str, size: Size, series: &[Series], last_step: u64, swaps: &[u64]) -> Picture {
+pub(super) fn curves(title: &str, size: ChartSize, series: &[Series], last_step: u64, swaps: &[u64]) -> Picture {
     let (width, height) = match size {
-        Size::Large => (600.0, 320.0),
-        Size::Small => (390.0, 210.0),
+        ChartSize::Large => (600.0, 320.0),
+        ChartSize::Small => (390.0, 210.0),
     };
     let mut picture = Picture::titled(title, width, height);
     let mut values = Vec::new();
@@ -54,10 +54,12 @@ pub(super) fn curves(title: &str, size: Size, series: &[Series], last_step: u64,
         return picture.saying("No figures yet");
     }
     let named = series.iter().filter(|series| !series.name.is_empty()).map(|series| (&*series.name, series.colour));
-    let is_explained = matches!(size, Size::Large) && !swaps.is_empty();
+    let is_explained = matches!(size, ChartSize::Large) && !swaps.is_empty();
     let top = picture.legend(named.chain(is_explained.then_some(("plugin swap", SWAP))));
     picture.height += (top - 60.0).max(0.0);
-    let (left, right, bottom) = (56.0, width - 22.0, picture.height - 40.0);
+    let left = 56.0;
+    let right = width - 22.0;
+    let bottom = picture.height - 40.0;
     let y = Axis::around(&values, bottom, top);
     let last_step = last_step.max(1) as f64;
     let x = Axis { least: 0.0, greatest: last_step, tick: round_step(last_step / 6.0).max(1.0), from: left, to: right };
@@ -96,7 +98,7 @@ pub(super) fn curves(title: &str, size: Size, series: &[Series], last_step: u64,
     picture
 }
 
-pub(super) fn intervals(title: &str, legend: &[(&str, Colour)], rows: &[Row]) -> Picture {
+pub(super) fn intervals(title: &str, legend: &[(&str, Colour)], rows: &[IntervalRow]) -> Picture {
     let mut picture = Picture::titled(title, 600.0, 320.0);
     let values: Vec<f64> = rows.iter().flat_map(|(_, row)| row.iter().flatten()).flat_map(extent).collect();
     if values.is_empty() {
@@ -106,7 +108,8 @@ pub(super) fn intervals(title: &str, legend: &[(&str, Colour)], rows: &[Row]) ->
     picture.height = picture.height.max(top + 30.0 + (rows.len() * (16 * legend.len() + 14)) as f64);
     let labels: Vec<String> = rows.iter().map(|(label, _)| shorten(label, 26)).collect();
     let left = 30.0 + LETTER_WIDTH * labels.iter().map(|label| label.chars().count()).max().unwrap_or(0) as f64;
-    let (right, bottom) = (picture.width - 72.0, picture.height - 30.0);
+    let right = picture.width - 72.0;
+    let bottom = picture.height - 30.0;
     let x = Axis::around(&values, left, right);
     for (at, label) in x.ticks() {
         picture.line(vec![(at, top), (at, bottom)], GRID, 1.0);
@@ -122,14 +125,15 @@ pub(super) fn intervals(title: &str, legend: &[(&str, Colour)], rows: &[Row]) ->
             let [low, mean, high] = extent(estimate).map(|value| (x.place(value), y));
             picture.line(vec![low, high], colour, 2.0);
             picture.dot(mean, colour, 4.5);
-            let (at, text) = ((picture.width - 14.0, y), number(estimate.mean));
+            let at = (picture.width - 14.0, y);
+            let text = number(estimate.mean);
             picture.shapes.push(Shape::Text { at, text, colour, size: TEXT_SIZE, anchor: Anchor::End });
         }
     }
     picture
 }
 
-fn extent(estimate: &Estimate) -> [f64; 3] {
+fn extent(estimate: &RecordedEstimate) -> [f64; 3] {
     let (low, high) = estimate.interval.unwrap_or((estimate.mean, estimate.mean));
     [low, estimate.mean, high]
 }
@@ -150,13 +154,17 @@ impl Axis {
     /// From a round number below the values to one above them.
     fn around(values: &[f64], from: f64, to: f64) -> Self {
         let values = || values.iter().map(|value| value.clamp(-1e300, 1e300));
-        let (mut least, mut greatest) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
+        let mut least = values().fold(f64::MAX, f64::min);
+        let mut greatest = values().fold(f64::MIN, f64::max);
         if greatest - least <= (greatest.abs() * 1e-4).max(1e-12) {
-            (least, greatest) = if least.abs() < 1e-12 { (0.0, 1.0) } else { (least.min(0.0), greatest.max(0.0)) };
+            let is_zero = least.abs() < 1e-12;
+            least = if is_zero { 0.0 } else { least.min(0.0) };
+            greatest = if is_zero { 1.0 } else { greatest.max(0.0) };
         }
         let tick = round_step((greatest - least) / 5.0);
         // An interval that barely passes a round number is not worth another tick.
-        let (low, high) = ((least / tick + 0.1).floor() * tick, (greatest / tick - 0.1).ceil() * tick);
+        let low = (least / tick + 0.1).floor() * tick;
+        let high = (greatest / tick - 0.1).ceil() * tick;
         Self { least: low.min(least), greatest: high.max(greatest), tick, from, to }
     }
 
@@ -194,12 +202,14 @@ impl Picture {
 
     /// Returns where the free space below it begins.
     fn legend<'a>(&mut self, entries: impl Iterator<Item = (&'a str, Colour)>) -> f64 {
-        let (mut x, mut y) = (self.width, 24.0);
+        let mut x = self.width;
+        let mut y = 24.0;
         for (name, colour) in entries {
             let name = shorten(name, 44);
             let width = 28.0 + LETTER_WIDTH * name.chars().count() as f64;
             if x + width > self.width {
-                (x, y) = (14.0, y + 18.0);
+                x = 14.0;
+                y += 18.0;
             }
             self.dot((x + 4.0, y), colour, 4.0);
             self.label((x + 13.0, y), name, Anchor::Start);

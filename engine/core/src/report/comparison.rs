@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::chart::{self, PALETTE, Series, Size};
-use super::html::{self, ABSENT, charts, element, optional, with_interval};
-use super::picture::Colour;
+use super::chart::{self, ChartSize, PALETTE, Series};
+use super::html::{self, ABSENT, element, optional, with_interval};
+use super::picture::{Colour, charts};
 use super::plots;
-use super::record::{Estimate, FIGURES, Record};
+use super::record::{FIGURES, Record, RecordedEstimate};
 
 pub(super) fn page(records: &[Record]) -> String {
     let names: Vec<String> = records.iter().map(name).collect();
@@ -22,12 +22,12 @@ pub(super) fn page(records: &[Record]) -> String {
     let swaps: Vec<u64> = records.iter().flat_map(|record| &record.steps.swaps).map(|swap| swap.step).collect();
     let after: Vec<_> = records.iter().map(|record| record.evaluation("after")).collect();
     let large = [
-        chart::curves("Reward: training as lines, held out as dots", Size::Large, &rewards, last_step, &swaps),
+        chart::curves("Reward: training as lines, held out as dots", ChartSize::Large, &rewards, last_step, &swaps),
         chart::intervals("Held-out reward after training, with 95% intervals", &legend, &plots::by_level(&after)),
     ];
     let small = FIGURES.iter().map(|(key, title)| (title, curves(key))).filter(|(_, series)| !series.is_empty());
     let small: Vec<_> =
-        small.map(|(title, series)| chart::curves(title, Size::Small, &series, last_step, &[])).collect();
+        small.map(|(title, series)| chart::curves(title, ChartSize::Small, &series, last_step, &[])).collect();
 
     let differing = differing_settings(records);
     let parts = [
@@ -46,10 +46,11 @@ pub(super) fn page(records: &[Record]) -> String {
 pub(super) fn table(records: &[Record]) -> Vec<Vec<String>> {
     let header = ["run", "status", "steps", "time", "first", "best", "last ten", "held out before", "held out after"];
     let row = |record: &Record| {
-        let (steps, time) = (&record.steps, html::duration(record.summary["seconds"].as_f64()));
+        let steps = &record.steps;
+        let time = html::duration(record.summary["seconds"].as_f64());
         let mut row = vec![name(record), record.status().to_owned(), steps.last.to_string(), time];
         row.extend([steps.first_reward, steps.best_reward, steps.last_ten_reward()].map(optional));
-        row.extend(["before", "after"].map(|which| with_interval(Estimate::of(record.evaluation(which)))));
+        row.extend(["before", "after"].map(|which| with_interval(RecordedEstimate::of(record.evaluation(which)))));
         row
     };
     [header.map(String::from).to_vec()].into_iter().chain(records.iter().map(row)).collect()
@@ -57,7 +58,8 @@ pub(super) fn table(records: &[Record]) -> Vec<Vec<String>> {
 
 /// By their dotted names. Headers may hold a key, and a page gets passed around.
 pub(super) fn settings(record: &Record) -> BTreeMap<String, String> {
-    let (mut settings, mut tables) = (BTreeMap::new(), vec![(String::new(), &record.config)]);
+    let mut settings = BTreeMap::new();
+    let mut tables = vec![(String::new(), &record.config)];
     while let Some((prefix, table)) = tables.pop() {
         for (key, value) in table.iter().filter(|(key, _)| !["headers", "output_dir"].contains(&key.as_str())) {
             match value.as_table() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::groups::{Group, Groups};
-use super::html::{ABSENT, element, fold, number, optional, shorten, signed, wrap};
+use super::html::{ABSENT, Fold, element, fold, number, optional, shorten, signed, wrap};
 
 const MOST_MESSAGES: usize = 24;
 /// Shared by the messages of a prompt or an episode.
@@ -19,19 +19,20 @@ pub(super) fn sections(groups: &Groups) -> String {
     if !chosen.is_empty() {
         html += &element("h2", "", "Groups of completions");
         html += &element("p", "hint", "From steps across the run, the group whose rewards differ most. Best first.");
-        let is_open = |index| index == 0 || index + 1 == chosen.len();
-        html.extend(chosen.iter().enumerate().map(|(index, chosen)| group(chosen, is_open(index))));
+        let start = |index| if index == 0 || index + 1 == chosen.len() { Fold::Open } else { Fold::Closed };
+        html.extend(chosen.iter().enumerate().map(|(index, chosen)| group(chosen, start(index))));
     }
     let held_out = groups.held_out();
     if !held_out.is_empty() {
         html += &element("h2", "", "Held-out completions");
         html += &element("p", "hint", "The first few tasks, before training and at the latest evaluation.");
-        html.extend(held_out.iter().enumerate().map(|(index, samples)| over_time(samples, index == 0)));
+        let start = |index| if index == 0 { Fold::Open } else { Fold::Closed };
+        html.extend(held_out.iter().enumerate().map(|(index, samples)| over_time(samples, start(index))));
     }
     html
 }
 
-fn group(group: &Group, is_open: bool) -> String {
+fn group(group: &Group, start: Fold) -> String {
     let samples = group.samples();
     let mut distinct: Vec<(&Value, usize)> = Vec::new();
     for sample in &samples {
@@ -54,18 +55,18 @@ fn group(group: &Group, is_open: bool) -> String {
     }
     let times = |count| if count > 1 { format!("{count} alike") } else { String::new() };
     let cards: String = distinct.into_iter().map(|(sample, count)| card(sample, &times(count))).collect();
-    fold(&title, is_open, &(prompt(&samples[0]) + &wrap("div", "cards", &cards)))
+    fold(&title, start, &(prompt(&samples[0]) + &wrap("div", "cards", &cards)))
 }
 
-fn over_time(samples: &[Value], is_open: bool) -> String {
+fn over_time(samples: &[Value], start: Fold) -> String {
     if samples.iter().any(|sample| sample["prompt"] != samples[0]["prompt"]) {
-        return samples.chunks(1).map(|sample| over_time(sample, is_open)).collect();
+        return samples.chunks(1).map(|sample| over_time(sample, start)).collect();
     }
     let rewards: Vec<String> = samples.iter().map(|sample| optional(sample["reward"].as_f64())).collect();
     let when = |sample: &Value| if sample["step"] == 0 { "before".into() } else { format!("step {}", sample["step"]) };
     let cards: String = samples.iter().map(|sample| card(sample, &when(sample))).collect();
     let title = format!("{} · {}", task(&samples[0]), rewards.join(" → "));
-    fold(&title, is_open, &(prompt(&samples[0]) + &wrap("div", "cards", &cards)))
+    fold(&title, start, &(prompt(&samples[0]) + &wrap("div", "cards", &cards)))
 }
 
 fn task(sample: &Value) -> String {
@@ -79,7 +80,7 @@ fn prompt(sample: &Value) -> String {
         Some((last, [])) => transcript(std::slice::from_ref(last)),
         Some((last, earlier)) => {
             let title = format!("Earlier messages of the prompt ({})", earlier.len());
-            fold(&title, false, &transcript(earlier)) + &transcript(std::slice::from_ref(last))
+            fold(&title, Fold::Closed, &transcript(earlier)) + &transcript(std::slice::from_ref(last))
         }
         None => element("div", "text", &shorten(&text(&sample["prompt"]), MOST_CHARACTERS)),
     };
@@ -128,7 +129,7 @@ fn verdict((plugin, outcome): (&String, &Value)) -> String {
     let metrics: Vec<String> = metrics.collect();
     html += &match metrics.len() {
         0..=FEW_METRICS => element("span", "metrics", &metrics.join(" · ")),
-        count => fold(&format!("{count} metrics"), false, &element("span", "metrics", &metrics.join("\n"))),
+        count => fold(&format!("{count} metrics"), Fold::Closed, &element("span", "metrics", &metrics.join("\n"))),
     };
     wrap("div", "", &html)
 }

@@ -3,8 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use super::picture::Picture;
-use super::record::Estimate;
+use super::record::RecordedEstimate;
 
 const STYLE: &str = include_str!("style.css");
 pub(super) const ABSENT: &str = "–";
@@ -13,7 +12,8 @@ pub(super) const ABSENT: &str = "–";
 pub(super) fn document(title: &str, html: &str) -> String {
     // A browser hashes the sheet with its line ends made plain.
     let style = STYLE.replace('\r', "");
-    let (title, hash) = (escape(title), BASE64_STANDARD.encode(Sha256::digest(&style)));
+    let title = escape(title);
+    let hash = BASE64_STANDARD.encode(Sha256::digest(&style));
     format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -55,8 +55,19 @@ pub(super) fn wrap(tag: &str, class: &str, html: &str) -> String {
     }
 }
 
-pub(super) fn fold(summary: &str, is_open: bool, html: &str) -> String {
-    format!("<details{}>{}{html}</details>", if is_open { " open" } else { "" }, element("summary", "", summary))
+/// How a folded section starts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fold {
+    Open,
+    Closed,
+}
+
+pub(super) fn fold(summary: &str, start: Fold, html: &str) -> String {
+    format!(
+        "<details{}>{}{html}</details>",
+        if start == Fold::Open { " open" } else { "" },
+        element("summary", "", summary)
+    )
 }
 
 /// The first row is the header.
@@ -68,18 +79,14 @@ pub(super) fn table(rows: &[Vec<String>]) -> String {
     wrap("div", "table", &wrap("table", "", &rows.iter().enumerate().map(row).collect::<String>()))
 }
 
-pub(super) fn charts(class: &str, pictures: &[Picture]) -> String {
-    wrap("div", class, &pictures.iter().map(Picture::to_svg).collect::<String>())
-}
-
 /// Leaves out the middle, since an answer tends to come last.
 pub(super) fn shorten(text: &str, most: usize) -> String {
     let count = text.chars().count();
     if count <= most {
         return text.to_owned();
     }
-    let (head, tail): (String, String) =
-        (text.chars().take(most / 2).collect(), text.chars().skip(count - most / 2).collect());
+    let head: String = text.chars().take(most / 2).collect();
+    let tail: String = text.chars().skip(count - most / 2).collect();
     if most < 200 {
         format!("{head}…{tail}")
     } else {
@@ -104,9 +111,9 @@ pub(super) fn signed(value: f64) -> String {
     format!("{}{}", if value > 0.0 { "+" } else { "" }, number(value))
 }
 
-pub(super) fn with_interval(estimate: Option<Estimate>) -> String {
+pub(super) fn with_interval(estimate: Option<RecordedEstimate>) -> String {
     match estimate {
-        Some(Estimate { mean, interval: Some((low, high)) }) => {
+        Some(RecordedEstimate { mean, interval: Some((low, high)) }) => {
             format!("{} [{}, {}]", number(mean), number(low), number(high))
         }
         _ => optional(estimate.map(|estimate| estimate.mean)),

@@ -12,7 +12,7 @@ mod plots;
 mod record;
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl LiveReport {
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        write_whole(&self.record.folder.join(name), bytes)
+        write_atomically(&self.record.folder.join(name), bytes)
     }
 }
 
@@ -119,7 +119,7 @@ pub fn compare(folders: &[PathBuf], out: &Path) -> Result<Vec<Vec<String>>> {
     if let Some(parent) = out.parent() {
         fs::create_dir_all(parent).map_err(Error::writing(out))?;
     }
-    write_whole(out, page.as_bytes())?;
+    write_atomically(out, page.as_bytes())?;
     Ok(comparison::table(&records))
 }
 
@@ -142,12 +142,20 @@ fn not_ours(path: &Path) -> Error {
 }
 
 /// Through a rename, so that a browser never sees half a file. A run and `engine report` may both be drawing.
-fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     // A link stays one.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let partial = target.with_added_extension(format!("{}.partial", std::process::id()));
-    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, &target));
-    written.inspect_err(|_| drop(fs::remove_file(&partial))).map_err(Error::writing(path))
+    let write = || -> io::Result<()> {
+        let mut builder = tempfile::Builder::new();
+        // The mode of any new file, less the umask. tempfile's own would keep a web server from reading the page.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.suffix(".partial").tempfile_in(target.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(bytes)?;
+        file.persist(&target)?;
+        Ok(())
+    };
+    write().map_err(Error::writing(path))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The page of one run.
 
-use super::html::{self, charts, element, fold, number, optional, shorten, signed, table, with_interval, wrap};
-use super::record::{Estimate, Record};
+use super::html::{self, Fold, element, fold, number, optional, shorten, signed, table, with_interval, wrap};
+use super::picture::charts;
+use super::record::{Record, RecordedEstimate};
 use super::{comparison, completions, plots};
 
 const MOST_WARNINGS: usize = 20;
@@ -53,7 +54,8 @@ fn notices(record: &Record) -> String {
     let error = summary["error"].as_str().map(|error| element("p", "notice failed", &shorten(error, 2000)));
     let notices: Vec<String> = notices.iter().map(|notice| element("p", "notice", &shorten(notice, 1000))).collect();
     let (latest, earlier) = notices.split_at(notices.len().min(4));
-    let earlier = (!earlier.is_empty()).then(|| fold(&format!("{} more", earlier.len()), false, &earlier.concat()));
+    let earlier =
+        (!earlier.is_empty()).then(|| fold(&format!("{} more", earlier.len()), Fold::Closed, &earlier.concat()));
     error.unwrap_or_default() + &latest.concat() + &earlier.unwrap_or_default()
 }
 
@@ -61,12 +63,12 @@ fn tiles(record: &Record) -> String {
     let tile = |label: &str, value: &str, detail: &str| {
         wrap("div", "tile", &(element("span", "", label) + &element("b", "", value) + &element("span", "", detail)))
     };
-    let held_out = |label: &str, estimate: Option<Estimate>| {
-        let Estimate { mean, interval } = estimate?;
+    let held_out = |label: &str, estimate: Option<RecordedEstimate>| {
+        let RecordedEstimate { mean, interval } = estimate?;
         let interval = interval.map(|(low, high)| format!("95%: {} to {}", number(low), number(high)));
         Some(tile(label, &number(mean), &interval.unwrap_or_default()))
     };
-    let [before, after, best] = ["before", "after", "best"].map(|which| Estimate::of(record.evaluation(which)));
+    let [before, after, best] = ["before", "after", "best"].map(|which| RecordedEstimate::of(record.evaluation(which)));
     let latest = record.held_out().pop_last().filter(|(step, _)| *step > record.before_step() && after.is_none());
     let steps = &record.steps;
     let training = format!("first step {} · best {}", optional(steps.first_reward), optional(steps.best_reward));
@@ -85,7 +87,7 @@ fn reading_hint(record: &Record) -> String {
     if let Some(steps @ 2..) = record.steps.curves.get("reward").map(|curve| curve.steps_per_point()) {
         hint += &format!(" Each point is the mean of {steps} steps.");
     }
-    if let Some(original) = Estimate::of(record.evaluation("before_original")) {
+    if let Some(original) = RecordedEstimate::of(record.evaluation("before_original")) {
         let original = number(original.mean);
         hint +=
             &format!(" The rewards changed: \"before\" is scored with the final ones, and was {original} at first.");
@@ -94,20 +96,28 @@ fn reading_hint(record: &Record) -> String {
 }
 
 fn details(record: &Record) -> String {
-    let folded = |title: &str, header: &[&str], rows: Vec<Vec<String>>, may_open: bool| {
-        let (count, header) = (rows.len(), header.iter().map(|cell| cell.to_string()).collect());
+    let folded = |title: &str, header: &[&str], rows: Vec<Vec<String>>, if_short: Fold| {
+        let count = rows.len();
+        let header = header.iter().map(|cell| cell.to_string()).collect();
+        let start = if count <= FEW_ROWS { if_short } else { Fold::Closed };
         let rows: Vec<_> = [header].into_iter().chain(rows).collect();
-        (count > 0).then(|| fold(title, may_open && count <= FEW_ROWS, &table(&rows)))
+        (count > 0).then(|| fold(title, start, &table(&rows)))
     };
     let swaps = record.steps.swaps.iter();
     let swaps = swaps.map(|swap| vec![swap.step.to_string(), swap.plugin.clone(), swap.change.clone()]);
     let metrics = plots::plugin_metrics(record);
     let settings = comparison::settings(record).into_iter().map(|(key, value)| vec![key, value]);
     let parts = [
-        folded("Plugin swaps", &["from step", "plugin", "change"], swaps.collect(), true),
-        folded("Held-out metrics, with 95% intervals", &["metric", "before", "after", "change"], changes(record), true),
-        (!metrics.is_empty()).then(|| fold("Plugin metrics during training", false, &charts("charts", &metrics))),
-        folded("Settings", &["setting", "value"], settings.collect(), false),
+        folded("Plugin swaps", &["from step", "plugin", "change"], swaps.collect(), Fold::Open),
+        folded(
+            "Held-out metrics, with 95% intervals",
+            &["metric", "before", "after", "change"],
+            changes(record),
+            Fold::Open,
+        ),
+        (!metrics.is_empty())
+            .then(|| fold("Plugin metrics during training", Fold::Closed, &charts("charts", &metrics))),
+        folded("Settings", &["setting", "value"], settings.collect(), Fold::Closed),
     ];
     parts.into_iter().flatten().collect()
 }
@@ -117,7 +127,7 @@ fn changes(record: &Record) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for (table, prefix) in [("pass_at_k", "pass@"), ("metrics", "")] {
         for key in plots::keys_under(&pair, table).into_iter().take(MOST_ROWS) {
-            let [before, after] = pair.map(|evaluation| Estimate::of(&evaluation[table][key]));
+            let [before, after] = pair.map(|evaluation| RecordedEstimate::of(&evaluation[table][key]));
             let change = before.zip(after).map_or(html::ABSENT.into(), |(old, new)| signed(new.mean - old.mean));
             rows.push(vec![format!("{prefix}{key}"), with_interval(before), with_interval(after), change]);
         }

@@ -3,7 +3,7 @@
 use plotters::prelude::{self as plot, BitMapBackend, Color, IntoDrawingArea, IntoFont, RGBColor};
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::html::escape;
+use super::html::{escape, wrap};
 use crate::{Error, Result};
 
 pub(super) type Point = (f64, f64);
@@ -89,6 +89,11 @@ impl Picture {
     }
 }
 
+/// The pictures as SVG, in one element of the page.
+pub(super) fn charts(class: &str, pictures: &[Picture]) -> String {
+    wrap("div", class, &pictures.iter().map(Picture::to_svg).collect::<String>())
+}
+
 /// The mean of each 2×2 RGB pixels. `width` is that of the result.
 fn halved(pixels: &[u8], width: usize) -> Vec<u8> {
     let mut small = Vec::with_capacity(pixels.len() / 4);
@@ -112,7 +117,8 @@ impl Shape {
                 format!(r##"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="#{colour:06x}"/>"##)
             }
             Self::Text { at: (x, y), text, colour, size, anchor } => {
-                let (anchor, text) = (["start", "middle", "end"][*anchor as usize], escape(text));
+                let anchor = ["start", "middle", "end"][*anchor as usize];
+                let text = escape(text);
                 let style = format!(r##"fill="#{colour:06x}" font-size="{size}" text-anchor="{anchor}""##);
                 format!(r#"<text x="{x:.1}" y="{y:.1}" {style}>{text}</text>"#)
             }

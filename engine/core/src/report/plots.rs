@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::chart::{self, GREY, Marks, PALETTE, Row, Series, Size};
+use super::chart::{self, ChartSize, GREY, IntervalRow, Marks, PALETTE, Series};
 use super::picture::{Colour, Picture};
-use super::record::{Estimate, FIGURES, Record, reward_name};
+use super::record::{FIGURES, Record, RecordedEstimate, reward_name};
 
 const MOST_EVALUATIONS: usize = 60;
 const MOST_LEVELS: usize = 20;
@@ -12,7 +12,7 @@ const MOST_LEVELS: usize = 20;
 pub(super) fn reward(record: &Record) -> Picture {
     let series =
         [curve(record, "reward", "training", PALETTE[0]), held_out(record, "held out, 95% interval", PALETTE[1])];
-    over_steps(record, "Reward", Size::Large, series.into_iter().flatten().collect())
+    over_steps(record, "Reward", ChartSize::Large, series.into_iter().flatten().collect())
 }
 
 pub(super) fn before_and_after(record: &Record) -> Picture {
@@ -26,7 +26,7 @@ pub(super) fn figures(record: &Record) -> Vec<Picture> {
     let parts = record.steps.curves.keys().filter_map(|key| Some((key, reward_name(key, "mean")?)));
     let parts =
         parts.zip(PALETTE.into_iter().cycle()).filter_map(|((key, name), colour)| curve(record, key, name, colour));
-    let parts = over_steps(record, "Parts of the reward, unweighted", Size::Small, parts.collect());
+    let parts = over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect());
     [parts].into_iter().chain(FIGURES.iter().filter_map(|(key, title)| single(record, key, title))).collect()
 }
 
@@ -40,16 +40,17 @@ pub(super) fn curve(record: &Record, key: &str, name: &str, colour: Colour) -> O
 
 pub(super) fn held_out(record: &Record, name: &str, colour: Colour) -> Option<Series> {
     let all = record.held_out();
-    let (last, stride) = (all.len().checked_sub(1)?, all.len().div_ceil(MOST_EVALUATIONS));
+    let last = all.len().checked_sub(1)?;
+    let stride = all.len().div_ceil(MOST_EVALUATIONS);
     let kept = all.into_iter().enumerate().filter(|(index, _)| index % stride == 0 || *index == last);
     let marks = Marks::Estimates(kept.map(|(_, (step, estimate))| (step as f64, estimate)).collect());
     Some(Series { name: name.into(), colour, marks })
 }
 
 /// The reward of each evaluation: on all tasks, when greedy, and on each level.
-pub(super) fn by_level(evaluations: &[&Value]) -> Vec<Row> {
+pub(super) fn by_level(evaluations: &[&Value]) -> Vec<IntervalRow> {
     let row = |label: &str, pick: &dyn Fn(&Value) -> &Value| {
-        let estimates: Vec<_> = evaluations.iter().map(|evaluation| Estimate::of(pick(evaluation))).collect();
+        let estimates: Vec<_> = evaluations.iter().map(|evaluation| RecordedEstimate::of(pick(evaluation))).collect();
         let mut counts: Vec<u64> = evaluations.iter().filter_map(|each| pick(each)["tasks"].as_u64()).collect();
         counts.dedup();
         let label = if let [tasks] = counts[..] { format!("{label} (n={tasks})") } else { label.to_owned() };
@@ -71,10 +72,10 @@ pub(super) fn keys_under<'a>(evaluations: &[&'a Value], table: &str) -> Vec<&'a 
 }
 
 fn single(record: &Record, key: &str, title: &str) -> Option<Picture> {
-    Some(over_steps(record, title, Size::Small, vec![curve(record, key, "", PALETTE[0])?]))
+    Some(over_steps(record, title, ChartSize::Small, vec![curve(record, key, "", PALETTE[0])?]))
 }
 
-fn over_steps(record: &Record, title: &str, size: Size, series: Vec<Series>) -> Picture {
+fn over_steps(record: &Record, title: &str, size: ChartSize, series: Vec<Series>) -> Picture {
     let swaps: Vec<u64> = record.steps.swaps.iter().map(|swap| swap.step).collect();
     chart::curves(title, size, &series, record.steps.last, &swaps)
 }

@@ -68,12 +68,12 @@ pub(super) struct Swap {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Estimate {
+pub(super) struct RecordedEstimate {
     pub mean: f64,
     pub interval: Option<(f64, f64)>,
 }
 
-impl Estimate {
+impl RecordedEstimate {
     /// From an evaluation, or from one of its metrics or levels.
     pub fn of(json: &Value) -> Option<Self> {
         [("reward", "reward_interval"), ("mean", "interval")].into_iter().find_map(|(mean, interval)| {
@@ -107,7 +107,8 @@ impl Record {
     }
 
     pub fn catch_up(&mut self) -> Result<()> {
-        let (metrics, samples) = (self.folder.join(METRICS), self.folder.join(SAMPLES));
+        let metrics = self.folder.join(METRICS);
+        let samples = self.folder.join(SAMPLES);
         let shrank = |path: &Path, read: u64| fs::metadata(path).map_or(0, |file| file.len()) < read;
         // A resumed run cuts its files back to the checkpoint.
         if shrank(&metrics, self.metrics_read) || shrank(&samples, self.samples_read) {
@@ -144,11 +145,11 @@ impl Record {
     }
 
     /// The held-out reward by step.
-    pub fn held_out(&self) -> BTreeMap<u64, Estimate> {
+    pub fn held_out(&self) -> BTreeMap<u64, RecordedEstimate> {
         let during = self.evaluation("during").as_array().into_iter().flatten();
         let during = during.filter_map(|evaluation| Some((evaluation["step"].as_u64()?, evaluation)));
         let ends = [(self.before_step(), self.evaluation("before")), (self.steps.last, self.evaluation("after"))];
-        during.chain(ends).filter_map(|(step, evaluation)| Some((step, Estimate::of(evaluation)?))).collect()
+        during.chain(ends).filter_map(|(step, evaluation)| Some((step, RecordedEstimate::of(evaluation)?))).collect()
     }
 }
 
@@ -159,7 +160,8 @@ fn read_appended(path: &Path, offset: &mut u64, mut take: impl FnMut(&[u8]) -> O
         opened => BufReader::new(opened?),
     };
     file.seek(SeekFrom::Start(*offset))?;
-    let (mut line, mut refused) = (Vec::new(), 0);
+    let mut line = Vec::new();
+    let mut refused = 0;
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         *offset += line.len() as u64;
         refused += u64::from(!line.trim_ascii().is_empty() && take(&line).is_none());
@@ -225,7 +227,9 @@ impl Steps {
                 }
             }
         }
-        (self.versions, self.settings, self.weights) = (Some(versions.clone()), settings, weights);
+        self.versions = Some(versions.clone());
+        self.settings = settings;
+        self.weights = weights;
     }
 
     pub fn last_ten_reward(&self) -> Option<f64> {

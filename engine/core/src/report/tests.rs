@@ -46,7 +46,9 @@ fn a_long_run_shows_its_widest_groups_from_first_step_to_last_on_a_small_page() 
     let step = |step: u64| json!({"step": step, "reward": step % 7, format!("plugins/p/m{}", step % 500): 1});
     append(&folder, "metrics.jsonl", &lines((1..=2000).map(step)));
     let sample = |index: u64| {
-        let (step, group, sample) = (index / 30 + 1, index / 10 % 3, index % 10);
+        let step = index / 30 + 1;
+        let group = index / 10 % 3;
+        let sample = index % 10;
         let reward = if group == 1 { sample } else { 0 };
         json!({"step": step, "phase": "train", "group": group, "sample": sample, "reward": reward})
     };
@@ -96,4 +98,20 @@ fn a_refresh_waits_until_it_is_due_and_the_finish_does_not() {
     assert!(shows(">step 1<"));
     report.finish().unwrap();
     assert!(shows(">step 2<") && !shows("NaN"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_page_has_the_permissions_of_any_new_file_and_a_link_stays_one() {
+    let folder = TempDir::new().unwrap();
+    let [page, link] = ["page.html", "link.html"].map(|name| folder.path().join(name));
+    fs::write(&page, "old").unwrap();
+    let usual = page.metadata().unwrap().permissions();
+    std::os::unix::fs::symlink("page.html", &link).unwrap();
+
+    super::write_atomically(&link, b"new").unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(fs::read(&page).unwrap(), b"new");
+    assert_eq!(page.metadata().unwrap().permissions(), usual);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }

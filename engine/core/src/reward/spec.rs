@@ -1,6 +1,7 @@
 //! What is known of each reward apart from its code, and what one rollout's outcomes add up to.
 
-use crate::config::{OnFailure, OpenEnvSettings, PluginSettings, table_name};
+use crate::config::{OnFailure, PluginSettings, table_name};
+#[cfg(feature = "train")]
 use crate::env::source::EnvironmentSource;
 use crate::plugins::Plugins;
 use crate::types::{Failure, Outcome, ScoreRange, is_completions_fault};
@@ -25,6 +26,7 @@ impl RewardSpec {
     }
 
     /// The same, and then the environment.
+    #[cfg(feature = "train")]
     pub fn of_run(plugins: &Plugins, environment: Option<&EnvironmentSource>) -> Vec<Self> {
         let mut specs = Self::of_plugins(plugins);
         let mut last = match environment {
@@ -33,7 +35,8 @@ impl RewardSpec {
                 Self::of_plugin(name, plugins.get(name).expect("the played environment cannot be removed").settings())
             }
             Some(EnvironmentSource::Remote(remote)) => {
-                let &OpenEnvSettings { weight, range, on_failure, max_failed_steps, .. } = remote.settings();
+                let &crate::config::OpenEnvSettings { weight, range, on_failure, max_failed_steps, .. } =
+                    remote.settings();
                 Self { name: "openenv".into(), weight, range, on_failure, max_failed_steps, table: None }
             }
         };

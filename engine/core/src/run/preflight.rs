@@ -70,7 +70,7 @@ impl Preflight {
         let aim = SetupFor::Training { task_plugins: pinned.as_deref() };
         let setup = Setup::check(config, aim, &trained_before, subscribers)?;
         tracking::check_keys(&setup.settings)?;
-        match upload::check_access(&setup.settings) {
+        match upload::check_access(&setup.settings.hub) {
             // An outage of the hub must not keep a run from resuming.
             Err(outage) if !outage.is_input() && earlier.checkpoint.is_some() => {
                 subscribers.warn(&[outage.to_string()])

@@ -16,7 +16,7 @@ pub(super) enum Phase {
 }
 
 impl Phase {
-    /// The first part of each figure's name.
+    /// The first part of each metric's name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Train => "train",
@@ -25,23 +25,23 @@ impl Phase {
     }
 }
 
-/// Places are ordered as they occur in a run, and each occurs once.
+/// Positions are ordered as they occur in a run, and each occurs once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub step: u64,
     pub phase: Phase,
 }
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub place: Place,
+    pub position: Position,
     /// All finite.
-    pub figures: Vec<(String, f64)>,
-    pub samples: Vec<Excerpt>,
+    pub metrics: Vec<(String, f64)>,
+    pub samples: Vec<SampleExcerpt>,
 }
 
 #[derive(Clone, Serialize)]
-pub(super) struct Excerpt {
+pub(super) struct SampleExcerpt {
     pub task: String,
     pub prompt: String,
     pub completion: String,
@@ -49,67 +49,69 @@ pub(super) struct Excerpt {
 }
 
 impl Entry {
-    pub fn of_step(report: &StepReport, with_samples: bool) -> Self {
-        let samples = if with_samples { &report.samples[..] } else { &[] };
-        Self::new(Place { step: report.step, phase: Phase::Train }, &json!(report.metrics), samples)
+    pub fn of_step(report: &StepReport, samples: &[Sample]) -> Self {
+        Self::new(Position { step: report.step, phase: Phase::Train }, &json!(report.metrics), samples)
     }
 
-    pub fn of_evaluation(report: &EvaluationReport, with_samples: bool) -> Self {
-        let samples = if with_samples { &report.samples.sampled[..] } else { &[] };
-        Self::new(Place { step: report.step, phase: Phase::Eval }, &json!(report.results), samples)
+    pub fn of_evaluation(report: &EvaluationReport, samples: &[Sample]) -> Self {
+        Self::new(Position { step: report.step, phase: Phase::Eval }, &json!(report.results), samples)
     }
 
     /// From a line of `metrics.jsonl`.
     pub fn of_line(line: &str) -> Option<Self> {
-        let mut figures: serde_json::Map<_, _> = serde_json::from_str(line).ok()?;
-        let step = figures.remove("step")?.as_u64()?;
-        figures.retain(|_, value| value.is_number());
-        Some(Self::new(Place { step, phase: Phase::Train }, &figures.into(), &[]))
+        let mut metrics: serde_json::Map<_, _> = serde_json::from_str(line).ok()?;
+        let step = metrics.remove("step")?.as_u64()?;
+        metrics.retain(|_, value| value.is_number());
+        Some(Self::new(Position { step, phase: Phase::Train }, &metrics.into(), &[]))
     }
 
     /// From an evaluation in `summary.json`, which is null until it is made.
     pub fn of_results(step: u64, results: &Value) -> Option<Self> {
         let mut results = results.as_object()?.clone();
         results.remove("step");
-        Some(Self::new(Place { step, phase: Phase::Eval }, &results.into(), &[]))
+        Some(Self::new(Position { step, phase: Phase::Eval }, &results.into(), &[]))
     }
 
-    fn new(place: Place, results: &Value, samples: &[Sample]) -> Self {
-        let mut figures = Vec::new();
-        flatten(place.phase.name().to_owned(), results, &mut figures);
+    fn new(position: Position, results: &Value, samples: &[Sample]) -> Self {
+        let mut metrics = Vec::new();
+        flatten(position.phase.name().to_owned(), results, &mut metrics);
         // Spread out, so that they are of different tasks.
         let chosen = samples.iter().step_by(samples.len().div_ceil(SAMPLES).max(1));
-        Self { place, figures, samples: chosen.map(Excerpt::of).collect() }
+        Self { position, metrics, samples: chosen.map(SampleExcerpt::of).collect() }
     }
 
     pub fn samples_name(&self) -> String {
-        format!("{}/samples", self.place.phase.name())
+        format!("{}/samples", self.position.phase.name())
     }
 }
 
-fn flatten(name: String, value: &Value, figures: &mut Vec<(String, f64)>) {
+fn flatten(name: String, value: &Value, metrics: &mut Vec<(String, f64)>) {
     match value {
-        Value::Number(number) => figures.extend(number.as_f64().map(|number| (name, number))),
+        Value::Number(number) => metrics.extend(number.as_f64().map(|number| (name, number))),
         Value::Array(ends) if name.ends_with("interval") => {
-            ["low", "high"].iter().zip(ends).for_each(|(end, value)| flatten(format!("{name}/{end}"), value, figures));
+            ["low", "high"].iter().zip(ends).for_each(|(end, value)| flatten(format!("{name}/{end}"), value, metrics));
         }
-        Value::Object(estimate) if estimate.contains_key("mean") => flatten(name, &estimate["mean"], figures),
+        Value::Object(estimate) if estimate.contains_key("mean") => flatten(name, &estimate["mean"], metrics),
         Value::Object(parts) => {
-            parts.iter().for_each(|(part, value)| flatten(format!("{name}/{part}"), value, figures))
+            parts.iter().for_each(|(part, value)| flatten(format!("{name}/{part}"), value, metrics))
         }
         _ => {}
     }
 }
 
-impl Excerpt {
+impl SampleExcerpt {
     fn of(sample: &Sample) -> Self {
         let prompt = match &sample.task.prompt {
             Prompt::Text(text) => text.as_str(),
             Prompt::Chat(messages) => messages.last().map_or("", |message| &message.content),
             _ => "",
         };
-        let (task, completion) = (shortened(&sample.task.id), shortened(&sample.completion));
-        Self { task, prompt: shortened(prompt), completion, reward: sample.reward }
+        Self {
+            task: shortened(&sample.task.id),
+            prompt: shortened(prompt),
+            completion: shortened(&sample.completion),
+            reward: sample.reward,
+        }
     }
 
     /// For the trackers that get no table.

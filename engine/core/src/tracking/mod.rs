@@ -2,62 +2,35 @@
 //!
 //! Each tracker has a thread and a queue of its own, so none can end a run or hold it up.
 
-mod backlog;
-mod courier;
+mod backend;
 mod entry;
-mod outlet;
-mod sink;
+mod history;
+mod queue;
 mod tensorboard;
 mod trackio;
 mod wandb;
+mod worker;
 
 use std::path::Path;
-use std::time::Duration;
 
-use serde_json::{Map, Value};
-
-use self::entry::{Entry, Place};
-use self::outlet::Outlet;
-use self::sink::Sink;
+use self::backend::{TrackedRun, TrackerBackend};
+use self::entry::{Entry, Position};
+use self::queue::TrackerQueue;
 use self::tensorboard::TensorBoard;
 use self::trackio::Trackio;
-use self::wandb::{Mode, Wandb};
-use crate::config::{Settings, Tracker};
+use self::wandb::{Wandb, WandbMode};
+use crate::config::{Settings, Tracker, TrackingSettings};
 use crate::events::{Event, RunStatus, Subscriber, Subscribers};
-use crate::http::redact::redact_fields;
 use crate::{Error, Result};
 
 const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. The same command without it sends the figures, also once the run has finished";
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A run as the trackers know it.
-#[derive(Clone)]
-struct TrackedRun {
-    id: String,
-    name: String,
-    project: String,
-    config: Map<String, Value>,
-}
-
-impl TrackedRun {
-    fn new(settings: &Settings, folder: &Path, id: &str) -> Self {
-        let folder_name = || folder.file_name().map_or_else(|| id.to_owned(), |name| name.to_string_lossy().into());
-        let mut config =
-            serde_json::to_value(settings).and_then(serde_json::from_value::<Map<_, _>>).unwrap_or_default();
-        // The tables hold headers and plugins' own settings, which may be private.
-        config.retain(|_, value| !value.is_object() && !value.is_null());
-        redact_fields(&mut config);
-        let name = settings.tracking.run_name.clone().unwrap_or_else(folder_name);
-        Self { id: id.to_owned(), name, project: settings.tracking.project.clone(), config }
-    }
-}
 
 /// Fails if a tracker lacks its key or a usable address. It asks no server.
 pub(crate) fn check_keys(settings: &Settings) -> Result<()> {
     let run = TrackedRun::new(settings, &settings.output.output_dir, "");
     settings.tracking.report_to.iter().try_for_each(|&tracker| {
         let refusal = |problem| Error::Input(format!("`report_to` names {}, but {problem}", name(tracker)));
-        sink(tracker, settings, &settings.output.output_dir, &run, 0).map(drop).map_err(refusal)
+        backend(tracker, &settings.tracking, &settings.output.output_dir, &run, 0).map(drop).map_err(refusal)
     })
 }
 
@@ -69,10 +42,10 @@ pub(crate) fn catch_up(settings: &Settings, folder: &Path, run_id: &str, steps: 
 }
 
 pub(crate) struct Trackers {
-    outlets: Vec<Outlet>,
-    with_samples: bool,
-    steps_between_samples: u64,
-    last: Option<Place>,
+    queues: Vec<TrackerQueue>,
+    /// `None` if the trackers get no samples.
+    steps_between_samples: Option<u64>,
+    last: Option<Position>,
     /// Who is told what the trackers have to say.
     app: Subscribers,
 }
@@ -87,20 +60,21 @@ impl Trackers {
         subscribers: &mut Subscribers,
     ) -> Self {
         let run = TrackedRun::new(settings, folder, run_id);
-        let mut outlets = Vec::new();
+        let mut queues = Vec::new();
         for &tracker in &settings.tracking.report_to {
-            let start = |sink| Outlet::start(name(tracker), sink, folder, steps_done);
-            match sink(tracker, settings, folder, &run, steps_done).and_then(|sink| sink.map(start).transpose()) {
-                Ok(Some(outlet)) => outlets.push(outlet),
-                Ok(None) if Mode::from_env() == Ok(Mode::Offline) => subscribers.tell(&Event::Note(OFFLINE)),
+            let start = |backend| TrackerQueue::start(name(tracker), backend, folder, steps_done);
+            match backend(tracker, &settings.tracking, folder, &run, steps_done)
+                .and_then(|backend| backend.map(start).transpose())
+            {
+                Ok(Some(queue)) => queues.push(queue),
+                Ok(None) if WandbMode::from_env() == Ok(WandbMode::Offline) => subscribers.tell(&Event::Note(OFFLINE)),
                 Ok(None) => {}
                 Err(problem) => subscribers.warn(&[format!("nothing goes to {}: {problem}", name(tracker))]),
             }
         }
         Self {
-            outlets,
-            with_samples: settings.output.log_completions,
-            steps_between_samples: settings.output.log_completions_steps,
+            queues,
+            steps_between_samples: settings.output.log_completions.then_some(settings.output.log_completions_steps),
             last: None,
             app: subscribers.clone(),
         }
@@ -108,28 +82,32 @@ impl Trackers {
 
     /// Never waits. Passes on what the trackers have had to say since the last call.
     fn record(&mut self, event: &Event) {
-        if let Some(entry) = self.entry(event).filter(|entry| Some(entry.place) > self.last) {
-            self.last = Some(entry.place);
-            self.outlets.iter_mut().for_each(|outlet| outlet.offer(entry.clone()));
+        if let Some(entry) = self.entry(event).filter(|entry| Some(entry.position) > self.last) {
+            self.last = Some(entry.position);
+            self.queues.iter_mut().for_each(|queue| queue.push(entry.clone()));
         }
-        self.outlets.iter_mut().for_each(|outlet| outlet.pass_on_news(&mut self.app));
+        self.queues.iter_mut().for_each(|queue| queue.forward_events(&mut self.app));
     }
 
     /// Sends what is left, for as long as each tracker answers. Later events are ignored.
     fn finish(&mut self, status: RunStatus) {
-        let closing: Vec<_> = self.outlets.drain(..).map(|outlet| outlet.close(status == RunStatus::Failed)).collect();
-        closing.into_iter().for_each(|listener| listener.wait(&mut self.app));
+        let closing: Vec<_> = self.queues.drain(..).map(|queue| queue.close(status)).collect();
+        closing.into_iter().for_each(|worker| worker.wait(&mut self.app));
     }
 
     fn entry(&self, event: &Event) -> Option<Entry> {
         match event {
-            _ if self.outlets.is_empty() => None,
+            _ if self.queues.is_empty() => None,
             Event::Stepped(report) => {
-                let is_due = report.step == 1 || report.step.is_multiple_of(self.steps_between_samples);
-                Some(Entry::of_step(report, self.with_samples && is_due))
+                let is_due = |steps| report.step == 1 || report.step.is_multiple_of(steps);
+                let samples = if self.steps_between_samples.is_some_and(is_due) { &report.samples[..] } else { &[] };
+                Some(Entry::of_step(report, samples))
             }
             // A rescored evaluation belongs to step 0, which the trackers have long had.
-            Event::Evaluated(report) if !report.rescored => Some(Entry::of_evaluation(report, self.with_samples)),
+            Event::Evaluated(report) if !report.rescored => {
+                let samples = if self.steps_between_samples.is_some() { &report.samples.sampled[..] } else { &[] };
+                Some(Entry::of_evaluation(report, samples))
+            }
             _ => None,
         }
     }
@@ -154,17 +132,17 @@ fn name(tracker: Tracker) -> &'static str {
 }
 
 /// `None` if the tracker's own variables switch it off.
-fn sink(
+fn backend(
     tracker: Tracker,
-    settings: &Settings,
+    settings: &TrackingSettings,
     folder: &Path,
     run: &TrackedRun,
     steps_done: u64,
-) -> Result<Option<Box<dyn Sink>>, String> {
+) -> Result<Option<Box<dyn TrackerBackend>>, String> {
     Ok(Some(match tracker {
         Tracker::TensorBoard => Box::new(TensorBoard::new(folder.join("tensorboard"), steps_done)),
         Tracker::Trackio => Box::new(Trackio::new(run.clone())?),
-        Tracker::Wandb if Mode::from_env()? != Mode::Online => return Ok(None),
+        Tracker::Wandb if WandbMode::from_env()? != WandbMode::Online => return Ok(None),
         Tracker::Wandb => Box::new(Wandb::new(run.clone(), settings)?),
     }))
 }

@@ -5,9 +5,9 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::entry::{Entry, Phase, Place};
-use super::sink::{Setback, Sink};
-use crate::Result;
+use super::backend::TrackerBackend;
+use super::entry::{Entry, Phase, Position};
+use crate::http::retry::RetryableError;
 
 const FILE_PREFIX: &str = "events.out.tfevents.";
 
@@ -24,25 +24,25 @@ impl TensorBoard {
     }
 
     /// Each start of a run has its own file, whose first records tell a reader to forget the steps that will be redone.
-    fn begin_file(&mut self) -> io::Result<Option<Place>> {
+    fn begin_file(&mut self) -> io::Result<Option<Position>> {
         fs::create_dir_all(&self.folder)?;
-        let held = self.last_place_kept()?;
+        let held = self.last_position_kept()?;
         let name = format!("{FILE_PREFIX}{}.{:09}", now().as_secs(), now().subsec_nanos());
         let version = event(0, Proto::default().bytes(3, b"brain.Event:2"));
         let session_start = Proto::default().message(7, Proto::default().integer(1, 1));
-        let restart = event(held.map_or(0, |place| place.step + 1), session_start);
+        let restart = event(held.map_or(0, |position| position.step + 1), session_start);
         self.file = Some((File::create_new(self.folder.join(name))?, 0));
         self.append(&[version, restart].concat()).map(|()| held)
     }
 
-    fn last_place_kept(&self) -> io::Result<Option<Place>> {
+    fn last_position_kept(&self) -> io::Result<Option<Position>> {
         let mut last = None;
         for file in fs::read_dir(&self.folder)? {
             let file = file?;
             if file.file_name().to_string_lossy().starts_with(FILE_PREFIX) {
                 let mut reader = BufReader::new(File::open(file.path())?);
-                let places = std::iter::from_fn(|| read_record(&mut reader)).filter_map(|event| place(&event));
-                last = last.max(places.filter(|place| place.step <= self.steps_done).max());
+                let positions = std::iter::from_fn(|| read_record(&mut reader)).filter_map(|event| position(&event));
+                last = last.max(positions.filter(|position| position.step <= self.steps_done).max());
             }
         }
         Ok(last)
@@ -57,17 +57,17 @@ impl TensorBoard {
         Ok(())
     }
 
-    fn problem(&self, error: &io::Error) -> Setback {
-        format!("cannot write in {}: {error}", self.folder.display()).into()
+    fn problem(&self, error: &io::Error) -> RetryableError {
+        RetryableError::fault(format!("cannot write in {}: {error}", self.folder.display()))
     }
 }
 
-impl Sink for TensorBoard {
-    fn open(&mut self) -> Result<Option<Place>, Setback> {
+impl TrackerBackend for TensorBoard {
+    fn open(&mut self) -> Result<Option<Position>, RetryableError> {
         self.begin_file().map_err(|error| self.problem(&error))
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), RetryableError> {
         let records: Vec<u8> = entries.iter().flat_map(summary).collect();
         self.append(&records).map_err(|error| self.problem(&error))
     }
@@ -75,7 +75,7 @@ impl Sink for TensorBoard {
 
 fn summary(entry: &Entry) -> Vec<u8> {
     let tagged = |tag: &str| Proto::default().bytes(1, tag.as_bytes());
-    let scalars = entry.figures.iter().map(|(name, value)| tagged(name).float(2, *value as f32));
+    let scalars = entry.metrics.iter().map(|(name, value)| tagged(name).float(2, *value as f32));
     let text = (!entry.samples.is_empty()).then(|| {
         const STRING_TYPE: u64 = 7;
         let tensor = Proto::default().integer(1, STRING_TYPE).bytes(2, b"").bytes(8, markdown(entry).as_bytes());
@@ -83,7 +83,7 @@ fn summary(entry: &Entry) -> Vec<u8> {
         tagged(&entry.samples_name()).message(8, tensor).message(9, metadata)
     });
     let values = scalars.chain(text).fold(Proto::default(), |values, value| values.message(1, value));
-    event(entry.place.step, Proto::default().message(5, values))
+    event(entry.position.step, Proto::default().message(5, values))
 }
 
 /// Indented as code, so that a model's text stays text.
@@ -112,7 +112,7 @@ fn read_record(reader: &mut impl Read) -> Option<Vec<u8>> {
 }
 
 /// Of an event that [`summary`] wrote: the time, the step, and then three nested fields down to the first tag.
-fn place(event: &[u8]) -> Option<Place> {
+fn position(event: &[u8]) -> Option<Position> {
     let mut rest = event.get(9..)?;
     let mut after = |key: u8| {
         let bytes = rest.strip_prefix(&[key])?;
@@ -123,7 +123,7 @@ fn place(event: &[u8]) -> Option<Place> {
     let step = after(2 << 3)?;
     [5, 1, 1].into_iter().try_for_each(|field| after(field << 3 | 2).map(drop))?;
     let phase = [Phase::Train, Phase::Eval].into_iter().find(|phase| rest.starts_with(phase.name().as_bytes()))?;
-    Some(Place { step, phase })
+    Some(Position { step, phase })
 }
 
 /// CRC-32C, masked as TensorFlow's records have it.
@@ -183,7 +183,7 @@ mod tests {
         let (file, length) = first.file.unwrap();
         file.set_len(length - 1).unwrap();
         for (steps_done, step) in [(200, 200), (300, 299)] {
-            assert_eq!(open(steps_done).open(), Ok(Some(Place { step, phase: Phase::Train })));
+            assert_eq!(open(steps_done).open(), Ok(Some(Position { step, phase: Phase::Train })));
         }
     }
 }

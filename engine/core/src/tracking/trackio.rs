@@ -3,10 +3,9 @@
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Place};
-use super::sink::{Setback, Sink};
-use super::{REQUEST_TIMEOUT, TrackedRun};
-use crate::Result;
+use super::backend::{REQUEST_TIMEOUT, TrackedRun, TrackerBackend};
+use super::entry::{Entry, Position};
+use crate::http::retry::RetryableError;
 use crate::http::service::{self, Key};
 
 const ADDRESS: &str = "TRACKIO_SERVER_URL";
@@ -31,8 +30,8 @@ impl Trackio {
 
     fn log(&self, entry: &Entry) -> Value {
         let TrackedRun { id, name, project, .. } = &self.run;
-        let Place { step, phase } = entry.place;
-        let mut metrics: Value = entry.figures.iter().cloned().collect();
+        let Position { step, phase } = entry.position;
+        let mut metrics: Value = entry.metrics.iter().cloned().collect();
         if !entry.samples.is_empty() {
             metrics[entry.samples_name()] = json!({"_type": "trackio.table", "_value": entry.samples});
         }
@@ -41,20 +40,23 @@ impl Trackio {
     }
 }
 
-impl Sink for Trackio {
+impl TrackerBackend for Trackio {
     /// Anything may be sent again, as the server stores each `log_id` once.
-    fn open(&mut self) -> Result<Option<Place>, Setback> {
-        self.client = Some(service::client(REQUEST_TIMEOUT)?);
+    fn open(&mut self) -> Result<Option<Position>, RetryableError> {
+        self.client = Some(service::client(REQUEST_TIMEOUT).map_err(RetryableError::fault)?);
         Ok(None)
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), RetryableError> {
         let mut logs: Vec<_> = entries.iter().map(|entry| self.log(entry)).collect();
         logs.iter_mut().take(1).for_each(|log| log["config"] = json!(self.run.config));
-        let request = self.client.as_ref().ok_or("it is not open")?.post(&self.url);
+        let request = self.client.as_ref().ok_or_else(|| RetryableError::fault("it is not open"))?.post(&self.url);
         let request = request.header("X-Trackio-Write-Token", self.key.reveal());
-        let answer = service::ask(request.json(&json!({"logs": logs, "hf_token": null})));
-        let answer = answer.map_err(|failure| Setback::of(&failure, &self.key))?;
-        answer.get("data").map(drop).ok_or_else(|| format!("what answers at {ADDRESS} is not trackio").into())
+        let answer = service::send(request.json(&json!({"logs": logs, "hf_token": null})));
+        let answer = answer.map_err(|error| error.into_retryable(&self.key))?;
+        answer
+            .get("data")
+            .map(drop)
+            .ok_or_else(|| RetryableError::fault(format!("what answers at {ADDRESS} is not trackio")))
     }
 }

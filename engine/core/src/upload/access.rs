@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use hf_hub::RepoType;
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::hub::Hub;
-use crate::http::service::{self, Failure};
+use crate::http::service::{self, Key, RequestError};
 use crate::{Error, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,17 +16,28 @@ pub(super) struct Repository {
     pub exists: bool,
 }
 
-impl Hub {
+/// The repository that the settings ask for.
+pub(super) struct Destination<'a> {
+    pub endpoint: &'a str,
+    pub token: &'a Key,
+    /// It may lack the owner.
+    pub id: &'a str,
+    /// "models", "datasets" or "spaces".
+    pub collection: &'a str,
+    pub private: bool,
+}
+
+impl Destination<'_> {
     /// The error may quote the server, and with it the token.
     pub fn writable_repository(&self) -> Result<Repository> {
         let client = service::client(REQUEST_TIMEOUT).map_err(Error::Engine)?;
         let get = |path: &str| {
-            service::ask(client.get(format!("{}/api/{path}", self.endpoint)).bearer_auth(self.token.reveal()))
+            service::send(client.get(format!("{}/api/{path}", self.endpoint)).bearer_auth(self.token.reveal()))
         };
         let account = get("whoami-v2").map_err(refusal("the hub does not accept the token in HF_TOKEN"))?;
         let user = account["name"].as_str().ok_or_else(|| Error::Engine("the hub's answer names no user".into()))?;
-        let (owner, name) = self.id.split_once('/').unwrap_or((user, &self.id));
-        let path = format!("{}/{owner}/{name}", self.kind.plural());
+        let (owner, name) = self.id.split_once('/').unwrap_or((user, self.id));
+        let path = format!("{}/{owner}/{name}", self.collection);
         let exists = match get(&path) {
             Ok(repository) if self.private && repository["private"] != true => {
                 let problem = "it exists and is public. Set `hub_private_repo` to false to upload there all the same";
@@ -39,11 +48,11 @@ impl Hub {
                     .map_err(refusal("the token in HF_TOKEN may not write there"))?;
                 true
             }
-            Err(Failure { status: Some(StatusCode::NOT_FOUND), .. }) => false,
-            Err(Failure { status: Some(status), .. }) if status.is_redirection() => {
+            Err(RequestError { status: Some(StatusCode::NOT_FOUND), .. }) => false,
+            Err(RequestError { status: Some(status), .. }) if status.is_redirection() => {
                 return Err(Error::Input("it has moved, or is spelt otherwise. Give its present name".to_owned()));
             }
-            Err(failure) => return Err(refusal("the token in HF_TOKEN may not read it")(failure)),
+            Err(error) => return Err(refusal("the token in HF_TOKEN may not read it")(error)),
         };
         if !exists && !may_create(&account, owner) {
             let problem = format!("it does not exist, and {user}'s token in HF_TOKEN may not create it under {owner}");
@@ -53,8 +62,8 @@ impl Hub {
     }
 }
 
-fn refusal(meaning: &str) -> impl FnOnce(Failure) -> Error {
-    move |Failure { status, message, .. }| match status {
+fn refusal(meaning: &str) -> impl FnOnce(RequestError) -> Error {
+    move |RequestError { status, message, .. }| match status {
         Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Error::Input(format!("{meaning}: {message}")),
         _ => Error::Engine(message),
     }

@@ -19,8 +19,8 @@ const SHOWN_SETTINGS: [&str; 8] = [
 
 /// `summary` is the run's `summary.json`.
 pub(super) fn write(settings: &Settings, summary: &Value, plots: &[&str]) -> String {
-    let (library, what) =
-        if settings.policy.use_peft { ("peft", "A LoRA adapter for") } else { ("transformers", "A fine-tune of") };
+    let library = if settings.policy.use_peft { "peft" } else { "transformers" };
+    let what = if settings.policy.use_peft { "A LoRA adapter for" } else { "A fine-tune of" };
     // The hub refuses a card whose `base_model` is not one of its names.
     let path = Path::new(&settings.policy.model);
     let is_local = path.is_absolute() || path.exists();

@@ -9,10 +9,10 @@ use std::thread;
 
 use tempfile::TempDir;
 
+use super::contents;
 use super::hub::Hub;
-use super::{contents, entries};
 use crate::Result;
-use crate::config::{HubStrategy, Settings};
+use crate::config::{HubSettings, HubStrategy};
 use crate::storage::checkpoint;
 
 /// In the run folder, for the checkpoints that are on their way.
@@ -21,55 +21,55 @@ const MAX_WAITING: usize = 2;
 
 /// It does nothing unless `hub_strategy` asks for checkpoints.
 pub(crate) struct CheckpointUploads {
-    worker: Option<Worker>,
+    worker: Option<UploadWorker>,
     warnings: Receiver<String>,
     uploaded: Receiver<String>,
 }
 
-struct Worker {
+struct UploadWorker {
     staging: PathBuf,
-    keeps_all: bool,
-    waiting: Waiting,
+    strategy: HubStrategy,
+    waiting: UploadQueue,
     wake: SyncSender<()>,
     warn: Sender<String>,
 }
 
 /// Hard links to a checkpoint's files, which outlast the run's deleting it.
-struct Staged {
+struct StagedCheckpoint {
     name: String,
     links: TempDir,
 }
 
 #[derive(Clone, Default)]
-struct Waiting(Arc<Mutex<VecDeque<Staged>>>);
+struct UploadQueue(Arc<Mutex<VecDeque<StagedCheckpoint>>>);
 
-impl Waiting {
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Staged>> {
+impl UploadQueue {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<StagedCheckpoint>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn next(&self) -> Option<Staged> {
+    fn next(&self) -> Option<StagedCheckpoint> {
         self.lock().pop_front()
     }
 }
 
 impl CheckpointUploads {
-    pub fn start(settings: &Settings, folder: &Path) -> Self {
+    pub fn start(settings: &HubSettings, folder: &Path) -> Self {
         let (warn, warnings) = mpsc::channel();
         let (done, uploaded) = mpsc::channel();
         let staging = folder.join(STAGING);
-        if !settings.hub.push_to_hub || settings.hub.hub_strategy == HubStrategy::End {
+        if !settings.push_to_hub || settings.hub_strategy == HubStrategy::End {
             return Self { worker: None, warnings, uploaded };
         }
         // A run that was killed has left its links.
         let _ = fs::remove_dir_all(&staging);
-        let worker = Worker::start(settings, staging, warn.clone(), done);
+        let worker = UploadWorker::start(settings, staging, warn.clone(), done);
         let worker = worker.map_err(|problem| warn.send(format!("no checkpoint is uploaded: {problem}"))).ok();
         Self { worker, warnings, uploaded }
     }
 
     /// Queues a checkpoint's folder, which may be deleted as soon as this returns.
-    pub fn offer(&self, checkpoint: &Path) {
+    pub fn push(&self, checkpoint: &Path) {
         if let Some(worker) = &self.worker
             && let Err(problem) = worker.queue(checkpoint)
         {
@@ -96,9 +96,9 @@ impl CheckpointUploads {
     }
 }
 
-impl Worker {
+impl UploadWorker {
     fn start(
-        settings: &Settings,
+        settings: &HubSettings,
         staging: PathBuf,
         warn: Sender<String>,
         done: Sender<String>,
@@ -106,13 +106,13 @@ impl Worker {
         let hub = Hub::new(settings)?;
         let settings = settings.clone();
         let (wake, woken) = mpsc::sync_channel(1);
-        let keeps_all = settings.hub.hub_strategy == HubStrategy::AllCheckpoints;
-        let waiting = Waiting::default();
+        let strategy = settings.hub_strategy;
+        let waiting = UploadQueue::default();
         let warnings = warn.clone();
-        let worker = Self { staging, keeps_all, waiting: waiting.clone(), wake, warn };
+        let worker = Self { staging, strategy, waiting: waiting.clone(), wake, warn };
         let work = move || {
             for () in woken {
-                while let Some(Staged { name, links }) = waiting.next() {
+                while let Some(StagedCheckpoint { name, links }) = waiting.next() {
                     let _ = match upload(&hub, &settings, &name, links.path()) {
                         Ok(()) => done.send(name),
                         Err(problem) => warnings.send(format!("the upload of checkpoint {name} failed: {problem}")),
@@ -131,8 +131,8 @@ impl Worker {
         link(checkpoint, links.path())?;
         let name = name_of(checkpoint);
         let mut waiting = self.waiting.lock();
-        waiting.push_back(Staged { name, links });
-        if !self.keeps_all && waiting.len() > 1 {
+        waiting.push_back(StagedCheckpoint { name, links });
+        if self.strategy != HubStrategy::AllCheckpoints && waiting.len() > 1 {
             waiting.pop_front();
         } else if waiting.len() > MAX_WAITING {
             let name = waiting.pop_front().map(|staged| staged.name).unwrap_or_default();
@@ -144,8 +144,8 @@ impl Worker {
 }
 
 /// Those that the run still has, and that failed, were skipped or are from before a resume.
-pub(super) fn upload_rest(hub: &Hub, settings: &Settings, folder: &Path, uploaded: &[String]) -> Result<(), String> {
-    let wanted = match settings.hub.hub_strategy {
+pub(super) fn upload_rest(hub: &Hub, settings: &HubSettings, folder: &Path, uploaded: &[String]) -> Result<(), String> {
+    let wanted = match settings.hub_strategy {
         HubStrategy::End => 0,
         HubStrategy::Checkpoint => 1,
         HubStrategy::AllCheckpoints => usize::MAX,
@@ -159,8 +159,8 @@ pub(super) fn upload_rest(hub: &Hub, settings: &Settings, folder: &Path, uploade
     Ok(())
 }
 
-fn upload(hub: &Hub, settings: &Settings, name: &str, folder: &Path) -> Result<(), String> {
-    let prefix = match settings.hub.hub_strategy {
+fn upload(hub: &Hub, settings: &HubSettings, name: &str, folder: &Path) -> Result<(), String> {
+    let prefix = match settings.hub_strategy {
         HubStrategy::AllCheckpoints => format!("checkpoints/{name}"),
         _ => "last-checkpoint".to_owned(),
     };
@@ -184,4 +184,13 @@ fn link(from: &Path, to: &Path) -> Result<(), String> {
             fs::hard_link(&path, &target).or_else(|_| fs::copy(&path, &target).map(drop)).map_err(failed)
         }
     })
+}
+
+/// Names and paths, sorted.
+fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>, String> {
+    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
+    let mut entries: Vec<_> = entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+    entries.sort();
+    Ok(entries)
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::card;
 use super::hub::Files;
-use crate::config::{HubRepoType, Settings};
+use crate::config::{HubRepoType, HubSettings, Settings};
 use crate::http::redact::{redact, shorten_path};
 use crate::storage::checkpoint::checksum;
 use crate::storage::layout::{BEFORE, STATE};
@@ -82,14 +82,14 @@ fn write_redacted_copy(folder: &Path, summary: &Value, copy: &Path) -> Result<()
 }
 
 /// The files that its state lists. A redacted one has checksums of its own, so that a run can branch from it.
-pub(super) fn of_checkpoint(settings: &Settings, folder: &Path) -> Result<Files, String> {
+pub(super) fn of_checkpoint(settings: &HubSettings, folder: &Path) -> Result<Files, String> {
     let mut state = read_json(&folder.join(STATE))?;
     if state["sha256"] != checksum(&state["format_version"], &state["contents"]) {
         return Err(format!("{} is damaged", folder.join(STATE).display()));
     }
     let mut hashes: Map<_, _> = state["contents"]["files"].as_object().cloned().unwrap_or_default();
     let mut files: Files = hashes.keys().map(|name| (name.clone(), AddSource::file(folder.join(name)))).collect();
-    if settings.hub.hub_redact {
+    if settings.hub_redact {
         // The first evaluation's tasks and verdicts. A branch makes its own.
         hashes.shift_remove(BEFORE);
         files.remove(BEFORE);

@@ -10,8 +10,8 @@ use hf_hub::progress::{ProgressEvent, ProgressHandler, UploadEvent};
 use hf_hub::repository::{AddSource, CommitOperation};
 use hf_hub::{HFClient, HFResult, RepoType, RepoTypeAny};
 
-use super::access::Repository;
-use crate::config::{HubRepoType, Settings};
+use super::access::{Destination, Repository};
+use crate::config::{HubRepoType, HubSettings};
 use crate::http::service::{self, Key};
 use crate::{Error, Result};
 
@@ -31,35 +31,30 @@ pub(super) struct Hub {
     subfolder: String,
 }
 
-enum News<T> {
+enum HubEvent<T> {
     Progress,
     Ended(T),
 }
 
 impl Hub {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
+    pub fn new(settings: &HubSettings) -> Result<Self, String> {
         Ok(Self {
-            id: settings.hub.hub_model_id.clone().ok_or("`hub_model_id` does not name a repository")?,
+            id: settings.hub_model_id.clone().ok_or("`hub_model_id` does not name a repository")?,
             endpoint: service::base(&service::address("HF_ENDPOINT", "https://huggingface.co")?),
             token: Key::from_env("HF_TOKEN")?,
-            kind: match settings.hub.hub_repo_type {
+            kind: match settings.hub_repo_type {
                 HubRepoType::Model => RepoTypeAny::Model,
                 HubRepoType::Dataset => RepoTypeAny::Dataset,
                 HubRepoType::Space => RepoTypeAny::Space,
             },
-            private: settings.hub.hub_private_repo,
-            timeout: settings.hub.hub_timeout,
-            subfolder: settings
-                .hub
-                .hub_subfolder
-                .iter()
-                .map(|path| format!("{}/", path.trim_end_matches('/')))
-                .collect(),
+            private: settings.hub_private_repo,
+            timeout: settings.hub_timeout,
+            subfolder: settings.hub_subfolder.iter().map(|path| format!("{}/", path.trim_end_matches('/'))).collect(),
         })
     }
 
     pub fn check_access(&self) -> Result<()> {
-        let told = |problem: String| format!("cannot upload to {}: {}", self.id, self.token.hidden_in(&problem));
+        let told = |problem: String| format!("cannot upload to {}: {}", self.id, self.token.redact(&problem));
         match self.watch(|hub, _| hub.writable_repository()) {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(Error::Input(problem))) => Err(Error::Input(told(problem))),
@@ -71,16 +66,21 @@ impl Hub {
     /// Creates the repository if need be. Returns the address of the files.
     pub fn upload(&self, message: &str, files: Files) -> Result<String, String> {
         let message = message.to_owned();
-        let uploaded = self.watch(move |hub, news| {
+        let uploaded = self.watch(move |hub, events| {
             // Again, as the repository may have been made public during the run.
             let repository = hub.writable_repository().map_err(|error| error.to_string())?;
-            let progress = Progress { news, bytes: AtomicU64::new(0) };
+            let progress = Progress { events, bytes: AtomicU64::new(0) };
             hub.commit(&repository, message, files, progress).map_err(|error| error.to_string())?;
             let Repository { owner, name, .. } = repository;
             Ok(format!("{}/{}{owner}/{name}/tree/main/{}", hub.endpoint, hub.kind.url_prefix(), hub.subfolder))
         });
-        let hidden = |text: String| self.token.hidden_in(&text);
+        let hidden = |text: String| self.token.redact(&text);
         uploaded.flatten().map(hidden).map_err(hidden)
+    }
+
+    fn writable_repository(&self) -> Result<Repository> {
+        let Self { endpoint, token, id, .. } = self;
+        Destination { endpoint, token, id, collection: self.kind.plural(), private: self.private }.writable_repository()
     }
 
     fn commit(
@@ -92,7 +92,8 @@ impl Hub {
     ) -> HFResult<()> {
         let client = HFClient::builder().endpoint(&self.endpoint).token(self.token.reveal()).build_sync()?;
         if !exists {
-            let (id, sdk) = (format!("{owner}/{name}"), matches!(self.kind, RepoTypeAny::Space).then_some("static"));
+            let id = format!("{owner}/{name}");
+            let sdk = matches!(self.kind, RepoTypeAny::Space).then_some("static");
             let creation = client.create_repository().repo_id(&id).repo_type(self.kind).private(self.private);
             creation.exist_ok(true).maybe_space_sdk(sdk).send()?;
         }
@@ -105,16 +106,17 @@ impl Hub {
     /// The thread also keeps the blocking clients away from a caller's tokio runtime.
     fn watch<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Self, Sender<News<T>>) -> T + Send + 'static,
+        work: impl FnOnce(&Self, Sender<HubEvent<T>>) -> T + Send + 'static,
     ) -> Result<T, String> {
-        let ((sender, news), hub) = (mpsc::channel(), self.clone());
-        let run = move || drop(sender.send(News::Ended(work(&hub, sender.clone()))));
+        let (sender, events) = mpsc::channel();
+        let hub = self.clone();
+        let run = move || drop(sender.send(HubEvent::Ended(work(&hub, sender.clone()))));
         let started = thread::Builder::new().name("hub".to_owned()).spawn(run);
         started.map_err(|error| format!("cannot start a thread: {error}"))?;
         loop {
-            match news.recv_timeout(self.timeout) {
-                Ok(News::Progress) => {}
-                Ok(News::Ended(outcome)) => return Ok(outcome),
+            match events.recv_timeout(self.timeout) {
+                Ok(HubEvent::Progress) => {}
+                Ok(HubEvent::Ended(outcome)) => return Ok(outcome),
                 Err(_) => return Err(format!("nothing moved for {:?}, which is `hub_timeout`", self.timeout)),
             }
         }
@@ -122,7 +124,7 @@ impl Hub {
 }
 
 struct Progress<T> {
-    news: Sender<News<T>>,
+    events: Sender<HubEvent<T>>,
     bytes: AtomicU64,
 }
 
@@ -135,6 +137,6 @@ impl<T: Send> ProgressHandler for Progress<T> {
                 return;
             }
         }
-        let _ = self.news.send(News::Progress);
+        let _ = self.events.send(HubEvent::Progress);
     }
 }

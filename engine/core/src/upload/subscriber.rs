@@ -1,7 +1,7 @@
 //! Uploads checkpoints as they are saved, and the run once it has finished.
 
 use super::checkpoints::CheckpointUploads;
-use super::upload_run;
+use super::run::upload_run;
 use crate::Result;
 use crate::config::Settings;
 use crate::events::{Event, RunStatus, Subscriber, Subscribers};
@@ -15,7 +15,7 @@ pub(crate) struct Uploads {
 
 impl Uploads {
     pub fn start(settings: &Settings, app: Subscribers) -> Self {
-        let checkpoints = CheckpointUploads::start(settings, &settings.output.output_dir);
+        let checkpoints = CheckpointUploads::start(&settings.hub, &settings.output.output_dir);
         Self { checkpoints, settings: settings.clone(), app }
     }
 }
@@ -23,7 +23,7 @@ impl Uploads {
 impl Subscriber for Uploads {
     fn on_event(&mut self, event: &Event, warnings: &mut Vec<String>) -> Result<()> {
         match event {
-            Event::CheckpointSaved { path, .. } => self.checkpoints.offer(path),
+            Event::CheckpointSaved { path, .. } => self.checkpoints.push(path),
             Event::Ended { status } => {
                 warnings.extend(self.checkpoints.finish());
                 if *status == RunStatus::Finished && self.settings.hub.push_to_hub {

@@ -3,8 +3,6 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use ::parquet::errors::ParquetError;
-use ::parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
 
 use super::{Row, Sink, decode, ending};
@@ -20,7 +18,10 @@ pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
     let text = || decode(path, fs::read(path).map_err(Error::reading(path))?);
     let chat = |cell: &str| serde_json::from_str::<Value>(cell).ok().filter(|list| list[0]["role"].is_string());
     match ending(path).as_str() {
+        #[cfg(feature = "parquet")]
         "parquet" => parquet::catching_panics(path, || read_parquet(path, sink))?,
+        #[cfg(not(feature = "parquet"))]
+        "parquet" => parquet::read(path, &File::open(path).map_err(Error::reading(path))?, 0, sink)?,
         "csv" => table::read(path, &text()?, b',', required, chat, sink)?,
         "tsv" => table::read(path, &text()?, b'\t', required, chat, sink)?,
         "json" => json::read_document(path, &text()?, sink)?,
@@ -31,7 +32,11 @@ pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
+#[cfg(feature = "parquet")]
 fn read_parquet(path: &Path, sink: Sink) -> Result<()> {
+    use ::parquet::errors::ParquetError;
+    use ::parquet::file::reader::{FileReader, SerializedFileReader};
+
     let bad = |error: ParquetError| parquet::unreadable(path, &error.to_string());
     let reader = SerializedFileReader::new(File::open(path).map_err(Error::reading(path))?).map_err(bad)?;
     let mut records = (1..).zip(reader.get_row_iter(None).map_err(bad)?);

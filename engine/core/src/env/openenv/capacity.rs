@@ -4,79 +4,91 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::wire::{Setback, unavailable};
+use super::wire::{SessionError, unavailable};
 use crate::config::OpenEnvSettings;
+use crate::http::retry::RetryPolicy;
 
-pub(super) struct Capacity {
-    state: Mutex<State>,
+const WHILE_FULL: RetryPolicy =
+    RetryPolicy { first_pause: Duration::from_millis(10), longest_pause: Duration::from_secs(1) };
+
+pub(super) struct SessionLimiter {
+    counts: Mutex<SessionCounts>,
     freed: Condvar,
     timeout: Duration,
 }
 
-struct State {
+struct SessionCounts {
     limit: usize,
-    seated: usize,
-    /// Those seated whom the server has let in.
-    playing: usize,
-    last_played: Instant,
+    permits: usize,
+    /// The permits whose sessions the server has accepted.
+    active: usize,
+    last_active: Instant,
 }
 
-pub(super) struct Seat<'a> {
-    capacity: &'a Capacity,
-    is_playing: bool,
+pub(super) struct SessionPermit<'a> {
+    capacity: &'a SessionLimiter,
+    is_active: bool,
 }
 
-impl Capacity {
+impl SessionLimiter {
     pub fn new(settings: &OpenEnvSettings) -> Self {
-        let state = State { limit: settings.max_sessions, seated: 0, playing: 0, last_played: Instant::now() };
-        Self { state: Mutex::new(state), freed: Condvar::new(), timeout: settings.capacity_timeout }
+        let counts = SessionCounts { limit: settings.max_sessions, permits: 0, active: 0, last_active: Instant::now() };
+        Self { counts: Mutex::new(counts), freed: Condvar::new(), timeout: settings.capacity_timeout }
     }
 
     /// Calls `open` until the server has room. The time limit runs only while other clients hold every session.
-    pub fn admit<T>(&self, mut open: impl FnMut() -> Result<T, Setback>) -> Result<(T, Seat<'_>), Setback> {
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(10));
-        loop {
-            let mut seat = self.seat();
+    pub fn admit<T>(
+        &self,
+        mut open: impl FnMut() -> Result<T, SessionError>,
+    ) -> Result<(T, SessionPermit<'_>), SessionError> {
+        let began = Instant::now();
+        let attempt = || {
+            let mut permit = self.acquire();
             match open() {
                 Ok(opened) => {
-                    self.state().playing += 1;
-                    seat.is_playing = true;
-                    return Ok((opened, seat));
+                    self.counts().active += 1;
+                    permit.is_active = true;
+                    Ok((opened, permit))
                 }
-                Err(Setback::Full(most)) => {
-                    let mut state = self.state();
-                    state.limit = most.map_or(state.limit, |most| most.clamp(1, state.limit));
-                    if state.playing == 0 && began.max(state.last_played).elapsed() > self.timeout {
+                Err(SessionError::Full(most)) => {
+                    let mut counts = self.counts();
+                    counts.limit = most.map_or(counts.limit, |most| most.clamp(1, counts.limit));
+                    if counts.active == 0 && began.max(counts.last_active).elapsed() > self.timeout {
                         let cause = format!("the server was full for {:?} (`openenv.capacity_timeout`)", self.timeout);
                         return Err(unavailable(cause).into());
                     }
+                    Err(SessionError::Full(most))
                 }
-                Err(setback) => return Err(setback),
+                Err(error) => Err(error),
             }
-            drop(seat);
-            thread::sleep(pause);
-            pause = Duration::from_secs(1).min(pause * 2);
-        }
+        };
+        WHILE_FULL.run(attempt, |error, backoff| match error {
+            SessionError::Full(_) => {
+                thread::sleep(backoff.next_pause());
+                Ok(())
+            }
+            error => Err(error),
+        })
     }
 
-    fn seat(&self) -> Seat<'_> {
-        let free = self.freed.wait_while(self.state(), |state| state.seated >= state.limit);
-        free.unwrap_or_else(PoisonError::into_inner).seated += 1;
-        Seat { capacity: self, is_playing: false }
+    fn acquire(&self) -> SessionPermit<'_> {
+        let free = self.freed.wait_while(self.counts(), |counts| counts.permits >= counts.limit);
+        free.unwrap_or_else(PoisonError::into_inner).permits += 1;
+        SessionPermit { capacity: self, is_active: false }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn counts(&self) -> MutexGuard<'_, SessionCounts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for SessionPermit<'_> {
     fn drop(&mut self) {
-        let mut state = self.capacity.state();
-        state.seated -= 1;
-        if self.is_playing {
-            state.playing -= 1;
-            state.last_played = Instant::now();
+        let mut counts = self.capacity.counts();
+        counts.permits -= 1;
+        if self.is_active {
+            counts.active -= 1;
+            counts.last_active = Instant::now();
         }
         self.capacity.freed.notify_one();
     }

@@ -5,18 +5,19 @@ use std::ops::ControlFlow;
 use rollout_sandbox::{Ending, Opening, Turn};
 use serde_json::{Value, json};
 
+use super::client::{Connection, Remote};
 use super::mapping::{self, silent_turn};
 use super::payments::{TRUNCATED, cut_short};
 use super::translator::Translator;
-use super::wire::{Answer, Setback, retrying, unavailable};
-use super::{Connection, Remote};
+use super::wire::{SessionError, StepResponse, unavailable, with_retries};
+use crate::plugins::Plugins;
 use crate::types::{Environment, Failure, FailureKind, JsonObject, LogLine, Message, StopReason, Task};
 
 pub(super) struct RemoteEpisode<'a> {
     remote: &'a Remote,
     seed: u64,
     translator: Option<Translator>,
-    /// Closed as soon as the episode ends or fails, since others may be waiting for its seat.
+    /// Closed as soon as the episode ends or fails, since others may be waiting for its permit.
     connection: Option<Connection<'a>>,
     /// What templates can use: the task, the seed and the last answer.
     scope: Value,
@@ -24,12 +25,21 @@ pub(super) struct RemoteEpisode<'a> {
     null_rewards: u32,
 }
 
+impl Remote {
+    /// Opens nothing until it is reset. It plays with the translator's version in `plugins`.
+    pub fn session(&self, seed: u64, plugins: &Plugins) -> Box<dyn Environment + '_> {
+        let plugin = self.settings().translator.as_ref().and_then(|name| plugins.get(name));
+        let translator = plugin.map(|plugin| Translator(Box::new(plugin.component.episode(seed))));
+        Box::new(RemoteEpisode::new(self, seed, translator))
+    }
+}
+
 impl<'a> RemoteEpisode<'a> {
     pub fn new(remote: &'a Remote, seed: u64, translator: Option<Translator>) -> Self {
         Self { remote, seed, translator, connection: None, scope: Value::Null, null_rewards: 0 }
     }
 
-    fn remember(&mut self, answer: &Answer) {
+    fn remember(&mut self, answer: &StepResponse) {
         for key in ["observation", "info", "reward"] {
             self.scope[key] = answer.body[key].clone();
         }
@@ -46,8 +56,8 @@ impl<'a> RemoteEpisode<'a> {
         Ok(())
     }
 
-    fn play(&mut self, connection: &mut Connection, reply: &Message, stop: StopReason) -> Result<Turn, Setback> {
-        let settings = &self.remote.settings;
+    fn play(&mut self, connection: &mut Connection, reply: &Message, stop: StopReason) -> Result<Turn, SessionError> {
+        let settings = self.remote.settings();
         let (action, acted) = match &mut self.translator {
             None => (mapping::action(settings, reply, &self.scope)?, silent_turn(0.0, false)),
             Some(translator) => match translator.act(reply, stop)? {
@@ -56,8 +66,8 @@ impl<'a> RemoteEpisode<'a> {
             },
         };
         // A step that may have been taken is never sent twice.
-        let answer = retrying(settings.retries, || match connection.link.step(&action) {
-            Err(down @ Setback::Down(_)) => Err(down),
+        let answer = with_retries(settings.retries, || match connection.session.step(&action) {
+            Err(down @ SessionError::Down(_)) => Err(down),
             settled => Ok(settled),
         })??;
         self.remote.payments.count(&answer);
@@ -79,7 +89,7 @@ impl<'a> RemoteEpisode<'a> {
 
 impl Environment for RemoteEpisode<'_> {
     fn reset(&mut self, task: &Task) -> Result<Opening, Failure> {
-        let settings = &self.remote.settings;
+        let settings = self.remote.settings();
         self.connection = None;
         self.scope = mapping::scope(task, self.seed);
         self.null_rewards = 0;
@@ -102,15 +112,17 @@ impl Environment for RemoteEpisode<'_> {
     fn step(&mut self, reply: &Message, stop_reason: StopReason) -> Result<Turn, Failure> {
         let not_open = || Failure::new(FailureKind::Config, "the episode is not under way");
         let mut connection = self.connection.take().ok_or_else(not_open)?;
-        let turn = self.play(&mut connection, reply, stop_reason).or_else(|setback| match setback {
-            Setback::Final(failure) => Err(failure),
+        let turn = self.play(&mut connection, reply, stop_reason).or_else(|error| match error {
+            SessionError::Final(failure) => Err(failure),
             // An outage drops the group, which an action that hangs or breaks its own session must not bring about.
-            Setback::Lost(cause) if connection.link.is_server_up() => {
+            SessionError::Lost(cause) if connection.session.is_server_up() => {
                 Err(Failure::new(FailureKind::Plugin, format!("the server is up, but failed on this action: {cause}")))
             }
-            Setback::Down(cause) | Setback::Lost(cause) | Setback::Gone(cause) => Err(unavailable(cause)),
-            Setback::Full(_) => Err(unavailable("the server is full")),
-            Setback::Rejected(why) => match self.remote.settings.invalid_action_reward {
+            SessionError::Down(cause) | SessionError::Lost(cause) | SessionError::Gone(cause) => {
+                Err(unavailable(cause))
+            }
+            SessionError::Full(_) => Err(unavailable("the server is full")),
+            SessionError::Rejected(why) => match self.remote.settings().invalid_action_reward {
                 Some(reward) => Ok(Turn { metrics: vec![("invalid_action".into(), 1.0)], ..silent_turn(reward, true) }),
                 None => {
                     let message = format!("{why}. See `openenv.action` and `openenv.invalid_action_reward`");
@@ -128,12 +140,13 @@ impl Environment for RemoteEpisode<'_> {
         let mut reward = 0.0;
         let mut metrics = vec![(TRUNCATED.to_owned(), f64::from(open.is_some()))];
         match open {
-            Some(mut connection) if self.remote.own_server.is_some() => {
-                let answer = retrying(0, || connection.link.step(&json!({"message": "", "finish": stop_reason})))?;
+            Some(mut connection) if self.remote.is_own_server() => {
+                let answer =
+                    with_retries(0, || connection.session.step(&json!({"message": "", "finish": stop_reason})))?;
                 self.remember(&answer);
                 self.expect_last_reward()?;
                 reward += answer.reward.unwrap_or(0.0);
-                metrics.extend(mapping::metrics(&self.remote.settings, &answer));
+                metrics.extend(mapping::metrics(self.remote.settings(), &answer));
             }
             Some(_) => self.expect_last_reward().map_err(|_| cut_short(stop_reason, "its last reward is null"))?,
             None => {}

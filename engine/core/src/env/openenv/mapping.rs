@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::template::{at, fill, fill_text, text};
-use super::wire::{Answer, Setback, number};
+use super::wire::{SessionError, StepResponse, number};
 use crate::config::OpenEnvSettings;
 use crate::types::{Failure, FailureKind, JsonObject, Message, Prompt, Task};
 
@@ -56,7 +56,7 @@ pub(super) fn opening(settings: &OpenEnvSettings, scope: &Value) -> Result<Openi
 }
 
 /// What the model is shown of an answer. The reward and the metrics are added by the caller.
-pub(super) fn turn(settings: &OpenEnvSettings, answer: &Answer, scope: &Value) -> Result<Turn, Failure> {
+pub(super) fn turn(settings: &OpenEnvSettings, answer: &StepResponse, scope: &Value) -> Result<Turn, Failure> {
     Ok(Turn {
         messages: match messages(settings.feedback.as_deref(), scope) {
             // The last observation often lacks fields, and the model never reads it.
@@ -88,7 +88,7 @@ fn messages(template: Option<&str>, scope: &Value) -> Result<Vec<Message>, Failu
     Ok(if content.is_empty() { Vec::new() } else { vec![Message::new("user", content)] })
 }
 
-pub(super) fn metrics(settings: &OpenEnvSettings, answer: &Answer) -> Vec<(String, f64)> {
+pub(super) fn metrics(settings: &OpenEnvSettings, answer: &StepResponse) -> Vec<(String, f64)> {
     let mut found = answer.body["observation"]["metrics"].as_object().cloned().unwrap_or_default();
     found.extend(
         settings.metrics.iter().filter_map(|(name, path)| Some((name.clone(), at(&answer.body, path)?.clone()))),
@@ -96,7 +96,7 @@ pub(super) fn metrics(settings: &OpenEnvSettings, answer: &Answer) -> Vec<(Strin
     found.into_iter().filter_map(|(name, value)| Some((name, number(&value)?))).collect()
 }
 
-pub(super) fn action(settings: &OpenEnvSettings, message: &Message, scope: &Value) -> Result<Value, Setback> {
+pub(super) fn action(settings: &OpenEnvSettings, message: &Message, scope: &Value) -> Result<Value, SessionError> {
     let reply = message.content.as_str();
     let reply = match &settings.reply_after {
         Some(marker) => reply.split_once(marker).map_or(reply, |(_, after)| after).trim(),
@@ -116,7 +116,7 @@ pub(super) fn action(settings: &OpenEnvSettings, message: &Message, scope: &Valu
         // Only the outermost object counts: part of one that was cut short is not what the model meant.
         let start = reply.find('{').unwrap_or(reply.len());
         let object = serde_json::Deserializer::from_str(&reply[start..]).into_iter().next().and_then(Result::ok);
-        merge(&mut action, object.ok_or_else(|| Setback::Rejected("the reply holds no JSON object".into()))?);
+        merge(&mut action, object.ok_or_else(|| SessionError::Rejected("the reply holds no JSON object".into()))?);
     }
     Ok(action)
 }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::Answer;
+use super::wire::StepResponse;
 use crate::types::{Failure, FailureKind, StopReason};
 
 /// The metric that marks an episode which a budget has ended.
@@ -32,7 +32,7 @@ impl Payments {
         paid.negative_outcome |= more.negative_outcome;
     }
 
-    pub(super) fn count(&self, answer: &Answer) {
+    pub(super) fn count(&self, answer: &StepResponse) {
         let Some(reward) = answer.reward else { return };
         self.add(Paid { any: true, negative: reward < 0.0, negative_outcome: reward < 0.0 && answer.done });
     }

@@ -14,15 +14,15 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::stream::MaybeTlsStream;
 use tungstenite::{Error, HandshakeError, Message, WebSocket};
 
-use super::server::{Server, too_large};
-use super::wire::{Answer, Link, MAX_ANSWER_BYTES, Setback};
+use super::server::{OpenEnvServer, too_large};
+use super::wire::{MAX_ANSWER_BYTES, Session, SessionError, StepResponse};
 use crate::types::FailureKind;
 
 const IDLE_POLL: Duration = Duration::from_millis(500);
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket<'a> {
-    server: &'a Server,
+    server: &'a OpenEnvServer,
     stream: Arc<Mutex<Stream>>,
     /// Dropping it ends the thread that answers pings.
     _alive: mpsc::Sender<()>,
@@ -39,16 +39,16 @@ struct Stream {
 }
 
 impl<'a> Socket<'a> {
-    pub fn open(server: &'a Server) -> Result<Self, Setback> {
-        let down = |error: io::Error| Setback::Down(format!("cannot connect: {error}"));
+    pub fn open(server: &'a OpenEnvServer) -> Result<Self, SessionError> {
+        let down = |error: io::Error| SessionError::Down(format!("cannot connect: {error}"));
         let failed = |error: Error| match error {
             Error::Http(response) => {
                 server.refusal(response.status().as_u16(), &json!("to the request for a WebSocket at /ws"))
             }
             Error::Protocol(error) if error != ProtocolError::HandshakeIncomplete => {
-                Setback::fatal(FailureKind::Config, format!("it has no WebSocket at /ws: {error}"))
+                SessionError::fatal(FailureKind::Config, format!("it has no WebSocket at /ws: {error}"))
             }
-            error => Setback::Down(format!("cannot open a WebSocket: {error}")),
+            error => SessionError::Down(format!("cannot open a WebSocket: {error}")),
         };
         let url = format!("{}/ws", server.base.replacen("http", "ws", 1));
         let mut request = url.as_str().into_client_request().map_err(failed)?;
@@ -80,7 +80,7 @@ impl<'a> Socket<'a> {
         Ok(Self { server, stream, _alive: alive })
     }
 
-    fn exchange(&self, kind: &str, data: &Value) -> Result<Answer, Setback> {
+    fn exchange(&self, kind: &str, data: &Value) -> Result<StepResponse, SessionError> {
         let mut stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
         // A full server says so and hangs up, so its words are read even if this fails.
         let sent = stream.socket.send(Message::text(json!({"type": kind, "data": data}).to_string()));
@@ -88,27 +88,27 @@ impl<'a> Socket<'a> {
         let text = stream.receive(wait).map_err(|error| match error {
             error if is_timeout(&error) => self.server.timed_out(),
             Error::Capacity(_) => too_large(),
-            error => Setback::Lost(format!("the connection broke: {error}")),
+            error => SessionError::Lost(format!("the connection broke: {error}")),
         })?;
         let mut frame: Value = serde_json::from_str(&text).unwrap_or_default();
         match (frame["type"].as_str(), frame.get("data")) {
-            (Some("observation"), Some(_)) => Answer::parse(frame["data"].take()),
-            (Some("error"), Some(error)) => Err(self.setback(error)),
+            (Some("observation"), Some(_)) => StepResponse::parse(frame["data"].take()),
+            (Some("error"), Some(error)) => Err(self.error_of(error)),
             _ => {
                 let said = self.server.quote(&text.into());
-                Err(Setback::fatal(FailureKind::Invalid, format!("the server's answer is no observation: {said}")))
+                Err(SessionError::fatal(FailureKind::Invalid, format!("the server's answer is no observation: {said}")))
             }
         }
     }
 
-    fn setback(&self, error: &Value) -> Setback {
+    fn error_of(&self, error: &Value) -> SessionError {
         let said = format!("the server reported {}", self.server.quote(error));
         match error["code"].as_str() {
-            Some("CAPACITY_REACHED") => Setback::Full(error["max_sessions"].as_u64().map(|most| most as usize)),
-            Some("VALIDATION_ERROR") => Setback::Rejected(said),
-            Some("EXECUTION_ERROR") => Setback::fatal(FailureKind::Plugin, said),
-            Some("INVALID_JSON" | "UNKNOWN_TYPE") => Setback::fatal(FailureKind::Invalid, said),
-            _ => Setback::Lost(said),
+            Some("CAPACITY_REACHED") => SessionError::Full(error["max_sessions"].as_u64().map(|most| most as usize)),
+            Some("VALIDATION_ERROR") => SessionError::Rejected(said),
+            Some("EXECUTION_ERROR") => SessionError::fatal(FailureKind::Plugin, said),
+            Some("INVALID_JSON" | "UNKNOWN_TYPE") => SessionError::fatal(FailureKind::Invalid, said),
+            _ => SessionError::Lost(said),
         }
     }
 }
@@ -149,15 +149,15 @@ impl Stream {
     }
 }
 
-impl Link for Socket<'_> {
-    fn reset(&mut self, arguments: &Value) -> Result<Answer, Setback> {
+impl Session for Socket<'_> {
+    fn reset(&mut self, arguments: &Value) -> Result<StepResponse, SessionError> {
         self.exchange("reset", arguments)
     }
 
-    fn step(&mut self, action: &Value) -> Result<Answer, Setback> {
+    fn step(&mut self, action: &Value) -> Result<StepResponse, SessionError> {
         let was_over = self.stream.lock().is_ok_and(|stream| stream.has_ended || stream.unprompted.is_some());
         match self.exchange("step", action) {
-            Err(Setback::Lost(cause)) if was_over => Err(Setback::Gone(cause)),
+            Err(SessionError::Lost(cause)) if was_over => Err(SessionError::Gone(cause)),
             outcome => outcome,
         }
     }

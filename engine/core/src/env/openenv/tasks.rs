@@ -3,15 +3,16 @@
 use reqwest::Method;
 use serde_json::Value;
 
-use super::server::Server;
+use super::server::OpenEnvServer;
+use super::socket::Socket;
 use super::template::text;
-use super::wire::Setback;
+use super::wire::SessionError;
 use crate::types::{FailureKind, JsonObject, Prompt, Task};
 
-pub(super) fn list(server: &Server, filter: &JsonObject) -> Result<Vec<Task>, Setback> {
+pub(super) fn list(server: &OpenEnvServer, filter: &JsonObject) -> Result<Vec<Task>, SessionError> {
     let (status, body) = match server.send(server.request(Method::GET, "/tasks")) {
         // A server that speaks nothing but WebSocket hangs up.
-        Err(Setback::Lost(_)) if filter.is_empty() && super::Socket::open(server).is_ok() => return Ok(Vec::new()),
+        Err(SessionError::Lost(_)) if filter.is_empty() && Socket::open(server).is_ok() => return Ok(Vec::new()),
         response => response?,
     };
     let listed = match status {
@@ -29,15 +30,15 @@ pub(super) fn list(server: &Server, filter: &JsonObject) -> Result<Vec<Task>, Se
     if tasks.is_empty() && !filter.is_empty() {
         let first = listed.first().map(|first| format!(". The first is {}", server.quote(first))).unwrap_or_default();
         let message = format!("`openenv.task_filter` matches none of the {} tasks at /tasks{first}", listed.len());
-        return Err(Setback::fatal(FailureKind::Config, message));
+        return Err(SessionError::fatal(FailureKind::Config, message));
     }
     Ok(tasks)
 }
 
-fn task(server: &Server, listing: &Value) -> Result<Task, Setback> {
+fn task(server: &OpenEnvServer, listing: &Value) -> Result<Task, SessionError> {
     let Some(id) = listing.get("task_id").or(listing.get("id")).or(listing.is_string().then_some(listing)) else {
         let message = format!("a task at /tasks has no `task_id`: {}. Give tasks with --data", server.quote(listing));
-        return Err(Setback::fatal(FailureKind::Invalid, message));
+        return Err(SessionError::fatal(FailureKind::Invalid, message));
     };
     let mut task = Task::new(text(id), Prompt::Text(text(listing.get("description").unwrap_or(id))));
     task.level = listing.get("difficulty").map(text);

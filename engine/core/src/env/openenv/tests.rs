@@ -7,18 +7,23 @@ use std::thread;
 use std::time::Duration;
 
 use rollout_sandbox::{Ending, Opening, Turn};
+use serde_json::{Value, json};
 
 use self::servers::Server;
+use super::episode::RemoteEpisode;
 use super::mapping::silent_turn;
-use super::*;
-use crate::types::{JsonObject, LogLine, Message, Prompt, StopReason};
+use super::translator::Translator;
+use super::{Remote, TaskListing};
+use crate::Result;
+use crate::plugins::Plugins;
+use crate::types::{Environment, Failure, FailureKind, JsonObject, LogLine, Message, Prompt, StopReason, Task};
 
 fn no_plugins() -> Plugins {
     Plugins::new(Vec::new(), Vec::new())
 }
 
 fn connect(url: &str, table: &str) -> Result<Remote> {
-    Remote::connect(url, &Settings { openenv: toml::from_str(table).unwrap(), ..Settings::default() }, &no_plugins())
+    Remote::connect(url, &toml::from_str(table).unwrap(), TaskListing::Required, &no_plugins())
 }
 
 fn dialect(flags: &str, table: &str) -> (Server, Result<Remote>) {
@@ -78,7 +83,8 @@ fn episodes_queue_for_the_real_servers_only_session() {
 #[test]
 fn a_restart_fails_the_episode_under_way_and_no_later_one() {
     let server = Server::start("server.py");
-    let (port, remote) = (server.port, connect(&server.url(), "retries = 30").unwrap());
+    let port = server.port;
+    let remote = connect(&server.url(), "retries = 30").unwrap();
     let impatient = connect(&server.url(), "retries = 1").unwrap();
     let (mut session, _) = begin(&remote, 0).unwrap();
     drop(server);
@@ -137,12 +143,13 @@ fn each_fault_has_its_kind_and_none_is_a_reward() {
 #[test]
 fn a_server_or_setting_that_cannot_work_is_refused() {
     // Cargo sets this variable for tests.
-    let (header, token) = ("headers_env.Authorization = 'CARGO_PKG_NAME'", env!("CARGO_PKG_NAME"));
+    let header = "headers_env.Authorization = 'CARGO_PKG_NAME'";
+    let token = env!("CARGO_PKG_NAME");
     assert!(dialect(&format!("--token {token}"), header).1.is_ok());
     for (flags, table, words) in [
         ("--state none", "", "stateless"),
         ("--state shared", "", "stateless"),
-        ("--token other", header, "401 *** is wrong"),
+        ("--token other", header, "401 [key] is wrong"),
         ("", "headers_env.Authorization = 'NO_SUCH_VARIABLE'", "NO_SUCH_VARIABLE"),
         ("", "task_filter.difficulty = 'mild'", "none of the 3 tasks"),
         ("", "transport = 'websocket'", "WebSocket at /ws"),

@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use rollout_sandbox::{Opening, Turn};
 use serde_json::Value;
 
-use super::wire::Answer;
+use super::wire::StepResponse;
 use crate::types::{Environment, Failure, FailureKind, Message, Prompt, StopReason, Task};
 
 pub(super) struct Translator(pub Box<dyn Environment>);
 
 impl Translator {
     /// The plugin's own opening, then what it makes of the first observation.
-    pub fn opening(&mut self, task: &Task, answer: &Answer) -> Result<Opening, Failure> {
+    pub fn opening(&mut self, task: &Task, answer: &StepResponse) -> Result<Opening, Failure> {
         let mut opening = self.0.reset(task)?;
         let turn = self.observe(answer)?;
         opening.prompt = match opening.prompt {
@@ -24,7 +24,7 @@ impl Translator {
         Ok(opening)
     }
 
-    pub fn observe(&mut self, answer: &Answer) -> Result<Turn, Failure> {
+    pub fn observe(&mut self, answer: &StepResponse) -> Result<Turn, Failure> {
         self.0.step(&Message::new("observation", answer.body.to_string()), StopReason::Stop)
     }
 

@@ -5,29 +5,29 @@ use std::thread;
 
 use serde_json::Value;
 
-use crate::http::retry::back_off;
+use crate::http::retry::RetryPolicy;
 use crate::types::{Failure, FailureKind};
 
 pub(super) const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 /// One session on the server. Dropping it closes the session.
-pub(super) trait Link: Send {
-    fn reset(&mut self, arguments: &Value) -> Result<Answer, Setback>;
-    fn step(&mut self, action: &Value) -> Result<Answer, Setback>;
+pub(super) trait Session: Send {
+    fn reset(&mut self, arguments: &Value) -> Result<StepResponse, SessionError>;
+    fn step(&mut self, action: &Value) -> Result<StepResponse, SessionError>;
     /// Whether the server answers now, apart from this session.
     fn is_server_up(&self) -> bool;
 }
 
-pub(super) struct Answer {
+pub(super) struct StepResponse {
     /// `observation`, and all that came beside it.
     pub body: Value,
     pub reward: Option<f64>,
     pub done: bool,
 }
 
-impl Answer {
-    pub fn parse(body: Value) -> Result<Self, Setback> {
-        let invalid = |what| Setback::fatal(FailureKind::Invalid, format!("the server's answer {what}"));
+impl StepResponse {
+    pub fn parse(body: Value) -> Result<Self, SessionError> {
+        let invalid = |what| SessionError::fatal(FailureKind::Invalid, format!("the server's answer {what}"));
         if body.get("observation").is_none() {
             return Err(invalid("has no `observation`"));
         }
@@ -45,7 +45,7 @@ pub(super) fn number(value: &Value) -> Option<f64> {
 }
 
 /// Why a request got no answer.
-pub(super) enum Setback {
+pub(super) enum SessionError {
     /// The server has no room, and may have said how many sessions it holds.
     Full(Option<usize>),
     /// The request was not acted on, so it is safe to send again.
@@ -59,13 +59,13 @@ pub(super) enum Setback {
     Final(Failure),
 }
 
-impl Setback {
+impl SessionError {
     pub fn fatal(kind: FailureKind, message: impl Into<String>) -> Self {
         Self::Final(Failure::new(kind, message))
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for SessionError {
     fn from(failure: Failure) -> Self {
         Self::Final(failure)
     }
@@ -76,24 +76,24 @@ pub(super) fn unavailable(cause: impl Into<String>) -> Failure {
 }
 
 /// Repeats `attempt` through an outage, with pauses that double.
-pub(super) fn retrying<T>(retries: usize, mut attempt: impl FnMut() -> Result<T, Setback>) -> Result<T, Failure> {
+pub(super) fn with_retries<T>(retries: usize, attempt: impl FnMut() -> Result<T, SessionError>) -> Result<T, Failure> {
     let mut attempts = 0;
-    loop {
-        let cause = match attempt() {
-            Ok(value) => return Ok(value),
-            Err(Setback::Final(failure)) => return Err(failure),
-            Err(Setback::Rejected(why)) => {
+    RetryPolicy::DEFAULT.run(attempt, |error, backoff| {
+        let cause = match error {
+            SessionError::Final(failure) => return Err(failure),
+            SessionError::Rejected(why) => {
                 return Err(Failure::new(FailureKind::Config, format!("{why}. See `openenv.reset`")));
             }
-            Err(Setback::Full(_)) => "the server is full".to_owned(),
-            Err(Setback::Down(cause) | Setback::Lost(cause) | Setback::Gone(cause)) => cause,
+            SessionError::Full(_) => "the server is full".to_owned(),
+            SessionError::Down(cause) | SessionError::Lost(cause) | SessionError::Gone(cause) => cause,
         };
         attempts += 1;
         if attempts > retries {
             return Err(unavailable(format!("{cause} (attempts: {attempts})")));
         }
-        thread::sleep(back_off(attempts - 1));
-    }
+        thread::sleep(backoff.next_pause());
+        Ok(())
+    })
 }
 
 pub(super) fn random() -> u64 {

@@ -1,6 +1,6 @@
 //! The one thread that runs the encoders, for all guests.
 //!
-//! A caller tokenises on its own thread, so that bad input never joins a batch. It then hands in one piece of its
+//! A caller tokenises on its own thread, so that bad input never joins a batch. It then hands in one chunk of its
 //! work at a time. So a large request does not hold up small ones, and one that has timed out leaves nothing behind.
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -10,28 +10,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{io, slice, thread};
 
-use rollout_sandbox::{Caller, Claim, Failure, Stopwatch};
+use rollout_sandbox::{Caller, Failure, Stopwatch};
 
 use super::cache::Cache;
-use super::{refused, unavailable};
+use super::failure::{refused, unavailable};
+use super::input::Input;
 
-/// A piece, and a batch of pieces, is full once it has this many.
+/// A chunk, and a batch of chunks, is full once it has this many.
 const BATCH_TOKENS: usize = 4096;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Input {
-    Text(String),
-    Claim(Claim),
-}
-
-impl Input {
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Text(text) => text.len(),
-            Self::Claim(claim) => claim.premise.len() + claim.hypothesis.len(),
-        }
-    }
-}
 
 pub(super) trait Encoder: Send + Sync + 'static {
     type Encoded: Send;
@@ -43,18 +29,18 @@ pub(super) trait Encoder: Send + Sync + 'static {
 
 type Answers = HashMap<Input, Vec<f32>>;
 
-struct Piece<E: Encoder> {
+struct InputChunk<E: Encoder> {
     encoder: Arc<E>,
     inputs: Vec<(Input, E::Encoded)>,
     tokens: usize,
-    /// Takes the answers, and the piece's share of its batch's time.
+    /// Takes the answers, and the chunk's share of its batch's time.
     reply: Sender<Result<(Answers, Duration), String>>,
 }
 
-/// Its thread starts with the first piece, and ends when this is dropped.
+/// Its thread starts with the first chunk, and ends when this is dropped.
 pub(super) struct Batcher<E: Encoder> {
     cache: Arc<Mutex<Cache>>,
-    queue: OnceLock<io::Result<Sender<Piece<E>>>>,
+    queue: OnceLock<io::Result<Sender<InputChunk<E>>>>,
 }
 
 impl<E: Encoder> Default for Batcher<E> {
@@ -65,28 +51,30 @@ impl<E: Encoder> Default for Batcher<E> {
 
 impl<E: Encoder> Batcher<E> {
     pub fn answer(&self, encoder: &Arc<E>, inputs: &[Input], caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {
-        let (mut answers, mut missing, mut seen) = (Answers::new(), Vec::new(), HashSet::new());
+        let mut answers = Answers::new();
+        let mut missing = Vec::new();
+        let mut seen = HashSet::new();
         for (index, input) in inputs.iter().enumerate().filter(|(_, input)| seen.insert(*input)) {
             let cached = lock(&self.cache).get(input);
             if let Some(answer) = cached {
                 answers.insert(input.clone(), answer);
             } else {
-                still_waits(caller)?;
+                check_time_left(caller)?;
                 missing.push((input, encoder.encode(input).map_err(|why| refused(format!("input {index}: {why}")))?));
             }
         }
         // Inputs of like length need little padding.
         missing.sort_by_key(|(_, (_, tokens))| *tokens);
         while !missing.is_empty() {
-            still_waits(caller)?;
+            check_time_left(caller)?;
             let (reply, replies) = channel();
-            let mut piece = Piece { encoder: Arc::clone(encoder), inputs: Vec::new(), tokens: 0, reply };
-            while let Some((input, (encoded, tokens))) = missing.pop_if(|_| piece.tokens < BATCH_TOKENS) {
-                piece.inputs.push((input.clone(), encoded));
-                piece.tokens += tokens;
+            let mut chunk = InputChunk { encoder: Arc::clone(encoder), inputs: Vec::new(), tokens: 0, reply };
+            while let Some((input, (encoded, tokens))) = missing.pop_if(|_| chunk.tokens < BATCH_TOKENS) {
+                chunk.inputs.push((input.clone(), encoded));
+                chunk.tokens += tokens;
             }
-            // If the thread is gone, the piece is dropped here and `recv` says so.
-            drop(self.queue()?.send(piece));
+            // If the thread is gone, the chunk is dropped here and `recv` says so.
+            drop(self.queue()?.send(chunk));
             let reply = caller.off_the_clock(|| replies.recv()).unwrap_or_else(|_| Err("its thread ended".into()));
             let (computed, time) = reply.map_err(|why| unavailable(format!("the host's model failed: {why}")))?;
             caller.charge(time);
@@ -95,56 +83,61 @@ impl<E: Encoder> Batcher<E> {
         Ok(inputs.iter().map(|input| answers[input].clone()).collect())
     }
 
-    fn queue(&self) -> Result<&Sender<Piece<E>>, Failure> {
+    fn queue(&self) -> Result<&Sender<InputChunk<E>>, Failure> {
         let start = || {
-            let ((queue, pieces), cache) = (channel(), Arc::clone(&self.cache));
-            thread::Builder::new().name("encoders".to_owned()).spawn(move || serve(&pieces, &cache)).map(|_| queue)
+            let (queue, chunks) = channel();
+            let cache = Arc::clone(&self.cache);
+            thread::Builder::new().name("encoders".to_owned()).spawn(move || serve(&chunks, &cache)).map(|_| queue)
         };
         let started = self.queue.get_or_init(start).as_ref();
         started.map_err(|error| unavailable(format!("cannot start the thread of the host's models: {error}")))
     }
 }
 
-fn still_waits(caller: &Caller) -> Result<(), Failure> {
+fn check_time_left(caller: &Caller) -> Result<(), Failure> {
     if caller.time_left().is_zero() { Err(unavailable("the plugin's `models_timeout` has run out")) } else { Ok(()) }
 }
 
-/// The oldest piece goes first, with those for the same encoder that came while the last batch was computed.
-fn serve<E: Encoder>(pieces: &Receiver<Piece<E>>, cache: &Mutex<Cache>) {
+/// The oldest chunk goes first, with those for the same encoder that came while the last batch was computed.
+fn serve<E: Encoder>(chunks: &Receiver<InputChunk<E>>, cache: &Mutex<Cache>) {
     let mut waiting = VecDeque::new();
-    while let Some(first) = waiting.pop_front().or_else(|| pieces.recv().ok()) {
-        let (mut tokens, mut batch) = (first.tokens, vec![first]);
-        for piece in std::mem::take(&mut waiting).into_iter().chain(pieces.try_iter()) {
-            if tokens < BATCH_TOKENS && Arc::ptr_eq(&piece.encoder, &batch[0].encoder) {
-                tokens += piece.tokens;
-                batch.push(piece);
+    while let Some(first) = waiting.pop_front().or_else(|| chunks.recv().ok()) {
+        let mut tokens = first.tokens;
+        let mut batch = vec![first];
+        for chunk in std::mem::take(&mut waiting).into_iter().chain(chunks.try_iter()) {
+            if tokens < BATCH_TOKENS && Arc::ptr_eq(&chunk.encoder, &batch[0].encoder) {
+                tokens += chunk.tokens;
+                batch.push(chunk);
             } else {
-                waiting.push_back(piece);
+                waiting.push_back(chunk);
             }
         }
         run(&batch, cache);
     }
 }
 
-fn run<E: Encoder>(batch: &[Piece<E>], cache: &Mutex<Cache>) {
+fn run<E: Encoder>(batch: &[InputChunk<E>], cache: &Mutex<Cache>) {
     let started = Stopwatch::start();
     match compute(batch, cache) {
         Ok(answers) => {
-            let (time, tokens) = (started.elapsed(), batch.iter().map(|piece| piece.tokens).sum::<usize>());
-            for piece in batch {
-                let own = piece.inputs.iter().map(|(input, _)| (input.clone(), answers[input].clone())).collect();
-                drop(piece.reply.send(Ok((own, time.mul_f64(piece.tokens as f64 / tokens.max(1) as f64)))));
+            let time = started.elapsed();
+            let tokens: usize = batch.iter().map(|chunk| chunk.tokens).sum();
+            for chunk in batch {
+                let own = chunk.inputs.iter().map(|(input, _)| (input.clone(), answers[input].clone())).collect();
+                drop(chunk.reply.send(Ok((own, time.mul_f64(chunk.tokens as f64 / tokens.max(1) as f64)))));
             }
         }
         Err(why) if batch.len() == 1 => drop(batch[0].reply.send(Err(why))),
         // One guest's input must not fail the others.
-        Err(_) => batch.iter().for_each(|piece| run(slice::from_ref(piece), cache)),
+        Err(_) => batch.iter().for_each(|chunk| run(slice::from_ref(chunk), cache)),
     }
 }
 
-fn compute<E: Encoder>(batch: &[Piece<E>], cache: &Mutex<Cache>) -> Result<Answers, String> {
-    let (mut answers, mut missing, mut seen) = (Answers::new(), Vec::new(), HashSet::new());
-    for (input, encoded) in batch.iter().flat_map(|piece| &piece.inputs).filter(|(input, _)| seen.insert(input)) {
+fn compute<E: Encoder>(batch: &[InputChunk<E>], cache: &Mutex<Cache>) -> Result<Answers, String> {
+    let mut answers = Answers::new();
+    let mut missing = Vec::new();
+    let mut seen = HashSet::new();
+    for (input, encoded) in batch.iter().flat_map(|chunk| &chunk.inputs).filter(|(input, _)| seen.insert(input)) {
         match lock(cache).get(input) {
             Some(answer) => drop(answers.insert(input.clone(), answer)),
             None => missing.push((input, encoded)),
@@ -201,16 +194,16 @@ mod tests {
         batcher.answer(fake, &inputs, &Caller::new(budget)).map(|answers| answers.concat())
     }
 
-    /// Serves pieces that are all waiting already, and gives how many answers each got.
-    fn serve_all(pieces: &[(&Arc<Fake>, &[usize])]) -> Vec<Option<usize>> {
+    /// Serves chunks that are all waiting already, and gives how many answers each got.
+    fn serve_all(chunks: &[(&Arc<Fake>, &[usize])]) -> Vec<Option<usize>> {
         let (queue, waiting) = channel();
         let hand_in = |&(fake, numbers): &(&Arc<Fake>, &[usize])| {
             let (reply, replies) = channel();
             let inputs = numbers.iter().map(|&number| (Input::Text(number.to_string()), number)).collect();
-            queue.send(Piece { encoder: Arc::clone(fake), inputs, tokens: numbers.iter().sum(), reply }).unwrap();
+            queue.send(InputChunk { encoder: Arc::clone(fake), inputs, tokens: numbers.iter().sum(), reply }).unwrap();
             replies
         };
-        let replies: Vec<_> = pieces.iter().map(hand_in).collect();
+        let replies: Vec<_> = chunks.iter().map(hand_in).collect();
         drop(queue);
         serve(&waiting, &Mutex::default());
         replies.iter().map(|reply| reply.recv().unwrap().ok().map(|(answers, _)| answers.len())).collect()
@@ -218,7 +211,8 @@ mod tests {
 
     #[test]
     fn answers_keep_their_order_and_nothing_is_computed_twice() {
-        let (batcher, fake) = (Batcher::default(), Arc::default());
+        let batcher = Batcher::default();
+        let fake = Arc::default();
         assert_eq!(ask(&batcher, &fake, "2 9 2 5", Duration::MAX).unwrap(), [2.0, 9.0, 2.0, 5.0]);
         assert_eq!(ask(&batcher, &fake, "5 7 9", Duration::MAX).unwrap(), [5.0, 7.0, 9.0]);
         let failure = ask(&batcher, &fake, "1 x", Duration::MAX).unwrap_err();
@@ -228,7 +222,8 @@ mod tests {
 
     #[test]
     fn waiting_guests_share_a_batch_of_bounded_size() {
-        let (one, other) = (Arc::default(), Arc::default());
+        let one = Arc::default();
+        let other = Arc::default();
         let answered = serve_all(&[(&one, &[1, 2]), (&other, &[8]), (&one, &[2, 5000]), (&one, &[1, 3])]);
         assert_eq!(answered, [Some(2), Some(1), Some(2), Some(2)]);
         assert_eq!(*one.batches.lock().unwrap(), [vec![1, 2, 5000], vec![3]]);
@@ -244,7 +239,8 @@ mod tests {
     #[test]
     fn work_ends_when_the_callers_time_does() {
         let delay = Duration::from_millis(50);
-        let (batcher, fake) = (Batcher::default(), Arc::new(Fake { delay, ..Fake::default() }));
+        let batcher = Batcher::default();
+        let fake = Arc::new(Fake { delay, ..Fake::default() });
         assert_eq!(ask(&batcher, &fake, "5000 5001 5002", delay).unwrap_err().kind, FailureKind::Unavailable);
         assert_eq!(*fake.batches.lock().unwrap(), [[5002]]);
     }

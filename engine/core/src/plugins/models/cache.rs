@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 
-use super::batcher::Input;
+use super::input::Input;
 
 const MAX_BYTES: usize = 64 << 20;
 /// The table's slot and the allocator's headers, roughly.
@@ -28,7 +28,8 @@ impl Cache {
     pub fn insert(&mut self, input: Input, answer: Vec<f32>) {
         let bytes = ENTRY_BYTES + input.bytes() + size_of_val(answer.as_slice());
         if self.young_bytes + bytes > MAX_BYTES / 2 {
-            (self.old, self.young_bytes) = (mem::take(&mut self.young), 0);
+            self.old = mem::take(&mut self.young);
+            self.young_bytes = 0;
         }
         self.young_bytes += bytes;
         self.young.insert(input, answer);
@@ -41,7 +42,8 @@ mod tests {
 
     #[test]
     fn it_keeps_what_is_in_use_and_stays_within_its_size() {
-        let (mut cache, text) = (Cache::default(), |number: usize| Input::Text(number.to_string()));
+        let mut cache = Cache::default();
+        let text = |number: usize| Input::Text(number.to_string());
         for number in 0..200 {
             cache.insert(text(number), vec![0.0; 1 << 18]);
             assert!(cache.get(&text(0)).is_some());

@@ -4,7 +4,7 @@ use rollout_sandbox::{Failure, JsonObject, Message, printable};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::refused;
+use super::failure::refused;
 use crate::config::{JudgeSettings, MaxTokensField};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
@@ -30,7 +30,8 @@ const MESSAGE_KEYS: [&str; 3] = ["name", "tool_calls", "tool_call_id"];
 
 pub(super) fn request(settings: &JudgeSettings, messages: &[Message], options: &JsonObject) -> Result<String, Failure> {
     if let Some(option) = options.keys().find(|option| !OPTIONS.contains(&option.as_str())) {
-        let (option, allowed) = (printable(option), OPTIONS.join(", "));
+        let option = printable(option);
+        let allowed = OPTIONS.join(", ");
         return Err(refused(format!("the judge has no option `{option:.40}`. A plugin may set {allowed}")));
     }
     if messages.is_empty() {
@@ -62,7 +63,7 @@ pub(super) fn request(settings: &JudgeSettings, messages: &[Message], options: &
 }
 
 #[derive(Deserialize)]
-struct Completion {
+struct ChatCompletion {
     choices: Vec<Choice>,
 }
 
@@ -84,7 +85,7 @@ struct Reply {
 /// `None` if `body` is no chat completion.
 pub(super) fn reply(body: &str) -> Option<Message> {
     let Choice { message: reply, finish_reason } =
-        serde_json::from_str::<Completion>(body).ok()?.choices.into_iter().next()?;
+        serde_json::from_str::<ChatCompletion>(body).ok()?.choices.into_iter().next()?;
     let mut message = Message::new(reply.role, reply.content.unwrap_or_default());
     message.extra = reply.extra;
     message.extra.insert("finish_reason".to_owned(), json!(finish_reason));
@@ -104,15 +105,15 @@ pub(super) fn limit(body: &str) -> Limit {
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
     if parsed["error"]["code"] == "insufficient_quota" {
         Limit::Quota
-    } else if complaint(body).starts_with("Request too large") {
+    } else if error_message(body).starts_with("Request too large") {
         Limit::Size
     } else {
         Limit::Rate
     }
 }
 
-/// What the server said of an error, in short.
-pub(super) fn complaint(body: &str) -> String {
+/// What the server said of an error.
+pub(super) fn error_message(body: &str) -> String {
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
-    printable(&format!("{:.300}", parsed["error"]["message"].as_str().unwrap_or(body).trim()))
+    parsed["error"]["message"].as_str().unwrap_or(body).trim().to_owned()
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use rollout_policy::{Embedder, Encoded, EncoderDevice, Entailer, ModelFiles};
 use rollout_sandbox::{Caller, Failure};
 
-use super::batcher::{Batcher, Encoder, Input};
-use super::unavailable;
-use crate::config::{HostModelSettings, Settings};
+use super::batcher::{Batcher, Encoder};
+use super::failure::unavailable;
+use super::input::Input;
+use crate::config::{HardwareSettings, HostModelSettings};
 use crate::events::Notes;
 use crate::hardware::open_gpu;
 use crate::{Error, Result};
@@ -18,34 +19,35 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 const NOTE_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Encoders {
-    settings: Settings,
+    models: HostModelSettings,
+    hardware: HardwareSettings,
     notes: Notes,
     device: Mutex<Option<EncoderDevice>>,
-    embedding: Mutex<State>,
-    entailment: Mutex<State>,
-    batcher: Batcher<Model>,
+    embedding: Mutex<LoadState>,
+    entailment: Mutex<LoadState>,
+    batcher: Batcher<EncoderModel>,
 }
 
 #[derive(Clone, Copy)]
-enum Role {
+enum EncoderKind {
     Embedding,
     Entailment,
 }
 
 #[derive(Default)]
-enum State {
+enum LoadState {
     #[default]
     Unused,
-    Loaded(Arc<Model>),
+    Loaded(Arc<EncoderModel>),
     Failed(rollout_policy::Error, Instant),
 }
 
-enum Model {
+enum EncoderModel {
     Embedder(Box<Embedder>),
     Entailer(Box<Entailer>),
 }
 
-impl Role {
+impl EncoderKind {
     fn key(self) -> &'static str {
         match self {
             Self::Embedding => "embedding",
@@ -67,50 +69,60 @@ impl Role {
 }
 
 impl Encoders {
-    pub fn new(settings: &Settings, notes: Notes) -> Self {
-        let (device, embedding, entailment, batcher) = Default::default();
-        Self { settings: settings.clone(), notes, device, embedding, entailment, batcher }
+    pub fn new(models: &HostModelSettings, hardware: &HardwareSettings, notes: Notes) -> Self {
+        Self {
+            models: models.clone(),
+            hardware: hardware.clone(),
+            notes,
+            device: Mutex::default(),
+            embedding: Mutex::default(),
+            entailment: Mutex::default(),
+            batcher: Batcher::default(),
+        }
     }
 
     /// Loads those that are not the defaults. A default waits for its first use: it cannot be misspelt, and a plugin
     /// that only asks the judge should download nothing.
     pub fn load_chosen(&self) -> Result<()> {
-        let is_chosen = |role: &Role| role.model(&self.settings.models) != role.model(&HostModelSettings::default());
-        [Role::Embedding, Role::Entailment].into_iter().filter(is_chosen).try_for_each(|role| self.get(role).map(drop))
+        let is_chosen = |kind: &EncoderKind| kind.model(&self.models) != kind.model(&HostModelSettings::default());
+        [EncoderKind::Embedding, EncoderKind::Entailment]
+            .into_iter()
+            .filter(is_chosen)
+            .try_for_each(|kind| self.get(kind).map(drop))
     }
 
     /// `inputs` are all of one kind.
     pub fn answer(&self, inputs: &[Input], caller: &Caller) -> Result<Vec<Vec<f32>>, Failure> {
-        let role = match inputs.first() {
+        let kind = match inputs.first() {
             None => return Ok(Vec::new()),
-            Some(Input::Text(_)) => Role::Embedding,
-            Some(Input::Claim(_)) => Role::Entailment,
+            Some(Input::Text(_)) => EncoderKind::Embedding,
+            Some(Input::Claim(_)) => EncoderKind::Entailment,
         };
-        let model = caller.off_the_clock(|| self.get(role)).map_err(|error| unavailable(error.to_string()))?;
+        let model = caller.off_the_clock(|| self.get(kind)).map_err(|error| unavailable(error.to_string()))?;
         self.batcher.answer(&model, inputs, caller)
     }
 
-    fn get(&self, role: Role) -> Result<Arc<Model>> {
-        let mut state = lock(match role {
-            Role::Embedding => &self.embedding,
-            Role::Entailment => &self.entailment,
+    fn get(&self, kind: EncoderKind) -> Result<Arc<EncoderModel>> {
+        let mut state = lock(match kind {
+            EncoderKind::Embedding => &self.embedding,
+            EncoderKind::Entailment => &self.entailment,
         });
         loop {
             match &*state {
-                State::Loaded(model) => return Ok(Arc::clone(model)),
-                State::Failed(cause, at) if at.elapsed() < RETRY_AFTER => return Err(role.error(cause)),
+                LoadState::Loaded(model) => return Ok(Arc::clone(model)),
+                LoadState::Failed(cause, at) if at.elapsed() < RETRY_AFTER => return Err(kind.error(cause)),
                 _ => {}
             }
-            *state = match self.load(role) {
-                Ok(model) => State::Loaded(Arc::new(model)),
-                Err(cause) => State::Failed(cause, Instant::now()),
+            *state = match self.load(kind) {
+                Ok(model) => LoadState::Loaded(Arc::new(model)),
+                Err(cause) => LoadState::Failed(cause, Instant::now()),
             };
         }
     }
 
-    fn load(&self, role: Role) -> rollout_policy::Result<Model> {
-        let name = role.model(&self.settings.models);
-        let what = format!("the {} model {name}", role.key());
+    fn load(&self, kind: EncoderKind) -> rollout_policy::Result<EncoderModel> {
+        let name = kind.model(&self.models);
+        let what = format!("the {} model {name}", kind.key());
         (self.notes)(&format!("loading {what}"));
         let device = self.device()?;
         let last_note = Mutex::new(None::<Instant>);
@@ -126,27 +138,23 @@ impl Encoders {
             Ok(_) | Err(rollout_policy::Error::Unsupported { .. }) => {}
             Err(error) => return Err(error),
         }
-        Ok(match role {
-            Role::Embedding => Model::Embedder(Box::new(Embedder::load(name, &device)?)),
-            Role::Entailment => Model::Entailer(Box::new(Entailer::load(name, &device)?)),
+        Ok(match kind {
+            EncoderKind::Embedding => EncoderModel::Embedder(Box::new(Embedder::load(name, &device)?)),
+            EncoderKind::Entailment => EncoderModel::Entailer(Box::new(Entailer::load(name, &device)?)),
         })
     }
 
     fn device(&self) -> rollout_policy::Result<EncoderDevice> {
         let mut device = lock(&self.device);
-        Ok(match &*device {
-            Some(open) => open.clone(),
-            None => device
-                .insert(EncoderDevice::open(
-                    open_gpu(&self.settings.hardware)?.as_ref(),
-                    self.settings.hardware.threads,
-                )?)
-                .clone(),
-        })
+        if let Some(open) = &*device {
+            return Ok(open.clone());
+        }
+        let opened = EncoderDevice::open(open_gpu(&self.hardware)?.as_ref(), self.hardware.threads)?;
+        Ok(device.insert(opened).clone())
     }
 }
 
-impl Encoder for Model {
+impl Encoder for EncoderModel {
     type Encoded = Encoded;
 
     fn encode(&self, input: &Input) -> Result<(Encoded, usize), String> {

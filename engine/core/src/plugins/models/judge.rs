@@ -6,11 +6,11 @@ use std::thread;
 
 use rollout_sandbox::{Caller, Failure, JsonObject, Message, Semaphore};
 
-use super::endpoint::{self, Endpoint, Setback, SetbackKind};
-use super::{chat, refused, unavailable};
-use crate::config::{JudgeSettings, PluginSettings};
-use crate::http::retry::{FIRST_PAUSE, back_off};
-use crate::threads::outside_runtime;
+use super::chat;
+use super::endpoint::{self, Endpoint, JudgeError};
+use super::failure::{refused, unavailable};
+use crate::config::JudgeSettings;
+use crate::http::retry::{Backoff, RetryPolicy, RetryReason};
 use crate::{Error, Result};
 
 /// A wait for a rate limit may be this many times as long as the plugin's `models_timeout`.
@@ -40,7 +40,7 @@ impl Judge {
         }
     }
 
-    pub fn check_key(&self) -> Result<()> {
+    pub fn check_settings(&self) -> Result<()> {
         match (&self.settings.api_key_env, endpoint::key(&self.settings)) {
             (Some(name), None) => Err(Error::Input(format!(
                 "the environment variable {name} holds no key for the judge. Set it, or change `models.judge.api_key_env`"
@@ -50,18 +50,19 @@ impl Judge {
     }
 
     /// Goes by the latest call, and asks a question of its own if there has been none.
+    #[cfg(feature = "train")]
     pub fn check(&self) -> Result<()> {
         if self.endpoint.is_none() {
             return Ok(());
         }
         let ask = || {
-            let caller = Caller::new(PluginSettings::default().models_timeout);
+            let caller = Caller::new(crate::config::PluginSettings::default().models_timeout);
             Ok(self.ask(&[Message::new("user", TRIVIAL_QUESTION)], &JsonObject::new(), &caller).map(drop))
         };
         let latest = self.latest().clone();
         let outcome = match latest {
             Some(outcome) => outcome,
-            None => outside_runtime(ask)?,
+            None => crate::threads::outside_runtime(ask)?,
         };
         outcome.map_err(|failure| Error::Engine(format!("cannot use the judge: {}", failure.message)))
     }
@@ -73,48 +74,57 @@ impl Judge {
         let body = chat::request(&self.settings, messages, options)?;
         // Kept through the pauses, which eases the load on a server that is refusing calls.
         let _permit = caller.off_the_clock(|| self.calls.acquire());
-        let outcome = self.persist(endpoint, &body, caller).or_else(|Setback { kind, cause, .. }| match kind {
-            SetbackKind::Refusal => Err(refused(format!("the judge at {} refused the request: {cause}", endpoint.url))),
+        let outcome = self.post_with_retries(endpoint, &body, caller).or_else(|error| match error {
+            JudgeError::Refused(cause) => {
+                Err(refused(format!("the judge at {} refused the request: {cause}", endpoint.url)))
+            }
             // An outage drops the group, which a completion must not be able to bring about.
-            SetbackKind::Passing | SetbackKind::Lasting if caller.off_the_clock(|| self.is_up(endpoint)) => {
+            _ if !error.is_rate_limit() && caller.off_the_clock(|| self.is_up(endpoint)) => {
                 caller.off_the_clock(|| self.ask_once_more(endpoint, &body))
             }
-            _ => Err(unavailable(format!("the judge at {} failed on {cause}", endpoint.url))),
+            _ => Err(unavailable(format!("the judge at {} failed on {}", endpoint.url, error.message()))),
         });
         self.has_answered.fetch_or(outcome.is_ok(), Ordering::Relaxed);
         *self.latest() = Some(outcome.as_ref().map(drop).map_err(Failure::clone));
         outcome
     }
 
-    fn persist(&self, endpoint: &Endpoint, body: &str, caller: &Caller) -> Result<Message, Setback> {
+    fn post_with_retries(&self, endpoint: &Endpoint, body: &str, caller: &Caller) -> Result<Message, JudgeError> {
+        let policy = RetryPolicy::DEFAULT;
         let time_left = || caller.time_left().mul_f64(SHARE_OF_TIME_LEFT);
-        let mut faults = 0;
         let mut attempts = 0;
-        loop {
-            let setback = match endpoint.post(body, self.settings.timeout.min(time_left())) {
-                Ok(reply) => return Ok(reply),
-                Err(setback) => setback,
-            };
-            let pause = setback.retry_after.unwrap_or_else(|| back_off(attempts));
+        let mut faults = 0;
+        let wait_or_give_up = |error, backoff: &mut Backoff| {
             attempts += 1;
-            faults += usize::from(setback.kind == SetbackKind::Passing);
-            let cause = format!("attempt {attempts}: {}", setback.cause);
-            let (pause, charge) = match setback.kind {
-                SetbackKind::Passing if faults <= self.settings.retries => (pause, pause),
-                SetbackKind::RateLimit if self.settings.retries > 0 => {
-                    let pause = pause.max(FIRST_PAUSE);
-                    (pause, pause / RATE_LIMIT_PATIENCE)
+            let mut error = match error {
+                JudgeError::Retryable(error) => error,
+                JudgeError::Permanent(cause) => {
+                    return Err(JudgeError::Permanent(format!("attempt {attempts}: {cause}")));
                 }
-                SetbackKind::Refusal => return Err(setback),
-                _ => return Err(Setback { cause, ..setback }),
+                JudgeError::Refused(_) => return Err(error),
+            };
+            error.message = format!("attempt {attempts}: {}", error.message);
+            let mut pause = error.retry_after.unwrap_or(backoff.next_pause());
+            let charge = match error.reason {
+                RetryReason::Fault if faults < self.settings.retries => {
+                    faults += 1;
+                    pause
+                }
+                RetryReason::RateLimit if self.settings.retries > 0 => {
+                    pause = pause.max(policy.first_pause);
+                    pause / RATE_LIMIT_PATIENCE
+                }
+                _ => return Err(JudgeError::Retryable(error)),
             };
             if charge >= time_left() {
-                let cause = format!("{cause}. A pause of {pause:.1?} would outlast the plugin's `models_timeout`");
-                return Err(Setback { cause, ..setback });
+                error.message += &format!(". A pause of {pause:.1?} would outlast the plugin's `models_timeout`");
+                return Err(JudgeError::Retryable(error));
             }
             caller.off_the_clock(|| thread::sleep(pause));
             caller.charge(charge);
-        }
+            Ok(())
+        };
+        policy.run(|| endpoint.post(body, self.settings.timeout.min(time_left())), wait_or_give_up)
     }
 
     /// A judge that has never answered counts as down.
@@ -126,9 +136,13 @@ impl Judge {
 
     /// An outage may have ended just now.
     fn ask_once_more(&self, endpoint: &Endpoint, body: &str) -> Result<Message, Failure> {
-        endpoint.post(body, self.settings.timeout).map_err(|Setback { kind, cause, .. }| match kind {
-            SetbackKind::RateLimit => unavailable(format!("the judge at {} failed: {cause}", endpoint.url)),
-            _ => refused(format!("the judge answers other requests, but fails on this one: {cause}")),
+        endpoint.post(body, self.settings.timeout).map_err(|error| {
+            let cause = error.message();
+            if error.is_rate_limit() {
+                unavailable(format!("the judge at {} failed: {cause}", endpoint.url))
+            } else {
+                refused(format!("the judge answers other requests, but fails on this one: {cause}"))
+            }
         })
     }
 

@@ -3,23 +3,33 @@
 //! | file | job |
 //! |---|---|
 //! | `encoders` | loading the embedding and entailment models; `no_encoders` stands in without the `train` feature |
-//! | `batcher`, `cache` | the thread that computes for all guests, and its kept answers |
-//! | `judge`, `endpoint`, `chat` | retries, and who is to blame for a failure; one request; its JSON |
+//! | `input`, `batcher`, `cache` | what they are given; the thread that computes for all guests; its kept answers |
+//! | `judge` | retries, and who is to blame for a failure; `no_judge` stands in without the `http` feature |
+//! | `endpoint`, `chat` | one request to the judge; its JSON |
+//! | `failure` | the failures that a plugin sees |
 
+#[cfg(feature = "train")]
 mod batcher;
+#[cfg(feature = "train")]
 mod cache;
+#[cfg(feature = "http")]
 mod chat;
 #[cfg_attr(not(feature = "train"), path = "no_encoders.rs")]
 mod encoders;
+#[cfg(feature = "http")]
 mod endpoint;
-pub(crate) mod judge;
+mod failure;
+mod input;
+#[cfg_attr(not(feature = "http"), path = "no_judge.rs")]
+mod judge;
 
 use std::sync::Arc;
 
-use rollout_sandbox::{Caller, Claim, Entailment, Failure, FailureKind, JsonObject, Message, Models, printable};
+use rollout_sandbox::{Caller, Claim, Entailment, Failure, JsonObject, Message, Models, printable};
 
-use self::batcher::Input;
 use self::encoders::Encoders;
+use self::failure::refused;
+use self::input::Input;
 use self::judge::Judge;
 use crate::Result;
 use crate::config::Settings;
@@ -37,16 +47,20 @@ pub(crate) struct HostModels {
 
 impl HostModels {
     pub fn new(settings: &Settings, notes: Notes) -> Arc<Self> {
-        Arc::new(Self { encoders: Encoders::new(settings, notes), judge: Judge::new(&settings.models.judge) })
+        Arc::new(Self {
+            encoders: Encoders::new(&settings.models, &settings.hardware, notes),
+            judge: Judge::new(&settings.models.judge),
+        })
     }
 
     /// Finds the mistakes in `[models]`, before a plugin is granted them.
     pub fn check_settings(&self) -> Result<()> {
-        self.judge.check_key()?;
+        self.judge.check_settings()?;
         self.encoders.load_chosen()
     }
 
     /// Fails if a judge is set up and does not answer. For a run, once its plugins have scored a made-up reply.
+    #[cfg(feature = "train")]
     pub fn check_judge(&self) -> Result<()> {
         self.judge.check()
     }
@@ -82,14 +96,4 @@ fn inputs<T>(items: &[T], input: impl Fn(&T) -> Input) -> Result<Vec<Input>, Fai
         return Err(refused(format!("{} inputs are over the limit of {MAX_INPUTS} for one call", items.len())));
     }
     Ok(items.iter().map(input).collect())
-}
-
-/// The question is at fault.
-fn refused(message: impl Into<String>) -> Failure {
-    Failure::new(FailureKind::Plugin, message)
-}
-
-/// The question is not at fault, so the completion must not be blamed.
-fn unavailable(message: impl Into<String>) -> Failure {
-    Failure::new(FailureKind::Unavailable, message)
 }

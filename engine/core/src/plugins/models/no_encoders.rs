@@ -2,16 +2,16 @@
 
 use rollout_sandbox::{Caller, Failure};
 
-use super::batcher::Input;
-use super::unavailable;
+use super::failure::unavailable;
+use super::input::Input;
 use crate::Result;
-use crate::config::Settings;
+use crate::config::{HardwareSettings, HostModelSettings};
 use crate::events::Notes;
 
 pub(super) struct Encoders;
 
 impl Encoders {
-    pub fn new(_: &Settings, _: Notes) -> Self {
+    pub fn new(_: &HostModelSettings, _: &HardwareSettings, _: Notes) -> Self {
         Self
     }
 

@@ -9,12 +9,13 @@ use reqwest::blocking::Client;
 use rollout_sandbox::printable;
 use serde_json::{Map, Value, json};
 
-pub(super) use self::variables::Mode;
+pub(super) use self::variables::WandbMode;
 use self::variables::{RunFields, api_address, app_address};
-use super::entry::{Entry, Phase, Place};
-use super::sink::{Setback, Sink};
-use super::{REQUEST_TIMEOUT, TrackedRun};
-use crate::config::Settings;
+use super::backend::{REQUEST_TIMEOUT, TrackedRun, TrackerBackend};
+use super::entry::{Entry, Phase, Position};
+use crate::config::TrackingSettings;
+use crate::events::RunStatus;
+use crate::http::retry::RetryableError;
 use crate::http::service::{self, Key};
 
 /// W&B's own `_step` counts rows, and a step with an evaluation has two.
@@ -36,11 +37,11 @@ pub(super) struct Wandb {
     api: Url,
     app: Url,
     key: Key,
-    stream: Option<Stream>,
+    stream: Option<FileStream>,
 }
 
 /// Each line is sent with its number, so a request that is repeated doubles nothing.
-struct Stream {
+struct FileStream {
     client: Client,
     url: Url,
     page: Url,
@@ -50,22 +51,22 @@ struct Stream {
 }
 
 impl Wandb {
-    pub fn new(run: TrackedRun, settings: &Settings) -> Result<Self, String> {
+    pub fn new(run: TrackedRun, settings: &TrackingSettings) -> Result<Self, String> {
         let fields = RunFields::new(settings, &run)?;
         let api = api_address()?;
         let app = app_address(&api)?;
         let key = Key::from_env("WANDB_API_KEY")?;
         let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("api:{}", key.reveal()));
-        Ok(Self { run, fields, api, app, key: key.also_sent_as(encoded), stream: None })
+        Ok(Self { run, fields, api, app, key: key.also_sent_as(&encoded), stream: None })
     }
 
-    fn post(&self, client: &Client, url: &Url, body: &Value) -> Result<Value, Setback> {
-        let answer = service::ask(client.post(url.clone()).basic_auth("api", Some(self.key.reveal())).json(body));
-        answer.map_err(|failure| Setback::of(&failure, &self.key))
+    fn post(&self, client: &Client, url: &Url, body: &Value) -> Result<Value, RetryableError> {
+        let answer = service::send(client.post(url.clone()).basic_auth("api", Some(self.key.reveal())).json(body));
+        answer.map_err(|error| error.into_retryable(&self.key))
     }
 
-    fn post_to_stream(&self, body: &Value) -> Result<(), Setback> {
-        let stream = self.stream.as_ref().ok_or("it is not open")?;
+    fn post_to_stream(&self, body: &Value) -> Result<(), RetryableError> {
+        let stream = self.stream.as_ref().ok_or_else(|| RetryableError::fault("it is not open"))?;
         self.post(&stream.client, &stream.url, body).map(drop)
     }
 
@@ -82,21 +83,20 @@ impl Wandb {
     }
 }
 
-impl Sink for Wandb {
-    fn open(&mut self) -> Result<Option<Place>, Setback> {
-        let client = service::client(REQUEST_TIMEOUT)?;
+impl TrackerBackend for Wandb {
+    fn open(&mut self) -> Result<Option<Position>, RetryableError> {
+        let client = service::client(REQUEST_TIMEOUT).map_err(RetryableError::fault)?;
         let mut variables = json!(self.fields);
         variables["config"] = self.config().to_string().into();
         let body = json!({"query": UPSERT, "variables": variables});
         let answer = self.post(&client, &below(&self.api, &["graphql"]), &body)?;
         let run = &answer["data"]["upsertBucket"]["bucket"];
-        let (Some(entity), Some(project)) =
-            (run["project"]["entity"]["name"].as_str(), run["project"]["name"].as_str())
-        else {
+        let entity = run["project"]["entity"]["name"].as_str();
+        let Some((entity, project)) = entity.zip(run["project"]["name"].as_str()) else {
             let reason = answer["errors"][0]["message"].as_str().unwrap_or("its answer names none");
-            return Err(self.key.hidden_in(&format!("it made no run: {reason}")).into());
+            return Err(RetryableError::fault(self.key.redact(&format!("it made no run: {reason}"))));
         };
-        self.stream = Some(Stream {
+        self.stream = Some(FileStream {
             client,
             url: below(&self.api, &["files", entity, project, &self.fields.id, "file_stream"]),
             page: below(&self.app, &[entity, project, "runs", &self.fields.id]),
@@ -104,12 +104,12 @@ impl Sink for Wandb {
             log_lines: run["logLineCount"].as_u64().unwrap_or(0),
             summary: json_in(&run["summaryMetrics"]).unwrap_or_default(),
         });
-        Ok(last_place(&run["historyTail"], self.writer()))
+        Ok(last_position(&run["historyTail"], self.writer()))
     }
 
-    fn send(&mut self, entries: &[Entry]) -> Result<(), Setback> {
+    fn send(&mut self, entries: &[Entry]) -> Result<(), RetryableError> {
         let writer = self.writer().map(|id| (WRITER.to_owned(), json!(id)));
-        let stream = self.stream.as_mut().ok_or("it is not open")?;
+        let stream = self.stream.as_mut().ok_or_else(|| RetryableError::fault("it is not open"))?;
         let mut rows: Vec<_> = entries.iter().zip(stream.rows..).map(|(entry, number)| row(entry, number)).collect();
         rows.iter_mut().for_each(|row| row.extend(writer.clone()));
         let log: Vec<_> = entries.iter().flat_map(log_lines).collect();
@@ -135,7 +135,7 @@ impl Sink for Wandb {
     }
 
     fn address(&self) -> Option<String> {
-        Some(self.key.hidden_in(self.stream.as_ref()?.page.as_str()))
+        Some(self.key.redact(self.stream.as_ref()?.page.as_str()))
     }
 
     /// Without it, a run with slow steps is shown as crashed.
@@ -143,8 +143,8 @@ impl Sink for Wandb {
         let _ = self.post_to_stream(&json!({"complete": false, "failed": false}));
     }
 
-    fn close(&mut self, failed: bool) -> Result<(), Setback> {
-        self.post_to_stream(&json!({"complete": true, "exitcode": u8::from(failed)}))
+    fn close(&mut self, status: RunStatus) -> Result<(), RetryableError> {
+        self.post_to_stream(&json!({"complete": true, "exitcode": u8::from(status == RunStatus::Failed)}))
     }
 }
 
@@ -159,25 +159,25 @@ fn below(base: &Url, names: &[&str]) -> Url {
 
 fn row(entry: &Entry, number: u64) -> Map<String, Value> {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-    let own = [("_step", json!(number)), ("_timestamp", json!(time)), (STEP, json!(entry.place.step))];
-    let figures = entry.figures.iter().map(|(name, value)| (name.clone(), json!(value)));
-    own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(figures).collect()
+    let own = [("_step", json!(number)), ("_timestamp", json!(time)), (STEP, json!(entry.position.step))];
+    let metrics = entry.metrics.iter().map(|(name, value)| (name.clone(), json!(value)));
+    own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(metrics).collect()
 }
 
 fn log_lines(entry: &Entry) -> Vec<String> {
-    let Place { step, phase } = entry.place;
+    let Position { step, phase } = entry.position;
     let texts = entry.samples.iter().map(|sample| format!("{} step {step}, {}", phase.name(), sample.text()));
     texts.flat_map(|text| text.lines().map(|line| printable(line) + "\n").collect::<Vec<_>>()).collect()
 }
 
 /// The tail is JSON in a string: a list of rows, each again JSON in a string.
-fn last_place(tail: &Value, writer: Option<&str>) -> Option<Place> {
+fn last_position(tail: &Value, writer: Option<&str>) -> Option<Position> {
     let row: Map<String, Value> = json_in(json_in::<Vec<Value>>(tail)?.last()?)?;
     if writer.is_some() && row.get(WRITER).and_then(Value::as_str) != writer {
         return None;
     }
     let is_evaluation = row.keys().any(|name| name.starts_with(Phase::Eval.name()));
-    Some(Place { step: row.get(STEP)?.as_u64()?, phase: if is_evaluation { Phase::Eval } else { Phase::Train } })
+    Some(Position { step: row.get(STEP)?.as_u64()?, phase: if is_evaluation { Phase::Eval } else { Phase::Train } })
 }
 
 fn json_in<T: serde::de::DeserializeOwned>(text: &Value) -> Option<T> {

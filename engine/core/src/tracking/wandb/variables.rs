@@ -4,20 +4,20 @@ use reqwest::Url;
 use rollout_sandbox::printable;
 use serde::Serialize;
 
-use crate::config::Settings;
+use crate::config::TrackingSettings;
 use crate::http::service::{self, variable};
-use crate::tracking::TrackedRun;
+use crate::tracking::backend::TrackedRun;
 
 const MAX_NAME_CHARS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::tracking) enum Mode {
+pub(in crate::tracking) enum WandbMode {
     Online,
     Offline,
     Disabled,
 }
 
-impl Mode {
+impl WandbMode {
     pub fn from_env() -> Result<Self, String> {
         // Scripts for transformers still set this one.
         let is_yes = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
@@ -52,20 +52,15 @@ pub(super) struct RunFields {
 }
 
 impl RunFields {
-    pub fn new(settings: &Settings, run: &TrackedRun) -> Result<Self, String> {
-        let has_own_project = settings.tracking.project != Settings::default().tracking.project;
+    pub fn new(settings: &TrackingSettings, run: &TrackedRun) -> Result<Self, String> {
+        let has_own_project = settings.project != TrackingSettings::default().project;
         let project = if has_own_project { None } else { name_in("WANDB_PROJECT", "/\\#?%:")? };
         let split = |tags: String| tags.split(',').filter(|tag| !tag.is_empty()).map(String::from).collect();
         Ok(Self {
             id: name_in("WANDB_RUN_ID", ":;,#?/'")?.unwrap_or_else(|| run.id.clone()),
-            name: settings
-                .tracking
-                .run_name
-                .clone()
-                .or_else(|| variable("WANDB_NAME"))
-                .unwrap_or_else(|| run.name.clone()),
+            name: settings.run_name.clone().or_else(|| variable("WANDB_NAME")).unwrap_or_else(|| run.name.clone()),
             project: project.unwrap_or_else(|| run.project.clone()),
-            entity: settings.tracking.wandb_entity.clone().or_else(|| variable("WANDB_ENTITY")),
+            entity: settings.wandb_entity.clone().or_else(|| variable("WANDB_ENTITY")),
             group_name: variable("WANDB_RUN_GROUP"),
             job_type: variable("WANDB_JOB_TYPE"),
             notes: variable("WANDB_NOTES"),
