@@ -65,6 +65,7 @@ pub use error::{Error, Result};
 pub use reward::file_scores::{FileScores, ScoredRow};
 pub use reward::rollout_scorer::{RolloutScorer, ScoredRollout};
 pub use rollout_sandbox::isolate_compiler;
+pub use types::{Ending, Environment, GroupwiseReward, Opening, Reward, Turn};
 pub use types::{
     Failure, FailureKind, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, StopReason, Task,
 };

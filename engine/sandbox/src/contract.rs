@@ -208,37 +208,6 @@ impl From<Option<f64>> for Score {
     }
 }
 
-/// How an episode begins.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Opening {
-    /// Replaces the task's prompt.
-    pub prompt: Prompt,
-    pub tools: Vec<JsonObject>,
-    pub extra: JsonObject,
-}
-
-/// An environment's answer to one reply. Its numbers are finite.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Turn {
-    /// Appended, or with `fresh_context` replacing all that the model has seen.
-    pub messages: Vec<Message>,
-    pub fresh_context: bool,
-    pub reward: f64,
-    pub done: bool,
-    pub metrics: Vec<(String, f64)>,
-    pub extra: JsonObject,
-}
-
-/// An environment's last word on an episode. Its numbers are finite.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
-    pub reward: f64,
-    pub metrics: Vec<(String, f64)>,
-    /// What rewards see as the rollout's `state`.
-    pub state: JsonObject,
-    pub extra: JsonObject,
-}
-
 /// Whose fault a failure was. A plugin reports the first five; only the host reports the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -300,6 +269,11 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), partial: None }
+    }
+
+    /// A failure of the kind [`FailureKind::Plugin`], from any error or text. It suits `map_err`.
+    pub fn other(cause: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Plugin, cause.to_string())
     }
 
     /// Of a reward that adds up several parts: the sum of those that did not fail.

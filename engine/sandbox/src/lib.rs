@@ -30,12 +30,12 @@ mod printable;
 mod runtime;
 mod sandbox;
 mod template;
+mod turn;
 
 pub use columns::column;
 pub use compiler::isolate_compiler;
 pub use contract::{
-    Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,
-    StopReason, Task, Turn,
+    Failure, FailureKind, Info, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, Split, StopReason, Task,
 };
 pub use episode::Episode;
 pub use error::{LoadError, StartError};
@@ -49,3 +49,4 @@ pub use outline::Outline;
 pub use plugin::Plugin;
 pub use printable::{printable, printable_lines};
 pub use sandbox::{Sandbox, componentize};
+pub use turn::{Ending, Opening, Turn};

@@ -1,9 +1,7 @@
 //! The configuration of a run, and its builder.
 
-use std::error::Error as StdError;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
 use toml::{Table, Value};
 
@@ -12,7 +10,6 @@ use super::layers::{Layer, Source, is_table, refuse_any, resolve};
 use super::native::Native;
 use super::setter::Setter;
 use super::settings::Settings;
-use crate::types::{Rollout, Score, Task};
 use crate::{Error, Result};
 
 /// Checked settings, with the rewards and tasks that were given in Rust.
@@ -62,7 +59,7 @@ impl fmt::Debug for Config {
 #[must_use]
 pub struct ConfigBuilder {
     layers: Vec<Layer>,
-    native: Native,
+    pub(super) native: Native,
 }
 
 impl ConfigBuilder {
@@ -153,38 +150,10 @@ impl ConfigBuilder {
 
     /// Lays what was given over the defaults.
     pub fn build(self) -> Result<Config> {
-        let settings = Settings { native: self.native, ..resolve(&self.layers)? };
-        settings.native.check(&settings.dataset)?;
+        let mut settings = Settings { native: self.native, ..resolve(&self.layers)? };
+        settings.check_native().map_err(Error::Input)?;
+        settings.choose_native_environment().map_err(Error::Input)?;
         Ok(Config { settings, layers: self.layers })
-    }
-
-    /// Adds a closure as a reward, beside the plugins or in their place. It gives a number, an `Option` of one, or a
-    /// [`Score`], and is called on several threads at once, with no sandbox and no time limit.
-    ///
-    /// Its `weight`, `range`, `on_failure`, `max_failed_steps` and `enabled` are set under `plugins.NAME`, as a plugin's are.
-    /// An error, a panic and a number that is not finite are failures.
-    ///
-    /// ```
-    /// let config = rollout_engine::Config::builder()
-    ///     .reward("length", |_task, rollout| Ok(rollout.text().len() as f64))
-    ///     .set("plugins.length.weight", "-0.01")?
-    ///     .build()?;
-    /// # Ok::<(), rollout_engine::Error>(())
-    /// ```
-    pub fn reward<S: Into<Score>>(
-        mut self,
-        name: impl Into<String>,
-        reward: impl Fn(&Task, &Rollout) -> Result<S, Box<dyn StdError + Send + Sync>> + Send + Sync + 'static,
-    ) -> Self {
-        let function = Arc::new(move |task: &Task, rollout: &Rollout| reward(task, rollout).map(Into::into));
-        self.native.rewards.push((name.into(), function));
-        self
-    }
-
-    /// Trains on these tasks, in place of the rows of a `data` file. Some are held out, as rows would be.
-    pub fn data(mut self, tasks: impl IntoIterator<Item = Task>) -> Self {
-        self.native.tasks = Some(tasks.into_iter().collect());
-        self
     }
 }
 

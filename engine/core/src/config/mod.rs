@@ -2,6 +2,7 @@
 
 mod builder;
 mod check;
+mod embedded;
 mod keys;
 mod layers;
 mod native;
@@ -15,6 +16,8 @@ mod traps;
 mod units;
 
 pub use self::builder::{Config, ConfigBuilder};
+#[cfg(feature = "train")]
+pub(crate) use self::native::EnvironmentFactory;
 pub(crate) use self::sections::dataset::{TaskFormat, hub_name};
 pub(crate) use self::sections::hardware::Placement;
 pub(crate) use self::sections::models::MAX_WAITING_GUESTS;

@@ -1,45 +1,37 @@
-//! What only a Rust program can give: closures as rewards, and tasks from its memory.
+//! What only a Rust program can give: its own code as rewards or as the environment, and tasks from its memory.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
-use super::sections::DatasetSettings;
-use crate::types::{RewardFunction, Task};
-use crate::{Error, Result};
+use crate::types::{Environment, RewardFunction, Task};
 
+/// Starts an episode from its seed.
+pub(crate) type EnvironmentFactory = dyn Fn(u64) -> Box<dyn Environment> + Send + Sync;
+
+/// Rewards and environments come with their names.
 #[derive(Clone, Default)]
 pub(crate) struct Native {
-    /// By name.
-    pub rewards: Vec<(String, Arc<RewardFunction>)>,
+    pub rewards: Vec<(String, RewardFunction)>,
+    pub environments: Vec<(String, Arc<EnvironmentFactory>)>,
     pub tasks: Option<Arc<[Task]>>,
 }
 
 impl Native {
-    pub(super) fn check(&self, dataset: &DatasetSettings) -> Result<()> {
-        let refused = |problem: &str| Err(Error::Input(problem.to_owned()));
-        for (index, (name, _)) in self.rewards.iter().enumerate() {
-            // Metrics are named REWARD/METRIC.
-            if name.is_empty() || name.contains(|character: char| character.is_control() || "/\"".contains(character)) {
-                return refused(&format!("{name:?} cannot name a reward. Give a word without slashes or quotes"));
-            }
-            if self.rewards[..index].iter().any(|(earlier, _)| earlier == name) {
-                return refused(&format!("two native rewards are named `{name}`. Rename one"));
-            }
-        }
-        match &self.tasks {
-            Some(tasks) if tasks.is_empty() => refused("the list of tasks is empty. Give at least one"),
-            Some(_) if dataset.data.is_some() => refused("both a list of tasks and `data` are given. Leave one out"),
-            _ => Ok(()),
-        }
+    /// Those of its rewards and environments. With none, a run needs a plugin or a server.
+    pub fn names(&self) -> Vec<&str> {
+        let environments = self.environments.iter().map(|(name, _)| name.as_str());
+        self.rewards.iter().map(|(name, _)| name.as_str()).chain(environments).collect()
+    }
+
+    /// The environment of this name.
+    pub fn environment(&self, name: Option<&str>) -> Option<&(String, Arc<EnvironmentFactory>)> {
+        self.environments.iter().find(|(own, _)| Some(own.as_str()) == name)
     }
 }
 
 impl fmt::Debug for Native {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tasks = self.tasks.as_ref().map(|tasks| tasks.len());
-        formatter
-            .debug_struct("Native")
-            .field("rewards", &Vec::from_iter(self.rewards.iter().map(|(name, _)| name)))
-            .field("tasks", &tasks)
-            .finish()
+        formatter.debug_struct("Native").field("names", &self.names()).field("tasks", &tasks).finish()
     }
 }

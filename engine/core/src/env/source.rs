@@ -1,7 +1,10 @@
 //! The one environment that a run plays.
 
+use std::sync::Arc;
+
 use rollout_sandbox::{Episode, Semaphore};
 
+use super::native::NativeEnvironment;
 use super::openenv::payments::Payments;
 use super::openenv::{Remote, TaskListing};
 use crate::Result;
@@ -9,16 +12,21 @@ use crate::config::Settings;
 use crate::plugins::Plugins;
 use crate::threads::outside_runtime;
 use crate::types::{Ending, Environment, Failure, LogLine, Message, Opening, Outcome, StopReason, Task, Turn};
-use std::sync::Arc;
 
 pub(crate) enum EnvironmentSource {
     /// By name, since its version may change between steps.
     Plugin(String),
     Remote(Box<Remote>),
+    Native(Box<NativeEnvironment>),
 }
 
 impl EnvironmentSource {
     pub fn choose(settings: &Settings, plugins: &Plugins) -> Result<Option<Self>> {
+        if let Some((name, factory)) = settings.native.environment(settings.environment.env.as_deref()) {
+            let settings = settings.plugins.get(name).cloned().unwrap_or_default();
+            let native = NativeEnvironment { name: name.clone(), settings, factory: Arc::clone(factory) };
+            return Ok(Some(Self::Native(Box::new(native))));
+        }
         Ok(match settings.environment.server() {
             Some(url) => {
                 let has_tasks = settings.dataset.data.is_some() || !settings.dataset.tasks.is_empty();
@@ -38,6 +46,7 @@ impl EnvironmentSource {
                 Box::new(PluginEpisode { episode: plugin.component.episode(seed), semaphore: Arc::clone(semaphore) })
             }
             Self::Remote(remote) => remote.session(seed, plugins),
+            Self::Native(native) => native.start(seed),
         }
     }
 

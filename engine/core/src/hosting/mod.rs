@@ -156,6 +156,7 @@ impl Host {
                 let plugin = plugins.shared().find(|plugin| plugin.name() == name);
                 Played::Plugin(Arc::clone(plugin.expect("the name came from these plugins")))
             }
+            EnvironmentSource::Native(_) => return Err(Error::Input("only a plugin or a server can be hosted".into())),
             EnvironmentSource::Remote(remote) => Played::Server(Box::leak(remote)),
         };
         plugins.warnings().iter().for_each(|warning| notes(&format!("warning: {warning}")));

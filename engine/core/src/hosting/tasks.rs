@@ -29,6 +29,7 @@ impl Tasks {
         let (names, server_lists_tasks) = match environment {
             _ if !settings.dataset.tasks.is_empty() => (settings.dataset.tasks.as_slice(), false),
             EnvironmentSource::Plugin(name) => (std::slice::from_ref(name), false),
+            EnvironmentSource::Native(_) => (&[][..], false),
             EnvironmentSource::Remote(remote) => (&[][..], !remote.tasks().is_empty()),
         };
         let mut train = Source::of_plugins(plugins, names, Split::Train)?;

@@ -1,19 +1,13 @@
 //! Keeps one completion from costing a whole group its scores.
 
-use super::LoadedPlugin;
-use crate::types::{Outcome, Rollout, Task, is_completions_fault};
+use crate::types::{Outcome, Rollout, is_completions_fault};
 
-/// One call for all of `rollouts`. If that call fails as a whole, the rollouts that make it fail keep their failures,
+/// One call of a groupwise reward for all of `rollouts`. If that call fails as a whole, the rollouts that make it fail keep their failures,
 /// and the others are scored together.
-pub(crate) fn evaluate(plugin: &LoadedPlugin, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
-    let evaluate = |rollouts: &[Rollout]| plugin.component.evaluate(task, rollouts);
+pub(crate) fn isolate_failures(rollouts: &[Rollout], evaluate: impl Fn(&[Rollout]) -> Vec<Outcome>) -> Vec<Outcome> {
     let whole = evaluate(rollouts);
     let failure = whole.first().and_then(Outcome::failure).filter(|failure| is_completions_fault(failure));
-    if rollouts.len() == 1
-        || !plugin.info().is_groupwise()
-        || failure.is_none()
-        || whole.iter().any(|outcome| outcome.failure() != failure)
-    {
+    if rollouts.len() == 1 || failure.is_none() || whole.iter().any(|outcome| outcome.failure() != failure) {
         return whole;
     }
     // Twice over, since a reward that compares may need two.

@@ -34,15 +34,19 @@ impl Loader {
         let settings = &all.plugins;
         let defaults = PluginSettings::default();
         let mut names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
-        for (name, _) in &all.native.rewards {
-            if names.contains(&name.as_str()) {
-                let problem = format!("a plugin and a native reward are both named `{name}`. Rename one");
+        for name in all.native.names() {
+            if names.contains(&name) {
+                let is_reward = all.native.environment(Some(name)).is_none();
+                let what = if is_reward { "reward" } else { "environment" };
+                let problem = format!("a plugin and a native {what} are both named `{name}`. Rename one");
                 return Err(PluginError::Usage(problem).into());
             }
             names.push(name);
         }
-        let native = all.native.rewards.iter().map(|(name, function)| {
-            NativeReward::new(name.clone(), Arc::clone(function)).with_settings(settings.get(name).unwrap_or(&defaults))
+        let native = all.native.rewards.iter().map(|(name, function)| NativeReward {
+            name: name.clone(),
+            settings: settings.get(name).unwrap_or(&defaults).clone(),
+            function: function.clone(),
         });
         let native: Arc<[NativeReward]> = native.filter(|reward| reward.settings.enabled).collect();
         let enabled: Vec<(&Source, &PluginSettings)> = sources
@@ -50,7 +54,7 @@ impl Loader {
             .map(|source| (source, settings.get(&source.name).unwrap_or(&defaults)))
             .filter(|(_, settings)| settings.enabled)
             .collect();
-        if enabled.is_empty() && native.is_empty() && !names.is_empty() {
+        if enabled.is_empty() && native.is_empty() && all.native.environments.is_empty() && !names.is_empty() {
             return Err(PluginError::Usage(format!(
                 "every plugin is switched off. Set {}.enabled = true, or give another plugin",
                 table_name(names[0])
@@ -118,7 +122,7 @@ pub(crate) fn load_plugins(
     settings: &Settings,
     notes: Notes,
 ) -> Result<Plugins> {
-    let needs_none = arguments.is_empty() && !settings.native.rewards.is_empty();
+    let needs_none = arguments.is_empty() && !settings.native.names().is_empty();
     let sources = if needs_none { Vec::new() } else { resolve(arguments)? };
     Loader::new(HostModels::new(settings, notes))?.load_all(&sources, settings)
 }

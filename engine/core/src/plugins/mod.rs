@@ -13,7 +13,7 @@
 pub(crate) mod builtin;
 pub(crate) mod columns;
 mod error;
-pub(crate) mod groupwise;
+mod groupwise;
 mod loader;
 pub(crate) mod models;
 mod native;
@@ -24,5 +24,5 @@ pub(crate) mod swap;
 
 pub(crate) use error::PluginError;
 pub(crate) use loader::{Loader, load_plugins, worker_pool};
-pub(crate) use native::NativeReward;
-pub(crate) use set::{LoadedPlugin, Plugins};
+pub(crate) use native::{NativeReward, catch_panic, check_finite};
+pub(crate) use set::{LoadedPlugin, LoadedReward, Plugins};

@@ -1,37 +1,40 @@
-//! Rewards that are closures of the program that embeds the engine.
+//! Calls the embedding program's own code, and holds it to the contract that the sandbox holds plugins to.
 
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{error::Error, fmt, sync::Arc};
 
-use crate::Result;
 use crate::config::PluginSettings;
 use crate::types::{Failure, FailureKind, Outcome, RewardFunction, Rollout, Score, Task};
 
-type AnyError = Box<dyn Error + Send + Sync>;
-
 #[derive(Clone)]
-pub struct NativeReward {
+pub(crate) struct NativeReward {
     pub name: String,
-    /// The defaults, until the plugins are loaded.
     pub settings: PluginSettings,
-    function: Arc<RewardFunction>,
+    pub function: RewardFunction,
 }
 
 impl NativeReward {
-    pub fn new(name: String, function: Arc<RewardFunction>) -> Self {
-        Self { name, settings: PluginSettings::default(), function }
+    pub fn is_groupwise(&self) -> bool {
+        matches!(self.function, RewardFunction::Groupwise(_))
     }
 
-    pub fn with_settings(&self, settings: &PluginSettings) -> Self {
-        Self { settings: settings.clone(), ..self.clone() }
-    }
-
-    pub fn evaluate(&self, task: &Task, rollout: &Rollout) -> Outcome {
-        let call = || (self.function)(task, rollout).map_err(failure_of).and_then(finite);
-        Outcome::new(catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Err(Failure::new(FailureKind::Trap, format!("it panicked: {}", message.unwrap_or("no message"))))
-        }))
+    /// One outcome for each rollout.
+    pub fn evaluate(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+        let results: Vec<Result<Score, Failure>> = match &self.function {
+            RewardFunction::PerRollout(reward) => {
+                rollouts.iter().map(|rollout| catch_panic(|| reward.score(task, rollout))).collect()
+            }
+            RewardFunction::Groupwise(reward) => match catch_panic(|| reward.score_group(task, rollouts)) {
+                Ok(scores) if scores.len() == rollouts.len() => scores.into_iter().map(Ok).collect(),
+                Ok(scores) => {
+                    let problem = format!("it gave {} scores for {} rollouts", scores.len(), rollouts.len());
+                    vec![Err(Failure::new(FailureKind::Invalid, problem)); rollouts.len()]
+                }
+                Err(failure) => vec![Err(failure); rollouts.len()],
+            },
+        };
+        let checked = |score: Score| check_finite("the score", score.value, &score.metrics).map(|()| score);
+        results.into_iter().map(|result| Outcome::new(result.and_then(checked))).collect()
     }
 }
 
@@ -41,19 +44,23 @@ impl fmt::Debug for NativeReward {
     }
 }
 
-/// A [`Failure`] keeps its kind, so that a closure can blame the task or an outage.
-fn failure_of(error: AnyError) -> Failure {
-    error.downcast().map_or_else(|other| Failure::new(FailureKind::Plugin, other.to_string()), |failure| *failure)
+/// A panic is a failure of this one call, as a plugin's trap is.
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Failure::new(FailureKind::Trap, format!("it panicked: {}", message.unwrap_or("no message"))))
+    })
 }
 
-fn finite(score: Score) -> Result<Score, Failure> {
+/// `what` names the value, for the message.
+pub(crate) fn check_finite(what: &str, value: Option<f64>, metrics: &[(String, f64)]) -> Result<(), Failure> {
     let invalid =
         |what: &str, value| Failure::new(FailureKind::Invalid, format!("{what} is {value}, and must be finite"));
-    if let Some(value) = score.value.filter(|value| !value.is_finite()) {
-        return Err(invalid("the score", value));
+    if let Some(value) = value.filter(|value| !value.is_finite()) {
+        return Err(invalid(what, value));
     }
-    match score.metrics.iter().find(|(_, value)| !value.is_finite()) {
+    match metrics.iter().find(|(_, value)| !value.is_finite()) {
         Some((name, value)) => Err(invalid(&format!("the metric `{name}`"), *value)),
-        None => Ok(score),
+        None => Ok(()),
     }
 }

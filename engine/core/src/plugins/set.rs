@@ -1,5 +1,7 @@
 //! The loaded set of plugins.
 
+use super::groupwise::isolate_failures;
+use crate::types::{Outcome, Rollout};
 use std::{fmt, sync::Arc};
 
 use rollout_sandbox::{Episode, Plugin};
@@ -23,12 +25,12 @@ impl Plugins {
         Self { loaded, native: Arc::default(), warnings }
     }
 
-    pub fn with_native(self, native: Arc<[NativeReward]>) -> Self {
+    pub(crate) fn with_native(self, native: Arc<[NativeReward]>) -> Self {
         Self { native, ..self }
     }
 
     /// The enabled native rewards. Their outcomes follow those of [`Self::rewards`].
-    pub fn native(&self) -> &Arc<[NativeReward]> {
+    pub(crate) fn native(&self) -> &Arc<[NativeReward]> {
         &self.native
     }
 
@@ -82,6 +84,12 @@ impl Plugins {
         self.iter().map(record).collect()
     }
 
+    /// All reward functions, in the order of their outcomes.
+    pub(crate) fn reward_functions(&self) -> impl Iterator<Item = LoadedReward> {
+        let plugins = self.shared_rewards().cloned().map(LoadedReward::Plugin);
+        plugins.chain(self.native.iter().cloned().map(Arc::new).map(LoadedReward::Native))
+    }
+
     pub fn gives_reward(&self) -> bool {
         self.reward_settings().next().is_some()
     }
@@ -101,6 +109,33 @@ impl Plugins {
 
     pub(crate) fn shared_rewards(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
         self.loaded.iter().filter(|plugin| plugin.info().is_reward())
+    }
+}
+
+/// A reward function, wherever it runs.
+#[derive(Clone, Debug)]
+pub(crate) enum LoadedReward {
+    Plugin(Arc<LoadedPlugin>),
+    Native(Arc<NativeReward>),
+}
+
+impl LoadedReward {
+    pub fn is_groupwise(&self) -> bool {
+        match self {
+            Self::Plugin(plugin) => plugin.info().is_groupwise(),
+            Self::Native(native) => native.is_groupwise(),
+        }
+    }
+
+    /// One outcome for each rollout.
+    pub fn evaluate(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+        match self {
+            Self::Plugin(plugin) => plugin.evaluate(task, rollouts),
+            Self::Native(native) if native.is_groupwise() => {
+                isolate_failures(rollouts, |some| native.evaluate(task, some))
+            }
+            Self::Native(native) => native.evaluate(task, rollouts),
+        }
     }
 }
 
@@ -151,6 +186,12 @@ impl LoadedPlugin {
 
     pub fn info(&self) -> &Info {
         self.component.info()
+    }
+
+    /// One outcome for each rollout.
+    pub fn evaluate(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
+        let evaluate = |rollouts: &[Rollout]| self.component.evaluate(task, rollouts);
+        if self.info().is_groupwise() { isolate_failures(rollouts, evaluate) } else { evaluate(rollouts) }
     }
 
     /// For a message, as a sentence without its full stop.

@@ -10,7 +10,7 @@ use rollout_sandbox::Semaphore;
 
 use crate::Result;
 use crate::config::MAX_WAITING_GUESTS;
-use crate::plugins::{LoadedPlugin, NativeReward, PluginError, Plugins, groupwise, worker_pool};
+use crate::plugins::{LoadedReward, PluginError, Plugins, worker_pool};
 use crate::types::{Outcome, Rollout, Task};
 
 /// The threads that run guests. A guest never holds one of the caller's.
@@ -29,9 +29,10 @@ struct Workers {
 }
 
 impl Workers {
-    fn pool_for(&self, plugin: &LoadedPlugin) -> &ThreadPool {
+    fn pool_for(&self, reward: &LoadedReward) -> &ThreadPool {
         let start = || worker_pool(MAX_WAITING_GUESTS.max(self.plain.current_num_threads())).ok();
-        let waiting = plugin.settings().models.then(|| self.waiting.get_or_init(start).as_ref());
+        let uses_models = matches!(reward, LoadedReward::Plugin(plugin) if plugin.settings().models);
+        let waiting = uses_models.then(|| self.waiting.get_or_init(start).as_ref());
         waiting.flatten().unwrap_or(&self.plain)
     }
 }
@@ -54,8 +55,7 @@ impl Scorer {
         let (sender, receiver) = channel();
         PendingGroup {
             workers: Arc::clone(&self.workers),
-            plugins: plugins.shared_rewards().cloned().collect(),
-            native: Arc::clone(plugins.native()),
+            rewards: plugins.reward_functions().collect(),
             task: task.into(),
             members: vec![None; size],
             missing: size,
@@ -69,8 +69,7 @@ impl Scorer {
 #[derive(Debug)]
 pub struct PendingGroup {
     workers: Arc<Workers>,
-    plugins: Vec<Arc<LoadedPlugin>>,
-    native: Arc<[NativeReward]>,
+    rewards: Vec<LoadedReward>,
     task: Arc<Task>,
     members: Vec<Option<Member>>,
     missing: usize,
@@ -82,19 +81,19 @@ pub struct PendingGroup {
 struct Member {
     task: Arc<Task>,
     rollout: Rollout,
-    /// False for one that is there only for groupwise plugins to compare with.
+    /// False for one that is there only for groupwise rewards to compare with.
     is_scored: bool,
 }
 
 struct Scored {
     rollout: usize,
-    plugin: usize,
+    reward: usize,
     outcome: Outcome,
 }
 
 impl PendingGroup {
     /// Hands over the group's rollout number `index`, in any order, and returns at once.
-    /// Groupwise plugins start with the last one to come.
+    /// Groupwise rewards start with the last one to come.
     ///
     /// # Panics
     /// If `index` is outside the group or was already submitted.
@@ -107,21 +106,18 @@ impl PendingGroup {
         self.add(index, Member { task, rollout, is_scored: true });
     }
 
-    /// As [`Self::submit_for`], but only groupwise plugins see the rollout, and [`Self::wait`] leaves it out.
+    /// As [`Self::submit_for`], but only groupwise rewards see the rollout, and [`Self::wait`] leaves it out.
     pub fn submit_peer(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
         self.add(index, Member { task, rollout, is_scored: false });
     }
 
     fn add(&mut self, index: usize, member: Member) {
         assert!(self.members[index].is_none(), "rollout {index} was submitted twice");
-        if member.is_scored {
-            (0..self.native.len()).for_each(|position| self.start_native_call(position, index, member.clone()));
-        }
         let alone = member.is_scored.then(|| vec![(index, member.clone())]);
         self.members[index] = Some(member);
         self.missing -= 1;
-        for (position, plugin) in self.plugins.iter().enumerate() {
-            if !plugin.info().is_groupwise() {
+        for (position, reward) in self.rewards.iter().enumerate() {
+            if !reward.is_groupwise() {
                 alone.iter().for_each(|alone| self.start_call(position, alone.clone()));
             } else if self.missing == 0 {
                 self.by_opening().into_iter().for_each(|members| self.start_call(position, members));
@@ -142,7 +138,7 @@ impl PendingGroup {
         calls
     }
 
-    /// Blocks until every call has ended, and gives `outcomes[rollout][plugin]`.
+    /// Blocks until every call has ended, and gives `outcomes[rollout][reward]`.
     ///
     /// # Panics
     /// If a rollout was never submitted.
@@ -150,9 +146,9 @@ impl PendingGroup {
         assert_eq!(self.missing, 0, "every rollout of a group must be submitted before waiting for it");
         drop(self.sender);
         let mut scored: Vec<Scored> = self.receiver.iter().collect();
-        scored.sort_by_key(|call| (call.rollout, call.plugin));
+        scored.sort_by_key(|call| (call.rollout, call.reward));
         let mut outcomes = scored.into_iter().map(|call| call.outcome);
-        let rewards = self.plugins.len() + self.native.len();
+        let rewards = self.rewards.len();
         self.members
             .iter()
             .flatten()
@@ -161,27 +157,22 @@ impl PendingGroup {
             .collect()
     }
 
-    /// It takes no permit: a closure that uses rayon may run a guest's job while it waits, and that job needs one.
-    fn start_native_call(&self, position: usize, index: usize, Member { task, rollout, .. }: Member) {
-        let native = Arc::clone(&self.native);
-        let sender = self.sender.clone();
-        let plugin = self.plugins.len() + position;
-        self.workers.plain.spawn_fifo(move || {
-            let _ = sender.send(Scored { rollout: index, plugin, outcome: native[position].evaluate(&task, &rollout) });
-        });
-    }
-
     /// The `members` have one task, and each comes with its index.
-    fn start_call(&self, plugin: usize, members: Vec<(usize, Member)>) {
-        let loaded = Arc::clone(&self.plugins[plugin]);
+    fn start_call(&self, position: usize, members: Vec<(usize, Member)>) {
+        let reward = self.rewards[position].clone();
         let sender = self.sender.clone();
         let permits = Arc::clone(&self.workers.permits);
-        self.workers.pool_for(&loaded).spawn_fifo(move || {
+        self.workers.pool_for(&reward).spawn_fifo(move || {
             let rollouts = Vec::from_iter(members.iter().map(|(_, member)| member.rollout.clone()));
-            let outcomes = permits.run_guest(|| groupwise::evaluate(&loaded, &members[0].1.task, &rollouts));
+            let evaluate = || reward.evaluate(&members[0].1.task, &rollouts);
+            let outcomes = match reward {
+                LoadedReward::Plugin(_) => permits.run_guest(evaluate),
+                // It takes no permit: code that uses rayon may run a guest's job while it waits, and that job needs one.
+                LoadedReward::Native(_) => evaluate(),
+            };
             for (&(rollout, _), outcome) in members.iter().zip(outcomes).filter(|((_, member), _)| member.is_scored) {
                 // Nobody listens once the group has been dropped, and that is no fault.
-                let _ = sender.send(Scored { rollout, plugin, outcome });
+                let _ = sender.send(Scored { rollout, reward: position, outcome });
             }
         });
     }

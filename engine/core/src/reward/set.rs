@@ -7,11 +7,10 @@ use rollout_sandbox::printable;
 use super::accounting::{Accounting, SeenScores};
 use super::scorer::{PendingGroup, Scorer};
 use super::spec::RewardSpec;
-use crate::config::OnFailure;
+use crate::config::{OnFailure, PluginSettings};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{NativeReward, Plugins};
-use crate::types::Group;
-use crate::types::{Environment, Failure, Rollout, Score, Task, outcomes_of};
+use crate::types::{Environment, Failure, Group, RewardFunction, Rollout, Score, Task, outcomes_of};
 use crate::{Error, Result};
 
 /// A trajectory gets one [`Outcome`] from each, in the order of [`Self::specs`].
@@ -42,7 +41,8 @@ impl RewardSet {
     }
 
     pub fn of_function(score: fn(&Rollout) -> f64) -> Result<Self> {
-        let reward = NativeReward::new("native".into(), Arc::new(move |_, rollout| Ok(Score::new(score(rollout)))));
+        let function = RewardFunction::of_closure(move |_, rollout| Ok(Score::new(score(rollout))));
+        let reward = NativeReward { name: "native".into(), settings: PluginSettings::default(), function };
         Self::new(Plugins::new(Vec::new(), Vec::new()).with_native(Arc::new([reward])), None, 1)
     }
 
@@ -63,7 +63,7 @@ impl RewardSet {
 
     /// Whether one of the reward functions needs a whole group at once.
     pub fn is_groupwise(&self) -> bool {
-        self.plugins.rewards().any(|plugin| plugin.info().is_groupwise())
+        self.plugins.reward_functions().any(|reward| reward.is_groupwise())
     }
 
     pub fn environment(&self) -> Option<&EnvironmentSource> {

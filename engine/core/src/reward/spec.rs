@@ -34,6 +34,7 @@ impl RewardSpec {
             Some(EnvironmentSource::Plugin(name)) => {
                 Self::of_plugin(name, plugins.get(name).expect("the played environment cannot be removed").settings())
             }
+            Some(EnvironmentSource::Native(native)) => Self::of_plugin(&native.name, &native.settings),
             Some(EnvironmentSource::Remote(remote)) => {
                 let &crate::config::OpenEnvSettings { weight, range, on_failure, max_failed_steps, .. } =
                     remote.settings();

@@ -40,8 +40,10 @@ pub(crate) fn load_on_all_ranks(
     if ranks.size() == 1 {
         return worker.model.load_policy(settings, subscribers);
     }
-    if !settings.native.rewards.is_empty() {
-        return Err(Error::Input("rewards that are Rust code cannot be sent to other ranks. Make them plugins".into()));
+    if !settings.native.names().is_empty() {
+        return Err(Error::Input(
+            "a native reward or environment cannot be sent to other ranks. Make it a plugin".into(),
+        ));
     }
     let request = load_request(&worker.model, settings, rewards)?;
     ranks.command(Command::Load)?;

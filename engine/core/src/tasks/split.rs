@@ -53,7 +53,7 @@ impl TaskSplit {
                 (None, Some(EnvironmentSource::Remote(remote))) if !remote.tasks().is_empty() => {
                     of_rows(remote.tasks().to_vec(), "the server".to_owned())
                 }
-                (None, Some(EnvironmentSource::Remote(_))) => seeded(),
+                (None, Some(EnvironmentSource::Remote(_) | EnvironmentSource::Native(_))) => seeded(),
                 (None, Some(EnvironmentSource::Plugin(name))) if brings_tasks(name)? == 0 => seeded(),
                 (None, played) => {
                     let names = match played {
@@ -81,6 +81,7 @@ impl TaskSplit {
         };
         let playing = match environment {
             Some(EnvironmentSource::Plugin(name)) => format!("playing the environment {name}: "),
+            Some(EnvironmentSource::Native(native)) => format!("playing the environment {}: ", native.name),
             Some(EnvironmentSource::Remote(_)) => "playing the OpenEnv server: ".to_owned(),
             None => String::new(),
         };

@@ -7,8 +7,9 @@ mod sample;
 mod trajectory;
 mod values;
 
-pub(crate) use environment::Environment;
+pub use environment::Environment;
 pub use range::ScoreRange;
+pub use reward::{GroupwiseReward, Reward};
 pub(crate) use reward::{RewardFunction, applies, is_completions_fault};
 pub use rollout_sandbox::{
     Ending, Failure, FailureKind, Info, JsonObject, LogLine, Message, Opening, Outcome, Prompt, Rollout, Score, Split,

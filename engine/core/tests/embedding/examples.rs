@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::TINY_MODEL;
+use crate::support::{TINY_MODEL, jsonl};
 
 /// The lines that it printed. The library must add none, on either stream.
 fn run(example: &str, arguments: &[&str]) -> Vec<String> {
@@ -31,4 +31,13 @@ fn sample() {
 #[test]
 fn score() {
     assert_eq!(run("score", &[]), ["#### 42: Some(0.75)", "#### 41: Some(-0.25)"]);
+}
+
+#[test]
+fn environment() {
+    let out = tempfile::tempdir().unwrap();
+    let lines = run("environment", &[TINY_MODEL, out.path().to_str().unwrap(), "2"]);
+    assert_eq!(lines, ["held-out return before: 0.00", "held-out return after: 0.00"]);
+    let last = jsonl(&out.path().join("metrics.jsonl")).pop().unwrap();
+    assert_eq!((last["step"].as_u64(), last["plugins/order/turns"].as_f64()), (Some(2), Some(2.0)));
 }

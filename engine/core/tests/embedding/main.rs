@@ -7,3 +7,4 @@ mod sampling;
 mod scoring;
 mod stepping;
 mod support;
+mod traits;

@@ -6,12 +6,12 @@ use rollout_sandbox::{Ending, Opening, Turn};
 use serde_json::{Value, json};
 
 use super::client::{Connection, Remote};
-use super::mapping::{self, silent_turn};
+use super::mapping;
 use super::payments::{TRUNCATED, cut_short};
 use super::translator::Translator;
 use super::wire::{SessionError, StepResponse, unavailable, with_retries};
 use crate::plugins::Plugins;
-use crate::types::{Environment, Failure, FailureKind, JsonObject, LogLine, Message, StopReason, Task};
+use crate::types::{Environment, Failure, FailureKind, LogLine, Message, StopReason, Task};
 
 pub(super) struct RemoteEpisode<'a> {
     remote: &'a Remote,
@@ -59,7 +59,7 @@ impl<'a> RemoteEpisode<'a> {
     fn play(&mut self, connection: &mut Connection, reply: &Message, stop: StopReason) -> Result<Turn, SessionError> {
         let settings = self.remote.settings();
         let (action, acted) = match &mut self.translator {
-            None => (mapping::action(settings, reply, &self.scope)?, silent_turn(0.0, false)),
+            None => (mapping::action(settings, reply, &self.scope)?, Turn::new([])),
             Some(translator) => match translator.act(reply, stop)? {
                 ControlFlow::Continue(translated) => translated,
                 ControlFlow::Break(last) => return Ok(last),
@@ -123,7 +123,7 @@ impl Environment for RemoteEpisode<'_> {
             }
             SessionError::Full(_) => Err(unavailable("the server is full")),
             SessionError::Rejected(why) => match self.remote.settings().invalid_action_reward {
-                Some(reward) => Ok(Turn { metrics: vec![("invalid_action".into(), 1.0)], ..silent_turn(reward, true) }),
+                Some(reward) => Ok(Turn::end().with_reward(reward).with_metric("invalid_action", 1.0)),
                 None => {
                     let message = format!("{why}. See `openenv.action` and `openenv.invalid_action_reward`");
                     Err(Failure::new(FailureKind::Plugin, message))
@@ -155,7 +155,11 @@ impl Environment for RemoteEpisode<'_> {
         let state = self.scope["observation"].as_object().cloned().unwrap_or_default();
         let mut ending = match &mut self.translator {
             Some(translator) => translator.0.finish(stop_reason)?,
-            None => Ending { reward: 0.0, metrics: Vec::new(), state, extra: JsonObject::new() },
+            None => {
+                let mut ending = Ending::default();
+                ending.state = state;
+                ending
+            }
         };
         ending.reward += reward;
         ending.metrics.extend(metrics);

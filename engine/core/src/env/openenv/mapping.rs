@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::template::{at, fill, fill_text, text};
 use super::wire::{SessionError, StepResponse, number};
 use crate::config::OpenEnvSettings;
-use crate::types::{Failure, FailureKind, JsonObject, Message, Prompt, Task};
+use crate::types::{Failure, FailureKind, Message, Prompt, Task};
 
 /// What every template of an episode can use.
 pub(super) fn scope(task: &Task, seed: u64) -> Value {
@@ -52,24 +52,20 @@ pub(super) fn opening(settings: &OpenEnvSettings, scope: &Value) -> Result<Openi
         (true, _) => Prompt::Chat(messages),
         (false, _) => Prompt::Text(messages.into_iter().map(|message| message.content).collect::<Vec<_>>().join("\n")),
     };
-    Ok(Opening { prompt, tools: Vec::deserialize(&observation["tools"]).unwrap_or_default(), extra: JsonObject::new() })
+    let mut opening = Opening::new(prompt);
+    opening.tools = Vec::deserialize(&observation["tools"]).unwrap_or_default();
+    Ok(opening)
 }
 
 /// What the model is shown of an answer. The reward and the metrics are added by the caller.
 pub(super) fn turn(settings: &OpenEnvSettings, answer: &StepResponse, scope: &Value) -> Result<Turn, Failure> {
-    Ok(Turn {
-        messages: match messages(settings.feedback.as_deref(), scope) {
-            // The last observation often lacks fields, and the model never reads it.
-            Err(_) if answer.done => Vec::new(),
-            messages => messages?,
-        },
-        fresh_context: scope["observation"]["fresh_context"] == true,
-        ..silent_turn(0.0, false)
-    })
-}
-
-pub(super) fn silent_turn(reward: f64, done: bool) -> Turn {
-    Turn { messages: Vec::new(), fresh_context: false, reward, done, metrics: Vec::new(), extra: JsonObject::new() }
+    let mut turn = Turn::new(match messages(settings.feedback.as_deref(), scope) {
+        // The last observation often lacks fields, and the model never reads it.
+        Err(_) if answer.done => Vec::new(),
+        messages => messages?,
+    });
+    turn.fresh_context = scope["observation"]["fresh_context"] == true;
+    Ok(turn)
 }
 
 fn messages(template: Option<&str>, scope: &Value) -> Result<Vec<Message>, Failure> {

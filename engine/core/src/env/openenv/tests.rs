@@ -11,12 +11,11 @@ use serde_json::{Value, json};
 
 use self::servers::Server;
 use super::episode::RemoteEpisode;
-use super::mapping::silent_turn;
 use super::translator::Translator;
 use super::{Remote, TaskListing};
 use crate::Result;
 use crate::plugins::Plugins;
-use crate::types::{Environment, Failure, FailureKind, JsonObject, LogLine, Message, Prompt, StopReason, Task};
+use crate::types::{Environment, Failure, FailureKind, LogLine, Message, Prompt, StopReason, Task};
 
 fn no_plugins() -> Plugins {
     Plugins::new(Vec::new(), Vec::new())
@@ -167,20 +166,20 @@ struct Shouter;
 
 impl Environment for Shouter {
     fn reset(&mut self, _: &Task) -> Result<Opening, Failure> {
-        Ok(Opening { prompt: Prompt::Chat(Vec::new()), tools: Vec::new(), extra: JsonObject::new() })
+        Ok(Opening::new(Prompt::Chat(Vec::new())))
     }
 
     fn step(&mut self, message: &Message, _: StopReason) -> Result<Turn, Failure> {
         let content = match (message.role.as_str(), message.content.as_str()) {
-            ("action", "") => return Ok(silent_turn(-1.0, true)),
+            ("action", "") => return Ok(Turn::end().with_reward(-1.0)),
             ("action", reply) => json!({"query": reply.to_uppercase()}).to_string(),
             (_, answer) => answer.parse::<Value>().unwrap()["observation"]["action"]["query"].to_string(),
         };
-        Ok(Turn { messages: vec![Message::new("user", content)], ..silent_turn(0.25, false) })
+        Ok(Turn::say(content).with_reward(0.25))
     }
 
     fn finish(&mut self, _: StopReason) -> Result<Ending, Failure> {
-        Ok(Ending { reward: 2.0, metrics: Vec::new(), state: JsonObject::new(), extra: JsonObject::new() })
+        Ok(Ending::new(2.0))
     }
 
     fn take_log(&mut self) -> Vec<LogLine> {
@@ -196,6 +195,6 @@ fn a_translator_stands_between_the_server_and_the_model() {
     assert_eq!(session.reset(&task(&remote)).unwrap().prompt, chat("null"));
     let turn = say(&mut session, "hi").unwrap();
     assert_eq!((turn.messages[0].content.as_str(), turn.reward), ("\"HI\"", 1.5));
-    assert_eq!(say(&mut session, "").unwrap(), silent_turn(-1.0, true));
+    assert_eq!(say(&mut session, "").unwrap(), Turn::end().with_reward(-1.0));
     assert_eq!(session.finish(StopReason::Stop).unwrap().reward, 2.0);
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rollout_sandbox::printable;
 
-use super::slot::{Slot, Workshop};
+use super::slot::{ReloadContext, Slot};
 use super::trial::Recent;
 use super::watched_settings::WatchedSettings;
 use crate::config::PluginSettings;
@@ -25,7 +25,7 @@ pub(crate) struct Pinned {
 }
 
 pub(crate) struct Reloader {
-    workshop: Workshop,
+    context: ReloadContext,
     settings: WatchedSettings,
     slots: Vec<Slot>,
     /// Those that were given as plugins.
@@ -49,11 +49,15 @@ impl Reloader {
     pub fn load(config: Config, models: Arc<HostModels>) -> Result<(Self, Plugins)> {
         let arguments = &config.settings.plugin_paths;
         let has_server = config.settings.environment.server().is_some();
-        let needs_plugin = !has_server && config.settings.native.rewards.is_empty();
+        let needs_plugin = !has_server && config.settings.native.names().is_empty();
         let sources = if !needs_plugin && arguments.is_empty() { Vec::new() } else { resolve(arguments)? };
         let loader = Loader::new(models)?;
         let plugins = loader.load_all(&sources, &config.settings)?;
-        let played = if has_server {
+        let has_native_environment =
+            config.settings.native.environment(config.settings.environment.env.as_deref()).is_some();
+        let played = if has_native_environment {
+            None
+        } else if has_server {
             config.settings.openenv.translator.clone()
         } else {
             plugins.environment(&config.settings.environment)?.map(|plugin| plugin.name().to_owned())
@@ -66,14 +70,14 @@ impl Reloader {
             let loaded = plugins.shared().find(|plugin| plugin.name() == source.name).cloned();
             Slot::new(source, loaded)
         };
-        let table = |name: &String| (name.clone(), config.settings.plugins.get(name).cloned().unwrap_or_default());
+        let table = |name: &str| (name.to_owned(), config.settings.plugins.get(name).cloned().unwrap_or_default());
         let mut reloader = Self {
-            native: config.settings.native.rewards.iter().map(|(name, _)| table(name)).collect(),
-            workshop: Workshop { loader, recent: Vec::new() },
+            native: config.settings.native.names().into_iter().map(table).collect(),
+            context: ReloadContext { loader, recent: Vec::new() },
             tables: config.settings.plugins.keys().cloned().collect(),
             settings: WatchedSettings::new(config),
             slots: sources.into_iter().map(slot).collect(),
-            needs_reward: !has_server && played.is_none() && plugins.native().is_empty(),
+            needs_reward: !has_server && !has_native_environment && played.is_none() && plugins.native().is_empty(),
             played,
             folders,
             parents,
@@ -93,7 +97,7 @@ impl Reloader {
             }
             let limits = present.map_or(settings, |plugin| plugin.settings());
             let settings = PluginSettings { config: settings.config.clone(), ..limits.clone() };
-            self.workshop.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|reason| {
+            self.context.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|reason| {
                 Error::Input(format!("cannot load the version of `{name}` that the run's tasks come from: {reason}"))
             })
         };
@@ -101,7 +105,7 @@ impl Reloader {
     }
 
     pub(super) fn set_recent(&mut self, recent: Vec<Recent>) {
-        self.workshop.recent = recent;
+        self.context.recent = recent;
     }
 
     /// Compiles and tries whatever has changed. Nothing takes effect, and nothing is said, before [`Self::commit`].
@@ -114,7 +118,7 @@ impl Reloader {
         }
         let defaults = PluginSettings::default();
         for slot in &mut self.slots {
-            slot.refresh(self.settings.plugins.get(&slot.source.name).unwrap_or(&defaults), &self.workshop);
+            slot.refresh(self.settings.plugins.get(&slot.source.name).unwrap_or(&defaults), &self.context);
         }
     }
 
@@ -150,7 +154,7 @@ impl Reloader {
         self.prepare();
         let refused = |reason: String| Error::Input(format!("cannot swap the plugin `{}`: {reason}", printable(name)));
         match self.slots.iter_mut().find(|slot| slot.source.name == name) {
-            Some(slot) => slot.offer(bytes, &self.workshop).map_err(refused),
+            Some(slot) => slot.offer(bytes, &self.context).map_err(refused),
             None if self.native.contains_key(name) => Err(refused("it is a native reward".to_owned())),
             None => Err(refused(format!("the plugins are {}", self.names().join(", ")))),
         }

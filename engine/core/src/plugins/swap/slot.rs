@@ -11,7 +11,7 @@ use crate::plugins::set::LoadedPlugin;
 use crate::plugins::sources::Source;
 
 /// What a version is built and tried with.
-pub(super) struct Workshop {
+pub(super) struct ReloadContext {
     pub loader: Loader,
     pub recent: Vec<Recent>,
 }
@@ -52,7 +52,7 @@ impl Slot {
     }
 
     /// Catches up with the file and with `settings`. Each change is tried once.
-    pub fn refresh(&mut self, settings: &PluginSettings, workshop: &Workshop) {
+    pub fn refresh(&mut self, settings: &PluginSettings, context: &ReloadContext) {
         let content = self.file.as_mut().filter(|_| settings.enabled).and_then(WatchedFile::poll);
         if content.is_none() && *settings == self.settings {
             return;
@@ -66,7 +66,7 @@ impl Slot {
             return;
         }
         let outcome = match self.wanted.clone() {
-            Content::Bytes(bytes) => self.accept(bytes, workshop),
+            Content::Bytes(bytes) => self.accept(bytes, context),
             Content::Missing => Err("the file is missing".to_owned()),
             Content::Unreadable(reason) => Err(reason),
         };
@@ -77,23 +77,23 @@ impl Slot {
         };
         // A bad file must not hold back a new weight or config. If those are refused too, the warning covers it.
         if self.wanted != Content::Bytes(Arc::clone(&old)) {
-            let _ = self.accept(old, workshop);
+            let _ = self.accept(old, context);
         }
         self.warning = Some(format!("keeping the old version of the plugin {}: {reason}", self.source));
     }
 
     /// Takes a component from the API. It stays until the file changes.
-    pub fn offer(&mut self, bytes: Arc<[u8]>, workshop: &Workshop) -> Result<String, String> {
+    pub fn offer(&mut self, bytes: Arc<[u8]>, context: &ReloadContext) -> Result<String, String> {
         if !self.settings.enabled {
             return Err("it is switched off".to_owned());
         }
-        let sha256 = self.accept(Arc::clone(&bytes), workshop)?;
+        let sha256 = self.accept(Arc::clone(&bytes), context)?;
         (self.wanted, self.missing_since) = (Content::Bytes(bytes), None);
         Ok(sha256)
     }
 
     /// Makes `bytes`, with the present settings, the good version. Gives its hash, or why it is refused.
-    fn accept(&mut self, bytes: Arc<[u8]>, Workshop { loader, recent }: &Workshop) -> Result<String, String> {
+    fn accept(&mut self, bytes: Arc<[u8]>, ReloadContext { loader, recent }: &ReloadContext) -> Result<String, String> {
         let old = self.good.as_deref();
         let same_component = old.filter(|old| *old.bytes() == bytes).and_then(|old| old.reweighted(&self.settings));
         let new = match same_component {

@@ -7,7 +7,6 @@ use rollout_sandbox::printable;
 
 use crate::Result;
 use crate::config::OnFailure;
-use crate::plugins::groupwise;
 use crate::plugins::set::LoadedPlugin;
 use crate::types::{Group, Outcome, Rollout, StopReason, Task, applies};
 
@@ -37,9 +36,9 @@ pub(crate) fn trial_reply() -> Rollout {
 /// Otherwise gives whether it applied to any of the rollouts. Runs in the caller's rayon pool.
 pub(super) fn check(new: &LoadedPlugin, old: Option<&LoadedPlugin>, recent: &[Recent]) -> Result<bool, String> {
     let try_call = |(task, rollouts): (&Task, &[Rollout])| {
-        let outcomes = groupwise::evaluate(new, task, rollouts);
+        let outcomes = new.evaluate(task, rollouts);
         let old = old.filter(|_| outcomes.iter().any(|outcome| outcome.failure().is_some()));
-        let before = old.map(|old| groupwise::evaluate(old, task, rollouts)).unwrap_or_default();
+        let before = old.map(|old| old.evaluate(task, rollouts)).unwrap_or_default();
         let failed_before = |index: usize| before.get(index).and_then(Outcome::failure).is_some();
         outcomes.into_iter().enumerate().map(|(index, new)| (task.id.clone(), new, failed_before(index))).collect()
     };
