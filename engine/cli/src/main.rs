@@ -1,32 +1,26 @@
-//! The `engine` command. Results go to standard output, and progress and warnings to standard error.
+//! The `engine` command, a client of the public API of `rollout-engine`.
 
 mod allocator;
-mod bench;
-mod completions;
-mod doctor;
-mod eval;
-mod export;
-mod generate;
-mod init;
+mod commands;
+mod error;
 #[cfg(feature = "mpi")]
 mod mpi_job;
-mod play;
-mod plugin;
+mod openenv;
+mod output;
 mod progress;
 mod ranks;
-mod report;
-mod run;
-mod score;
-mod serve;
 mod settings;
 mod signals;
 mod table;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use rollout_engine::internal::{printable, printable_lines};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{
+    bench, completions, doctor, eval, export, generate, init, play, plugin, report, run, score, serve,
+};
+use crate::error::report_failure;
 
 #[global_allocator]
 static ALLOCATOR: allocator::Allocator = allocator::Allocator;
@@ -70,11 +64,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// A fault in what the user asked of the command itself.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct UsageError(String);
-
 fn main() -> ExitCode {
     if let Some(status) = rollout_engine::isolate_compiler() {
         return status;
@@ -84,15 +73,15 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         // It may quote an argument, such as a file's name.
         Err(error) if error.use_stderr() => {
-            report(error.to_string().trim_end());
+            output::report(error.to_string().trim_end());
             return 2.into();
         }
         Err(help) => help.exit(),
     };
     let outcome = match cli.command {
         Command::Init(args) => init::execute(args),
-        Command::Run(args) => ranks::lead(|team| run::execute(args, team)),
-        Command::Eval(args) => ranks::lead(|team| eval::execute(args, team)),
+        Command::Run(args) => ranks::lead(|group| run::execute(args, group)),
+        Command::Eval(args) => ranks::lead(|group| eval::execute(args, group)),
         Command::Report(args) => report::execute(args),
         Command::Generate(args) => generate::execute(args),
         Command::Export(args) => export::execute(args),
@@ -100,45 +89,12 @@ fn main() -> ExitCode {
         Command::Play(args) => play::execute(args),
         Command::Serve(args) => serve::execute(args),
         Command::Plugin(command) => plugin::execute(command),
-        Command::Bench(args) => ranks::lead(|team| bench::execute(args, team)),
+        Command::Bench(args) => ranks::lead(|group| bench::execute(args, group)),
         Command::Doctor(args) => doctor::execute(args),
-        Command::Completions(args) => completions::execute(args),
+        Command::Completions(args) => completions::execute(args, Cli::command()),
     };
-    outcome.map_or_else(|error| report_failure(&error).into(), |()| ExitCode::SUCCESS)
-}
-
-/// Returns the exit status.
-fn report_failure(error: &anyhow::Error) -> u8 {
-    if let Some(stopped) = error.downcast_ref::<signals::Stopped>() {
-        report(&stopped.to_string());
-        return stopped.exit_status;
-    }
-    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
-    report(&format!("error: {}", lines.join("\n")));
-    let is_input = error.is::<UsageError>() || error.downcast_ref().is_some_and(rollout_engine::Error::is_input);
-    if is_input { 2 } else { 1 }
-}
-
-/// Writes to standard error, with nothing that could steer a terminal.
-/// Unlike `eprintln!`, it does not panic when that is closed.
-fn report(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable_lines(text));
-}
-
-/// Reports a line from the library, which may quote a setting.
-fn note(text: &str) {
-    report(&printable(text));
-}
-
-/// Writes a command's result, as text or JSON, with nothing that could steer a terminal.
-fn print_result(text: &str) -> io::Result<()> {
-    print_verbatim(&printable_lines(text))
-}
-
-/// A reader that has gone, such as `head`, is no fault.
-fn print_verbatim(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report_failure(&error).into(),
     }
 }

@@ -12,7 +12,8 @@ use rollout_engine::Event;
 use rollout_engine::ProcessGroup;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::{UsageError, note, report_failure};
+use crate::error::{UsageError, report_failure};
+use crate::output::note;
 
 const PANICKED: u8 = 101;
 
@@ -64,10 +65,13 @@ impl rollout_engine::Communicator for World {
 }
 
 /// Rank 0 does `work`, and the others follow it. A rank that fails ends them all, with its exit status.
-pub fn join((variable, launched): (&str, usize), work: impl FnOnce(ProcessGroup) -> Result<()>) -> Result<()> {
+///
+/// The launcher has told of `launched` ranks, in `variable`.
+pub fn join(variable: &str, launched: usize, work: impl FnOnce(ProcessGroup) -> Result<()>) -> Result<()> {
     let (universe, _) = mpi::initialize_with_threading(Threading::Funneled).context("cannot start MPI")?;
     let world = universe.world();
-    let (rank, ranks) = (world.rank() as usize, world.size() as usize);
+    let rank = world.rank() as usize;
+    let ranks = world.size() as usize;
     if ranks != launched {
         let problem = format!(
             "{variable} tells of {launched} ranks, but MPI sees {ranks}. Use the mpirun of the MPI that this was built \

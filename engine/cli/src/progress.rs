@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use rollout_engine::internal::printable;
+use rollout_engine::printable;
 use rollout_engine::{Event, LogLine, StepReport};
 
 /// How much of a plugin's log is shown for one step or evaluation. `samples.jsonl` has the rest.
@@ -74,7 +74,9 @@ impl Progress {
                 }
             }
             Event::Training { max_steps, steps_done, .. } => {
-                (self.max_steps, self.earlier_steps, self.training_since) = (max_steps, steps_done, Instant::now());
+                self.max_steps = max_steps;
+                self.earlier_steps = steps_done;
+                self.training_since = Instant::now();
                 self.show_steps(format!("reward - | step {steps_done}/{max_steps}"), steps_done);
             }
             Event::Stepped(report) if self.bar.is_hidden() => self.line(&self.status(report)),
@@ -132,7 +134,7 @@ impl Progress {
     }
 
     fn line(&self, text: &str) {
-        self.bar.suspend(|| crate::report(&printable(text)));
+        self.bar.suspend(|| crate::output::report(&printable(text)));
     }
 }
 

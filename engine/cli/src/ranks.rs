@@ -14,9 +14,9 @@ pub fn lead(work: impl FnOnce(ProcessGroup) -> Result<()>) -> Result<()> {
     match launched {
         None | Some((_, 0usize | 1)) => work(ProcessGroup::default()),
         #[cfg(feature = "mpi")]
-        Some(launched) => crate::mpi_job::join(launched, work),
+        Some((name, ranks)) => crate::mpi_job::join(name, ranks, work),
         #[cfg(not(feature = "mpi"))]
-        Some((name, ranks)) => Err(crate::UsageError(format!(
+        Some((name, ranks)) => Err(crate::error::UsageError(format!(
             "this is one of {ranks} ranks, as {name} says, but this build has no MPI. Build it with `--features mpi`, \
              or start one process without that variable"
         ))

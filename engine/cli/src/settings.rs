@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rollout_engine::internal::trained::{base_of, without_adapter};
-use rollout_engine::{Config, ConfigBuilder};
+use rollout_engine::{Config, ConfigBuilder, EnvironmentHost};
+
+use crate::output::note;
 
 pub const DEFAULT_FILE: &str = "engine.toml";
 
@@ -61,21 +62,29 @@ impl Overrides {
 pub struct ModelArgs {
     /// A name on the Hugging Face hub, or a folder [default: the one that --adapter names, or else the setting]
     #[arg(long)]
-    model: Option<String>,
+    pub model: Option<String>,
     /// A LoRA adapter: its folder, a run folder that holds one, or a name on the Hugging Face hub
     #[arg(long, value_name = "DIR|NAME")]
-    adapter: Option<String>,
+    pub adapter: Option<PathBuf>,
 }
 
-impl ModelArgs {
-    pub fn build(&self, mut builder: ConfigBuilder) -> Result<Config> {
-        if let Some(adapter) = &self.adapter {
-            let base = base_of(Path::new(adapter))?;
-            builder = with_flag(builder.set("adapter", adapter)?, "model", base.model.as_deref())?;
-            builder = with_flag(builder, "load_in_4bit", (base.in_4bit && self.model.is_none()).then_some("true"))?;
-        }
-        let config = with_flag(builder, "model", self.model.as_deref())?.build()?;
-        Ok(if self.model.is_some() && self.adapter.is_none() { without_adapter(config) } else { config })
+#[derive(clap::Args)]
+pub struct EnvironmentArgs {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// The environment, if several of the plugins are one; play also takes an OpenEnv server's URL
+    #[arg(long, value_name = "NAME")]
+    env: Option<String>,
+    /// Rows to use as the environment's tasks, as in a run
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
+}
+
+impl EnvironmentArgs {
+    pub fn load(&self) -> Result<EnvironmentHost> {
+        let builder = with_flag(self.config.builder()?, "env", self.env.as_deref())?;
+        let config = with_flag(builder, "data", self.data.as_deref())?.build()?;
+        Ok(EnvironmentHost::load_with_notes(&config, note)?)
     }
 }
 

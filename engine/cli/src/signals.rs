@@ -22,7 +22,8 @@ pub struct Stopped {
 
 impl Signals {
     pub fn stop(stopper: Stopper) -> io::Result<Self> {
-        let (number, was_heard) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+        let number = Arc::<AtomicUsize>::default();
+        let was_heard = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_shutdown(signal, 128 + signal, was_heard.clone())?;
             flag::register_usize(signal, number.clone(), signal as usize)?;
@@ -33,7 +34,7 @@ impl Signals {
                 thread::sleep(Duration::from_millis(20));
             }
             stopper.stop();
-            crate::report("stopping and saving. Press Ctrl-C again to quit without saving");
+            crate::output::report("stopping and saving. Press Ctrl-C again to quit without saving");
             // `timeout` and `sudo` pass one signal on twice.
             thread::sleep(Duration::from_millis(500));
             was_heard.store(true, Ordering::SeqCst);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollout_engine::internal::printable;
+use rollout_engine::printable;
 use rollout_engine::{Estimate, Scores};
 
 /// A row for each figure that any column has. `prefix` goes before its name.

@@ -1,9 +1,9 @@
-//! From the settings to a device.
+//! From the settings to a device, and the check of its kernels.
 
 use std::path::Path;
 use std::thread;
 
-use rollout_policy::{GpuOptions, Isa, KernelReport, Precision, any_gpu, check_kernels, gpu_count, require_gpu};
+use rollout_policy::{GpuOptions, Isa, Precision, any_gpu, check_kernels, gpu_count, require_gpu};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::config::{Device, Dtype, HardwareSettings, Instructions};
@@ -65,15 +65,62 @@ pub(crate) fn unused_gpu_warning(settings: &HardwareSettings) -> Option<String> 
         .then(|| "this machine has an NVIDIA GPU, which this build cannot use. Build it with `--features cuda`".into())
 }
 
-/// Checks the tuned kernels of the device that a run with these settings would use.
-pub fn doctor(config: &Config) -> Result<(Vec<KernelReport>, Option<String>)> {
+/// What [`check_device`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceReport {
+    /// A description of the processor or the GPU.
+    pub device: String,
+    /// Each operation, at the two usual sizes of an attention head.
+    pub kernels: Vec<KernelCheck>,
+    /// What a user should be told, such as that a GPU goes unused.
+    pub warnings: Vec<String>,
+}
+
+/// How one operation's tuned kernel compares with its reference.
+#[derive(Clone, Debug)]
+pub struct KernelCheck {
+    pub operation: &'static str,
+    pub head_dim: usize,
+    pub status: KernelStatus,
+}
+
+/// Which kernel a run would use for an operation, and why.
+#[derive(Clone, Debug)]
+pub enum KernelStatus {
+    /// The tuned one agrees with the reference. `error` is the largest difference, relative to the largest value.
+    Tuned { error: f32, tolerance: f32 },
+    /// No tuned one serves this case, for the reason given, so the reference is used.
+    Unsupported(&'static str),
+    /// The tuned one disagrees with the reference, or fails to run.
+    Faulty(String),
+}
+
+/// Checks the tuned kernels of the device that a run with these settings would use. It loads no model.
+///
+/// ```no_run
+/// let report = rollout_engine::check_device(&rollout_engine::Config::default())?;
+/// println!("{}", report.device);
+/// # Ok::<(), rollout_engine::Error>(())
+/// ```
+pub fn check_device(config: &Config) -> Result<DeviceReport> {
     let settings = &config.settings.hardware;
     let gpu = open_gpu(settings)?.map(|gpu| gpu.driver);
-    let reports = check_kernels(
-        gpu.as_ref(),
-        instructions(settings)?,
-        precision(config.settings.policy.dtype),
-        settings.threads,
-    )?;
-    Ok((reports, unused_gpu_warning(settings)))
+    let precision = precision(config.settings.policy.dtype);
+    let reports = check_kernels(gpu.as_ref(), instructions(settings)?, precision, settings.threads)?;
+    let device = reports[0].device.clone();
+    let mut kernels = Vec::new();
+    for report in reports {
+        for choice in report.choices {
+            let status = match choice.status {
+                rollout_policy::KernelStatus::Tuned(comparison) => {
+                    KernelStatus::Tuned { error: comparison.error, tolerance: comparison.tolerance }
+                }
+                rollout_policy::KernelStatus::Unsupported(reason) => KernelStatus::Unsupported(reason),
+                rollout_policy::KernelStatus::Faulty(fault) => KernelStatus::Faulty(fault),
+            };
+            kernels.push(KernelCheck { operation: choice.operation, head_dim: report.head_dim, status });
+        }
+    }
+    Ok(DeviceReport { device, kernels, warnings: Vec::from_iter(unused_gpu_warning(settings)) })
 }

@@ -14,7 +14,6 @@
 
 #[cfg(feature = "train")]
 mod algo;
-mod authoring;
 mod config;
 mod data;
 #[cfg(feature = "train")]
@@ -64,7 +63,7 @@ pub use config::{Config, ConfigBuilder};
 pub use error::{Error, Result};
 pub use reward::file_scores::{FileScores, ScoredRow};
 pub use reward::rollout_scorer::{RolloutScorer, ScoredRollout};
-pub use rollout_sandbox::isolate_compiler;
+pub use rollout_sandbox::{isolate_compiler, printable, printable_lines};
 pub use types::{Ending, Environment, GroupwiseReward, Opening, Reward, Turn};
 pub use types::{
     Failure, FailureKind, JsonObject, LogLine, Message, Outcome, Prompt, Rollout, Score, StopReason, Task,
@@ -89,43 +88,31 @@ pub mod settings {
     pub use crate::types::ScoreRange;
 }
 
-/// What only the `engine` command needs. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use rollout_sandbox::{printable, printable_lines};
+// Using a model without training it.
+#[cfg(feature = "train")]
+pub use {
+    eval::evaluate::{Evaluator, TrainedTasks},
+    eval::generate::{Completion, Decoding, Generation, PromptFormat},
+    model::export::{Export, ExportReport},
+    rollout_policy::RetainedUpdate,
+};
 
-    #[cfg(feature = "train")]
-    pub use {
-        crate::{hardware::doctor, train::bench::bench},
-        rollout_policy::{KernelChoice, KernelReport, KernelStatus},
-    };
+// Plugins and environments outside a run.
+pub use env::episode::{Action, EpisodeResult, Observation, run_episode};
+#[cfg(feature = "train")]
+pub use hosting::{
+    cases::Case,
+    episode::{EpisodeState, HostedEpisode, ResetOptions, StepResult},
+    host::EnvironmentHost,
+    plugin::{Plugin, PluginOutline},
+};
+pub use plugins::builtin::component as builtin_plugin;
+pub use types::{Info as PluginInfo, Split};
 
-    #[cfg(feature = "train")]
-    pub use crate::eval::evaluate::{TrainedTasks, evaluate};
-
-    pub mod authoring {
-        pub use crate::authoring::*;
-    }
-
-    #[cfg(feature = "train")]
-    pub mod trained {
-        pub use crate::eval::generate::{Prompting, generate};
-        pub use crate::model::export::{Export, Exported, export};
-        pub use crate::model::weights::{AdapterBase, base_of, without_adapter};
-        pub use rollout_policy::RetainedUpdate;
-    }
-
-    #[cfg(feature = "train")]
-    pub mod report {
-        pub use crate::report::{compare, redraw};
-    }
-
-    #[cfg(feature = "train")]
-    pub mod hosting {
-        pub use crate::hosting::*;
-    }
-
-    pub fn builtin_component(name: &str) -> Option<&'static [u8]> {
-        crate::plugins::builtin::component(name)
-    }
-}
+// Looking at runs and at the machine.
+#[cfg(feature = "train")]
+pub use {
+    hardware::{DeviceReport, KernelCheck, KernelStatus, check_device},
+    report::{compare as compare_runs, redraw as redraw_report},
+    train::bench::{Benchmark, BenchmarkReport, RandomPrompts},
+};

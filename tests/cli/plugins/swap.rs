@@ -101,7 +101,7 @@ fn twenty_swaps_with_broken_files_among_them_lose_no_step() {
         11 => project.write(FILE, "not a component"),
         15 => fs::remove_file(project.path(FILE)).unwrap(),
         // A sound plugin, but it refuses the probe's config.
-        19 => project.write(FILE, rollout_engine::internal::builtin_component("format").unwrap()),
+        19 => project.write(FILE, rollout_engine::builtin_plugin("format").unwrap()),
         23 => fs::File::create(project.path(FILE)).unwrap().set_len(1 << 30).unwrap(),
         12 | 28.. => {}
         _ if step % 2 == 0 => project.write(FILE, version(step as u8)),

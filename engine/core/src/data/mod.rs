@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(crate) use self::rows::{Row, read_rows, read_rows_with, row_error};
+pub(crate) use self::rows::{Row, read_rows, read_rows_with};
 pub(crate) use self::task::TaskReader;
 use crate::Result;
 use crate::config::{Settings, hub_name};

@@ -8,19 +8,27 @@ use crate::types::{
 };
 
 /// What the environment shows the agent.
-pub(crate) enum Observation {
+#[derive(Clone, Debug)]
+pub enum Observation {
+    /// The first one.
     Opening(Opening),
+    /// The answer to a reply.
     Turn(Turn),
 }
 
 /// What the agent does about it.
-pub(crate) enum Action {
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// The stop reason tells whether the reply was cut off.
     Reply(Message, StopReason),
     /// The last turn was `done`, or the agent is at one of its limits.
     Finish(StopReason),
 }
 
-pub(crate) struct EpisodeResult {
+/// What came of [`run_episode`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EpisodeResult {
     /// The return as a score, with the metrics and the log.
     pub outcome: Outcome,
     /// `None` if the episode failed.
@@ -28,18 +36,20 @@ pub(crate) struct EpisodeResult {
 }
 
 impl EpisodeResult {
-    pub fn failed(failure: Failure) -> Self {
+    pub(crate) fn failed(failure: Failure) -> Self {
         Self { outcome: Outcome::new(Err(failure)), ending: None }
     }
 
     /// What reward functions get to see of the environment's last state.
-    pub fn state(&self) -> JsonObject {
+    pub(crate) fn state(&self) -> JsonObject {
         self.ending.as_ref().map(|ending| ending.state.clone()).unwrap_or_default()
     }
 }
 
 /// Plays one episode. The `agent` is the policy, a script or a made-up reply. Its failure is the episode's.
-pub(crate) fn run_episode(
+///
+/// The agent decides when to [finish](Action::Finish), which it must do after a turn that is `done`.
+pub fn run_episode(
     environment: &mut dyn Environment,
     task: &Task,
     agent: impl FnMut(Observation) -> Result<Action, Failure>,
@@ -76,29 +86,43 @@ fn take_turns(
 
 /// The rewards and metrics of the turns so far.
 #[derive(Default)]
-struct EpisodeReturn {
+pub(crate) struct EpisodeReturn {
     reward: f64,
-    turns: f64,
+    turns: usize,
     metrics: BTreeMap<String, Vec<f64>>,
 }
 
 impl EpisodeReturn {
-    fn add(&mut self, turn: &Turn) {
+    pub fn add(&mut self, turn: &Turn) {
         self.reward += turn.reward;
-        self.turns += 1.0;
+        self.turns += 1;
         for (name, value) in &turn.metrics {
             self.metrics.entry(name.clone()).or_default().push(*value);
         }
     }
 
-    /// Rewards are summed. A metric is the ending's, or else the mean over the turns that gave it.
-    fn into_score(self, ending: &Ending) -> Result<Score, Failure> {
+    pub fn turns(&self) -> usize {
+        self.turns
+    }
+
+    pub fn reward(&self) -> f64 {
+        self.reward
+    }
+
+    /// The return of the whole episode.
+    pub fn total(&self, ending: &Ending) -> Result<f64, Failure> {
         let total = self.reward + ending.reward;
         if !total.is_finite() {
             return Err(Failure::new(FailureKind::Invalid, "its rewards add up to no finite number"));
         }
+        Ok(total)
+    }
+
+    /// A metric is the ending's, or else the mean over the turns that gave it.
+    fn into_score(self, ending: &Ending) -> Result<Score, Failure> {
+        let total = self.total(ending)?;
         let mean = |values: Vec<f64>| values.iter().map(|value| value / values.len() as f64).sum();
-        let mut metrics = BTreeMap::from([("turns".to_owned(), self.turns)]);
+        let mut metrics = BTreeMap::from([("turns".to_owned(), self.turns as f64)]);
         metrics.extend(self.metrics.into_iter().map(|(name, values)| (name, mean(values))));
         metrics.extend(ending.metrics.iter().cloned());
         let mut score = Score::new(total);

@@ -1,68 +1,169 @@
 //! One reply to one prompt.
 
+use std::path::PathBuf;
+
 use rollout_policy::{FinishReason, GenerationOptions, Request, SamplingParams, StopStrings, random};
 
 use crate::config::DatasetSettings;
 use crate::data::TaskReader;
 use crate::events::{Event, Subscribers};
 use crate::model::loading::Model;
-use crate::model::weights::{use_base_model, use_newest_weights};
-use crate::types::{JsonObject, Prompt, Task};
+use crate::model::weights::{WeightOverrides, use_base_model};
+use crate::types::{JsonObject, Prompt, StopReason, Task};
 use crate::{Config, Error, Result};
 
 const ID: &str = "1";
 const COLUMN: &str = "question";
 
-pub struct Prompting {
-    pub prompt: String,
-    /// Whether to leave out the chat template.
-    pub raw: bool,
-    pub greedy: bool,
+/// Loads a model and completes one prompt. For many prompts, use a [`RolloutSampler`](crate::RolloutSampler).
+///
+/// ```no_run
+/// use rollout_engine::{Config, Decoding, Generation};
+///
+/// let generation = Generation::new(Config::default(), "What is 6 times 7?");
+/// let completion = generation.adapter("runs/default").decoding(Decoding::Greedy).run()?;
+/// println!("{}", completion.text);
+/// # Ok::<(), rollout_engine::Error>(())
+/// ```
+#[must_use]
+pub struct Generation {
+    config: Config,
+    prompt: String,
+    weights: WeightOverrides,
+    prompt_format: PromptFormat,
+    decoding: Decoding,
+    subscribers: Subscribers,
 }
 
-/// The reply starts with its prefill.
-pub fn generate(config: Config, asked: Prompting, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<String> {
-    let mut settings = config.settings;
-    use_newest_weights(&mut settings.policy)?;
-    use_base_model(&mut settings.policy)?;
-    let mut subscribers = Subscribers::of(subscriber);
-    let task = if asked.raw {
-        settings.dataset.system_prompt = None;
-        settings.dataset.apply_chat_template = Some(false);
-        Task::new(ID, Prompt::Text(asked.prompt))
-    } else {
-        question(asked.prompt, &mut settings.dataset, &mut subscribers)?
-    };
+/// How the text of a [`Generation`] becomes the model's prompt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PromptFormat {
+    /// As a row of training data does: through `prompt_template`, `system_prompt` and the chat template.
+    #[default]
+    Templated,
+    /// The model continues it as plain text.
+    Raw,
+}
 
-    let model = Model::locate_frozen(&settings)?;
-    let prompt = model.tokenize(task)?;
-    let policy = model.load_policy(&settings, &mut subscribers)?;
+/// How each token is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Decoding {
+    /// It is drawn with the `temperature`, `top_p`, `top_k`, `min_p` and `seed` of the settings.
+    #[default]
+    Sampling,
+    /// The likeliest one.
+    Greedy,
+}
 
-    let sampling = settings.sampling.params();
-    let max_new_tokens = settings.sampling.max_completion_length;
-    let tokenizer = &model.tokenizer;
-    let strings = settings.sampling.stop_strings.as_slice();
-    let mut generator = policy.generator(GenerationOptions {
-        sampling: if asked.greedy { SamplingParams { temperature: 0.0, ..sampling } } else { sampling },
-        eos: tokenizer.eos_ids(),
-        stop: Some(StopStrings { tokenizer, strings }),
-        max_sequences: 1,
-        max_tokens_per_sequence: prompt.ids.len() + max_new_tokens,
-    })?;
-    generator.add_request(Request { id: 0, prompt: prompt.ids, max_new_tokens, key: random::key(&[settings.seed]) })?;
-    let completion = loop {
-        if let Some(completion) = generator.step()?.pop() {
-            break completion;
+/// What a [`Generation`] gave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// It starts with the prompt's prefill, if that has one.
+    pub text: String,
+    /// How many tokens were generated.
+    pub tokens: usize,
+    /// [`StopReason::Length`] if it was cut off at `max_completion_length`.
+    pub stop_reason: StopReason,
+}
+
+impl Generation {
+    /// `prompt` is the user's message, or the one column that `prompt_template` reads.
+    pub fn new(config: Config, prompt: impl Into<String>) -> Self {
+        Self {
+            config,
+            prompt: prompt.into(),
+            weights: WeightOverrides::default(),
+            prompt_format: PromptFormat::default(),
+            decoding: Decoding::default(),
+            subscribers: Subscribers::default(),
         }
-    };
-    if completion.finish_reason == FinishReason::Length {
-        subscribers.tell(&Event::Note(&format!("the reply was cut off at {max_new_tokens} tokens: see --max-tokens")));
     }
-    Ok(prompt.prefill + &tokenizer.decode(&completion.tokens)?)
+
+    /// As [`Evaluator::model`](crate::Evaluator::model).
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.weights.model = Some(model.into());
+        self
+    }
+
+    /// As [`Evaluator::adapter`](crate::Evaluator::adapter).
+    pub fn adapter(mut self, adapter: impl Into<PathBuf>) -> Self {
+        self.weights.adapter = Some(adapter.into());
+        self
+    }
+
+    /// By default the prompt is templated.
+    pub fn prompt_format(mut self, prompt_format: PromptFormat) -> Self {
+        self.prompt_format = prompt_format;
+        self
+    }
+
+    /// By default tokens are sampled.
+    pub fn decoding(mut self, decoding: Decoding) -> Self {
+        self.decoding = decoding;
+        self
+    }
+
+    /// Calls `subscriber` with each note, warning and download.
+    pub fn subscribe(mut self, subscriber: impl FnMut(&Event) + Send + 'static) -> Self {
+        self.subscribers.add(subscriber);
+        self
+    }
+
+    /// Loads the model, and generates at most `max_completion_length` tokens.
+    pub fn run(self) -> Result<Completion> {
+        let Self { config, prompt, weights, prompt_format, decoding, mut subscribers } = self;
+        let mut settings = config.settings;
+        weights.apply(&mut settings.policy)?;
+        use_base_model(&mut settings.policy)?;
+        let task = match prompt_format {
+            PromptFormat::Templated => templated_task(prompt, &mut settings.dataset, &mut subscribers)?,
+            PromptFormat::Raw => raw_task(prompt, &mut settings.dataset),
+        };
+
+        let model = Model::locate_frozen(&settings)?;
+        let prompt = model.tokenize(task)?;
+        let policy = model.load_policy(&settings, &mut subscribers)?;
+
+        let sampling = match decoding {
+            Decoding::Sampling => settings.sampling.params(),
+            Decoding::Greedy => SamplingParams { temperature: 0.0, ..settings.sampling.params() },
+        };
+        let max_new_tokens = settings.sampling.max_completion_length;
+        let tokenizer = &model.tokenizer;
+        let mut generator = policy.generator(GenerationOptions {
+            sampling,
+            eos: tokenizer.eos_ids(),
+            stop: Some(StopStrings { tokenizer, strings: &settings.sampling.stop_strings }),
+            max_sequences: 1,
+            max_tokens_per_sequence: prompt.ids.len() + max_new_tokens,
+        })?;
+        let key = random::key(&[settings.seed]);
+        generator.add_request(Request { id: 0, prompt: prompt.ids, max_new_tokens, key })?;
+        let output = loop {
+            if let Some(output) = generator.step()?.pop() {
+                break output;
+            }
+        };
+        let is_truncated = output.finish_reason == FinishReason::Length;
+        Ok(Completion {
+            text: prompt.prefill + &tokenizer.decode(&output.tokens)?,
+            tokens: output.tokens.len(),
+            stop_reason: if is_truncated { StopReason::Length } else { StopReason::Stop },
+        })
+    }
+}
+
+fn raw_task(text: String, settings: &mut DatasetSettings) -> Task {
+    settings.system_prompt = None;
+    settings.apply_chat_template = Some(false);
+    Task::new(ID, Prompt::Text(text))
 }
 
 /// The text as a run would read it from a column of questions.
-fn question(text: String, settings: &mut DatasetSettings, subscribers: &mut Subscribers) -> Result<Task> {
+fn templated_task(text: String, settings: &mut DatasetSettings, subscribers: &mut Subscribers) -> Result<Task> {
     let filled = TaskReader::new(settings, &[])?.fill_template(&text);
     if settings.prompt_template.is_some() {
         subscribers.tell(&Event::Note(match filled {

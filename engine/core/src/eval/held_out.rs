@@ -14,7 +14,7 @@ use crate::rollout::worker::{GroupRequest, RolloutPlan, RolloutWorker, Scoring};
 use crate::types::{Group, Task, TokenizedPrompt, outcomes_of};
 
 /// The held-out tasks, and how they are sampled.
-pub(crate) struct Evaluator {
+pub(crate) struct HeldOutEvaluator {
     requests: Vec<GroupRequest>,
     settings: EvalSettings,
     sampling: SamplingParams,
@@ -28,7 +28,7 @@ pub(crate) struct EvalGroups {
     pub greedy: Option<Vec<Group>>,
 }
 
-impl Evaluator {
+impl HeldOutEvaluator {
     pub fn new(held_out: Vec<TokenizedPrompt>, settings: &Settings) -> Self {
         Self {
             requests: GroupRequest::for_prompts(held_out),

@@ -1,4 +1,4 @@
-//! The tasks that a player can pick from: those that a run would give the environment.
+//! The tasks that a client can pick from: those that a run would give the environment.
 
 use std::sync::Arc;
 
@@ -11,45 +11,47 @@ use crate::tasks::repeats::TrainedOn;
 use crate::tasks::split::TaskSplit;
 use crate::types::{Failure, Prompt, Split, Task};
 
-pub(super) struct Tasks {
-    train: Source,
-    eval: Source,
+pub(super) struct HostedTasks {
+    train: TaskList,
+    eval: TaskList,
     settings: Settings,
     model: ModelKind,
 }
 
-enum Source {
+enum TaskList {
     Rows(Vec<Task>),
     /// Each with its number of tasks. They follow one another.
     Plugins(Vec<(Arc<LoadedPlugin>, u64)>),
 }
 
-impl Tasks {
+impl HostedTasks {
     pub fn choose(settings: &Settings, plugins: &Plugins, environment: &EnvironmentSource) -> Result<Self> {
-        let (names, server_lists_tasks) = match environment {
-            _ if !settings.dataset.tasks.is_empty() => (settings.dataset.tasks.as_slice(), false),
-            EnvironmentSource::Plugin(name) => (std::slice::from_ref(name), false),
-            EnvironmentSource::Native(_) => (&[][..], false),
-            EnvironmentSource::Remote(remote) => (&[][..], !remote.tasks().is_empty()),
-        };
-        let mut train = Source::of_plugins(plugins, names, Split::Train)?;
-        let mut eval = Source::of_plugins(plugins, names, Split::Eval)?;
+        let mut names = settings.dataset.tasks.as_slice();
+        if names.is_empty()
+            && let EnvironmentSource::Plugin(name) = environment
+        {
+            names = std::slice::from_ref(name);
+        }
+        let server_lists_tasks =
+            names.is_empty() && matches!(environment, EnvironmentSource::Remote(remote) if !remote.tasks().is_empty());
+        let mut train = TaskList::of_plugins(plugins, names, Split::Train)?;
+        let mut eval = TaskList::of_plugins(plugins, names, Split::Eval)?;
         let trains_on_rows = settings.dataset.data.is_some() || server_lists_tasks;
         if trains_on_rows || settings.eval.eval_data.is_some() {
             let TaskSplit { training, held_out, .. } =
                 TaskSplit::choose(settings, plugins, Some(environment), &TrainedOn::default())?;
-            eval = Source::Rows(held_out);
+            eval = TaskList::Rows(held_out);
             if trains_on_rows {
-                train = Source::Rows(training.rows().cloned().collect());
+                train = TaskList::Rows(training.rows().cloned().collect());
             }
         }
         Ok(Self { train, eval, settings: settings.clone(), model: ModelKind::without_loading(settings) })
     }
 
     pub fn count(&self, split: Split) -> u64 {
-        match self.source(split) {
-            Source::Rows(rows) => rows.len() as u64,
-            Source::Plugins(plugins) => plugins.iter().map(|(_, count)| *count).fold(0, u64::saturating_add),
+        match self.list(split) {
+            TaskList::Rows(rows) => rows.len() as u64,
+            TaskList::Plugins(plugins) => plugins.iter().map(|(_, count)| *count).fold(0, u64::saturating_add),
         }
     }
 
@@ -60,9 +62,9 @@ impl Tasks {
 
     /// `index` is below [`Self::count`], or else `None` for an empty task.
     pub fn get(&self, split: Split, index: Option<u64>, seed: u64) -> Result<Task, Failure> {
-        let task = match (self.source(split), index) {
-            (Source::Rows(rows), Some(index)) => rows[index as usize].clone(),
-            (Source::Plugins(plugins), Some(index)) => plugins_task(plugins, split, index)?,
+        let task = match (self.list(split), index) {
+            (TaskList::Rows(rows), Some(index)) => rows[index as usize].clone(),
+            (TaskList::Plugins(plugins), Some(index)) => plugins_task(plugins, split, index)?,
             (_, None) => {
                 let mut task = Task::new(format!("{}-{seed}", split.as_str()), Prompt::Text(String::new()));
                 task.data.insert("split".into(), split.as_str().into());
@@ -72,12 +74,12 @@ impl Tasks {
         Ok(prompt::for_environment(task, &self.settings.dataset, self.model))
     }
 
-    fn source(&self, split: Split) -> &Source {
+    fn list(&self, split: Split) -> &TaskList {
         if split == Split::Train { &self.train } else { &self.eval }
     }
 }
 
-impl Source {
+impl TaskList {
     fn of_plugins(plugins: &Plugins, names: &[String], split: Split) -> Result<Self> {
         let named = plugins.shared().filter(|plugin| names.iter().any(|name| name == plugin.name()));
         let counted = named.map(|plugin| Ok((Arc::clone(plugin), plugin.task_count(split)?)));

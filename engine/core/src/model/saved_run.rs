@@ -7,6 +7,7 @@ use rollout_policy::Precision;
 use serde::Deserialize;
 
 use crate::config::Dtype;
+use crate::hardware::precision;
 use crate::storage::provenance::Base;
 use crate::{Error, Result};
 
@@ -17,9 +18,21 @@ pub(super) struct RunSettings {
     pub use_peft: bool,
     pub load_in_4bit: bool,
     pub dtype: Option<Dtype>,
-    pub system_prompt: Option<String>,
-    pub prompt_template: Option<String>,
-    pub chat_template_kwargs: toml::Table,
+    system_prompt: Option<String>,
+    prompt_template: Option<String>,
+    chat_template_kwargs: toml::Table,
+}
+
+impl RunSettings {
+    /// The names of those that shaped the run's prompts.
+    pub fn prompt_settings(&self) -> Vec<&'static str> {
+        let names = [
+            self.system_prompt.is_some().then_some("system_prompt"),
+            self.prompt_template.is_some().then_some("prompt_template"),
+            (!self.chat_template_kwargs.is_empty()).then_some("chat_template_kwargs"),
+        ];
+        names.into_iter().flatten().collect()
+    }
 }
 
 pub(super) fn is_model(folder: &Path) -> bool {
@@ -56,5 +69,5 @@ pub(super) fn quantised_in(source: &Path, recorded: Option<Base>) -> Result<Opti
             settings.load_in_4bit.then_some(settings.dtype.unwrap_or(Dtype::Bfloat16))
         }
     };
-    Ok(dtype.map(|dtype| if dtype == Dtype::Float32 { Precision::F32 } else { Precision::Bf16 }))
+    Ok(dtype.map(precision))
 }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rollout_policy::{NewerUpload, SavedAdapter, adapter_given_as_model};
 
-use super::saved_run::{has_4bit_base, trained_in_full};
+use super::saved_run::{has_4bit_base, is_model, trained_in_full};
 use crate::config::PolicySettings;
 use crate::storage::layout::adapter_folder;
 use crate::storage::provenance::check_result_is_current;
-use crate::{Config, Error, Result};
+use crate::{Error, Result};
 
 /// The trained weights that the settings give: the adapter, or else the model.
 fn given_weights(settings: &PolicySettings) -> &Path {
@@ -21,7 +21,7 @@ pub(super) fn newer_weights(weights: &Path) -> Result<Option<PathBuf>> {
     Ok(NewerUpload::of(weights).map(NewerUpload::fetch).transpose()?)
 }
 
-pub(crate) fn use_newest_weights(settings: &mut PolicySettings) -> Result<()> {
+fn use_newest_weights(settings: &mut PolicySettings) -> Result<()> {
     match newer_weights(given_weights(settings))? {
         Some(folder) if settings.adapter.is_some() => settings.adapter = Some(folder),
         Some(folder) => settings.model = folder.to_string_lossy().into_owned(),
@@ -57,28 +57,44 @@ pub(crate) fn use_base_model(settings: &mut PolicySettings) -> Result<()> {
     Ok(())
 }
 
-/// What an adapter was trained on.
-pub struct AdapterBase {
+/// Weights to use as they are, in place of those that the settings would start training from.
+#[derive(Default)]
+pub(crate) struct WeightOverrides {
     pub model: Option<String>,
-    pub in_4bit: bool,
+    pub adapter: Option<PathBuf>,
 }
 
-pub fn base_of(adapter: &Path) -> Result<AdapterBase> {
-    check_result_is_current(adapter)?;
-    if let Some(full) = trained_in_full(adapter)? {
-        return Err(Error::Input(format!(
-            "that run was trained in full, and has no adapter. Pass --model {}",
-            full.display()
-        )));
+impl WeightOverrides {
+    /// A model alone gets no adapter, and an adapter alone gets the base that it was trained on.
+    pub fn apply(&self, settings: &mut PolicySettings) -> Result<()> {
+        if let Some(model) = &self.model {
+            settings.model = model.clone();
+            settings.adapter = None;
+        }
+        if let Some(adapter) = &self.adapter {
+            settings.adapter = Some(adapter.clone());
+        }
+        use_newest_weights(settings)?;
+
+        let model = Path::new(&settings.model);
+        if !is_model(model)
+            && let Some(trained) = trained_in_full(model)?
+        {
+            settings.model = trained.to_string_lossy().into_owned();
+        }
+        let Some(adapter) = settings.adapter.as_deref().filter(|_| self.adapter.is_some()) else { return Ok(()) };
+        if let Some(trained) = trained_in_full(adapter)? {
+            return Err(Error::Input(format!(
+                "that run was trained in full, and has no adapter. Pass --model {}",
+                trained.display()
+            )));
+        }
+        if self.model.is_none() {
+            if let Some(base) = SavedAdapter::open(&adapter_folder(adapter)?)?.base_model {
+                settings.model = base;
+            }
+            settings.load_in_4bit = settings.load_in_4bit || has_4bit_base(adapter)?;
+        }
+        Ok(())
     }
-    Ok(AdapterBase {
-        model: SavedAdapter::open(&adapter_folder(adapter)?)?.base_model,
-        in_4bit: has_4bit_base(adapter)?,
-    })
-}
-
-/// For a model that is to be used as it is, though the settings start training from an adapter.
-pub fn without_adapter(mut config: Config) -> Config {
-    config.settings.policy.adapter = None;
-    config
 }

@@ -5,8 +5,8 @@
 pub(crate) const NAMES: &[&str] =
     &["answer", "coherence", "fold", "fold-steps", "forecast", "format", "incident", "sql", "sql-debug"];
 
-/// The component that `builtin:NAME` stands for. Without the `builtin-plugins` feature, there is only `answer`.
-pub(crate) fn component(name: &str) -> Option<&'static [u8]> {
+/// The `.wasm` component that `builtin:NAME` stands for. Without the `builtin-plugins` feature, there is only `answer`.
+pub fn component(name: &str) -> Option<&'static [u8]> {
     match name {
         "answer" => Some(include_bytes!("../../builtin/answer.wasm")),
         #[cfg(feature = "builtin-plugins")]

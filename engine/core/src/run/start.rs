@@ -9,7 +9,7 @@ use super::preflight::{Preflight, absolute};
 use super::state::{RunParts, RunState};
 use crate::config::Settings;
 use crate::distributed::process_group::ProcessGroup;
-use crate::eval::held_out::Evaluator;
+use crate::eval::held_out::HeldOutEvaluator;
 use crate::events::{Event, Stopper, Subscribers};
 use crate::plugins::swap::{Swapper, Version, Watcher};
 use crate::setup::checks::{Loaded, Setup};
@@ -81,7 +81,7 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let folder = RunFolder::open(lock, &settings, &inputs, trainer.rollouts.rewards.plugins(), earlier.checkpoint)?;
     let watcher = Watcher::start(reloader, made_up, swapper)?;
     let events = EventBus::start(folder.logs(), subscribers, &settings, &state.summary);
-    let evaluator = Evaluator::new(held_out, &settings);
+    let evaluator = HeldOutEvaluator::new(held_out, &settings);
     RunState::new(RunParts { settings, trainer, evaluator, watcher, state, folder, events }).map(Run::active)
 }
 

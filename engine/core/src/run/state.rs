@@ -10,7 +10,7 @@ use crate::config::Settings;
 use crate::distributed::plugins::replace_on_followers;
 use crate::env::openenv::Payments;
 use crate::env::source::EnvironmentSource;
-use crate::eval::held_out::{EvalGroups, Evaluator};
+use crate::eval::held_out::{EvalGroups, HeldOutEvaluator};
 use crate::eval::saved::load_eval_groups;
 use crate::events::{Evaluation, EvaluationReport, Event, RunStatus, StepReport};
 use crate::monitor::excerpts;
@@ -30,7 +30,7 @@ use crate::{Error, Result};
 pub(super) struct RunState {
     settings: Settings,
     trainer: Trainer,
-    evaluator: Evaluator,
+    evaluator: HeldOutEvaluator,
     /// The first evaluation's replies, which a changed reward scores again.
     before: Option<EvalGroups>,
     watcher: Watcher,
@@ -51,7 +51,7 @@ pub(super) struct RunState {
 pub(super) struct RunParts {
     pub settings: Settings,
     pub trainer: Trainer,
-    pub evaluator: Evaluator,
+    pub evaluator: HeldOutEvaluator,
     pub watcher: Watcher,
     pub state: CheckpointState,
     pub folder: RunFolder,

@@ -53,9 +53,21 @@ impl Inputs {
 
 /// The one that a run, or a checkpoint's run, began with.
 pub(crate) fn task_format(folder: &Path) -> Result<TaskFormat> {
-    if let Some(inputs) = Inputs::read(folder)? {
-        return Ok(inputs.task_format);
+    match Inputs::read(folder)? {
+        Some(inputs) => Ok(inputs.task_format),
+        None => task_format_of_summary(folder),
     }
+}
+
+/// [`task_format`] and [`trained_on`], from one reading of the file.
+pub(crate) fn task_format_and_trained_on(folder: &Path) -> Result<(TaskFormat, TrainedOn)> {
+    match Inputs::read(folder)? {
+        Some(inputs) => Ok((inputs.task_format, inputs.into_trained_on(Some(folder))?)),
+        None => Ok((task_format_of_summary(folder)?, sampled_tasks(folder)?)),
+    }
+}
+
+fn task_format_of_summary(folder: &Path) -> Result<TaskFormat> {
     let is_later = read_summary(folder)?.is_some_and(|summary| summary.format_version > 1);
     Ok(if is_later { TaskFormat::V2 } else { TaskFormat::V1 })
 }

@@ -96,8 +96,9 @@ impl Provenance {
     fn with_records_of_run(own: Option<Self>, weights: &Path) -> Result<Option<Self>> {
         let Some(run) = run_behind(weights) else { return Ok(own) };
         let mut provenance = own.unwrap_or_default();
-        provenance.task_format = inputs::task_format(&run)?;
-        provenance.trained_on.merge(inputs::trained_on(&run)?);
+        let (task_format, trained_on) = inputs::task_format_and_trained_on(&run)?;
+        provenance.task_format = task_format;
+        provenance.trained_on.merge(trained_on);
         Ok(Some(provenance))
     }
 

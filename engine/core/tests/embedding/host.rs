@@ -7,8 +7,7 @@ mod servers;
 use std::process::Command;
 use std::{env, fs};
 
-use rollout_engine::internal::trained::{Export, export};
-use rollout_engine::{Rollout, RolloutSampler, RolloutScorer};
+use rollout_engine::{Export, Rollout, RolloutSampler, RolloutScorer};
 use tempfile::TempDir;
 use tokio::runtime::Builder;
 
@@ -55,7 +54,7 @@ fn every_method_of_training_leaves_no_trace() {
             let folder = TempDir::new().unwrap();
             let source = folder.path().join("run");
             train(set(letters(tiny(&source)).plugins(["builtin:answer"]), &[method])).0.unwrap();
-            export(Export { source, out: folder.path().join("merged"), model: None, in_f32: false }).unwrap();
+            Export::new(source).output_dir(folder.path().join("merged")).run().unwrap();
         }
     });
 }

@@ -1,7 +1,12 @@
 //! The library as another program uses it: through its public API alone.
 
+mod benchmarking;
+mod evaluating;
 mod examples;
+mod exporting;
+mod generating;
 mod host;
+mod hosting;
 mod native;
 mod sampling;
 mod scoring;

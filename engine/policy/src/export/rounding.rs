@@ -31,6 +31,7 @@ impl RetainedUpdate {
         self.update_squared == 0.0
     }
 
+    /// 1 if the exported weights hold all of it. NaN if it [is empty](Self::is_empty).
     pub fn share(&self) -> f64 {
         self.as_written / self.update_squared
     }

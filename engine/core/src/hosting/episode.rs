@@ -1,0 +1,161 @@
+//! An episode that its caller steps, as OpenEnv and Gymnasium have it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::env::episode::{Action, EpisodeReturn};
+use crate::events::Notes;
+use crate::types::{Environment, Failure, JsonObject, Message, Prompt, Split, StopReason, Task};
+use crate::{Error, Result};
+
+/// Which episode to start. It reads from the arguments of OpenEnv's `reset`, and ignores other keys.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[non_exhaustive]
+pub struct ResetOptions {
+    /// By default, the seeds count up from the `seed` setting.
+    pub seed: Option<u64>,
+    /// The default is [`Split::Train`].
+    pub split: Option<Split>,
+    /// The task's place in its split. By default the seed picks it.
+    pub index: Option<u64>,
+    /// A label of the caller's, which comes back in the [`EpisodeState`].
+    pub episode_id: Option<String>,
+}
+
+/// What the agent is shown after a reset or a step.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StepResult {
+    /// They follow what the agent has seen, or with `fresh_context` replace it.
+    pub messages: Vec<Message>,
+    pub fresh_context: bool,
+    /// `None` after a reset. That of the last step includes the ending's.
+    pub reward: Option<f64>,
+    /// Those of the last step are followed by the ending's.
+    pub metrics: Vec<(String, f64)>,
+    pub done: bool,
+}
+
+/// Where an episode stands. It holds nothing of the task's data, which may give the answer away.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EpisodeState {
+    pub episode_id: Option<String>,
+    pub step_count: usize,
+    pub seed: u64,
+    pub split: Split,
+    /// `None` for an environment that makes its episodes from the seed alone.
+    pub index: Option<u64>,
+    pub level: Option<String>,
+    /// The return so far.
+    pub total_reward: f64,
+    /// Why it ended, once it has.
+    pub stop_reason: Option<StopReason>,
+}
+
+/// What the episodes of one host share.
+pub(super) struct EpisodeContext {
+    pub name: String,
+    pub max_turns: usize,
+    pub notes: Notes,
+}
+
+impl EpisodeContext {
+    pub fn error(&self, failure: &Failure) -> Error {
+        Error::Plugin(format!("the environment `{}` failed: {failure}", self.name))
+    }
+
+    /// Passes on what the environment logged in the call that gave `result`.
+    fn report<T>(&self, result: Result<T, Failure>, environment: &mut dyn Environment) -> Result<T> {
+        for line in environment.take_log() {
+            (self.notes)(&format!("{}: {line}", self.name));
+        }
+        result.map_err(|failure| self.error(&failure))
+    }
+}
+
+/// One episode of an [`EnvironmentHost`](crate::EnvironmentHost). Its return is counted as in training.
+pub struct HostedEpisode<'a> {
+    context: &'a EpisodeContext,
+    /// Gone once the episode has ended or failed.
+    environment: Option<Box<dyn Environment + 'a>>,
+    tools: Vec<JsonObject>,
+    episode_return: EpisodeReturn,
+    state: EpisodeState,
+}
+
+impl<'a> HostedEpisode<'a> {
+    pub(super) fn reset(
+        context: &'a EpisodeContext,
+        mut environment: Box<dyn Environment + 'a>,
+        task: &Task,
+        state: EpisodeState,
+    ) -> Result<(Self, StepResult)> {
+        let opening = context.report(environment.reset(task), &mut *environment)?;
+        let messages = match opening.prompt {
+            Prompt::Chat(messages) => messages,
+            Prompt::Text(text) => vec![Message::new("user", text)],
+            _ => return Err(Error::Engine("the opening is neither text nor a chat".into())),
+        };
+        let episode_return = EpisodeReturn::default();
+        let episode = Self { context, environment: Some(environment), tools: opening.tools, episode_return, state };
+        Ok((episode, StepResult { messages, fresh_context: true, ..StepResult::default() }))
+    }
+
+    /// The tools that the agent may call, as JSON schemas.
+    pub fn tools(&self) -> &[JsonObject] {
+        &self.tools
+    }
+
+    pub fn state(&self) -> &EpisodeState {
+        &self.state
+    }
+
+    /// The episode ends when the environment is done, at `max_turns`, on [`Action::Finish`], or with an error. A step
+    /// after that is an input error.
+    pub fn step(&mut self, action: Action) -> Result<StepResult> {
+        let Some(mut environment) = self.environment.take() else {
+            return Err(Error::Input("the episode is over. Reset to start another".into()));
+        };
+        let turn = match action {
+            Action::Reply(message, stop_reason) => {
+                self.context.report(environment.step(&message, stop_reason), &mut *environment)?
+            }
+            Action::Finish(stop_reason) => return self.finish(environment, stop_reason, StepResult::default()),
+        };
+        self.episode_return.add(&turn);
+        self.state.step_count = self.episode_return.turns();
+        self.state.total_reward = self.episode_return.reward();
+
+        let result = StepResult {
+            messages: turn.messages,
+            fresh_context: turn.fresh_context,
+            reward: Some(turn.reward),
+            metrics: turn.metrics,
+            done: false,
+        };
+        if turn.done {
+            self.finish(environment, StopReason::Stop, result)
+        } else if self.state.step_count >= self.context.max_turns {
+            self.finish(environment, StopReason::Turns, result)
+        } else {
+            self.environment = Some(environment);
+            Ok(result)
+        }
+    }
+
+    /// Adds the ending to the last step's `result`.
+    fn finish(
+        &mut self,
+        mut environment: Box<dyn Environment + 'a>,
+        stop_reason: StopReason,
+        mut result: StepResult,
+    ) -> Result<StepResult> {
+        let ending = self.context.report(environment.finish(stop_reason), &mut *environment)?;
+        self.state.total_reward = self.episode_return.total(&ending).map_err(|failure| self.context.error(&failure))?;
+        self.state.stop_reason = Some(stop_reason);
+        result.reward = Some(result.reward.unwrap_or(0.0) + ending.reward);
+        result.metrics.extend(ending.metrics);
+        result.done = true;
+        Ok(result)
+    }
+}
