@@ -10,6 +10,7 @@ mod hosting;
 mod native;
 mod sampling;
 mod scoring;
+mod settings;
 mod stepping;
 mod support;
 mod traits;
