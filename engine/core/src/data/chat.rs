@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::rows::remove_nulls;
+use super::rows::nulls::remove_nulls;
 use super::text_only;
 use crate::types::{JsonObject, Message, Task};
 

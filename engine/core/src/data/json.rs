@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Deserializer, Value};
 
 use super::rows::limits::{MAX_ROW_BYTES, TOO_DEEP, TOO_LARGE};
-use super::rows::{Row, Sink, newlines, row_error};
+use super::rows::row::{Row, Sink, row_error};
+use super::rows::text::{lines, newlines};
 use crate::Result;
 
 const LINES: &str = "JSONL has one object such as {\"prompt\": \"...\"} on each line, and the name of a file in \
@@ -13,16 +14,14 @@ const LINES: &str = "JSONL has one object such as {\"prompt\": \"...\"} on each 
 
 /// One object on each line that is not blank.
 pub(super) fn read_lines(path: &Path, text: &str, sink: Sink) -> Result<()> {
-    // Files that were joined have a BOM where each began.
-    let lines = (1..).zip(text.lines().map(|text| text.trim_start_matches('\u{feff}')));
-    let row = |(line, text): (usize, &str)| {
+    for (line, text) in (1..).zip(lines(text)).filter(|(_, text)| !text.trim().is_empty()) {
         if text.len() > MAX_ROW_BYTES {
             return Err(row_error(path, line, TOO_LARGE));
         }
         let bad = |error| row_error(path, line, &format!("{}; {LINES}", cause(&error)));
-        Row::new(path, line, None, serde_json::from_str(text).map_err(bad)?)
-    };
-    lines.filter(|(_, text)| !text.trim().is_empty()).try_for_each(|line| sink(row(line)?))
+        sink(Row::new(path, line, None, serde_json::from_str(text).map_err(bad)?)?)?;
+    }
+    Ok(())
 }
 
 /// A list of objects, or objects one after another, as `datasets` writes them to `.json`.
@@ -43,7 +42,8 @@ pub(super) fn read_document(path: &Path, text: &str, sink: Sink) -> Result<()> {
         if is_list && cursor.take(b']') {
             return Err(row_error(path, cursor.line, "JSON allows no comma after the last row. Remove it"));
         }
-        let (line, window) = (cursor.line, &cursor.rest[..cursor.rest.len().min(MAX_ROW_BYTES)]);
+        let line = cursor.line;
+        let window = &cursor.rest[..cursor.rest.len().min(MAX_ROW_BYTES)];
         let mut values = Deserializer::from_slice(window).into_iter::<Value>();
         let value = values.next().unwrap_or(Ok(Value::Null)).map_err(|error| {
             if error.is_eof() && window.len() < cursor.rest.len() {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::rows::Sink;
+use super::rows::row::Sink;
 use crate::{Error, Result};
 
 pub(super) fn read(path: &Path, _file: &File, _file_bytes: usize, _sink: Sink) -> Result<()> {

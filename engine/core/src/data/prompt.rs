@@ -1,7 +1,7 @@
 //! What the settings make of a task's prompt, wherever the task came from, and what it has begun of the reply.
 
 use super::task::PROMPT;
-use crate::config::{DatasetSettings, Settings, TaskFormat};
+use crate::config::{DatasetSettings, PolicySettings, TaskFormat};
 use crate::types::{Message, Prompt, Rollout, Task};
 
 /// The blocks that the built-in plugins take for reasoning.
@@ -17,10 +17,10 @@ pub(crate) enum ModelKind {
 impl ModelKind {
     /// For commands that load no model, and so fetch none: only a folder is looked at.
     #[cfg_attr(not(feature = "train"), allow(unused_variables))]
-    pub fn without_loading(settings: &Settings) -> Self {
+    pub fn without_loading(settings: &PolicySettings) -> Self {
         #[cfg(feature = "train")]
-        if std::path::Path::new(&settings.policy.model).is_dir()
-            && let Ok(files) = rollout_policy::ModelFiles::locate(&settings.policy.model)
+        if std::path::Path::new(&settings.model).is_dir()
+            && let Ok(files) = rollout_policy::ModelFiles::locate(&settings.model)
             && let Ok(false) = rollout_policy::Tokenizer::is_for_chats(&files)
         {
             return Self::Plain;

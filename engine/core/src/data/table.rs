@@ -8,7 +8,8 @@ use csv::{Reader, ReaderBuilder, StringRecord};
 use serde_json::{Map, Value};
 
 use super::rows::limits::{MAX_ROW_BYTES, MAX_ROW_VALUES, TOO_LARGE, TOO_MANY};
-use super::rows::{Row, Sink, newlines, row_error, same_name};
+use super::rows::row::{Row, Sink, row_error, same_name};
+use super::rows::text::newlines;
 use crate::Result;
 
 const TITLE: &str = "The first row must be the header: remove any title above it";
@@ -16,7 +17,7 @@ const TITLE: &str = "The first row must be the header: remove any title above it
 /// Gives the messages of a cell that holds a chat.
 type ChatParser = fn(&str) -> Option<Value>;
 
-/// `usual` is the separator that the file's ending suggests.
+/// `usual` is the separator that the file's extension suggests.
 pub(super) fn read(
     path: &Path,
     text: &str,

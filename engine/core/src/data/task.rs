@@ -5,8 +5,9 @@ use std::path::Path;
 use rollout_sandbox::column;
 use serde_json::Value;
 
+use super::rows::row::Row;
 use super::template::PromptTemplate;
-use super::{Row, chat, v1};
+use super::{chat, v1};
 use crate::Result;
 use crate::config::{DatasetSettings, TaskFormat};
 use crate::types::{JsonObject, Message, Prompt, Task, as_text};

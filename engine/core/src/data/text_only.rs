@@ -43,13 +43,14 @@ fn text_of(part: &Value) -> Result<&str, String> {
 mod tests {
     use serde_json::{Value, json};
 
-    use crate::data::read_tasks;
+    use crate::config::DatasetSettings;
+    use crate::data::{PromptSource, read_tasks};
     use crate::types::{Message, Prompt};
 
     fn read(row: &Value) -> crate::Result<Prompt> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, row.to_string()).unwrap();
-        Ok(read_tasks(file.path(), &crate::config::Settings::default(), &[], true)?.remove(0).prompt)
+        Ok(read_tasks(file.path(), &DatasetSettings::default(), &[], PromptSource::Rows)?.remove(0).prompt)
     }
 
     fn with_part(part: Value) -> Value {
@@ -59,7 +60,8 @@ mod tests {
     #[test]
     fn text_parts_are_joined() {
         let mut row = with_part(json!({"type": "text", "text": "2 + 2?", "image": null}));
-        (row["image"], row["images"]) = (Value::Null, json!([]));
+        row["image"] = Value::Null;
+        row["images"] = json!([]);
         assert_eq!(read(&row).unwrap(), Prompt::Chat(vec![Message::new("user", "What is 2 + 2?")]));
     }
 

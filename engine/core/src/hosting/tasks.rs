@@ -45,7 +45,7 @@ impl HostedTasks {
                 train = TaskList::Rows(training.rows().cloned().collect());
             }
         }
-        Ok(Self { train, eval, settings: settings.clone(), model: ModelKind::without_loading(settings) })
+        Ok(Self { train, eval, settings: settings.clone(), model: ModelKind::without_loading(&settings.policy) })
     }
 
     pub fn count(&self, split: Split) -> u64 {

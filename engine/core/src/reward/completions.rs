@@ -36,7 +36,7 @@ pub(super) type OldRewards = HashMap<usize, Option<f64>>;
 
 pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings) -> Result<(Vec<Group>, OldRewards)> {
     let (mut groups, mut old_rewards) = (Vec::new(), OldRewards::new());
-    let files = files(source, settings, &settings.dataset.data_split)?;
+    let files = files(source, &settings.dataset, &settings.dataset.data_split)?;
     for path in &files {
         let rows = read_rows_with(path, Some("completion"), settings.dataset.task_format)?;
         // A line names a row only within one file, and only if it holds no other.
@@ -56,8 +56,8 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
 /// A run's samples keep the groups that they had.
 pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
     let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
-    let reader = TaskReader::new(&settings.dataset, &named_columns(settings, plugins))?;
-    let model = ModelKind::without_loading(settings);
+    let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
+    let model = ModelKind::without_loading(&settings.policy);
     let (mut groups, mut last_key) = (Vec::<Group>::new(), None);
     for (position, mut row) in (0..).zip(rows) {
         let (line, seed) = (row.line, rollout_seed(settings.seed, position));

@@ -37,7 +37,7 @@ impl RolloutScorer {
         if !plugins.gives_reward() {
             return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
         }
-        let model = ModelKind::without_loading(settings);
+        let model = ModelKind::without_loading(&settings.policy);
         Ok(Self { plugins, scorer: Scorer::new(settings.hardware.threads)?, settings: settings.clone(), model })
     }
 

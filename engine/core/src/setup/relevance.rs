@@ -54,8 +54,8 @@ impl Relevance<'_> {
     fn columns_in_evaluated_data(&self, wanted: &[String]) -> Result<BTreeSet<String>> {
         let settings = self.settings;
         let paths = match (&settings.eval.eval_data, &settings.dataset.data) {
-            (Some(source), _) => files(source, settings, &settings.eval.eval_split)?,
-            (None, Some(source)) => files(source, settings, &settings.dataset.data_split)?,
+            (Some(source), _) => files(source, &settings.dataset, &settings.eval.eval_split)?,
+            (None, Some(source)) => files(source, &settings.dataset, &settings.dataset.data_split)?,
             (None, None) => Vec::new(),
         };
         let wanted: Vec<&str> = wanted.iter().map(String::as_str).collect();

@@ -7,7 +7,7 @@ use super::repeats::{TaskKey, TrainedOn};
 use super::source::TaskSource;
 use super::training::TrainingTasks;
 use crate::config::{Settings, hub_name};
-use crate::data::{files, named_columns, read_tasks};
+use crate::data::{PromptSource, files, named_columns, read_tasks};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{LoadedPlugin, Plugins};
 use crate::types::{Split, Task};
@@ -28,8 +28,8 @@ impl TaskSplit {
         environment: Option<&EnvironmentSource>,
         trained: &TrainedOn,
     ) -> Result<Self> {
-        let named = named_columns(settings, plugins);
-        let file_tasks = |path, split| file_tasks(path, split, settings, &named, environment.is_none());
+        let named = named_columns(&settings.eval, plugins);
+        let file_tasks = |path, split| file_tasks(path, split, settings, &named, environment);
         if let Some(name) = settings.dataset.data.as_deref().and_then(hub_name)
             && settings.dataset.data == settings.eval.eval_data
             && settings.dataset.data_split == settings.eval.eval_split
@@ -100,14 +100,9 @@ impl TaskSplit {
         let mut picker = HeldOutPicker::new(settings, TaskKey::default(), trained);
         let held_out = match &settings.eval.eval_data {
             Some(path) => {
-                let named = named_columns(settings, plugins);
-                let rows = TaskSource::Rows(file_tasks(
-                    path,
-                    &settings.eval.eval_split,
-                    settings,
-                    &named,
-                    environment.is_none(),
-                )?);
+                let named = named_columns(&settings.eval, plugins);
+                let rows =
+                    TaskSource::Rows(file_tasks(path, &settings.eval.eval_split, settings, &named, environment)?);
                 picker = HeldOutPicker::new(settings, rows.task_key(environment)?, trained);
                 picker.pick(&[rows])?
             }
@@ -125,10 +120,17 @@ impl TaskSplit {
     }
 }
 
-fn file_tasks(path: &Path, split: &str, settings: &Settings, named: &[&str], needs_prompts: bool) -> Result<Vec<Task>> {
+fn file_tasks(
+    path: &Path,
+    split: &str,
+    settings: &Settings,
+    named: &[&str],
+    environment: Option<&EnvironmentSource>,
+) -> Result<Vec<Task>> {
+    let prompts = if environment.is_some() { PromptSource::Environment } else { PromptSource::Rows };
     let mut tasks = Vec::new();
-    for file in files(path, settings, split)? {
-        tasks.append(&mut read_tasks(&file, settings, named, needs_prompts)?);
+    for file in files(path, &settings.dataset, split)? {
+        tasks.append(&mut read_tasks(&file, &settings.dataset, named, prompts)?);
     }
     if tasks.is_empty() {
         let (path, column) = (path.display(), &settings.dataset.prompt_column);

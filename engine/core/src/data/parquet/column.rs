@@ -11,9 +11,10 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use serde_json::Value;
 
+use super::fault::Fault;
 use super::levels::Levels;
 use super::pages::{Budget, Pages, Unpacked};
-use super::{Fault, scalar};
+use super::scalar;
 
 /// A value, a null or an empty list, and its place in the row.
 #[derive(Clone, Copy)]

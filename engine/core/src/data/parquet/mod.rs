@@ -4,6 +4,7 @@
 //! anything can be measured, and knows neither JSON columns nor times.
 
 mod column;
+mod fault;
 mod levels;
 mod pages;
 mod record;
@@ -15,39 +16,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 
 use self::column::Column;
+pub(super) use self::fault::unreadable;
 use self::pages::Budget;
 use self::record::Records;
-use super::rows::{Row, Sink, row_error};
+use super::rows::row::{Row, Sink};
 use crate::{Error, Result};
-
-enum Fault {
-    Unreadable(String),
-    /// A limit that was passed, or a value that JSON cannot hold.
-    InRow(String),
-}
-
-impl Fault {
-    fn damaged(cause: &str) -> Self {
-        Self::Unreadable(format!("it is damaged ({cause})"))
-    }
-
-    fn at(self, path: &Path, row: usize) -> Error {
-        match self {
-            Self::Unreadable(cause) => unreadable(path, &cause),
-            Self::InRow(problem) => row_error(path, row, &problem),
-        }
-    }
-}
-
-impl From<ParquetError> for Fault {
-    fn from(error: ParquetError) -> Self {
-        Self::Unreadable(error.to_string())
-    }
-}
 
 pub(super) fn read(path: &Path, file: &File, file_bytes: usize, sink: Sink) -> Result<()> {
     let file = Arc::new(file.try_clone().map_err(Error::reading(path))?);
@@ -76,12 +52,4 @@ pub(super) fn read(path: &Path, file: &File, file_bytes: usize, sink: Sink) -> R
 /// The crate's decoders panic on some damage.
 pub(super) fn catching_panics(path: &Path, read: impl FnOnce() -> Result<()>) -> Result<()> {
     catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(unreadable(path, "it is damaged")))
-}
-
-pub(super) fn unreadable(path: &Path, cause: &str) -> Error {
-    Error::Input(format!(
-        "cannot read {} as Parquet: {}. Write it again with snappy, zstd or gzip, or as JSONL",
-        path.display(),
-        rollout_sandbox::printable(cause)
-    ))
 }

@@ -9,7 +9,7 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::Fault;
+use super::fault::Fault;
 use super::levels::Levels;
 use crate::data::rows::compressed::Codec;
 use crate::data::rows::limits::Expansion;

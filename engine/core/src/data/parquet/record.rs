@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::Fault;
 use super::column::{Column, Entry};
+use super::fault::Fault;
 use super::pages::Budget;
 use super::schema::{Node, Shape};
 use crate::data::rows::limits::Size;

@@ -9,7 +9,7 @@ use parquet::record::Field;
 use parquet::schema::types::ColumnDescriptor;
 use serde_json::Value;
 
-use super::Fault;
+use super::fault::Fault;
 use crate::data::rows::limits::{Expansion, MAX_ROW_BYTES, TOO_LARGE};
 use crate::data::rows::tokens;
 

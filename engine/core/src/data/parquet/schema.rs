@@ -5,7 +5,7 @@ use std::ops::Range;
 use parquet::basic::{ConvertedType, LogicalType, Repetition};
 use parquet::schema::types::{SchemaDescriptor, Type};
 
-use super::Fault;
+use super::fault::Fault;
 use crate::data::rows::limits::{MAX_NESTING, TOO_DEEP};
 
 pub(super) struct Node {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Row;
 use super::limits::{Expansion, Size};
+use super::row::Row;
 use crate::{Error, Result};
 
 /// In the usual form, or in ShareGPT's.

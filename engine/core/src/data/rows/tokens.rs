@@ -6,8 +6,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::file_name::format;
 use super::limits::{MAX_ROW_VALUES, TOO_MANY};
-use super::{newlines, row_error};
+use super::row::row_error;
+use super::text::newlines;
 use crate::Result;
 
 /// The JSON in one cell.
@@ -18,7 +20,7 @@ pub fn parse(text: &str) -> Result<Value, String> {
 
 /// Rows one after another, or a list of them. Every line keeps its number.
 pub(super) fn prepare_file<'a>(path: &Path, text: &'a str) -> Result<Cow<'a, str>> {
-    let is_list = super::format(path) == "json" && text.trim_start().starts_with('[');
+    let is_list = format(path) == "json" && text.trim_start().starts_with('[');
     prepare(text, usize::from(is_list)).map_err(|start| {
         row_error(path, 1 + newlines(&text.as_bytes()[..start]), &format!("{TOO_MANY}, or close its open bracket"))
     })

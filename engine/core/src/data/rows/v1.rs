@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Row, Sink, decode, ending};
+use super::file_name::extension;
+use super::row::Row;
+use super::text::decode;
 use crate::data::{json, parquet, table};
 use crate::{Error, Result};
 
@@ -17,7 +19,7 @@ pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
     };
     let text = || decode(path, fs::read(path).map_err(Error::reading(path))?);
     let chat = |cell: &str| serde_json::from_str::<Value>(cell).ok().filter(|list| list[0]["role"].is_string());
-    match ending(path).as_str() {
+    match extension(path).as_str() {
         #[cfg(feature = "parquet")]
         "parquet" => parquet::catching_panics(path, || read_parquet(path, sink))?,
         #[cfg(not(feature = "parquet"))]
@@ -25,15 +27,13 @@ pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
         "csv" => table::read(path, &text()?, b',', required, chat, sink)?,
         "tsv" => table::read(path, &text()?, b'\t', required, chat, sink)?,
         "json" => json::read_document(path, &text()?, sink)?,
-        // No such run began with one of these, but it may be evaluated on one.
-        "gz" | "zst" => return Ok(super::read(path, required)?.0),
         _ => json::read_lines(path, &text()?, sink)?,
     }
     Ok(rows)
 }
 
 #[cfg(feature = "parquet")]
-fn read_parquet(path: &Path, sink: Sink) -> Result<()> {
+fn read_parquet(path: &Path, sink: super::row::Sink) -> Result<()> {
     use ::parquet::errors::ParquetError;
     use ::parquet::file::reader::{FileReader, SerializedFileReader};
 
