@@ -6,6 +6,7 @@ use std::path::Path;
 use rollout_engine::printable;
 
 use crate::output::report;
+use crate::remedies;
 use crate::signals::Stopped;
 
 /// A fault in what the user asked of the command itself.
@@ -26,7 +27,7 @@ pub fn report_failure(error: &anyhow::Error) -> u8 {
         report(&stopped.to_string());
         return stopped.exit_status;
     }
-    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    let lines: Vec<String> = remedies::describe(error).lines().map(printable).collect();
     report(&format!("error: {}", lines.join("\n")));
     let is_input = error.is::<UsageError>() || error.downcast_ref().is_some_and(rollout_engine::Error::is_input);
     if is_input { 2 } else { 1 }

@@ -9,6 +9,7 @@ mod openenv;
 mod output;
 mod progress;
 mod ranks;
+mod remedies;
 mod settings;
 mod signals;
 mod table;

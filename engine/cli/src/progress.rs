@@ -50,6 +50,7 @@ impl Progress {
             Event::Logged { plugin, line, .. } => self.log(plugin, line),
             Event::Note(text) => self.line(text),
             Event::Warning(text) => self.line(&format!("warning: {text}")),
+            Event::Remedies(remedies) => self.line(&crate::remedies::sentence(remedies)),
             Event::Downloading { bytes, total_bytes, .. } => {
                 if !std::mem::replace(&mut self.downloading, true) {
                     self.line(&format!("downloading {} of weights", HumanBytes(total_bytes)));

@@ -40,7 +40,10 @@ pub(crate) fn instructions(settings: &HardwareSettings) -> Result<Isa> {
     }
     let wanted = isa.name();
     let best = Isa::best().name();
-    Err(Error::Input(format!("this processor has no {wanted}. Set `cpu_instructions` to \"auto\", which takes {best}")))
+    Err(Error::bad_setting(format!(
+        "this processor has no {wanted}. Set `cpu_instructions` to \"auto\", which takes {best}"
+    ))
+    .with_setting("cpu_instructions"))
 }
 
 pub(crate) fn open_gpu(settings: &HardwareSettings) -> rollout_policy::Result<Option<GpuOptions>> {
@@ -61,8 +64,9 @@ pub(crate) fn open_gpu(settings: &HardwareSettings) -> rollout_policy::Result<Op
 pub(crate) fn unused_gpu_warning(settings: &HardwareSettings) -> Option<String> {
     let is_unused =
         !cfg!(feature = "cuda") && matches!(settings.device, Device::Auto) && Path::new("/dev/nvidiactl").exists();
-    is_unused
-        .then(|| "this machine has an NVIDIA GPU, which this build cannot use. Build it with `--features cuda`".into())
+    is_unused.then(|| {
+        "this machine has an NVIDIA GPU, which this build cannot use. Build it with the cargo feature `cuda`".into()
+    })
 }
 
 /// What [`check_device`] found.

@@ -60,7 +60,7 @@ mod types;
 mod upload;
 
 pub use config::{Config, ConfigBuilder};
-pub use error::{Error, Result};
+pub use error::{Diagnostic, Error, ErrorKind, Remedy, Result};
 pub use reward::file_scores::{FileScores, ScoredRow};
 pub use reward::rollout_scorer::{RolloutScorer, ScoredRollout};
 pub use rollout_sandbox::{isolate_compiler, printable, printable_lines};

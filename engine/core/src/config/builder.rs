@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::keys;
-use super::layers::{Layer, Source, is_table, refuse_any, resolve};
+use super::layers::{Layer, Source, is_table, resolve};
 use super::native::Native;
 use super::setter::Setter;
 use super::settings::Settings;
@@ -83,16 +83,16 @@ impl ConfigBuilder {
             }
             match Layer::of_text(&key, &text, Source::Variable) {
                 Ok(layer) => self.layers.push(layer),
-                Err(problem) => problems.push(format!("{name}: {problem}")),
+                Err(problem) => problems.push(problem.context(&name)),
             }
         }
-        refuse_any(problems)?;
+        Error::refuse_any(problems)?;
         Ok(self)
     }
 
     /// Sets one dotted key. `value` is read as TOML where the setting takes that, and otherwise as plain text.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        self.layers.push(Layer::of_text(&split_key(key), value, Source::Call).map_err(Error::Input)?);
+        self.layers.push(Layer::of_text(&split_key(key), value, Source::Call)?);
         Ok(self)
     }
 
@@ -140,19 +140,18 @@ impl ConfigBuilder {
         for result in results {
             match result {
                 Ok(source) => self.layers.extend(source.layers),
-                Err(Error::Input(problem)) => problems.push(problem),
-                Err(error) => return Err(error),
+                Err(problem) => problems.push(problem),
             }
         }
-        refuse_any(problems)?;
+        Error::refuse_any(problems)?;
         Ok(self)
     }
 
     /// Lays what was given over the defaults.
     pub fn build(self) -> Result<Config> {
         let mut settings = Settings { native: self.native, ..resolve(&self.layers)? };
-        settings.check_native().map_err(Error::Input)?;
-        settings.choose_native_environment().map_err(Error::Input)?;
+        settings.check_native().map_err(Error::bad_setting)?;
+        settings.choose_native_environment().map_err(Error::bad_setting)?;
         Ok(Config { settings, layers: self.layers })
     }
 }

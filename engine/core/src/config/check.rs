@@ -5,13 +5,25 @@ use toml::{Table, Value};
 use super::keys;
 use super::sections::openenv;
 use super::settings::Settings;
+use crate::{Error, Result};
 
 /// LoRA's default would wreck a model that is trained in full.
 const FULL_LEARNING_RATE: f64 = 2e-5;
 
 /// A table of just this setting, once it is checked.
-pub(super) fn setting(key: &[String], value: Value) -> Result<Table, String> {
-    keys::check(key).map_err(|unknown| unknown.message)?;
+pub(super) fn setting(key: &[String], value: Value) -> Result<Table> {
+    if let Err(unknown) = keys::check(key) {
+        return Err(refusal(key, unknown.message).with_remedies(unknown.remedy));
+    }
+    known_setting(key, value).map_err(|problem| refusal(key, problem))
+}
+
+pub(super) fn refusal(key: &[String], problem: String) -> Error {
+    let quoted = |part: &String| if part.contains('.') { format!("\"{part}\"") } else { part.clone() };
+    Error::bad_setting(problem).with_setting(&key.iter().map(quoted).collect::<Vec<_>>().join("."))
+}
+
+fn known_setting(key: &[String], value: Value) -> Result<Table, String> {
     let name = key.join(".");
     // A key may have been put there by mistake.
     let is_header = name.starts_with("openenv.headers");
@@ -43,7 +55,10 @@ pub(super) fn parse(table: Table) -> Result<Settings, String> {
     if !has_rate && !settings.policy.use_peft {
         settings.optimizer.learning_rate = FULL_LEARNING_RATE;
     }
-    settings.broken_rule().map_or(Ok(settings), Err)
+    match settings.broken_rule() {
+        Some(rule) => Err(rule),
+        None => Ok(settings),
+    }
 }
 
 /// Serde names the Rust type that it wanted.
@@ -68,9 +83,9 @@ impl Settings {
     }
 
     #[cfg(feature = "train")]
-    pub(crate) fn to_toml(&self) -> crate::Result<String> {
+    pub(crate) fn to_toml(&self) -> Result<String> {
         toml::to_string(self)
-            .map_err(|error| crate::Error::Input(format!("the settings cannot be written as TOML: {error}")))
+            .map_err(|error| Error::bad_setting(format!("the settings cannot be written as TOML: {error}")))
     }
 
     /// The defaults, with these lines of TOML over them.

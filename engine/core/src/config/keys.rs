@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::sections::{HostModelSettings, OpenEnvSettings, PluginSettings};
 use super::settings::Settings;
+use crate::Remedy;
 
 const KEY: &str = "put the key in an environment variable, and give that variable's name as `api_key_env`";
 
@@ -53,6 +54,7 @@ fn equivalent(key: &str) -> Option<&'static str> {
 
 pub(super) struct UnknownKey {
     pub message: String,
+    pub remedy: Option<Remedy>,
     /// Whether it looks like an attempt at one of our settings.
     pub is_near_miss: bool,
 }
@@ -83,14 +85,15 @@ pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).cloned().unwrap_or_default();
     let is_top_level = !["plugins", "models", "openenv"].contains(&path[0].as_str());
     let from_trl = trl::advice(key).filter(|_| is_top_level);
-    let remedy = match (advice, from_trl) {
+    let hint = match (advice, from_trl) {
         (Some(advice), _) => format!(": {advice}"),
         (None, Some(advice)) => format!(". Coming from TRL: {advice}"),
         (None, None) => format!(": the nearest is `{nearest}`"),
     };
     let is_trls = from_trl.is_some() && !COMMON_WORDS.iter().any(|word| key.starts_with(word));
     Err(UnknownKey {
-        message: format!("`{}` is not a setting{remedy}", printable(&path.join("."))),
+        message: format!("`{}` is not a setting{hint}", printable(&path.join("."))),
+        remedy: (path == ["resume_from_checkpoint"]).then_some(Remedy::Branch { checkpoint: None }),
         is_near_miss: advice.is_some() || is_trls || likeness(&nearest) >= 0.7,
     })
 }

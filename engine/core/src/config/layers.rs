@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::check::{parse, setting};
+use super::check::{parse, refusal, setting};
 use super::paths::rebase;
 use super::setter::Assignment;
 use super::settings::Settings;
@@ -40,7 +40,7 @@ impl Layer {
     }
 
     /// `text` is read as TOML where the setting takes that, and otherwise as plain text.
-    pub fn of_text(key: &[String], text: &str, source: Source) -> Result<Self, String> {
+    pub fn of_text(key: &[String], text: &str, source: Source) -> Result<Self> {
         let table = match text.parse::<Value>() {
             // `output_dir=2024` parses as a number, and is meant as a name.
             Ok(value) => setting(key, value).or_else(|problem| setting(key, text.into()).or(Err(problem))),
@@ -61,12 +61,13 @@ impl Layer {
                 },
                 Ok(None) => {}
                 Err(cause) => {
-                    problems.push(format!("{}: a settings file cannot hold this value: {cause}", key.join(".")))
+                    let problem = format!("{}: a settings file cannot hold this value: {cause}", key.join("."));
+                    problems.push(refusal(&key, problem));
                 }
             }
             layer.cleared.push(key);
         }
-        refuse_any(problems)?;
+        Error::refuse_any(problems)?;
         Ok(layer)
     }
 
@@ -76,7 +77,7 @@ impl Layer {
         let table = read_file(path)?;
         // An editor empties a file before it writes it.
         if table.is_empty() && !self.table.is_empty() {
-            return Err(Error::Input(format!("{} holds no settings", path.display())));
+            return Err(Error::bad_setting(format!("{} holds no settings", path.display())));
         }
         Ok(Self::new(table, self.source.clone()))
     }
@@ -88,7 +89,7 @@ pub(super) fn resolve(layers: &[Layer]) -> Result<Settings> {
         layer.cleared.iter().for_each(|key| remove(&mut table, key));
         merge(&mut table, layer.table.clone());
     }
-    let mut settings = parse(table).map_err(Error::Input)?;
+    let mut settings = parse(table).map_err(Error::bad_setting)?;
     if length_is_in_steps(layers) {
         settings.training.num_train_epochs = None;
     }
@@ -105,9 +106,10 @@ fn length_is_in_steps(layers: &[Layer]) -> bool {
 }
 
 fn read_file(path: &Path) -> Result<Table> {
-    let in_file = |problem: String| format!("{}: {}", path.display(), problem.trim_end());
+    let in_file = |error: Error| error.context(&path.display().to_string()).with_path(path);
     let text = fs::read_to_string(path).map_err(Error::reading(path))?;
-    let table = text.parse::<Table>().map_err(|error| Error::Input(in_file(error.to_string())))?;
+    let not_toml = |error: toml::de::Error| in_file(Error::bad_setting(error.to_string().trim_end().to_owned()));
+    let table = text.parse::<Table>().map_err(not_toml)?;
     let mut settings = Table::new();
     let mut problems = Vec::new();
     for (key, mut value) in leaves(table) {
@@ -117,12 +119,8 @@ fn read_file(path: &Path) -> Result<Table> {
             Err(problem) => problems.push(in_file(problem)),
         }
     }
-    refuse_any(problems)?;
+    Error::refuse_any(problems)?;
     Ok(settings)
-}
-
-pub(super) fn refuse_any(problems: Vec<String>) -> Result<()> {
-    if problems.is_empty() { Ok(()) } else { Err(Error::Input(problems.join("\n"))) }
 }
 
 /// Whether `key` holds settings, each of which is checked on its own.

@@ -7,8 +7,9 @@ use super::rows::row::Sink;
 use crate::{Error, Result};
 
 pub(super) fn read(path: &Path, _file: &File, _file_bytes: usize, _sink: Sink) -> Result<()> {
-    Err(Error::Input(format!(
+    Err(Error::bad_data(format!(
         "this build cannot read {}: Parquet needs rollout-engine's `parquet` feature",
         path.display()
-    )))
+    ))
+    .with_path(path))
 }

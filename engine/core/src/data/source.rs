@@ -33,7 +33,7 @@ pub(crate) fn files(source: &Path, settings: &DatasetSettings, split: &str) -> R
         #[cfg(feature = "train")]
         Some(name) => Ok(rollout_policy::dataset_files(name, settings.data_subset.as_deref(), split)?),
         #[cfg(not(feature = "train"))]
-        Some(name) => Err(crate::Error::Input(format!("loading {name:?} from the hub needs the `train` feature"))),
+        Some(name) => Err(crate::Error::bad_data(format!("loading {name:?} from the hub needs the `train` feature"))),
     }
 }
 

@@ -4,7 +4,8 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
 
-use super::rows::{remove_nulls, same_name};
+use super::rows::nulls::remove_nulls;
+use super::rows::row::same_name;
 use crate::types::JsonObject;
 use crate::{Error, Result};
 
@@ -20,7 +21,9 @@ pub(super) struct PromptTemplate {
 
 impl PromptTemplate {
     pub fn new(source: &str) -> Result<Self> {
-        let unreadable = |error: minijinja::Error| Error::Input(format!("`{NAME}` cannot be read: {error}"));
+        let unreadable = |error: minijinja::Error| {
+            Error::bad_setting(format!("`{NAME}` cannot be read: {error}")).with_setting(NAME)
+        };
         let mut environment = Environment::new();
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         // Only then does an error name what is undefined.
@@ -30,9 +33,10 @@ impl PromptTemplate {
         environment.add_template_owned(NAME, source.to_owned()).map_err(unreadable)?;
         let columns = Vec::from_iter(environment.get_template(NAME).map_err(unreadable)?.undeclared_variables(false));
         if columns.is_empty() {
-            return Err(Error::Input(format!(
+            return Err(Error::bad_setting(format!(
                 "`{NAME}` reads no column, so every row would get the same prompt. Write a column as {{{{ question }}}}"
-            )));
+            ))
+            .with_setting(NAME));
         }
         Ok(Self { environment, columns })
     }

@@ -64,7 +64,7 @@ impl ReceivedPlugins {
                 Some(reweighted) => reweighted,
                 None => loader
                     .load(&name, component, &settings)
-                    .map_err(|reason| Error::Input(format!("cannot load the plugin `{name}`: {reason}")))?,
+                    .map_err(|error| error.context(&format!("cannot load the plugin `{name}`")))?,
             };
             loaded.push(Arc::new(plugin));
         }
@@ -85,7 +85,7 @@ fn known_component<'a>(known: Option<&'a Plugins>, sha256: &str) -> Option<&'a A
 
 fn headers(plugins: &Plugins) -> Result<Vec<PluginHeader>> {
     let header = |plugin: &LoadedPlugin| {
-        let settings = toml::to_string(plugin.settings()).map_err(|error| Error::Input(error.to_string()))?;
+        let settings = toml::to_string(plugin.settings()).map_err(|error| Error::bad_plugin(error.to_string()))?;
         Ok(PluginHeader { name: plugin.name().to_owned(), sha256: plugin.sha256().to_owned(), settings })
     };
     plugins.iter().map(header).collect()

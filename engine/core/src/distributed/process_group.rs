@@ -141,7 +141,7 @@ impl ProcessGroup {
     fn await_reply<T: DeserializeOwned>(&self, rank: usize, stopper: Option<&Stopper>) -> Result<T> {
         match decode(&self.await_bytes(rank, stopper)?, rank)? {
             Reply::Done(value) => Ok(value),
-            Reply::InputError(message) => Err(Error::Input(format!("rank {rank}: {message}"))),
+            Reply::InputError(message) => Err(Error::bad_input(format!("rank {rank}: {message}"))),
             Reply::EngineError(message) => Err(Error::Engine(format!("rank {rank}: {message}"))),
         }
     }

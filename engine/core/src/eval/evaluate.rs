@@ -99,7 +99,8 @@ impl Evaluator {
 
         let setup = Setup::check(config, SetupFor::Sampling, &excluded, &mut subscribers)?;
         if setup.held_out.is_empty() {
-            return Err(Error::Input("every held-out prompt is too long. Raise `max_prompt_length`".into()));
+            return Err(Error::bad_data("every held-out prompt is too long. Raise `max_prompt_length`".into())
+                .with_setting("max_prompt_length"));
         }
         let Loaded { settings, mut policy, mut rollouts, held_out, .. } = setup.load(ranks, &mut subscribers)?;
         subscribers.tell(&Event::Evaluating { tasks: held_out.len() });
@@ -113,7 +114,9 @@ impl Evaluator {
         subscribers.warn(&failure_lines(&samples));
         subscribers.warn(&groups.unknown_ranges(&rollouts.rewards));
         if samples.iter().all(|sample| sample.reward.is_none()) {
-            return Err(Error::Plugin("no completion was scored: a plugin failed on each, or none applied".into()));
+            return Err(Error::plugin_failed(
+                "no completion was scored: a plugin failed on each, or none applied".into(),
+            ));
         }
         subscribers.warn(evaluator.missing_pass_metric(&results).as_slice());
         Ok(results)

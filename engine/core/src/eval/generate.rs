@@ -174,5 +174,5 @@ fn templated_task(text: String, settings: &mut DatasetSettings, subscribers: &mu
     settings.prompt_column = COLUMN.into();
     settings.prompt_template = None;
     let columns = JsonObject::from_iter([(COLUMN.into(), filled.unwrap_or(text).into())]);
-    TaskReader::new(settings, &[])?.task_of_columns(ID.into(), columns).map_err(Error::Input)
+    TaskReader::new(settings, &[])?.task_of_columns(ID.into(), columns).map_err(Error::bad_input)
 }

@@ -61,7 +61,7 @@ impl RolloutSampler {
     /// The draws depend on `seed` and on how many batches came before.
     pub fn sample(&mut self, tasks: &[Task], per_task: usize) -> Result<Vec<Sample>> {
         if !(1..=MOST_PER_TASK).contains(&per_task) {
-            return Err(Error::Input(format!("`per_task` is {per_task}: it must be from 1 to {MOST_PER_TASK}")));
+            return Err(Error::bad_input(format!("`per_task` is {per_task}: it must be from 1 to {MOST_PER_TASK}")));
         }
         if tasks.is_empty() {
             return Ok(Vec::new());

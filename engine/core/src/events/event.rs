@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reports::{EvaluationReport, StepReport};
 use super::swap::PluginSwap;
+use crate::Remedy;
 use crate::types::LogLine;
 
 /// Something that happened in a run. Text in an event may quote a plugin or a data file.
@@ -16,6 +17,8 @@ pub enum Event<'a> {
     Note(&'a str),
     /// Something is amiss, and the run goes on.
     Warning(&'a str),
+    /// What the user can do about the note or the warnings just before.
+    Remedies(&'a [Remedy]),
     /// The model's weights are being fetched.
     #[non_exhaustive]
     Downloading {

@@ -61,7 +61,7 @@ pub(super) struct EpisodeContext {
 
 impl EpisodeContext {
     pub fn error(&self, failure: &Failure) -> Error {
-        Error::Plugin(format!("the environment `{}` failed: {failure}", self.name))
+        Error::plugin_failed(format!("the environment `{}` failed: {failure}", self.name)).with_plugin(&self.name)
     }
 
     /// Passes on what the environment logged in the call that gave `result`.
@@ -114,7 +114,7 @@ impl<'a> HostedEpisode<'a> {
     /// after that is an input error.
     pub fn step(&mut self, action: Action) -> Result<StepResult> {
         let Some(mut environment) = self.environment.take() else {
-            return Err(Error::Input("the episode is over. Reset to start another".into()));
+            return Err(Error::bad_input("the episode is over. Reset to start another".into()));
         };
         let turn = match action {
             Action::Reply(message, stop_reason) => {

@@ -15,7 +15,7 @@ use crate::events::Notes;
 use crate::plugins::models::HostModels;
 use crate::plugins::{Loader, Plugins, load_plugins};
 use crate::types::Split;
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Remedy, Result};
 
 /// The environment of a [`Config`] with the tasks that a run would give it, for an agent of your own. It loads no
 /// policy, and starts any number of episodes, from any thread.
@@ -60,8 +60,9 @@ impl EnvironmentHost {
         } else {
             load_plugins(&settings.plugin_paths, settings, shared_notes())?
         };
-        let environment = EnvironmentSource::choose(settings, &plugins)?
-            .ok_or_else(|| Error::Input("none of the plugins is an environment. Give one to --plugins".into()))?;
+        let environment = EnvironmentSource::choose(settings, &plugins)?.ok_or_else(|| {
+            Error::bad_plugin("none of the plugins is an environment".into()).with_remedies([Remedy::AddPlugin])
+        })?;
         let tasks = HostedTasks::choose(settings, &plugins, &environment)?;
         let name = match &environment {
             EnvironmentSource::Plugin(name) => name.clone(),
@@ -145,7 +146,9 @@ impl EnvironmentHost {
         if index >= count {
             let name = self.name();
             let split = split.as_str();
-            return Err(Error::Input(format!("there is no task at index {index}: `{name}` has {count} {split} tasks")));
+            return Err(Error::bad_input(format!(
+                "there is no task at index {index}: `{name}` has {count} {split} tasks"
+            )));
         }
         Ok(Some(index))
     }

@@ -115,9 +115,9 @@ impl Plugin {
 
     /// The case's task, as a run would give it to an environment.
     pub fn episode_task(&self, case: Case) -> Result<Task> {
-        let reader = TaskReader::new(&self.settings.dataset, &named_columns(&self.settings, &self.plugins))?;
+        let reader = TaskReader::new(&self.settings.dataset, &named_columns(&self.settings.eval, &self.plugins))?;
         let task = task_of(case.row, &case.path, &self.plugins, &reader)?;
-        Ok(prompt::for_environment(task, &self.settings.dataset, ModelKind::without_loading(&self.settings)))
+        Ok(prompt::for_environment(task, &self.settings.dataset, ModelKind::without_loading(&self.settings.policy)))
     }
 
     /// A fresh instance for [`run_episode`](crate::run_episode). It fails at its reset if the plugin is no environment.

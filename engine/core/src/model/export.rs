@@ -11,7 +11,7 @@ use crate::config::Dtype;
 use crate::hardware::precision;
 use crate::storage::layout::{CHECKPOINTS, adapter_folder};
 use crate::storage::provenance::Provenance;
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// Writes what a run has trained as one model, which Transformers and vLLM load. An adapter is merged into its base.
 ///
@@ -70,7 +70,9 @@ impl Export {
     pub fn run(self) -> Result<ExportReport> {
         let out = self.output_dir.unwrap_or_else(|| default_output_dir(&self.source));
         if out.exists() && !fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_none()) {
-            return Err(Error::Input(format!("{} exists already. Choose another folder with --out", out.display())));
+            return Err(Error::bad_input(format!("{} exists already", out.display()))
+                .with_path(out)
+                .with_remedies([Remedy::ChangeDestination]));
         }
         let source = newer_weights(&self.source)?.unwrap_or(self.source);
         let precision = precision(self.dtype);
@@ -79,9 +81,8 @@ impl Export {
         let retained_update = match whole {
             Some(whole) if self.base_model.is_some() => {
                 let whole = whole.display();
-                return Err(Error::Input(format!(
-                    "{whole} is a whole model, so there is no base to give with --model"
-                )));
+                return Err(Error::bad_model(format!("{whole} is a whole model, so there is no base to merge into"))
+                    .with_remedies([Remedy::LeaveOutBaseModel]));
             }
             Some(whole) => convert(&whole, precision, &out)?,
             None => Some(merge(&source, self.base_model, precision, &out)?),
@@ -107,17 +108,19 @@ fn default_output_dir(source: &Path) -> PathBuf {
 fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path) -> Result<RetainedUpdate> {
     let adapter = SavedAdapter::open(&adapter_folder(source)?)?;
     let base = model.clone().or(adapter.base_model.clone());
-    let base = base.ok_or_else(|| Error::Input("the adapter names no base model. Give it with --model".into()))?;
+    let base = base.ok_or_else(|| {
+        Error::bad_model("the adapter names no base model".into()).with_remedies([Remedy::GiveBaseModel])
+    })?;
     let (files, weights) = locate(&base)?;
     let mut provenance = Provenance::of_adapter(source)?.unwrap_or_default();
     let recorded = provenance.base.take();
     if let Some(recorded) = recorded.as_ref().filter(|_| model.is_none())
         && !recorded.has_weights(&weights)?
     {
-        return Err(Error::Input(format!(
-            "{base} has other weights than the adapter was trained on. Give the right base with --model, or this one \
-             to merge with it all the same"
-        )));
+        return Err(Error::bad_model(format!(
+            "{base} has other weights than the adapter was trained on, so it is used only if it is named"
+        ))
+        .with_remedies([Remedy::GiveBaseModel]));
     }
     let quantised_in = quantised_in(source, recorded)?;
     let base = BaseModel { files: &files, weights: &weights };

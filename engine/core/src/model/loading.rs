@@ -17,7 +17,7 @@ use crate::hardware::{instructions, open_gpu, precision, threads, unused_gpu_war
 use crate::storage::identity::sample_of;
 use crate::storage::layout::adapter_folder;
 use crate::storage::provenance::Base;
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// What the memory of a run that trains was planned for.
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -71,9 +71,10 @@ impl Model {
         let files = ModelFiles::locate(&settings.policy.model)?;
         let architecture = Architecture::read(&files)?;
         if !settings.policy.use_peft && (settings.policy.load_in_4bit || architecture.stored_in_4bit) {
-            return Err(Error::Input(
+            return Err(Error::bad_setting(
                 "4-bit weights cannot be trained. Set `use_peft = true`, or train a model that is not quantised".into(),
-            ));
+            )
+            .with_setting("use_peft"));
         }
         let tokenizer =
             Tokenizer::load(&files)?.with_template_arguments(settings.policy.chat_template_kwargs.clone())?;
@@ -181,9 +182,9 @@ fn method(settings: &PolicySettings) -> Result<Method> {
         (None, true) => Ok(Method::Lora(Lora { rank: settings.lora_r, alpha: settings.lora_alpha as f32, targets })),
         (Some(folder), true) => Ok(Method::Lora(SavedAdapter::open(&adapter_folder(folder)?)?.lora)),
         (None, false) => Ok(Method::Full),
-        (Some(_), false) => Err(Error::Input(
-            "full fine-tuning cannot start from an `adapter`. Merge it with `engine export`, and train on that".into(),
-        )),
+        (Some(_), false) => Err(Error::bad_setting("full fine-tuning cannot start from an `adapter`".into())
+            .with_settings(["use_peft", "adapter"])
+            .with_remedies([Remedy::MergeAdapter])),
     }
 }
 

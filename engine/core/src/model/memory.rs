@@ -82,7 +82,9 @@ pub(crate) fn plan(
 
     let advice = advice(architecture, settings);
     if estimate.minimum() > budget.total {
-        return Err(Error::Input(format!("this run needs at least {least} GiB, and {place} has {total}. {advice}")));
+        return Err(Error::bad_model(format!(
+            "this run needs at least {least} GiB, and {place} has {total}. {advice}"
+        )));
     }
     if process + estimate.peak() > budget.free {
         subscribers.tell(&Event::Warning(&format!(

@@ -53,7 +53,7 @@ pub(super) fn run_settings(source: &Path) -> Result<RunSettings> {
         return Ok(RunSettings::default());
     };
     let settings = toml::from_str(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
-    settings.map_err(|error| Error::Input(format!("{}: {error}", path.display())))
+    settings.map_err(|error| Error::bad_model(format!("{}: {error}", path.display())))
 }
 
 pub(super) fn has_4bit_base(adapter: &Path) -> Result<bool> {

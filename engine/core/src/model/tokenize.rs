@@ -37,7 +37,7 @@ impl Model {
         let length = prompt.ids.len();
         let excess = length.saturating_sub(self.prompt_limit());
         if excess > 0 && !self.truncated.get().is_some_and(|reported| reported.contains(&prompt.task.id)) {
-            return Err(Error::Input(self.too_long(&prompt.task, length)));
+            return Err(Error::bad_data(self.too_long(&prompt.task, length)));
         }
         // The end holds the question, and the template's opening of the reply.
         prompt.ids.drain(..excess);
@@ -48,7 +48,7 @@ impl Model {
     pub(crate) fn tokenize_whole(&self, task: Task) -> Result<TokenizedPrompt> {
         let is_empty = task.prompt == Prompt::Text(String::new());
         let task = prompt::for_rewards(task, &self.dataset, self.kind());
-        let refused = |problem: &str| Error::Input(format!("task {}: {problem}", printable(&task.id)));
+        let refused = |problem: &str| Error::bad_data(format!("task {}: {problem}", printable(&task.id)));
         let encoded = match self.dataset.task_format {
             TaskFormat::V1 => self.encode_v1(&task.prompt),
             TaskFormat::V2 => self.encode(&task.prompt, tools_of(&task)),
@@ -71,7 +71,7 @@ impl Model {
             _ => return Err(unknown_kind()),
         };
         if prefill.is_some() && messages.last().is_some_and(|last| last.extra.contains_key("tool_calls")) {
-            return Err(Error::Input(
+            return Err(Error::bad_data(
                 "its prompt ends with the assistant's tool calls, which cannot be continued. Add the tools' results, \
                  or remove that message"
                     .into(),
@@ -169,5 +169,5 @@ fn shortened(text: &str) -> String {
 }
 
 fn unknown_kind() -> Error {
-    Error::Input("its kind of prompt cannot be trained on".into())
+    Error::bad_data("its kind of prompt cannot be trained on".into())
 }

@@ -8,7 +8,7 @@ use super::saved_run::{has_4bit_base, is_model, trained_in_full};
 use crate::config::PolicySettings;
 use crate::storage::layout::adapter_folder;
 use crate::storage::provenance::check_result_is_current;
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// The trained weights that the settings give: the adapter, or else the model.
 fn given_weights(settings: &PolicySettings) -> &Path {
@@ -42,9 +42,11 @@ pub(crate) fn check_starting_weights(settings: &PolicySettings) -> Result<Option
 /// A `model` that holds an adapter, as an uploaded run does, stands for that adapter on the model that it names.
 pub(crate) fn use_base_model(settings: &mut PolicySettings) -> Result<()> {
     let Some(folder) = adapter_given_as_model(&settings.model)? else { return Ok(()) };
-    let refused = |problem: &str| Error::Input(format!("the model {:?} is an adapter, {problem}", settings.model));
+    let refused = |problem: &str| {
+        Error::bad_model(format!("the model {:?} is an adapter, {problem}", settings.model)).with_setting("model")
+    };
     if settings.adapter.is_some() {
-        return Err(refused("and `adapter` gives another. Merge the first with `engine export`"));
+        return Err(refused("and `adapter` gives another").with_remedies([Remedy::MergeAdapter]));
     }
     let Some(model) = SavedAdapter::open(&folder)?.base_model else {
         return Err(refused("and names no base model. Give it as `adapter`, and its base as `model`"));
@@ -84,10 +86,8 @@ impl WeightOverrides {
         }
         let Some(adapter) = settings.adapter.as_deref().filter(|_| self.adapter.is_some()) else { return Ok(()) };
         if let Some(trained) = trained_in_full(adapter)? {
-            return Err(Error::Input(format!(
-                "that run was trained in full, and has no adapter. Pass --model {}",
-                trained.display()
-            )));
+            let error = Error::bad_model("that run was trained in full, and has no adapter".into()).with_path(adapter);
+            return Err(error.with_remedies([Remedy::UseAsModel { model: trained }]));
         }
         if self.model.is_none() {
             if let Some(base) = SavedAdapter::open(&adapter_folder(adapter)?)?.base_model {

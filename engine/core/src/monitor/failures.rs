@@ -96,10 +96,11 @@ impl Failures {
                         "Check it, or raise openenv.retries or openenv.max_failed_steps".into(),
                     ),
                 };
-                return Err(Error::Plugin(format!(
+                return Err(Error::plugin_failed(format!(
                     "{who} keeps failing: in {} steps it gave failures and no score, lastly: {last}. {fix}",
                     record.failed_steps
-                )));
+                ))
+                .with_plugin(name));
             }
             if is_due(&mut record.steps_with_failures) && record.steps_with_failures > 1 {
                 reminders.push(format!(

@@ -45,10 +45,11 @@ impl LoadedPlugin {
         if problems.is_empty() {
             return Ok(());
         }
-        Err(Error::Input(format!(
+        Err(Error::bad_plugin(format!(
             "{}. The rows have {present:?}. Rename the column, or the function's parameter",
             problems.join(";\n")
-        )))
+        ))
+        .with_plugin(self.name()))
     }
 
     /// A warning for each column that it reads, and that the data has only under a name much like it.

@@ -1,7 +1,7 @@
 //! Why a plugin cannot be used.
 
-use crate::Error;
 use crate::types::{Failure, FailureKind};
+use crate::{Error, Remedy};
 
 /// Why plugins could not be loaded, or could not give their tasks.
 #[derive(Debug, thiserror::Error)]
@@ -10,6 +10,8 @@ pub enum PluginError {
     /// The plugin arguments or settings are wrong.
     #[error("{0}")]
     Usage(String),
+    #[error("no plugin was given. {choices}")]
+    NoneGiven { choices: String },
     /// A file is no plugin, or the plugin refused to start.
     #[error("cannot load the plugin {origin}: {reason}")]
     #[non_exhaustive]
@@ -36,6 +38,14 @@ impl PluginError {
 #[doc(hidden)]
 impl From<PluginError> for Error {
     fn from(error: PluginError) -> Self {
-        if error.is_input() { Self::Input(error.to_string()) } else { Self::Engine(error.to_string()) }
+        if !error.is_input() {
+            return Self::Engine(error.to_string());
+        }
+        let refusal = Self::bad_plugin(error.to_string());
+        match error {
+            PluginError::NoneGiven { .. } => refusal.with_setting("plugin_paths").with_remedies([Remedy::AddPlugin]),
+            PluginError::Tasks { plugin, .. } => refusal.with_plugin(&plugin),
+            _ => refusal,
+        }
     }
 }

@@ -11,9 +11,9 @@ use super::models::HostModels;
 use super::native::NativeReward;
 use super::set::Plugins;
 use super::sources::{Source, resolve};
-use crate::Result;
 use crate::config::{PluginSettings, Settings, table_name};
 use crate::events::Notes;
+use crate::{Error, Remedy, Result};
 
 /// One sandbox, for every version of every plugin of a command.
 pub struct Loader {
@@ -63,23 +63,25 @@ impl Loader {
         }
         enabled.iter().try_for_each(|(_, settings)| self.check_models(settings))?;
         let load = |&(source, settings): &(&Source, &PluginSettings)| {
-            let bytes = source.read().map_err(|error| error.to_string());
+            let bytes = source.read().map_err(|error| Error::bad_plugin(error.to_string()));
             let loaded = bytes.and_then(|bytes| self.load(&source.name, bytes, settings));
-            loaded.map(Arc::new).map_err(|reason| PluginError::Load { origin: source.to_string(), reason })
+            loaded
+                .map(Arc::new)
+                .map_err(|error| error.context(&format!("cannot load the plugin {source}")).with_plugin(&source.name))
         };
         let results: Vec<_> = self.workers.install(|| enabled.par_iter().map(load).collect());
         let loaded = results.into_iter().collect::<Result<_, _>>()?;
         Ok(Plugins::new(loaded, unused_settings(settings, &names)).with_native(native))
     }
 
-    /// The error is the reason, with its fix.
-    pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin, String> {
-        self.check_models(settings).map_err(|error| error.to_string())?;
+    /// The error does not name the plugin.
+    pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin> {
+        self.check_models(settings)?;
         let grants = settings.grants(self.models.clone());
         let load = || self.sandbox.load(&bytes, &settings.config, settings.limits(), grants);
         let component = self.workers.install(load).map_err(|error| match error {
             LoadError::MissingGrant(grant) => missing_grant(name, &grant),
-            other => other.to_string(),
+            other => Error::bad_plugin(other.to_string()),
         })?;
         Ok(LoadedPlugin::new(name, settings, bytes, component))
     }
@@ -98,16 +100,17 @@ pub fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names: &[&st
         .collect()
 }
 
-fn missing_grant(name: &str, grant: &str) -> String {
+fn missing_grant(name: &str, grant: &str) -> Error {
     let table = table_name(name);
-    let (what, in_file, in_flag) = match grant {
+    let (what, in_file, value) = match grant {
         "files" => ("read a folder", "\"FOLDER\"", "FOLDER"),
         _ => ("use the host's models", "true", "true"),
     };
-    format!(
-        "it needs the grant `{grant}`, to {what}. To allow that, add the line `{grant} = {in_file}` under [{table}] \
-         in engine.toml, or pass --set {table}.{grant}={in_flag}"
-    )
+    let key = format!("{table}.{grant}");
+    let edit_file =
+        Remedy::Other(format!("to allow that, add the line `{grant} = {in_file}` under [{table}] in engine.toml"));
+    let error = Error::bad_plugin(format!("it needs the grant `{grant}`, to {what}")).with_setting(&key);
+    error.with_remedies([edit_file, Remedy::Set { key, value: value.into() }])
 }
 
 /// Threads to call plugins on; 0 is one for each core.

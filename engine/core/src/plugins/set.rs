@@ -10,7 +10,7 @@ use super::{NativeReward, PluginError};
 use crate::config::{EnvironmentSettings, PluginSettings};
 use crate::events::PluginRecord;
 use crate::types::{Ending, Environment, Failure, Info, LogLine, Message, Opening, Split, StopReason, Task, Turn};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.
 #[derive(Clone, Debug)]
@@ -18,11 +18,21 @@ pub struct Plugins {
     loaded: Vec<Arc<LoadedPlugin>>,
     native: Arc<[NativeReward]>,
     warnings: Vec<String>,
+    /// For those of the warnings that give none.
+    remedies: Vec<Remedy>,
 }
 
 impl Plugins {
     pub fn new(loaded: Vec<Arc<LoadedPlugin>>, warnings: Vec<String>) -> Self {
-        Self { loaded, native: Arc::default(), warnings }
+        Self { loaded, native: Arc::default(), warnings, remedies: Vec::new() }
+    }
+
+    pub fn with_remedies(self, remedies: Vec<Remedy>) -> Self {
+        Self { remedies, ..self }
+    }
+
+    pub fn remedies(&self) -> &[Remedy] {
+        &self.remedies
     }
 
     pub(crate) fn with_native(self, native: Arc<[NativeReward]>) -> Self {
@@ -59,15 +69,16 @@ impl Plugins {
         let names = offered.iter().map(|plugin| plugin.name()).collect::<Vec<_>>().join(", ");
         match (&settings.env, offered.as_slice()) {
             (None, [] | [_]) => Ok(offered.first().copied()),
-            (None, _) => {
-                Err(Error::Input(format!("several plugins are environments: {names}. Pick one with --env NAME")))
-            }
-            (Some(_), []) => Err(Error::Input(
-                "`env` is set, but none of the plugins is an environment. Add one to --plugins".into(),
-            )),
+            (None, _) => Err(Error::bad_setting(format!("several plugins are environments: {names}"))
+                .with_setting("env")
+                .with_remedies([Remedy::ChooseEnvironment])),
+            (Some(_), []) => Err(Error::bad_plugin("`env` is set, but none of the plugins is an environment".into())
+                .with_setting("env")
+                .with_remedies([Remedy::AddPlugin])),
             (Some(name), _) => match offered.iter().find(|plugin| plugin.name() == name) {
                 Some(plugin) => Ok(Some(plugin)),
-                None => Err(Error::Input(format!("`env` names {name:?}, but the environments are: {names}"))),
+                None => Err(Error::bad_setting(format!("`env` names {name:?}, but the environments are: {names}"))
+                    .with_setting("env")),
             },
         }
     }

@@ -90,7 +90,7 @@ pub fn resolve(arguments: &[impl AsRef<Path>]) -> Result<Vec<Source>, PluginErro
         }
     }
     if sources.is_empty() {
-        return Err(PluginError::Usage(format!("no plugin was given: pass --plugins. {}", choices())));
+        return Err(PluginError::NoneGiven { choices: choices() });
     }
     Ok(sources)
 }

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use self::record::Record;
 use crate::events::{Event, Subscriber};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 const PAGE: &str = "report.html";
 const REWARD_PLOT: &str = "reward.png";
@@ -113,7 +113,9 @@ pub fn compare(folders: &[PathBuf], out: &Path) -> Result<Vec<Vec<String>>> {
         records => comparison::page(records),
     };
     if out.is_dir() {
-        return Err(Error::Input(format!("{} is a folder. Give --out the name of a file", out.display())));
+        return Err(Error::bad_input(format!("{} is a folder, not a file", out.display()))
+            .with_path(out)
+            .with_remedies([Remedy::ChangeDestination]));
     }
     check_replaceable(out)?;
     if let Some(parent) = out.parent() {
@@ -138,7 +140,9 @@ fn check_replaceable(path: &Path) -> Result<()> {
 }
 
 fn not_ours(path: &Path) -> Error {
-    Error::Input(format!("{} exists, and is no report of the engine's. Give --out another name", path.display()))
+    Error::bad_input(format!("{} exists, and is no report of the engine's", path.display()))
+        .with_path(path)
+        .with_remedies([Remedy::ChangeDestination])
 }
 
 /// Through a rename, so that a browser never sees half a file. A run and `engine report` may both be drawing.

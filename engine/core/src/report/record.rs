@@ -94,7 +94,9 @@ impl Record {
 
     /// For a folder that the user named.
     pub fn checked(self) -> Result<Self> {
-        let refuse = |problem: String| Err(Error::Input(format!("{} {problem}", self.folder.display())));
+        let refuse = |problem: String| {
+            Err(Error::bad_run_folder(format!("{} {problem}", self.folder.display())).with_path(&self.folder))
+        };
         if !self.folder.join(METRICS).is_file() {
             return refuse(format!("is not a run folder: it has no {METRICS}"));
         }

@@ -47,7 +47,9 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
         groups.append(&mut groups_of(rows, path, plugins, settings)?);
     }
     if groups.is_empty() {
-        return Err(Error::Input(format!("{} has no rows. Add one with a `completion`", source.display())));
+        return Err(
+            Error::bad_data(format!("{} has no rows. Add one with a `completion`", source.display())).with_path(source)
+        );
     }
     Ok((groups, old_rewards))
 }

@@ -129,7 +129,8 @@ impl RewardSet {
                     let Some(failure) = outcomes[index].failure() else { continue };
                     let what = describe_failure(&spec.name, sample, &group.task.id, failure);
                     let table = spec.table.as_ref().unwrap_or(&spec.name);
-                    return Err(Error::Plugin(format!("{what}. The run ends, as {table}.on_failure asks")));
+                    return Err(Error::plugin_failed(format!("{what}. The run ends, as {table}.on_failure asks"))
+                        .with_plugin(&spec.name));
                 }
             }
         }

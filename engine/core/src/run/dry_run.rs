@@ -113,7 +113,8 @@ impl MadeUpRollouts<'_> {
                 && outcomes().all(|outcome| outcome.value().is_none())
                 && !self.scores_a_likely_reply(plugin, &prompts[0])?
             {
-                return Err(Error::Plugin(format!("the plugin `{name}` gave failures and no score: {failure}")));
+                return Err(Error::plugin_failed(format!("the plugin `{name}` gave failures and no score: {failure}"))
+                    .with_plugin(name));
             }
         }
         Ok(())

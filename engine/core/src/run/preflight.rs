@@ -16,7 +16,7 @@ use crate::storage::provenance::Provenance;
 use crate::storage::records::read_summary;
 use crate::storage::summary::Summary;
 use crate::tasks::repeats::TrainedOn;
-use crate::{Config, Error, Result, tracking, upload};
+use crate::{Config, Error, Remedy, Result, tracking, upload};
 
 pub(crate) struct Preflight {
     pub lock: RunDirLock,
@@ -132,16 +132,19 @@ impl Preflight {
             None => return Ok(()),
         };
         let model_changes = self.identity.model_changes(&saved).join(", ");
-        let refusal = match (model_changes.is_empty(), &self.branch) {
-            (false, Some(_)) => format!("{model_changes}. Put that back"),
-            (false, None) => format!("{model_changes}. Put that back to resume, or pass --fresh to move the run aside"),
+        let refusal = |problem: &str| {
+            Error::bad_run_folder(format!("cannot go on from {}: {problem}", source.display())).with_path(source)
+        };
+        match (model_changes.is_empty(), &self.branch) {
+            (false, Some(_)) => Err(refusal(&format!("{model_changes}. Put that back"))),
+            (false, None) => Err(refusal(&model_changes).with_remedies([Remedy::UndoChange, Remedy::StartFresh])),
             // A branch may train on other tasks.
             (true, None) if !self.identity.has_same_tasks(&saved) => {
-                format!("`data`, `eval_data` or the server's list has other tasks than it was made with. {WAYS_ON}")
+                Err(refusal("`data`, `eval_data` or the server's list has other tasks than it was made with")
+                    .with_remedies(WAYS_ON))
             }
-            (true, _) => return Ok(()),
-        };
-        Err(Error::Input(format!("cannot go on from {}: {refusal}", source.display())))
+            (true, _) => Ok(()),
+        }
     }
 
     fn check_steps(&self) -> Result<()> {
@@ -149,25 +152,32 @@ impl Preflight {
         let finished = self.earlier.finished();
         let out = self.lock.path.display();
         let done = finished.map(|summary| summary.steps).or(self.origin().map(Checkpoint::step)).unwrap_or(0);
-        let refusal = if self.branch.is_some() && wanted <= done {
-            format!("the branch starts after step {done}, so `max_steps` must be above that. Pass a larger --steps")
+        let from_adapter = Remedy::StartFromAdapter { adapter: self.lock.path.clone() };
+        let (problem, remedies) = if self.branch.is_some() && wanted <= done {
+            (
+                format!("the branch starts after step {done}, so `max_steps` must be above that"),
+                vec![Remedy::RaiseMaxSteps],
+            )
         } else if wanted < done {
-            format!("{out} has made {done} steps, more than `max_steps`. Raise that, or pass --fresh")
+            (
+                format!("{out} has made {done} steps, more than `max_steps`"),
+                vec![Remedy::RaiseMaxSteps, Remedy::StartFresh],
+            )
         } else if finished.is_some() && wanted > done && self.origin().is_none() {
-            format!("{out} has no checkpoint to extend. Start a new run with --set adapter={out}, and another --out")
+            (format!("{out} has no checkpoint to extend"), vec![from_adapter])
         } else if wanted > done
             && self.earlier.damaged.is_empty()
             && let Some(last) = self.origin().filter(|last| last.step() < done)
         {
-            format!(
-                "{out} has made {done} steps, but its last checkpoint is of step {}, so extending it would lose the \
-                 rest. Start a new run with --set adapter={out}, or branch with --from {out}; and another --out",
+            let problem = format!(
+                "{out} has made {done} steps, but its last checkpoint is of step {}, so extending it would lose the rest",
                 last.step()
-            )
+            );
+            (problem, vec![from_adapter, Remedy::Branch { checkpoint: Some(self.lock.path.clone()) }])
         } else {
             return Ok(());
         };
-        Err(Error::Input(refusal))
+        Err(Error::bad_run_folder(problem).with_setting("max_steps").with_path(&self.lock.path).with_remedies(remedies))
     }
 }
 
@@ -176,18 +186,18 @@ impl Earlier {
         let summary = read_summary(out)?;
         let branched_from = summary.as_ref().and_then(|summary| summary.branched_from.as_deref());
         if summary.is_some() && branch_from.is_some_and(|from| Some(&*absolute(from)) != branched_from) {
-            let out = out.display();
-            return Err(Error::Input(format!(
-                "{out} already holds a run. Leave out --from to resume that, or give the branch a new folder with --out"
-            )));
+            let error = Error::bad_run_folder(format!("{} already holds a run", out.display()));
+            return Err(error.with_path(out).with_remedies([Remedy::Resume, Remedy::ChangeOutputDir]));
         }
         let (checkpoint, damaged) = resume::newest_checkpoint(out, subscribers)?;
         let is_finished = summary.as_ref().is_some_and(Summary::is_finished);
         if checkpoint.is_none() && !is_finished && !result_files(out).is_empty() {
-            return Err(Error::Input(format!(
-                "{} has trained weights, and no checkpoint to resume from. Pass --fresh to move it aside",
+            return Err(Error::bad_run_folder(format!(
+                "{} has trained weights, and no checkpoint to resume from",
                 out.display()
-            )));
+            ))
+            .with_path(out)
+            .with_remedies([Remedy::StartFresh]));
         }
         Ok(Self { summary, checkpoint, damaged })
     }

@@ -14,7 +14,7 @@ use crate::plugins::{LoadedPlugin, Plugins};
 use crate::storage::checkpoint::{self, Checkpoint, Unusable};
 use crate::storage::layout::plugin_file;
 use crate::storage::records::{last_plugins, saved_settings};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// These change neither what is sampled nor what is learnt, beyond rounding. Plugins may change as in a swap, and
 /// models and data are compared by their contents.
@@ -64,8 +64,7 @@ const CONNECTION: [&str; 12] = [
 /// What decides the shape of the weights and of the optimiser's state.
 const SHAPING: [&str; 6] = ["use_peft", "load_in_4bit", "lora_r", "lora_alpha", "lora_target_modules", "optim"];
 
-pub(crate) const WAYS_ON: &str = "Put that back to resume; or branch into another folder with --from CHECKPOINT --out DIR; or pass \
-                       --fresh to move the run aside";
+pub(crate) const WAYS_ON: [Remedy; 3] = [Remedy::UndoChange, Remedy::Branch { checkpoint: None }, Remedy::StartFresh];
 
 /// How a run goes on from an earlier one.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,13 +90,17 @@ pub(crate) fn check_settings(folder: &Path, settings: &Settings, continuation: C
     };
     let old = Value::Object(by_key(&saved));
     let new = by_key(&settings.with_absolute_paths());
-    let changed = new.iter().filter(|(key, value)| old[*key] != **value && matters(key));
-    let changed: Vec<_> = changed.map(|(key, value)| format!("`{key}` was {} and is now {value}", old[key])).collect();
-    if changed.is_empty() {
+    let keys: Vec<&String> = new.keys().filter(|key| old[*key] != new[*key] && matters(key)).collect();
+    if keys.is_empty() {
         return Ok(());
     }
-    let advice = if is_branch { "A branch must keep that" } else { WAYS_ON };
-    Err(Error::Input(format!("{} holds a run with other settings: {}. {advice}", folder.display(), changed.join(", "))))
+    let changes: Vec<_> = keys.iter().map(|&key| format!("`{key}` was {} and is now {}", old[key], new[key])).collect();
+    let problem = format!("{} holds a run with other settings: {}", folder.display(), changes.join(", "));
+    let error = match continuation {
+        Continuation::Resume => Error::bad_run_folder(problem).with_remedies(WAYS_ON),
+        Continuation::Branch => Error::bad_run_folder(format!("{problem}. A branch must keep that")),
+    };
+    Err(error.with_settings(keys).with_path(folder))
 }
 
 /// The settings of `[openenv]` and `[models]` go by dotted keys.
@@ -135,12 +138,13 @@ pub(crate) fn check_plugins(settings: &Settings, checkpoint: Option<&Checkpoint>
     if differences.is_empty() {
         return Ok(());
     }
-    Err(Error::Input(format!(
-        "{} was finished with other plugins: {}. To train on with these, pass a larger --steps; to start over, --fresh \
-         or another --out; to score its result with them, use `engine eval`",
+    Err(Error::bad_run_folder(format!(
+        "{} was finished with other plugins: {}",
         run.display(),
         printable(&differences.join(", "))
-    )))
+    ))
+    .with_path(run)
+    .with_remedies([Remedy::RaiseMaxSteps, Remedy::StartFresh, Remedy::ChangeOutputDir, Remedy::Evaluate]))
 }
 
 fn plugin_differences(old: &[Version], new: &[Version]) -> Vec<String> {
@@ -184,10 +188,9 @@ pub(crate) fn newest_checkpoint(
     if damaged.is_empty() {
         return Ok((None, damaged));
     }
-    Err(Error::Input(format!(
-        "every checkpoint in {} is damaged. Restore one, or pass --fresh to start over",
-        run.display()
-    )))
+    Err(Error::bad_run_folder(format!("every checkpoint in {} is damaged", run.display()))
+        .with_path(run)
+        .with_remedies([Remedy::Other("restore one".into()), Remedy::StartFresh]))
 }
 
 /// `path` is a checkpoint, or a run, which stands for its newest one.
@@ -196,7 +199,7 @@ pub(crate) fn branch_point(path: &Path, subscribers: &mut Subscribers) -> Result
         Some(checkpoint) => Ok(checkpoint),
         None => Checkpoint::open(path).map_err(|fault| match fault {
             Unusable::Newer(error) => error,
-            Unusable::Damaged(cause) => Error::Input(format!(
+            Unusable::Damaged(cause) => Error::bad_run_folder(format!(
                 "{} is no whole checkpoint ({cause}). Give one such as runs/default/checkpoints/step-50",
                 path.display()
             )),
@@ -211,7 +214,8 @@ pub(crate) fn task_plugins(run: &Path, checkpoint: &Checkpoint) -> Result<Vec<Pi
         Ok(Pinned {
             name: name.clone(),
             bytes: fs::read(&path).map_err(Error::reading(&path))?.into(),
-            settings: settings.map_err(|error| Error::Input(format!("{}: {error}", checkpoint.path.display())))?,
+            settings: settings
+                .map_err(|error| Error::bad_run_folder(format!("{}: {error}", checkpoint.path.display())))?,
         })
     };
     checkpoint.state().task_plugins.iter().map(pinned).collect()

@@ -21,7 +21,7 @@ use crate::storage::summary::{FORMAT_VERSION, Summary};
 use crate::tasks::repeats::TrainedOn;
 use crate::train::trainer::Trainer;
 use crate::types::Split;
-use crate::{Config, Result, tracking, upload};
+use crate::{Config, Remedy, Result, tracking, upload};
 
 /// All that [`crate::Training`] has been given.
 pub(super) struct StartOptions {
@@ -43,8 +43,8 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let Preflight { lock, earlier, branch, setup, identity, trained_before } = preflight;
     let out = lock.path.display();
     if let Some(summary) = earlier.finished_at(setup.settings.training.max_steps) {
-        let note = format!("{out} is finished already. A larger --steps extends it, and --fresh starts over");
-        subscribers.tell(&Event::Note(&note));
+        subscribers.tell(&Event::Note(&format!("{out} is finished already")));
+        subscribers.tell(&Event::Remedies(&[Remedy::RaiseMaxSteps, Remedy::StartFresh]));
         return send_again(&setup.settings, summary.clone(), &mut subscribers).map(Run::ended);
     }
 

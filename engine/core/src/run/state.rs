@@ -164,6 +164,9 @@ impl RunState {
     fn swap_plugins(&mut self) -> Result<()> {
         let mut commits = self.watcher.commits(take(&mut self.recent), self.settings.swap_wait)?;
         self.events.warn(commits.ready.iter().flat_map(Plugins::warnings).cloned());
+        for remedy in commits.ready.iter().flat_map(Plugins::remedies) {
+            self.events.emit(&Event::Remedies(std::slice::from_ref(remedy)))?;
+        }
         if commits.gave_up {
             let note = "a changed plugin is still being compiled and checked. Training goes on meanwhile";
             self.events.emit(&Event::Note(note))?;

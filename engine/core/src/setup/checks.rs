@@ -23,7 +23,7 @@ use crate::tasks::repeats::TrainedOn;
 use crate::tasks::split::TaskSplit;
 use crate::tasks::training::TrainingTasks;
 use crate::types::{FailureKind, Task, TokenizedPrompt};
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Remedy, Result};
 
 /// What the weights will be loaded for.
 #[derive(Clone, Copy)]
@@ -68,7 +68,9 @@ impl Setup {
         subscribers.warn(plugins.warnings());
         let environment = EnvironmentSource::choose(&settings, &plugins)?;
         if !plugins.gives_reward() && environment.is_none() {
-            return Err(Error::Input("none of the plugins gives a reward. Add one that does to --plugins".into()));
+            return Err(
+                Error::bad_plugin("none of the plugins gives a reward".into()).with_remedies([Remedy::AddPlugin])
+            );
         }
         let TaskSplit { training, held_out, description } = match aim {
             SetupFor::Training { task_plugins: Some(pinned) } => {

@@ -41,7 +41,7 @@ pub(crate) fn load_on_all_ranks(
         return worker.model.load_policy(settings, subscribers);
     }
     if !settings.native.names().is_empty() {
-        return Err(Error::Input(
+        return Err(Error::bad_input(
             "a native reward or environment cannot be sent to other ranks. Make it a plugin".into(),
         ));
     }
@@ -54,7 +54,7 @@ pub(crate) fn load_on_all_ranks(
     let fingerprint = worker.model.fingerprint()?;
     if let Some((rank, _)) = (1..).zip(ranks.gather::<String>()?).find(|(_, theirs)| *theirs != fingerprint) {
         let model = &settings.policy.model;
-        return Err(Error::Input(format!("rank {rank} has other files for {model}. Copy rank 0's to its machine")));
+        return Err(Error::bad_input(format!("rank {rank} has other files for {model}. Copy rank 0's to its machine")));
     }
     if settings.policy.adapter.is_some() {
         ranks.broadcast_parameters(&policy)?;

@@ -46,7 +46,7 @@ pub(crate) fn check_prompts(
                 warnings.push(format!("{list}, and are dropped: {named}"));
                 let mut fits = lengths.iter().map(|length| *length <= limit);
                 if !training.retain_rows(|| fits.next() == Some(true)) {
-                    return Err(Error::Input(format!("no task is left to train on: {list}: {named}")));
+                    return Err(Error::bad_data(format!("no task is left to train on: {list}: {named}")));
                 }
                 held_out.retain(|_| fits.next() == Some(true));
             }
@@ -57,7 +57,7 @@ pub(crate) fn check_prompts(
             _ => {
                 let all = if long.len() > 1 { format!(". {list}: {named}") } else { String::new() };
                 let fix = if limit > 0 { r#", or set `long_prompts` to "drop" or "truncate""# } else { "" };
-                return Err(Error::Input(format!("{}{fix}{all}", model.too_long(first, length))));
+                return Err(Error::bad_data(format!("{}{fix}{all}", model.too_long(first, length))));
             }
         }
     }

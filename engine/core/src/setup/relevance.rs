@@ -12,7 +12,7 @@ use crate::plugins::swap::trial_reply;
 use crate::plugins::{LoadedPlugin, Plugins};
 use crate::tasks::training::TrainingTasks;
 use crate::types::{Group, Rollout, Task, applies};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 pub(crate) struct Relevance<'a> {
     pub settings: &'a Settings,
@@ -119,13 +119,14 @@ impl Relevance<'_> {
         let nearest =
             plugin.missing_columns(&columns).map(|(column, name)| format!(" The nearest to {column:?} is {name:?}."));
         let nearest: String = nearest.collect();
-        Err(Error::Input(format!(
-            "the plugin `{}` applies to no task. {}, and the tasks have {columns:?}.{nearest} \
-             Give it tasks that suit it, or switch it off with --set {}.enabled=false",
+        let switch_off = Remedy::Set { key: format!("{}.enabled", table_name(plugin.name())), value: "false".into() };
+        Err(Error::bad_plugin(format!(
+            "the plugin `{}` applies to no task. {}, and the tasks have {columns:?}.{nearest}",
             plugin.name(),
             plugin.columns_read(),
-            table_name(plugin.name()),
-        )))
+        ))
+        .with_plugin(plugin.name())
+        .with_remedies([Remedy::Other("give it tasks that suit it".into()), switch_off]))
     }
 }
 

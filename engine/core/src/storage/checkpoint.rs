@@ -87,7 +87,7 @@ impl Checkpoint {
         if json["format_version"].as_u64().is_none_or(|version| version > FORMAT_VERSION) {
             let path = path.display();
             let version = &json["format_version"];
-            return Err(Unusable::Newer(Error::Input(format!(
+            return Err(Unusable::Newer(Error::bad_run_folder(format!(
                 "{path} has format version {version}. Upgrade the engine"
             ))));
         }

@@ -8,7 +8,7 @@ use super::layout::{ADAPTER, CHECKPOINTS, METRICS, MODEL, PLUGINS, result_name};
 use super::own_files::{RECORDS, files_with_usual_names, result_files, run_files};
 use super::records::has_own_settings;
 use crate::config::Settings;
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// The system frees its lock when the process ends, however that happens. The file stays.
 const LOCK: &str = ".lock";
@@ -84,7 +84,7 @@ impl RunDirLock {
     fn check_move(&self, settings: &Settings, branch_from: Option<&Path>) -> Result<()> {
         let folder = self.path.canonicalize().map_err(Error::reading(&self.path))?;
         if Path::new(".").canonicalize().is_ok_and(|working| working.starts_with(&folder)) {
-            return Err(self.refusal("holds the working folder, so --fresh cannot move the run out of it"));
+            return Err(self.refusal("holds the working folder, so a fresh start cannot move the run out of it"));
         }
         let moved: Vec<_> = run_files(&folder).iter().flat_map(|name| folder.join(name).canonicalize()).collect();
         let needed = [("the model", Path::new(&settings.policy.model))]
@@ -100,14 +100,16 @@ impl RunDirLock {
             let Ok(input) = input.canonicalize() else { continue };
             let is_above_the_run = input != folder && folder.starts_with(&input);
             if !is_above_the_run && moved.iter().any(|file| file.starts_with(&input)) {
-                return Err(self.refusal(&format!("holds {what}, so --fresh cannot move it")));
+                return Err(self.refusal(&format!("holds {what}, so a fresh start cannot move it")));
             }
         }
         Ok(())
     }
 
     fn refusal(&self, problem: &str) -> Error {
-        Error::Input(format!("{} {problem}. Choose another folder with --out", self.path.display()))
+        Error::bad_run_folder(format!("{} {problem}", self.path.display()))
+            .with_path(&self.path)
+            .with_remedies([Remedy::ChangeOutputDir])
     }
 
     /// Makes the folder if need be, so that a path that cannot be one is found before the long work.
@@ -119,14 +121,16 @@ impl RunDirLock {
         let file = fs::create_dir_all(&self.path)
             .and_then(|()| File::options().create(true).append(true).open(self.path.join(LOCK)));
         let file = file.map_err(|cause| {
-            Error::Input(format!("cannot make the folder {path}: {cause}. Choose another with --out"))
+            Error::bad_run_folder(format!("cannot make the folder {path}: {cause}"))
+                .with_path(&self.path)
+                .with_remedies([Remedy::ChangeOutputDir])
         })?;
         // Some network file systems have no locks, and a run must still work there.
         let is_locked = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         if is_locked || (self.found == Found::NoRun && holds_run(&self.path)) {
-            return Err(Error::Input(format!(
-                "another run is using {path}. Stop it, or choose another folder with --out"
-            )));
+            return Err(Error::bad_run_folder(format!("another run is using {path}"))
+                .with_path(&self.path)
+                .with_remedies([Remedy::Other("stop it".into()), Remedy::ChangeOutputDir]));
         }
         self.file = Some(file);
         Ok(())

@@ -111,9 +111,14 @@ impl Provenance {
         let json = fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         let json: serde_json::Value = json.map_err(Error::reading(path))?;
         if let Some(version) = json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION.into()) {
-            return Err(Error::Input(format!("{} has format version {version}. Upgrade the engine", path.display())));
+            return Err(Error::bad_run_folder(format!(
+                "{} has format version {version}. Upgrade the engine",
+                path.display()
+            ))
+            .with_path(&path));
         }
-        Self::deserialize(json).map_err(|error| Error::Input(format!("cannot read {}: {error}", path.display())))
+        Self::deserialize(json)
+            .map_err(|error| Error::bad_run_folder(format!("cannot read {}: {error}", path.display())))
     }
 
     pub fn write(&self, weights: &Path) -> Result<()> {
@@ -131,7 +136,7 @@ pub(crate) fn check_result_is_current(run: &Path) -> Result<()> {
     if file.as_deref().map(Provenance::read).transpose()?.is_some_and(|result| result.step >= Some(step)) {
         return Ok(());
     }
-    Err(Error::Input(format!(
+    Err(Error::bad_run_folder(format!(
         "{} is still running or was killed, so its newest weights are in {}. Give that folder",
         run.display(),
         newest.display()

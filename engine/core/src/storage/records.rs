@@ -20,7 +20,11 @@ pub(crate) fn read_summary(run: &Path) -> Result<Option<Summary>> {
     let json = fs::read(run.join(SUMMARY)).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
     let json = json.unwrap_or_default();
     if let Some(version) = json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION.into()) {
-        return Err(Error::Input(format!("{} has format version {version}. Upgrade the engine", run.display())));
+        return Err(Error::bad_run_folder(format!(
+            "{} has format version {version}. Upgrade the engine",
+            run.display()
+        ))
+        .with_path(run));
     }
     Ok(Summary::deserialize(json).ok())
 }
@@ -56,7 +60,7 @@ pub(crate) fn last_plugins(run: &Path) -> Result<Vec<Version>> {
 pub(crate) fn saved_settings(folder: &Path) -> Result<Settings> {
     let path = folder.join(CONFIG);
     let saved = Settings::from_toml(&fs::read_to_string(&path).map_err(Error::reading(&path))?);
-    saved.map_err(|problem| Error::Input(format!("cannot read {}: {problem}", path.display())))
+    saved.map_err(|problem| Error::bad_run_folder(format!("cannot read {}: {problem}", path.display())))
 }
 
 /// Passes over lines of another shape, such as one that a kill has cut. A missing file has none.

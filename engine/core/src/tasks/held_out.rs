@@ -188,7 +188,8 @@ impl<'a> HeldOutPicker<'a> {
         }
         if kept.is_empty() && !passed_over.is_empty() {
             let found = Vec::from_iter(passed_over).join(", ");
-            return Err(Error::Input(format!("no held-out task passes `eval_filter`. They have: {found}")));
+            return Err(Error::bad_setting(format!("no held-out task passes `eval_filter`. They have: {found}"))
+                .with_setting("eval_filter"));
         }
         Ok(kept)
     }

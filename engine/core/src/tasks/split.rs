@@ -11,7 +11,7 @@ use crate::data::{PromptSource, files, named_columns, read_tasks};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{LoadedPlugin, Plugins};
 use crate::types::{Split, Task};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 pub(crate) struct TaskSplit {
     pub training: TrainingTasks,
@@ -34,9 +34,9 @@ impl TaskSplit {
             && settings.dataset.data == settings.eval.eval_data
             && settings.dataset.data_split == settings.eval.eval_split
         {
-            return Err(Error::Input(format!(
+            return Err(Error::bad_setting(format!(
                 "`data_split` and `eval_split` are the same split of {name}. Unset `eval_data` to hold out a share of it"
-            )));
+            )).with_settings(["data_split", "eval_split"]));
         }
         let of_rows = |rows, origin| (vec![TaskSource::Rows(rows)], Vec::new(), origin);
         let seeded = || {
@@ -109,12 +109,14 @@ impl TaskSplit {
             None => Self::choose(settings, plugins, environment, trained)?.held_out,
         };
         if held_out.is_empty() {
-            let advice = if trained.is_empty() {
-                ". Evaluate a whole file with --file, or raise `eval_tasks` or `eval_share`"
+            let (which, remedy) = if trained.is_empty() {
+                ("", Remedy::Other("raise `eval_tasks` or `eval_share`".into()))
             } else {
-                " that the model was not given to train on. Evaluate other rows with --file, or pass --include-trained"
+                (" that the model was not given to train on", Remedy::IncludeTrainedTasks)
             };
-            return Err(Error::Input(format!("no task is held out{advice}")));
+            return Err(
+                Error::bad_data(format!("no task is held out{which}")).with_remedies([Remedy::GiveEvalData, remedy])
+            );
         }
         Ok(Self { training: TrainingTasks::default(), description: picker.describe(&held_out), held_out })
     }
@@ -134,7 +136,7 @@ fn file_tasks(
     }
     if tasks.is_empty() {
         let (path, column) = (path.display(), &settings.dataset.prompt_column);
-        return Err(Error::Input(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
+        return Err(Error::bad_data(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
     }
     Ok(tasks)
 }
@@ -149,17 +151,18 @@ fn task_plugins<'a>(settings: &Settings, plugins: &'a Plugins) -> Result<Vec<&'a
     }
     if offered.is_empty() {
         let names: Vec<&str> = plugins.iter().map(LoadedPlugin::name).collect();
-        return Err(Error::Input(format!(
-            "there are no tasks to train on: no data file was given, and no plugin ({}) brings any. \
-             Pass --data FILE, or add a plugin with tasks, such as builtin:sql",
+        return Err(Error::bad_data(format!(
+            "there are no tasks to train on: no data file was given, and no plugin ({}) brings any",
             names.join(", ")
-        )));
+        ))
+        .with_remedies([Remedy::GiveData, Remedy::Other("add a plugin with tasks, such as builtin:sql".into())]));
     }
     if let Some(name) = settings.dataset.tasks.iter().find(|name| !offered.contains(&name.as_str())) {
-        return Err(Error::Input(format!(
+        return Err(Error::bad_setting(format!(
             "`tasks` names {name:?}, but no plugin of that name brings tasks. Choose from: {}",
             offered.join(", ")
-        )));
+        ))
+        .with_setting("tasks"));
     }
     offered
         .retain(|name| settings.dataset.tasks.is_empty() || settings.dataset.tasks.iter().any(|chosen| chosen == name));

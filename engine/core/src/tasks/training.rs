@@ -69,7 +69,7 @@ impl TrainingTasks {
             }
             task = source.get(key(seed, Purpose::Redraw, &[which, turn, attempt]) % count)?;
         }
-        Err(Error::Input(format!(
+        Err(Error::bad_data(format!(
             "nearly all training tasks of the plugin `{name}` repeat a held-out prompt. Lower `eval_tasks`"
         )))
     }
@@ -79,16 +79,18 @@ impl TrainingTasks {
         let Some(epochs) = settings.num_train_epochs else { return Ok(settings.max_steps) };
         let count = self.sources.iter().map(TaskSource::count).fold(0, u64::saturating_add);
         if count >= ENDLESS {
-            return Err(Error::Input(
+            return Err(Error::bad_setting(
                 "`num_train_epochs` counts passes through the tasks, but these are made from seeds and have no end. \
                  Set `max_steps` instead"
                     .into(),
-            ));
+            )
+            .with_setting("num_train_epochs"));
         }
         // So that 1.1 epochs of 50 tasks are 55, though the product is a little more.
         let steps = (epochs * count as f64 / settings.prompts_per_step as f64 * (1.0 - 1e-12)).ceil().max(1.0);
         if steps >= ENDLESS as f64 {
-            return Err(Error::Input(format!("`num_train_epochs` comes to {steps:.1e} steps. Lower it")));
+            return Err(Error::bad_setting(format!("`num_train_epochs` comes to {steps:.1e} steps. Lower it"))
+                .with_setting("num_train_epochs"));
         }
         Ok(steps as u64)
     }

@@ -29,7 +29,9 @@ const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. The same comma
 pub(crate) fn check_keys(settings: &Settings) -> Result<()> {
     let run = TrackedRun::new(settings, &settings.output.output_dir, "");
     settings.tracking.report_to.iter().try_for_each(|&tracker| {
-        let refusal = |problem| Error::Input(format!("`report_to` names {}, but {problem}", name(tracker)));
+        let refusal = |problem| {
+            Error::bad_setting(format!("`report_to` names {}, but {problem}", name(tracker))).with_setting("report_to")
+        };
         backend(tracker, &settings.tracking, &settings.output.output_dir, &run, 0).map(drop).map_err(refusal)
     })
 }

@@ -81,7 +81,7 @@ impl<'a> Benchmark<'a> {
     pub fn run(self) -> Result<BenchmarkReport> {
         let Self { config, prompts, ranks, mut subscribers } = self;
         if prompts.vocabulary.is_empty() {
-            return Err(Error::Input("the benchmark's `vocabulary` is empty. Give it at least one word".into()));
+            return Err(Error::bad_input("the benchmark's `vocabulary` is empty. Give it at least one word".into()));
         }
         let mut settings = config.settings;
         settings.hardware.placement = ranks.placement();

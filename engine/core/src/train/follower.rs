@@ -23,7 +23,7 @@ use crate::{Error, Result};
 /// A failure that rank 0 can be told of is reported there, and is no error here.
 pub fn follow(ranks: ProcessGroup, subscriber: impl FnMut(&Event) + Send + 'static) -> Result<()> {
     if ranks.placement().rank == 0 {
-        return Err(Error::Input("rank 0 leads the job, and cannot follow".into()));
+        return Err(Error::bad_input("rank 0 leads the job, and cannot follow".into()));
     }
     let mut subscribers = Subscribers::of(subscriber);
     let mut loaded: Option<Follower> = None;

@@ -41,7 +41,7 @@ impl Destination<'_> {
         let exists = match get(&path) {
             Ok(repository) if self.private && repository["private"] != true => {
                 let problem = "it exists and is public. Set `hub_private_repo` to false to upload there all the same";
-                return Err(Error::Input(problem.to_owned()));
+                return Err(Error::bad_setting(problem.to_owned()));
             }
             Ok(_) => {
                 get(&format!("{path}/auth-check/write"))
@@ -50,13 +50,15 @@ impl Destination<'_> {
             }
             Err(RequestError { status: Some(StatusCode::NOT_FOUND), .. }) => false,
             Err(RequestError { status: Some(status), .. }) if status.is_redirection() => {
-                return Err(Error::Input("it has moved, or is spelt otherwise. Give its present name".to_owned()));
+                return Err(Error::bad_setting(
+                    "it has moved, or is spelt otherwise. Give its present name".to_owned(),
+                ));
             }
             Err(error) => return Err(refusal("the token in HF_TOKEN may not read it")(error)),
         };
         if !exists && !may_create(&account, owner) {
             let problem = format!("it does not exist, and {user}'s token in HF_TOKEN may not create it under {owner}");
-            return Err(Error::Input(problem));
+            return Err(Error::bad_setting(problem));
         }
         Ok(Repository { owner: owner.to_owned(), name: name.to_owned(), exists })
     }
@@ -64,7 +66,7 @@ impl Destination<'_> {
 
 fn refusal(meaning: &str) -> impl FnOnce(RequestError) -> Error {
     move |RequestError { status, message, .. }| match status {
-        Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Error::Input(format!("{meaning}: {message}")),
+        Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Error::bad_setting(format!("{meaning}: {message}")),
         _ => Error::Engine(message),
     }
 }

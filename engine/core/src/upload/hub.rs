@@ -57,7 +57,9 @@ impl Hub {
         let told = |problem: String| format!("cannot upload to {}: {}", self.id, self.token.redact(&problem));
         match self.watch(|hub, _| hub.writable_repository()) {
             Ok(Ok(_)) => Ok(()),
-            Ok(Err(Error::Input(problem))) => Err(Error::Input(told(problem))),
+            Ok(Err(Error::Input(problem))) => {
+                Err(Error::bad_setting(told(problem.into())).with_setting("hub_model_id"))
+            }
             Ok(Err(error)) => Err(Error::Engine(told(error.to_string()))),
             Err(problem) => Err(Error::Engine(told(problem))),
         }

@@ -13,7 +13,9 @@ pub(crate) fn check_access(settings: &HubSettings) -> Result<()> {
     if !settings.push_to_hub {
         return Ok(());
     }
-    let hub = Hub::new(settings).map_err(|problem| Error::Input(format!("`push_to_hub` is set, but {problem}")))?;
+    let hub = Hub::new(settings).map_err(|problem| {
+        Error::bad_setting(format!("`push_to_hub` is set, but {problem}")).with_setting("push_to_hub")
+    })?;
     hub.check_access()
 }
 

@@ -1,6 +1,7 @@
 //! The library as another program uses it: through its public API alone.
 
 mod benchmarking;
+mod errors;
 mod evaluating;
 mod examples;
 mod exporting;

@@ -28,7 +28,7 @@ const ROWS: &[Row] = &[
     ("data_seed", "`seed`"),
     ("eval_strategy eval_on_start", "`eval_steps`; a run evaluates before and after, unless `eval_tasks = 0`"),
     ("save_strategy", "`save_steps`; 0 saves only at a stop and at the end"),
-    ("resume_from_checkpoint", "the same command resumes, and `--from CHECKPOINT` branches"),
+    ("resume_from_checkpoint", "the same `output_dir` resumes"),
     (
         "load_best_model_at_end metric_for_best_model greater_is_better",
         "the checkpoint with the best held-out reward is kept; the run's result is its last step",

@@ -33,9 +33,10 @@ impl From<ParquetError> for Fault {
 }
 
 pub(crate) fn unreadable(path: &Path, cause: &str) -> Error {
-    Error::Input(format!(
+    Error::bad_data(format!(
         "cannot read {} as Parquet: {}. Write it again with snappy, zstd or gzip, or as JSONL",
         path.display(),
         rollout_sandbox::printable(cause)
     ))
+    .with_path(path)
 }

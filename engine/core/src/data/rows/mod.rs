@@ -51,11 +51,12 @@ fn read(path: &Path, required: Option<&str>) -> Result<(Vec<Row>, usize)> {
     let format = format(path);
     if ["xlsx", "xls", "ods", "arrow", "parquet", "tar", "zip", "bz2", "xz"].contains(&format.as_str()) {
         let name = if is_compressed { format!("{format}.{}", extension(path)) } else { format };
-        return Err(Error::Input(format!(
+        return Err(Error::bad_data(format!(
             "cannot read {}: .{name} is not supported. Give a .parquet file, or a .jsonl, .json, .csv or .tsv file, \
              which may be compressed as .gz or .zst",
             path.display()
-        )));
+        ))
+        .with_path(path));
     }
     let bytes = fs::read(path).map_err(Error::reading(path))?;
     let size = bytes.len();
@@ -106,7 +107,8 @@ fn within_limit(path: &Path, file_bytes: usize, reader: Reader, mut take: impl F
 }
 
 fn decompress(path: &Path, codec: Codec, bytes: &[u8]) -> Result<Vec<u8>> {
-    let unreadable = |cause: String| Error::Input(format!("cannot decompress {}: {cause}", path.display()));
+    let unreadable =
+        |cause: String| Error::bad_data(format!("cannot decompress {}: {cause}", path.display())).with_path(path);
     let limit = Expansion::unpacked(bytes.len());
     let text = codec.decompress(bytes, limit.left()).map_err(|error| unreadable(error.to_string()))?;
     text.ok_or_else(|| unreadable(limit.exceeded()))

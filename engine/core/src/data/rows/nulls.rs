@@ -47,12 +47,13 @@ pub(super) fn fill_columns(path: &Path, rows: &mut [Row], required: Option<&str>
     let size = |name: &String| Size::value(name.len()).in_memory();
     let whole: usize = names.iter().map(size).sum();
     if rows.iter().any(|row| limit.add(whole - row.columns.keys().map(size).sum::<usize>()).is_err()) {
-        return Err(Error::Input(format!(
+        return Err(Error::bad_data(format!(
             "the rows of {} have {} different columns, and giving each row all of them would pass the limit on \
              expansion. Put the keys that vary in one object",
             path.display(),
             names.len()
-        )));
+        ))
+        .with_path(path));
     }
 
     let lower_names: Vec<String> = names.iter().map(|name| name.to_lowercase()).collect();

@@ -72,5 +72,5 @@ pub(crate) fn row_error(path: &Path, line: usize, problem: &str) -> Error {
 fn error_at(path: &Path, line: usize, item: Option<usize>, problem: &str) -> Error {
     let unit = if extension(path) == "parquet" { "row" } else { "line" };
     let item = item.map(|item| format!(", row {item}")).unwrap_or_default();
-    Error::Input(format!("{}, {unit} {line}{item}: {}", path.display(), printable(problem)))
+    Error::bad_data(format!("{}, {unit} {line}{item}: {}", path.display(), printable(problem))).with_path(path)
 }

@@ -17,7 +17,7 @@ use crate::config::{OpenEnvSettings, Transport};
 use crate::http::retry::RetryPolicy;
 use crate::plugins::Plugins;
 use crate::types::{Failure, FailureKind, Outcome, Score, StopReason, Task};
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// A mistyped address should not take as long to report as a restart may take.
 const PROBE_RETRIES: usize = 3;
@@ -53,9 +53,11 @@ impl Remote {
         if let Some(name) = &settings.translator
             && !plugins.get(name).is_some_and(|plugin| plugin.info().is_environment())
         {
-            return Err(Error::Input(format!(
-                "`openenv.translator` names {name:?}, but no plugin of that name is an environment. Add it to --plugins"
-            )));
+            return Err(Error::bad_plugin(format!(
+                "`openenv.translator` names {name:?}, but no plugin of that name is an environment"
+            ))
+            .with_setting("openenv.translator")
+            .with_remedies([Remedy::AddPlugin]));
         }
         let mut remote = Self {
             server: OpenEnvServer::new(url, settings)?,
@@ -69,7 +71,11 @@ impl Remote {
         };
         with_retries(remote.settings.retries.min(PROBE_RETRIES), || remote.probe(listing)).map_err(|failure| {
             let message = format!("cannot use the OpenEnv server at {url}: {}", failure.message);
-            if failure.kind == FailureKind::Unavailable { Error::Engine(message) } else { Error::Input(message) }
+            if failure.kind == FailureKind::Unavailable {
+                return Error::Engine(message);
+            }
+            let remedy = failure.message.starts_with(tasks::NO_TASK_ID).then_some(Remedy::GiveData);
+            Error::bad_plugin(message).with_setting("env").with_remedies(remedy)
         })?;
         Ok(remote)
     }

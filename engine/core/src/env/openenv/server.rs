@@ -27,7 +27,8 @@ pub(super) struct OpenEnvServer {
 
 impl OpenEnvServer {
     pub fn new(url: &str, settings: &OpenEnvSettings) -> Result<Self> {
-        let url = Url::parse(url).map_err(|error| Error::Input(format!("`env` is no address: {error}")))?;
+        let url = Url::parse(url)
+            .map_err(|error| Error::bad_setting(format!("`env` is no address: {error}")).with_setting("env"))?;
         let path = url.path().trim_end_matches('/');
         let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
         let base = format!("{scheme}://{}{}", url.authority(), path.strip_suffix("/ws").unwrap_or(path));
@@ -38,16 +39,17 @@ impl OpenEnvServer {
             let value = env::var(variable).unwrap_or_default().trim().to_owned();
             // The last word, so that the token of "Bearer TOKEN" is hidden on its own too.
             let Some(secret) = value.split_whitespace().last() else {
-                return Err(Error::Input(format!(
+                return Err(Error::bad_setting(format!(
                     "the environment variable {variable} is empty or not set. Set it, or change `openenv.headers_env`"
-                )));
+                ))
+                .with_setting("openenv.headers_env"));
             };
             redactor.add(secret);
             values.insert(header.clone(), value);
         }
         let header = |(name, value): (&String, &String)| match (name.parse(), value.parse()) {
             (Ok(name), Ok(parsed)) if value.is_ascii() => Ok::<(HeaderName, HeaderValue), _>((name, parsed)),
-            _ => Err(Error::Input(format!("the value of the header {name} must be one line of ASCII"))),
+            _ => Err(Error::bad_setting(format!("the value of the header {name} must be one line of ASCII"))),
         };
         let headers = values.iter().map(header).collect::<Result<HeaderMap>>()?;
         // A redirect would hand the headers to another server, and the socket could not follow a proxy.

@@ -152,7 +152,7 @@ fn a_server_or_setting_that_cannot_work_is_refused() {
         ("", "headers_env.Authorization = 'NO_SUCH_VARIABLE'", "NO_SUCH_VARIABLE"),
         ("", "task_filter.difficulty = 'mild'", "none of the 3 tasks"),
         ("", "transport = 'websocket'", "WebSocket at /ws"),
-        ("", "translator = 'absent'", "--plugins"),
+        ("", "translator = 'absent'", "`plugin_paths`"),
     ] {
         let refusal = dialect(flags, table).1.err().unwrap();
         assert!(refusal.is_input() && refusal.to_string().contains(words), "{refusal}");

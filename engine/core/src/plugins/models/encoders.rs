@@ -64,7 +64,7 @@ impl EncoderKind {
 
     fn error(self, cause: &rollout_policy::Error) -> Error {
         let message = format!("cannot load `models.{}`: {cause}", self.key());
-        if cause.is_input() { Error::Input(message) } else { Error::Engine(message) }
+        if cause.is_input() { Error::bad_model(message) } else { Error::Engine(message) }
     }
 }
 

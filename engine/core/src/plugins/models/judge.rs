@@ -42,9 +42,9 @@ impl Judge {
 
     pub fn check_settings(&self) -> Result<()> {
         match (&self.settings.api_key_env, endpoint::key(&self.settings)) {
-            (Some(name), None) => Err(Error::Input(format!(
+            (Some(name), None) => Err(Error::bad_setting(format!(
                 "the environment variable {name} holds no key for the judge. Set it, or change `models.judge.api_key_env`"
-            ))),
+            )).with_setting("models.judge.api_key_env")),
             _ => Ok(()),
         }
     }

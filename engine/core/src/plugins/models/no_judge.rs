@@ -19,7 +19,8 @@ impl Judge {
 
     pub fn check_settings(&self) -> Result<()> {
         if self.is_configured {
-            Err(Error::Input(format!("`models.judge.url` is set, but {NO_JUDGE}")))
+            Err(Error::bad_setting(format!("`models.judge.url` is set, but {NO_JUDGE}"))
+                .with_setting("models.judge.url"))
         } else {
             Ok(())
         }

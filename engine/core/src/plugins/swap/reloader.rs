@@ -15,7 +15,10 @@ use crate::plugins::loader::{Loader, unused_settings};
 use crate::plugins::models::HostModels;
 use crate::plugins::set::{LoadedPlugin, Plugins};
 use crate::plugins::sources::{Source, components_in, resolve};
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Remedy, Result};
+
+/// Warnings, each with the remedy that its text leaves out.
+type Conditions = BTreeMap<String, Option<Remedy>>;
 
 /// A version of a plugin that a run's tasks came from.
 pub(crate) struct Pinned {
@@ -39,7 +42,7 @@ pub(crate) struct Reloader {
     /// The name of each native reward, enabled or not, with the settings that it keeps.
     native: BTreeMap<String, PluginSettings>,
     /// The warnings that held last time. One is given when it starts to hold.
-    standing: BTreeSet<String>,
+    standing: Conditions,
     /// The `[plugins.*]` tables of last time. An unused one is warned of when it is new.
     tables: BTreeSet<String>,
 }
@@ -82,7 +85,7 @@ impl Reloader {
             folders,
             parents,
             in_use: plugins.clone(),
-            standing: BTreeSet::new(),
+            standing: Conditions::new(),
         };
         reloader.standing = reloader.conditions();
         Ok((reloader, plugins))
@@ -97,8 +100,10 @@ impl Reloader {
             }
             let limits = present.map_or(settings, |plugin| plugin.settings());
             let settings = PluginSettings { config: settings.config.clone(), ..limits.clone() };
-            self.context.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|reason| {
-                Error::Input(format!("cannot load the version of `{name}` that the run's tasks come from: {reason}"))
+            self.context.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|error| {
+                error
+                    .context(&format!("cannot load the version of `{name}` that the run's tasks come from"))
+                    .with_plugin(name)
             })
         };
         Ok(Plugins::new(versions.iter().map(load).collect::<Result<_>>()?, Vec::new()))
@@ -134,25 +139,31 @@ impl Reloader {
         let versions = match self.lacking(&versions) {
             None => versions,
             Some(what) => {
-                conditions.insert(format!("no {what} would be left, so the plugins stay as they were"));
+                conditions.insert(format!("no {what} would be left, so the plugins stay as they were"), None);
                 self.in_use.shared().cloned().collect()
             }
         };
-        let mut warnings: Vec<String> = conditions.difference(&self.standing).cloned().collect();
+        let arisen = conditions.iter().filter(|(warning, _)| !self.standing.contains_key(*warning));
+        let mut warnings: Vec<String> = arisen.clone().map(|(warning, _)| warning.clone()).collect();
+        let mut remedies: Vec<Remedy> = arisen.filter_map(|(_, remedy)| remedy.clone()).collect();
+        remedies.dedup();
         let mut new_tables = self.settings.plugins.clone();
         let old_tables = std::mem::replace(&mut self.tables, new_tables.keys().cloned().collect());
         new_tables.retain(|name, _| !old_tables.contains(name));
         warnings.extend(unused_settings(&new_tables, &self.names()));
         warnings.extend(self.slots.iter_mut().filter_map(|slot| slot.warning.take()));
         let native = Arc::clone(self.in_use.native());
-        (self.standing, self.in_use) = (conditions, Plugins::new(versions, warnings).with_native(native));
+        self.standing = conditions;
+        self.in_use = Plugins::new(versions, warnings).with_native(native).with_remedies(remedies);
         self.in_use.clone()
     }
 
     pub(super) fn offer(&mut self, name: &str, bytes: Arc<[u8]>) -> Result<String> {
         // Otherwise an earlier change of the file, not yet noticed, would overrule this.
         self.prepare();
-        let refused = |reason: String| Error::Input(format!("cannot swap the plugin `{}`: {reason}", printable(name)));
+        let refused = |reason: String| {
+            Error::bad_plugin(format!("cannot swap the plugin `{}`: {reason}", printable(name))).with_plugin(name)
+        };
         match self.slots.iter_mut().find(|slot| slot.source.name == name) {
             Some(slot) => slot.offer(bytes, &self.context).map_err(refused),
             None if self.native.contains_key(name) => Err(refused("it is a native reward".to_owned())),
@@ -168,28 +179,30 @@ impl Reloader {
     }
 
     /// What is amiss now, apart from the plugins' own files.
-    fn conditions(&self) -> BTreeSet<String> {
+    fn conditions(&self) -> Conditions {
         let listed = self.folders.iter().chain(&self.parents).flat_map(|it| components_in(it).unwrap_or_default());
-        let strays = listed.filter_map(|file| match self.slot(&file.name) {
-            None if self.native.contains_key(&file.name) => {
-                Some(format!("the new file {file} is not used, since a native reward has its name. Rename it"))
-            }
-            None => Some(format!(
-                "the new file {file} is not used, since the plugins beside it were named one by one. \
-                 Give --plugins their folder, and a run takes in new files"
-            )),
-            Some(slot) if !slot.source.is_same_file(&file) => Some(format!(
-                "the new file {file} is not used, since {} has the name `{}`. Rename it",
-                slot.source, file.name
-            )),
-            Some(_) => None,
-        });
+        let mut conditions = Conditions::new();
+        for file in listed {
+            let mut remedy = None;
+            let reason = match self.slot(&file.name) {
+                None if self.native.contains_key(&file.name) => "a native reward has its name. Rename it".to_owned(),
+                None => {
+                    let folder = file.path().and_then(Path::parent).filter(|folder| !folder.as_os_str().is_empty());
+                    remedy = Some(Remedy::ListPluginFolder { folder: folder.unwrap_or(Path::new(".")).to_owned() });
+                    "the plugins beside it were named one by one".to_owned()
+                }
+                Some(slot) if slot.source.is_same_file(&file) => continue,
+                Some(slot) => format!("{} has the name `{}`. Rename it", slot.source, file.name),
+            };
+            conditions.insert(format!("the new file {file} is not used, since {reason}"), remedy);
+        }
         let defaults = PluginSettings::default();
         let edited =
             self.native.iter().filter(|(name, kept)| self.settings.plugins.get(*name).unwrap_or(&defaults) != *kept);
         let edited =
             edited.map(|(name, _)| format!("the native reward `{name}` keeps the settings that it started with"));
-        strays.chain(edited).chain(self.settings.problem.clone()).collect()
+        conditions.extend(edited.chain(self.settings.problem.clone()).map(|warning| (warning, None)));
+        conditions
     }
 
     fn slot(&self, name: &str) -> Option<&Slot> {

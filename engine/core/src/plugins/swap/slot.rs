@@ -99,7 +99,7 @@ impl Slot {
         let new = match same_component {
             Some(new) => new,
             None => {
-                let new = loader.load(&self.source.name, bytes, &self.settings)?;
+                let new = loader.load(&self.source.name, bytes, &self.settings).map_err(|error| error.to_string())?;
                 if let Some(old) = old.filter(|old| old.info().is_environment()) {
                     trial::check_environment(&new, old, recent)?;
                 } else if !new.info().is_reward() {

@@ -40,7 +40,7 @@ impl Swapper {
         let (verdict, answer) = channel();
         self.send(Request::Swap { name: name.to_owned(), component: component.into(), verdict });
         let closed = "cannot swap a plugin now: the run is still loading, or has made its last step";
-        answer.recv().unwrap_or_else(|_| Err(Error::Input(closed.to_owned())))
+        answer.recv().unwrap_or_else(|_| Err(Error::bad_plugin(closed.to_owned())))
     }
 
     /// A request that nobody takes is dropped, and whoever waits for its answer sees that.
