@@ -1,8 +1,8 @@
 //! Trains a language model with GRPO, from rewards that are sandboxed WASM components.
 //!
 //! Make a [`Config`], which may hold Rust closures as rewards too. Then start a `Training` with it, sample with a
-//! `RolloutSampler`, or score ready-made completions with a [`RolloutScorer`] or [`FileScores`]. Without the default
-//! `train` feature, only scoring is built.
+//! `RolloutSampler`, or score ready-made completions with a [`RolloutScorer`] or [`FileScores`]. An `Evaluator`, a
+//! `Generation` and an `Export` use what a run has trained. Without the default `train` feature, only scoring is built.
 //!
 //! The library never prints, exits or starts rayon's global pool, and handles no signal but the faults by which a
 //! plugin traps. Its calls block, and may be made inside a tokio runtime.

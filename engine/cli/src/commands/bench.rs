@@ -30,10 +30,10 @@ pub struct Args {
     prompt_tokens: Option<u32>,
     /// Prompts per step
     #[arg(long, default_value_t = 2)]
-    prompts: u32,
+    prompts: usize,
     /// Completions per prompt
     #[arg(long, default_value_t = 8)]
-    group: u32,
+    group: usize,
     /// Timed steps, after one warm-up
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     steps: u16,
@@ -57,7 +57,7 @@ impl Workload {
         }
     }
 
-    fn completion_tokens(self) -> u32 {
+    fn completion_tokens(self) -> usize {
         match self {
             Self::PromptHeavy => 64,
             Self::DecodeHeavy => 256,
@@ -66,15 +66,18 @@ impl Workload {
 }
 
 pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
-    let mut builder = Config::builder()
-        .set("max_completion_length", &args.workload.completion_tokens().to_string())?
-        .set("prompts_per_step", &args.prompts.to_string())?
-        .set("num_generations", &args.group.to_string())?
+    let mut builder = Config::builder().with(|settings| {
+        settings.max_completion_length(args.workload.completion_tokens());
+        settings.prompts_per_step(args.prompts).num_generations(args.group);
         // The default of TRL, so that a random reward leaves the model as it is on both sides of a comparison.
-        .set("learning_rate", "1e-6")?;
+        settings.learning_rate(1e-6);
+    })?;
     builder = with_flag(builder, "model", args.model.as_deref())?;
     builder = with_flag(builder, "dtype", args.dtype.as_deref())?;
-    let config = args.overrides.apply(builder)?.set("max_steps", &(u32::from(args.steps) + 1).to_string())?.build()?;
+    builder = args.overrides.apply(builder)?.with(|settings| {
+        settings.max_steps(u64::from(args.steps) + 1);
+    })?;
+    let config = builder.build()?;
 
     let words = args.prompt_tokens.unwrap_or(args.workload.prompt_tokens());
     let prompts = RandomPrompts { vocabulary: &WORDS, words: words as usize };

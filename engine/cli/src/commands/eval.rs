@@ -9,7 +9,7 @@ use crate::settings::{ConfigArgs, ModelArgs, with_flag};
 use crate::table;
 
 /// The most that `eval_tasks` can be.
-const ALL_TASKS: &str = "1000000";
+const ALL_TASKS: usize = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,17 +38,20 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
-    let file = args.file.as_deref();
     let flags = [
         ("data", args.data.as_deref()),
-        ("eval_data", file),
-        ("eval_tasks", file.and(Some(ALL_TASKS))),
+        ("eval_data", args.file.as_deref()),
         ("env", args.env.as_deref()),
         ("num_generations_eval", args.samples.as_deref()),
     ];
     let mut builder = args.config.builder()?;
     for (key, value) in flags {
         builder = with_flag(builder, key, value)?;
+    }
+    if args.file.is_some() {
+        builder = builder.with(|settings| {
+            settings.eval_tasks(ALL_TASKS);
+        })?;
     }
     let config = builder.build()?;
 

@@ -115,7 +115,7 @@ impl Provenance {
                 "{} has format version {version}. Upgrade the engine",
                 path.display()
             ))
-            .with_path(&path));
+            .with_path(path));
         }
         Self::deserialize(json)
             .map_err(|error| Error::bad_run_folder(format!("cannot read {}: {error}", path.display())))
