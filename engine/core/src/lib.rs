@@ -3,14 +3,13 @@
 //! Make a [`Config`], which may hold Rust closures as rewards too. Then start a `Training` with it, sample with a
 //! `RolloutSampler`, or score ready-made completions with a [`RolloutScorer`] or [`FileScores`]. An `Evaluator`, a
 //! `Generation` and an `Export` use what a run has trained. Without the default `train` feature, only scoring is built.
+//! `builtin-plugins`, `parquet` and `http` then add the built-in plugins beside `builtin:answer`, Parquet files and the
+//! LLM judge. `train` includes all three.
 //!
 //! The library never prints, exits or starts rayon's global pool, and handles no signal but the faults by which a
 //! plugin traps. Its calls block, and may be made inside a tokio runtime.
 //!
 //! `docs/architecture.md` lists the modules. They are floors: each imports only those before it.
-
-// Scoring alone leaves most settings, and parts of the data reader, unused.
-#![cfg_attr(not(feature = "train"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "train")]
 mod algo;
@@ -45,11 +44,13 @@ mod rollout;
 mod run;
 #[cfg(feature = "train")]
 mod setup;
+#[cfg(feature = "train")]
 mod stats;
 #[cfg(feature = "train")]
 mod storage;
 #[cfg(feature = "train")]
 mod tasks;
+#[cfg(feature = "train")]
 mod threads;
 #[cfg(feature = "train")]
 mod tracking;

@@ -37,6 +37,7 @@ impl Config {
     }
 
     /// The settings with each file as it is now. What overrode a file still does.
+    #[cfg(feature = "train")]
     pub(crate) fn reread(&self) -> Result<Settings> {
         resolve(&self.layers.iter().map(Layer::reread).collect::<Result<Vec<_>>>()?)
     }

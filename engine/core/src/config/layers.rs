@@ -72,6 +72,7 @@ impl Layer {
     }
 
     /// The same layer, or its file as that is now.
+    #[cfg(feature = "train")]
     pub fn reread(&self) -> Result<Self> {
         let Source::File(Some(path)) = &self.source else { return Ok(self.clone()) };
         let table = read_file(path)?;

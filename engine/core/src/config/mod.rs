@@ -19,6 +19,7 @@ pub use self::builder::{Config, ConfigBuilder};
 #[cfg(feature = "train")]
 pub(crate) use self::native::EnvironmentFactory;
 pub(crate) use self::sections::dataset::{TaskFormat, hub_name};
+#[cfg(feature = "train")]
 pub(crate) use self::sections::hardware::Placement;
 pub(crate) use self::sections::models::MAX_WAITING_GUESTS;
 pub(crate) use self::sections::plugin::table_name;

@@ -4,13 +4,16 @@ use serde_json::{Value, json};
 
 use super::rows::nulls::remove_nulls;
 use super::text_only;
-use crate::types::{JsonObject, Message, Task};
+#[cfg(feature = "train")]
+use crate::types::Task;
+use crate::types::{JsonObject, Message};
 
 /// The column, and the key of a task's `extra` that holds it once it is checked.
 pub(super) const TOOLS: &str = "tools";
 /// Marks a message of tool calls that had no content. A template can tell that from an empty text.
 const NO_CONTENT: &str = "no_content";
 /// transformers gives templates the first of these that a message has.
+#[cfg(feature = "train")]
 const REASONING_KEYS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 pub(super) const PYTHON_NOTATION: &str = ", but this list is in Python's notation. Write it with json.dumps";
 
@@ -98,15 +101,18 @@ fn objects(value: &Value) -> Option<Vec<Value>> {
     items.iter().map(|item| decoded(item).filter(Value::is_object)).collect()
 }
 
+#[cfg(feature = "train")]
 pub(crate) fn tools_of(task: &Task) -> &[Value] {
     task.extra.get(TOOLS).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
+#[cfg(feature = "train")]
 pub(crate) fn has_no_content(message: &Message) -> bool {
     message.extra.contains_key(NO_CONTENT)
 }
 
 /// The message as transformers hands it to a chat template.
+#[cfg(feature = "train")]
 pub(crate) fn for_template(message: &Message) -> Value {
     let mut fields = JsonObject::from_iter([("role".to_owned(), json!(message.role))]);
     if !has_no_content(message) {

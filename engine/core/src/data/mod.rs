@@ -22,8 +22,10 @@ mod template;
 mod text_only;
 mod v1;
 
+#[cfg(feature = "train")]
+pub(crate) use self::rows::read_rows;
+pub(crate) use self::rows::read_rows_with;
 pub(crate) use self::rows::row::Row;
-pub(crate) use self::rows::{read_rows, read_rows_with};
 #[cfg(feature = "train")]
 pub(crate) use self::source::{PromptSource, read_tasks};
 pub(crate) use self::source::{files, named_columns};

@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use super::rows::read_rows_with;
-use super::rows::row::Row;
-use super::task::TaskReader;
-use super::{chat, text_only};
 use crate::Result;
-use crate::config::{DatasetSettings, EvalSettings, TaskFormat, hub_name};
+use crate::config::{DatasetSettings, EvalSettings, hub_name};
 use crate::plugins::Plugins;
-use crate::types::Task;
+#[cfg(feature = "train")]
+use {
+    super::{chat, rows::read_rows_with, rows::row::Row, task::TaskReader, text_only},
+    crate::{config::TaskFormat, types::Task},
+    serde_json::Value,
+};
 
 /// Where the prompts of a file's tasks come from.
+#[cfg(feature = "train")]
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum PromptSource {
     Rows,

@@ -45,6 +45,7 @@ impl<'a> TaskReader<'a> {
     }
 
     /// `prompt_template` around this text, if it takes just one.
+    #[cfg(feature = "train")]
     pub fn fill_template(&self, text: &str) -> Option<String> {
         self.template.as_ref()?.fill(text)
     }

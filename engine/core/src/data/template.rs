@@ -42,6 +42,7 @@ impl PromptTemplate {
     }
 
     /// The result for this text, if the template reads one column and shows it whole.
+    #[cfg(feature = "train")]
     pub fn fill(&self, text: &str) -> Option<String> {
         let [only] = &self.columns[..] else { return None };
         let filled = self.render(&JsonObject::from_iter([(only.clone(), text.into())])).ok()?;

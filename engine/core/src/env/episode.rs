@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::Result;
+#[cfg(feature = "train")]
+use crate::types::JsonObject;
 use crate::types::{
-    Ending, Environment, Failure, FailureKind, JsonObject, Message, Opening, Outcome, Score, StopReason, Task, Turn,
+    Ending, Environment, Failure, FailureKind, Message, Opening, Outcome, Score, StopReason, Task, Turn,
 };
 
 /// What the environment shows the agent.
@@ -41,6 +43,7 @@ impl EpisodeResult {
     }
 
     /// What reward functions get to see of the environment's last state.
+    #[cfg(feature = "train")]
     pub(crate) fn state(&self) -> JsonObject {
         self.ending.as_ref().map(|ending| ending.state.clone()).unwrap_or_default()
     }
@@ -101,10 +104,12 @@ impl EpisodeReturn {
         }
     }
 
+    #[cfg(feature = "train")]
     pub fn turns(&self) -> usize {
         self.turns
     }
 
+    #[cfg(feature = "train")]
     pub fn reward(&self) -> f64 {
         self.reward
     }

@@ -60,18 +60,22 @@ impl Error {
         Self::Input(Diagnostic::new(ErrorKind::Plugin, problem))
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn bad_model(problem: String) -> Self {
         Self::Input(Diagnostic::new(ErrorKind::Model, problem))
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn bad_run_folder(problem: String) -> Self {
         Self::Input(Diagnostic::new(ErrorKind::RunFolder, problem))
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn bad_input(problem: String) -> Self {
         Self::Input(Diagnostic::new(ErrorKind::Other, problem))
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn plugin_failed(problem: String) -> Self {
         Self::Plugin(Diagnostic::new(ErrorKind::Plugin, problem))
     }
@@ -85,6 +89,7 @@ impl Error {
     }
 
     /// For `map_err`.
+    #[cfg(feature = "train")]
     pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Write { path: path.to_owned(), cause }
     }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 
 use super::event::Event;
+use super::notes::Notes;
 use crate::types::Sample;
 use crate::{Error, Result};
 
@@ -12,9 +13,6 @@ pub(crate) trait Subscriber: Send {
     /// What is added to `warnings` is shown to the user, and kept in the summary.
     fn on_event(&mut self, event: &Event, warnings: &mut Vec<String>) -> Result<()>;
 }
-
-/// Takes a line for the user about a load or a download, on any thread.
-pub(crate) type Notes = Box<dyn Fn(&str) + Send + Sync>;
 
 type Callback = Box<dyn FnMut(&Event) + Send>;
 

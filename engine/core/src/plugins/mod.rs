@@ -23,6 +23,11 @@ pub(crate) mod sources;
 pub(crate) mod swap;
 
 pub(crate) use error::PluginError;
-pub(crate) use loader::{Loader, load_plugins, worker_pool};
-pub(crate) use native::{NativeReward, catch_panic, check_finite};
+pub(crate) use loader::{load_plugins, worker_pool};
+pub(crate) use native::NativeReward;
 pub(crate) use set::{LoadedPlugin, LoadedReward, Plugins};
+#[cfg(feature = "train")]
+pub(crate) use {
+    loader::Loader,
+    native::{catch_panic, check_finite},
+};

@@ -7,10 +7,15 @@ use std::{fmt, sync::Arc};
 use rollout_sandbox::{Episode, Plugin};
 
 use super::{NativeReward, PluginError};
-use crate::config::{EnvironmentSettings, PluginSettings};
+#[cfg(feature = "train")]
+use crate::Error;
+#[cfg(feature = "train")]
+use crate::config::EnvironmentSettings;
+use crate::config::PluginSettings;
+#[cfg(feature = "train")]
 use crate::events::PluginRecord;
 use crate::types::{Ending, Environment, Failure, Info, LogLine, Message, Opening, Split, StopReason, Task, Turn};
-use crate::{Error, Remedy, Result};
+use crate::{Remedy, Result};
 
 /// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.
 #[derive(Clone, Debug)]
@@ -19,6 +24,7 @@ pub struct Plugins {
     native: Arc<[NativeReward]>,
     warnings: Vec<String>,
     /// For those of the warnings that give none.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
     remedies: Vec<Remedy>,
 }
 
@@ -27,10 +33,12 @@ impl Plugins {
         Self { loaded, native: Arc::default(), warnings, remedies: Vec::new() }
     }
 
+    #[cfg(feature = "train")]
     pub fn with_remedies(self, remedies: Vec<Remedy>) -> Self {
         Self { remedies, ..self }
     }
 
+    #[cfg(feature = "train")]
     pub fn remedies(&self) -> &[Remedy] {
         &self.remedies
     }
@@ -64,6 +72,7 @@ impl Plugins {
     }
 
     /// The environment among them: the only one, or the one that `env` names.
+    #[cfg(feature = "train")]
     pub fn environment(&self, settings: &EnvironmentSettings) -> Result<Option<&LoadedPlugin>> {
         let offered: Vec<_> = self.iter().filter(|plugin| plugin.info().is_environment()).collect();
         let names = offered.iter().map(|plugin| plugin.name()).collect::<Vec<_>>().join(", ");
@@ -84,6 +93,7 @@ impl Plugins {
     }
 
     /// As the run folder records them.
+    #[cfg(feature = "train")]
     pub fn records(&self) -> Vec<PluginRecord> {
         let record = |plugin: &LoadedPlugin| PluginRecord {
             name: plugin.name.clone(),
@@ -114,6 +124,7 @@ impl Plugins {
         self.warnings.extend(warnings);
     }
 
+    #[cfg(feature = "train")]
     pub fn shared(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
         self.loaded.iter()
     }
@@ -154,6 +165,7 @@ impl LoadedReward {
 pub struct LoadedPlugin {
     name: String,
     settings: PluginSettings,
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
     bytes: Arc<[u8]>,
     pub(crate) component: Arc<Plugin>,
 }
@@ -164,6 +176,7 @@ impl LoadedPlugin {
     }
 
     /// The same component under `settings`, if they differ only in what the sandbox never sees.
+    #[cfg(feature = "train")]
     pub fn reweighted(&self, settings: &PluginSettings) -> Option<Self> {
         let PluginSettings { weight, range, on_failure, max_failed_steps, .. } = *settings;
         (*settings == PluginSettings { weight, range, on_failure, max_failed_steps, ..self.settings.clone() }).then(
@@ -191,6 +204,7 @@ impl LoadedPlugin {
     }
 
     /// The component as it was loaded, whatever has become of its file.
+    #[cfg(feature = "train")]
     pub fn bytes(&self) -> &Arc<[u8]> {
         &self.bytes
     }
@@ -206,6 +220,7 @@ impl LoadedPlugin {
     }
 
     /// For a message, as a sentence without its full stop.
+    #[cfg(feature = "train")]
     pub fn columns_read(&self) -> String {
         match self.info().columns.as_slice() {
             [] => "It names no columns that it reads".to_owned(),

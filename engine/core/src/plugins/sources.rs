@@ -15,6 +15,7 @@ use crate::Result;
 pub struct Source {
     pub name: String,
     /// Whether it came with its folder, and not by its own name.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
     pub in_folder: bool,
     origin: Origin,
 }
@@ -31,6 +32,7 @@ impl Source {
     }
 
     /// `None` for a built-in plugin.
+    #[cfg(feature = "train")]
     pub fn path(&self) -> Option<&Path> {
         match &self.origin {
             Origin::File(path) => Some(path),
@@ -38,6 +40,7 @@ impl Source {
         }
     }
 
+    #[cfg(feature = "train")]
     pub fn is_same_file(&self, other: &Self) -> bool {
         let real = |source: &Self| source.path().map(|path| path.canonicalize().unwrap_or_else(|_| path.to_owned()));
         real(self) == real(other)

@@ -46,6 +46,7 @@ impl Scorer {
     }
 
     /// Whatever else calls guests takes a permit of this, so that no more of them compute than there are threads.
+    #[cfg(feature = "train")]
     pub fn semaphore(&self) -> &Arc<Semaphore> {
         &self.workers.permits
     }
@@ -107,6 +108,7 @@ impl PendingGroup {
     }
 
     /// As [`Self::submit_for`], but only groupwise rewards see the rollout, and [`Self::wait`] leaves it out.
+    #[cfg(feature = "train")]
     pub fn submit_peer(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
         self.add(index, Member { task, rollout, is_scored: false });
     }

@@ -4,10 +4,13 @@ use crate::config::{OnFailure, PluginSettings, table_name};
 #[cfg(feature = "train")]
 use crate::env::source::EnvironmentSource;
 use crate::plugins::Plugins;
-use crate::types::{Failure, Outcome, ScoreRange, is_completions_fault};
+#[cfg(feature = "train")]
+use crate::types::{Failure, is_completions_fault};
+use crate::types::{Outcome, ScoreRange};
 
 /// A reward function, or an environment's return. A list of these is in the order of a rollout's outcomes.
 #[derive(Clone)]
+#[cfg_attr(not(feature = "train"), expect(dead_code))]
 pub(crate) struct RewardSpec {
     pub name: String,
     pub weight: f64,
@@ -76,6 +79,7 @@ pub fn total_reward(outcomes: &[Outcome], rewards: &[RewardSpec]) -> Option<f64>
 
 /// The failure that drops a group of `outcomes[rollout][plugin]`, with its plugin: a broken task or an outage.
 /// A plugin of weight 0 only reports, so it drops nothing.
+#[cfg(feature = "train")]
 pub fn dropping_failure<'a>(outcomes: &'a [Vec<Outcome>], rewards: &[RewardSpec]) -> Option<(usize, &'a Failure)> {
     let calls = outcomes.iter().flat_map(|rollout| rollout.iter().enumerate());
     let mut failures = calls.filter_map(|(plugin, outcome)| Some((plugin, outcome.failure()?)));

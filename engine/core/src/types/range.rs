@@ -14,6 +14,7 @@ pub struct ScoreRange {
 }
 
 impl ScoreRange {
+    #[cfg(feature = "train")]
     pub(crate) const UNIT: Self = Self { low: 0.0, high: 1.0 };
 
     /// The builder refuses a range whose ends are not finite, or not in order.
@@ -21,25 +22,30 @@ impl ScoreRange {
         Self { low, high }
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn of(score: f64) -> Self {
         Self { low: score, high: score }
     }
 
     /// What a plugin that declares no range is taken to give, once it has given `seen`: 0 to 1, and whatever it gave
     /// beyond that. One that gave only penalties ends at 0.
+    #[cfg(feature = "train")]
     pub(crate) fn around(seen: Self) -> Self {
         let is_penalty = seen.low < 0.0 && seen.high <= 0.0;
         seen.join(if is_penalty { Self::of(0.0) } else { Self::UNIT })
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn join(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn plus(self, other: Self) -> Self {
         Self { low: self.low + other.low, high: self.high + other.high }
     }
 
+    #[cfg(feature = "train")]
     pub(crate) fn times(self, weight: f64) -> Self {
         Self::of(self.low * weight).join(Self::of(self.high * weight))
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Failure, FailureKind, Outcome, Rollout, Score, Task};
+#[cfg(feature = "train")]
+use super::Outcome;
+use super::{Failure, FailureKind, Rollout, Score, Task};
 
 /// A reward function that scores each rollout on its own.
 ///
@@ -41,6 +43,7 @@ impl RewardFunction {
 }
 
 /// Whether the reward took the task for one of its own: it scored, or it failed.
+#[cfg(feature = "train")]
 pub(crate) fn applies(outcome: &Outcome) -> bool {
     outcome.value().is_some() || outcome.failure().is_some()
 }

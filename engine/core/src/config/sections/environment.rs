@@ -23,6 +23,7 @@ impl Default for EnvironmentSettings {
 
 impl EnvironmentSettings {
     /// The address of the OpenEnv server, if `env` is one.
+    #[cfg(feature = "train")]
     pub(crate) fn server(&self) -> Option<&str> {
         self.env.as_deref().filter(|env| env.contains("://"))
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "train")]
 use super::sampling::SamplingSettings;
 use crate::types::JsonObject;
 
@@ -65,6 +66,7 @@ impl Default for EvalSettings {
 
 impl EvalSettings {
     /// The training's, with those over them that an evaluation sets. Unlike in training, the temperature may be 0.
+    #[cfg(feature = "train")]
     pub(crate) fn sampling(&self, training: &SamplingSettings) -> SamplingSettings {
         SamplingSettings {
             temperature: self.eval_temperature.unwrap_or(training.temperature),

@@ -94,6 +94,7 @@ impl From<Device> for String {
 
 /// A process's place in its job. No file sets it.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "train"), expect(dead_code))]
 pub(crate) struct Placement {
     pub rank: usize,
     pub ranks: usize,
@@ -108,6 +109,7 @@ impl Default for Placement {
     }
 }
 
+#[cfg(feature = "train")]
 impl Placement {
     /// Ranks take the visible GPUs in turn, from `first` on. So one that is shown a single GPU takes that.
     pub(crate) fn gpu(self, first: usize, visible: usize) -> usize {

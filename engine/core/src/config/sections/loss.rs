@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+#[cfg(feature = "train")]
 use super::dataset::TaskFormat;
 
 /// The advantages and the loss.
@@ -52,6 +53,7 @@ impl Default for LossSettings {
 
 impl LossSettings {
     /// For cispo it is the cap itself, which must be above 1, where ratios start.
+    #[cfg(feature = "train")]
     pub(crate) fn epsilon_high(&self, format: TaskFormat) -> f64 {
         let is_cap = self.loss_type == LossType::Cispo && format != TaskFormat::V1;
         self.epsilon_high.unwrap_or(if is_cap { 5.0 } else { self.epsilon })

@@ -86,6 +86,7 @@ impl Default for JudgeSettings {
 
 impl JudgeSettings {
     /// A run of format 1 has that format's defaults in its `saved` settings, and goes on with them.
+    #[cfg(feature = "train")]
     pub(crate) fn keep_old_defaults(&mut self, saved: &Self) {
         self.temperature = self.temperature.or(saved.temperature.filter(|&temperature| temperature == 0.0));
         self.max_tokens = self.max_tokens.or(saved.max_tokens.filter(|&limit| limit == 1024));

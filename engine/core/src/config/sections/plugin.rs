@@ -70,12 +70,14 @@ impl PluginSettings {
     }
 
     /// The same settings, usable from any folder.
+    #[cfg(feature = "train")]
     pub(crate) fn with_absolute_paths(&self) -> Self {
         let files = self.files.clone().map(|folder| std::path::absolute(&folder).unwrap_or(folder));
         Self { files, ..self.clone() }
     }
 
     /// As a run records them.
+    #[cfg(feature = "train")]
     pub(crate) fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self.with_absolute_paths()).unwrap_or_default()
     }

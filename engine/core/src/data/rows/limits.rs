@@ -48,6 +48,7 @@ impl Size {
         self.bytes + self.values * VALUE_BYTES
     }
 
+    #[cfg(feature = "parquet")]
     pub fn check_row(self) -> Result<(), &'static str> {
         match self {
             Self { bytes, .. } if bytes > MAX_ROW_BYTES => Err(TOO_LARGE),
@@ -102,6 +103,7 @@ impl Expansion {
         )
     }
 
+    #[cfg(feature = "parquet")]
     pub fn release(&mut self, bytes: usize) {
         self.used -= bytes;
     }

@@ -24,6 +24,7 @@ use crate::config::TaskFormat;
 use crate::{Error, Result};
 
 /// The rows, each with the columns that it was written with.
+#[cfg(feature = "train")]
 pub(crate) fn read_rows(path: &Path) -> Result<Vec<Row>> {
     Ok(read(path, None)?.0)
 }
