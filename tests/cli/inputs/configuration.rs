@@ -96,8 +96,8 @@ fn without_link(text: &str) -> String {
 fn a_key_of_trl_gets_what_the_manual_says_of_it() {
     let fields: Vec<String> = serde_json::from_str(include_str!("../../fixtures/expected/trl-keys.json")).unwrap();
     let said = said_of_trls_keys();
-    let defaults = format!("{:#?}", rollout_engine::Config::default());
-    let is_setting = |key: &str| defaults.contains(&format!("\n        {key}:"));
+    let defaults = serde_json::json!(rollout_engine::Config::default().settings());
+    let is_setting = |key: &str| defaults.get(key).is_some();
     let keys = fields.iter().chain(said.iter().map(|(key, _)| key)).filter(|key| !is_setting(key));
     let flags: String = keys.clone().map(|key| format!(" --set {key}=1")).collect();
     let stderr = Project::empty().exits(&format!("run{flags}"), 2).stderr;
@@ -158,12 +158,11 @@ fn a_broken_or_missing_file_is_named() {
 fn the_manual_lists_every_setting() {
     let manual = include_str!("../../../docs/reference/settings.md");
     // Unlike `config.toml`, this has the settings that are not set.
-    let defaults = format!("{:#?}", rollout_engine::Config::default());
-    // What follows is given by Rust code, and is no setting.
-    let (defaults, _) = defaults.split_once("native: Native").unwrap();
-    let keys: Vec<_> = defaults.lines().filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
+    let defaults = format!("{:#}", serde_json::json!(rollout_engine::Config::default().settings()));
+    let keys: Vec<_> =
+        defaults.lines().filter_map(|line| Some(line.split_once("\":")?.0.trim_matches([' ', '"']))).collect();
     assert!(keys.contains(&"system_prompt"));
-    for key in keys.into_iter().filter(|key| !["settings", "plugins"].contains(key)) {
+    for key in keys.into_iter().filter(|key| *key != "plugins") {
         assert!(manual.contains(&format!("`{key}`")), "{key}");
     }
 }

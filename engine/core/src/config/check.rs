@@ -63,12 +63,18 @@ pub(super) fn parse(table: Table) -> Result<Settings, String> {
 
 /// Serde names the Rust type that it wanted.
 fn plain_words(message: &str) -> String {
-    [("usize", "a whole number, 0 or more"), ("u64", "a whole number, 0 or more"), ("f64", "a number")]
-        .into_iter()
-        .chain([("a sequence", "a list, such as [\"a\", \"b\"]")])
-        .fold(message.replace("unknown variant", "unknown value"), |message, (rust, plain)| {
-            message.replace(&format!("expected {rust}"), &format!("expected {plain}"))
-        })
+    let types = [
+        ("usize", "a whole number, 0 or more"),
+        ("u64", "a whole number, 0 or more"),
+        ("f64", "a number"),
+        ("a sequence", "a list, such as [\"a\", \"b\"]"),
+        // These two are said of an enum in a flattened section.
+        ("string or map", "a name, as a string"),
+        ("map with a single key", "a name, as a string"),
+    ];
+    types.into_iter().fold(message.replace("unknown variant", "unknown value"), |message, (rust, plain)| {
+        message.replace(&format!("expected {rust}"), &format!("expected {plain}"))
+    })
 }
 
 impl Settings {

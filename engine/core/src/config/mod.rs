@@ -11,9 +11,9 @@ mod rules;
 pub(crate) mod sections;
 mod setter;
 mod settings;
-#[cfg(feature = "train")]
-mod traps;
 mod units;
+#[cfg(feature = "train")]
+mod warnings;
 
 pub use self::builder::{Config, ConfigBuilder};
 #[cfg(feature = "train")]

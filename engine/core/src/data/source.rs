@@ -55,7 +55,7 @@ pub(crate) fn read_tasks(
     let reader = TaskReader::new(settings, named)?;
     let required = (needs_prompts && settings.prompt_template.is_none()).then_some(settings.prompt_column.as_str());
     let task = |mut row: Row| {
-        reader.respell(&mut row);
+        reader.match_case(&mut row);
         text_only::refuse_media_columns(&row.columns).map_err(|problem| row.error(path, &problem))?;
         if let Some(column) = required
             && rollout_sandbox::column(&row.columns, column).is_none_or(Value::is_null)

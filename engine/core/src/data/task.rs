@@ -40,8 +40,8 @@ impl<'a> TaskReader<'a> {
     }
 
     /// Gives the row's columns the letter case in which they are asked for.
-    pub fn respell(&self, row: &mut Row) {
-        row.respell(&self.names);
+    pub fn match_case(&self, row: &mut Row) {
+        row.match_case(&self.names);
     }
 
     /// `prompt_template` around this text, if it takes just one.
@@ -52,7 +52,7 @@ impl<'a> TaskReader<'a> {
 
     /// The task's id is `FILE:LINE`. Its prompt is empty if the row has none.
     pub fn task(&self, mut row: Row, path: &Path) -> Result<Task> {
-        self.respell(&mut row);
+        self.match_case(&mut row);
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let item = row.item.map(|item| format!("#{item}")).unwrap_or_default();
         let id = format!("{file}:{}{item}", row.line);

@@ -67,7 +67,7 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
             let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
             (Some(recorded.group), recorded.task, recorded.rollout)
         } else {
-            reader.respell(&mut row);
+            reader.match_case(&mut row);
             let rollout = take_completion(&mut row).map_err(|problem| row.error(path, &problem))?;
             let task = prompt::for_rewards(task_of(row, path, plugins, &reader)?, &settings.dataset, model);
             let rollout = prompt::with_prefill(rollout, &task.prompt, &settings.dataset);

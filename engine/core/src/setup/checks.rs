@@ -112,7 +112,7 @@ impl Setup {
             models.check_judge()?;
         }
         if trains {
-            subscribers.warn(&settings.traps());
+            subscribers.warn(&settings.warnings());
             if held_out.is_empty() && settings.eval.eval_tasks > 0 {
                 subscribers.tell(&Event::Warning(
                     "no task is held out, so nothing will be evaluated. Set `eval_data`, or `eval_tasks = 0`",

@@ -62,7 +62,7 @@ impl Relevance<'_> {
         let mut present = BTreeSet::new();
         for path in paths {
             for mut row in read_rows_with(&path, None, settings.dataset.task_format)? {
-                row.respell(&wanted);
+                row.match_case(&wanted);
                 present.extend(row.columns.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name));
             }
         }

@@ -184,3 +184,16 @@ fn times_and_sizes_are_read_in_every_documented_unit() {
     }
     refused(Config::builder().set("plugins.p.memory", "'256'"), "with a unit");
 }
+
+#[test]
+fn a_value_of_the_wrong_type_is_told_the_right_one() {
+    for (key, text, expected) in [
+        ("loss_type", "1", "loss_type = 1: invalid type: integer `1`, expected a name, as a string"),
+        ("loss_type", "ppo", "expected one of `grpo`"),
+        ("beta", "much", "expected a number"),
+        ("stop_strings", "1", "expected a list"),
+        ("loss.beta", "1", "`loss.beta` is not a setting"),
+    ] {
+        refused(Config::builder().set(key, text), expected);
+    }
+}

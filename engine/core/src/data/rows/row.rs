@@ -37,7 +37,7 @@ impl Row {
     }
 
     /// Gives a column the letter case in which it is asked for.
-    pub(crate) fn respell(&mut self, names: &[&str]) {
+    pub(crate) fn match_case(&mut self, names: &[&str]) {
         for name in names {
             if self.columns.contains_key(*name) {
                 continue;

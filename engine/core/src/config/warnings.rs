@@ -5,7 +5,7 @@ use super::settings::Settings;
 
 impl Settings {
     /// One warning for each.
-    pub(crate) fn traps(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let cispo = self.loss.loss_type == LossType::Cispo;
         let high = self.loss.epsilon_high(self.dataset.task_format);
         let sets_clipping = self.loss.epsilon_high.is_some() || self.loss.delta.is_some_and(|delta| delta >= 1.0);
@@ -13,7 +13,7 @@ impl Settings {
             "cispo caps each ratio at `epsilon_high` itself, here {high}, and ratios start at 1: every token gets the \
              same weight. Set `epsilon_high` above 1, such as 5"
         );
-        let traps = [
+        let checks = [
             (
                 !self.policy.use_peft && self.optimizer.learning_rate > 1e-4,
                 "this `learning_rate` suits LoRA, and may wreck a model that is trained in full. Try 1e-6 to 2e-5",
@@ -40,6 +40,6 @@ impl Settings {
                 "`scale_rewards` has no effect with multi_objective_aggregation = \"normalize_then_sum\"",
             ),
         ];
-        traps.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+        checks.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
     }
 }
