@@ -31,7 +31,8 @@ pub(crate) fn shuffled(key: u64, count: u64, position: u64) -> u64 {
     let half_mask = (1 << half_bits) - 1;
     let mut item = position;
     loop {
-        let (mut left, mut right) = (item >> half_bits, item & half_mask);
+        let mut left = item >> half_bits;
+        let mut right = item & half_mask;
         for round in 0..6 {
             (left, right) = (right, left ^ (random::key(&[key, round, right]) & half_mask));
         }

@@ -30,7 +30,8 @@ impl Spread {
     /// Of the finite values, if there are any.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let values: Vec<f64> = values.into_iter().filter(|value| value.is_finite()).collect();
-        let (first, count) = (*values.first()?, values.len());
+        let first = *values.first()?;
+        let count = values.len();
         // Measured from the first value, so that equal values have exactly that mean and no deviation.
         let mean = first + values.iter().map(|value| value - first).sum::<f64>() / count as f64;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();

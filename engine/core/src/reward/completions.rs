@@ -35,7 +35,8 @@ struct OwnTask {
 pub(super) type OldRewards = HashMap<usize, Option<f64>>;
 
 pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings) -> Result<(Vec<Group>, OldRewards)> {
-    let (mut groups, mut old_rewards) = (Vec::new(), OldRewards::new());
+    let mut groups = Vec::new();
+ let mut old_rewards = OldRewards::new();
     let files = files(source, &settings.dataset, &settings.dataset.data_split)?;
     for path in &files {
         let rows = read_rows_with(path, Some("completion"), settings.dataset.task_format)?;
@@ -60,9 +61,11 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
     let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
     let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
     let model = ModelKind::without_loading(&settings.policy);
-    let (mut groups, mut last_key) = (Vec::<Group>::new(), None);
+    let mut groups = Vec::<Group>::new();
+ let mut last_key = None;
     for (position, mut row) in (0..).zip(rows) {
-        let (line, seed) = (row.line, rollout_seed(settings.seed, position));
+        let line = row.line;
+ let seed = rollout_seed(settings.seed, position);
         let (key, task, rollout) = if Recorded::is_in(&row.columns) {
             let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
             (Some(recorded.group), recorded.task, recorded.rollout)

@@ -31,7 +31,8 @@ impl TaskSource {
     pub fn of_plugins(plugins: &Plugins, names: &[&str], split: Split) -> Result<Vec<Self>> {
         let mut sources = Vec::new();
         for plugin in plugins.iter().filter(|plugin| names.contains(&plugin.name())) {
-            let (name, count) = (plugin.name().to_owned(), plugin.task_count(split)?);
+            let name = plugin.name().to_owned();
+            let count = plugin.task_count(split)?;
             if count > 0 {
                 sources.push(Self::Plugin { plugins: plugins.clone(), name, split, count });
             }

@@ -135,7 +135,8 @@ fn file_tasks(
         tasks.append(&mut read_tasks(&file, &settings.dataset, named, prompts)?);
     }
     if tasks.is_empty() {
-        let (path, column) = (path.display(), &settings.dataset.prompt_column);
+        let path = path.display();
+ let column = &settings.dataset.prompt_column;
         return Err(Error::bad_data(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
     }
     Ok(tasks)

@@ -61,7 +61,8 @@ impl Slot {
             self.missing_since = (content == Content::Missing).then(Instant::now);
             self.wanted = content;
         }
-        (self.settings, self.warning) = (settings.clone(), None);
+        self.settings = settings.clone();
+        self.warning = None;
         if !settings.enabled {
             return;
         }
@@ -88,7 +89,8 @@ impl Slot {
             return Err("it is switched off".to_owned());
         }
         let sha256 = self.accept(Arc::clone(&bytes), context)?;
-        (self.wanted, self.missing_since) = (Content::Bytes(bytes), None);
+        self.wanted = Content::Bytes(bytes);
+        self.missing_since = None;
         Ok(sha256)
     }
 

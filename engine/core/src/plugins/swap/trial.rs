@@ -51,7 +51,9 @@ pub(super) fn check(new: &LoadedPlugin, old: Option<&LoadedPlugin>, recent: &[Re
     // Under `stop`, one failure would end the run.
     let tolerated = if new.settings().on_failure == OnFailure::Stop { 0 } else { scores };
     if failures.len() > tolerated {
-        let ((task, failure), failed, tried) = (failures[0], failures.len(), results.len());
+        let (task, failure) = failures[0];
+        let failed = failures.len();
+        let tried = results.len();
         return Err(format!(
             "it failed on {failed} of {tried} recent rollouts, as on task {}: {failure}",
             printable(task)

@@ -83,7 +83,8 @@ mod tests {
     #[test]
     fn no_rewrite_is_missed_though_size_and_time_stay_the_same() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, beside) = (folder.path().join("a.wasm"), folder.path().join("b"));
+        let path = folder.path().join("a.wasm");
+        let beside = folder.path().join("b");
         let mut file = WatchedFile::new(path.clone());
         assert!(file.poll() == Some(Content::Missing) && file.poll().is_none());
         for version in 0..200 {

@@ -13,7 +13,7 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 
 enum Request {
     Commit { recent: Vec<Recent>, step_began: Instant },
-    Swap { name: String, component: Arc<[u8]>, verdict: Sender<Result<String>> },
+    Swap { name: String, component: Arc<[u8]>, reply: Sender<Result<String>> },
 }
 
 /// Replaces the plugins of a run, from any thread or from a subscriber. [`crate::Training::swapper`] gives one.
@@ -37,8 +37,8 @@ impl Swapper {
     /// If the version is refused, the run has no such plugin, or the run is still loading or past its last step.
     /// The run goes on as it was.
     pub fn swap(&self, name: &str, component: &[u8]) -> Result<String> {
-        let (verdict, answer) = channel();
-        self.send(Request::Swap { name: name.to_owned(), component: component.into(), verdict });
+        let (reply, answer) = channel();
+        self.send(Request::Swap { name: name.to_owned(), component: component.into(), reply });
         let closed = "cannot swap a plugin now: the run is still loading, or has made its last step";
         answer.recv().unwrap_or_else(|_| Err(Error::bad_plugin(closed.to_owned())))
     }
@@ -75,7 +75,8 @@ pub(crate) struct Commits {
 impl Watcher {
     pub fn start(mut reloader: Reloader, recent: Vec<Recent>, swapper: Swapper) -> Result<Self> {
         reloader.set_recent(recent);
-        let ((requests, inbox), (outbox, commits)) = (channel(), channel());
+        let (requests, inbox) = channel();
+        let (outbox, commits) = channel();
         thread::Builder::new()
             .name("plugin-watcher".to_owned())
             .spawn(move || serve(reloader, &inbox, &outbox))
@@ -127,7 +128,7 @@ fn serve(mut reloader: Reloader, requests: &Receiver<Request>, commits: &Sender<
                 }
                 let _ = commits.send(reloader.commit(step_began));
             }
-            Ok(Request::Swap { name, component, verdict }) => drop(verdict.send(reloader.offer(&name, component))),
+            Ok(Request::Swap { name, component, reply }) => drop(reply.send(reloader.offer(&name, component))),
             Err(RecvTimeoutError::Timeout) => reloader.prepare(),
             Err(RecvTimeoutError::Disconnected) => return,
         }
