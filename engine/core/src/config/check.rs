@@ -79,7 +79,7 @@ fn plain_words(message: &str) -> String {
 
 impl Settings {
     /// Reads what [`to_toml`](Self::to_toml) wrote. Serde lets an unknown key pass beside flattened sections.
-    #[cfg(any(feature = "train", test))]
+    #[cfg(feature = "train")]
     pub(crate) fn from_toml(text: &str) -> Result<Self, String> {
         let table: Table = text.parse().map_err(|error: toml::de::Error| error.message().to_owned())?;
         for key in table.keys() {
@@ -95,7 +95,7 @@ impl Settings {
     }
 
     /// The defaults, with these lines of TOML over them.
-    #[cfg(test)]
+    #[cfg(all(test, feature = "train"))]
     pub(crate) fn with(toml: &str) -> Self {
         Self::from_toml(toml).unwrap()
     }

@@ -53,7 +53,7 @@ impl RewardSpec {
     }
 
     /// Named by their places.
-    #[cfg(test)]
+    #[cfg(all(test, feature = "train"))]
     pub fn weighted(weights: &[f64]) -> Vec<Self> {
         let spec = |(place, &weight): (usize, &f64)| {
             Self::of_plugin(&place.to_string(), &PluginSettings { weight, ..PluginSettings::default() })
@@ -86,7 +86,7 @@ pub fn dropping_failure<'a>(outcomes: &'a [Vec<Outcome>], rewards: &[RewardSpec]
     failures.find(|(plugin, failure)| rewards[*plugin].weight != 0.0 && !is_completions_fault(failure))
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "train"))]
 mod tests {
     use super::*;
     use crate::types::{FailureKind, Score};
