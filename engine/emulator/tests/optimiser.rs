@@ -34,8 +34,8 @@ fn oracle() -> Result<HashMap<String, Tensor>> {
 fn step(number: i32, decayed: usize) -> AdamStep {
     AdamStep {
         gradient_scale: 1.0,
-        first_rate: 0.1,
-        second_rate: 0.001,
+        one_minus_beta1: 0.1,
+        one_minus_beta2: 0.001,
         decay: 0.999,
         decayed,
         step_size: (1e-2 / (1.0 - 0.9f64.powi(number))) as f32,
@@ -114,7 +114,7 @@ fn a_hundred_steps_follow_bitsandbytes_and_pytorch() -> Result<()> {
 fn each_level_of_the_maps_of_bitsandbytes_gets_its_own_code() -> Result<()> {
     let oracle = oracle()?;
     let all_codes = Vec::from_iter(0..=255u8);
-    let forgetful = AdamStep { first_rate: 1.0, second_rate: 1.0, ..step(1, 0) };
+    let forgetful = AdamStep { one_minus_beta1: 1.0, one_minus_beta2: 1.0, ..step(1, 0) };
     for (name, kernels) in versions() {
         let [signed, unsigned] =
             [OptimiserBuffers::new(&oracle["signed"])?, OptimiserBuffers::new(&oracle["unsigned"])?];

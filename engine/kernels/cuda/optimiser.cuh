@@ -13,12 +13,12 @@ KERNEL(256) sum_squares(float* sums, const float* values, size_t count) {
 
 struct AdamStep {
     size_t decayed;
-    float gradient_scale, first_rate, second_rate, decay, step_size, second_correction, epsilon;
+    float gradient_scale, one_minus_beta1, one_minus_beta2, decay, step_size, second_correction, epsilon;
 
     DEVICE void apply(size_t i, float* parameters, const float* gradient, float& first, float& second) const {
         const float grad = gradient[i] * gradient_scale;
-        first += (grad - first) * first_rate;
-        second += (grad * grad - second) * second_rate;
+        first += (grad - first) * one_minus_beta1;
+        second += (grad * grad - second) * one_minus_beta2;
         const float change = first / (sqrtf(second) * second_correction + epsilon) * step_size;
         parameters[i] = parameters[i] * (i < decayed ? decay : 1.0f) - change;
     }
@@ -26,9 +26,9 @@ struct AdamStep {
 
 KERNEL(256)
 adamw(float* parameters, float* first_moment, float* second_moment, const float* gradient, size_t count, size_t decayed,
-      float gradient_scale, float first_rate, float second_rate, float decay, float step_size, float second_correction,
+      float gradient_scale, float one_minus_beta1, float one_minus_beta2, float decay, float step_size, float second_correction,
       float epsilon) {
-    const AdamStep step{decayed, gradient_scale, first_rate, second_rate, decay, step_size, second_correction, epsilon};
+    const AdamStep step{decayed, gradient_scale, one_minus_beta1, one_minus_beta2, decay, step_size, second_correction, epsilon};
     const size_t i = grid_index();
     if (i >= count) return;
     float first = first_moment[i], second = second_moment[i];
@@ -67,9 +67,9 @@ DEVICE void store_moment(uint8_t* codes, float* absmax, const DynamicMap& map, c
 // A warp for each block of the moments. `tables` holds the signed map, then the unsigned one.
 KERNEL(256)
 adamw_8bit(float* parameters, uint8_t* first_codes, float* first_absmax, uint8_t* second_codes, float* second_absmax,
-           const float* tables, const float* gradient, size_t count, size_t decayed, float gradient_scale, float first_rate,
-           float second_rate, float decay, float step_size, float second_correction, float epsilon) {
-    const AdamStep step{decayed, gradient_scale, first_rate, second_rate, decay, step_size, second_correction, epsilon};
+           const float* tables, const float* gradient, size_t count, size_t decayed, float gradient_scale, float one_minus_beta1,
+           float one_minus_beta2, float decay, float step_size, float second_correction, float epsilon) {
+    const AdamStep step{decayed, gradient_scale, one_minus_beta1, one_minus_beta2, decay, step_size, second_correction, epsilon};
     SHARED DynamicMap maps[2];
     UNROLL for (int map = 0; map < 2; map++) {
         maps[map].levels[threadIdx.x] = tables[512 * map + threadIdx.x];

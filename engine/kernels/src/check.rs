@@ -352,8 +352,8 @@ fn optimiser(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let state = AdamState { parameters: &parameters, first_moment: &first_moment, second_moment: &second_moment };
     let step = AdamStep {
         gradient_scale: 0.7,
-        first_rate: 0.3,
-        second_rate: 0.2,
+        one_minus_beta1: 0.3,
+        one_minus_beta2: 0.2,
         decay: 0.8,
         decayed: count * 2 / 3,
         step_size: 0.5,

@@ -1,7 +1,11 @@
 //! How much better each trajectory did than the others of its group.
 //!
 //! `A = (R - mean(R)) / (std(R) + 1e-4)`, with the total rewards `R` of a group (Shao et al. 2024, arXiv:2402.03300).
-//! Every token of the trajectory gets that advantage. `scale_rewards` may take the whole batch's deviation, or none.
+//! Every token of the trajectory gets that advantage. `std` has n - 1, and `scale_rewards` may take the whole batch's,
+//! or none.
+//!
+//! By default a failed reward call counts as its plugin's worst score, and its trajectory is ranked below those with
+//! fewer failures. A broken task or an outage says nothing of the model, so it gives the whole group advantages of 0.
 
 use super::batch::trained_tokens;
 use crate::config::{Aggregation, LossSettings, RewardScaling};
@@ -11,9 +15,10 @@ use crate::stats::Spread;
 use crate::types::Group;
 
 /// Keeps a group whose rewards hardly differ from being blown up to full size.
-const STD_FLOOR: f64 = 1e-4;
+const STD_EPSILON: f64 = 1e-4;
 
-/// One for each rollout of a group. A rollout with no finite reward stays out of the statistics, and gets no advantage.
+/// One for each rollout of a group. One that no reward applies to, or that `on_failure` skips, has none: it stays
+/// out of the statistics, and gets no advantage.
 type Rewards = Vec<Option<f64>>;
 
 /// `[group][trajectory]`. A group's are all 0 if a broken task or an outage drops it.
@@ -22,6 +27,7 @@ pub(crate) fn advantages(groups: &[Group], rewards: &[RewardSpec], loss: &LossSe
     let totals_of = |group: &Group| {
         // From its own scores alone, so that a group's advantages do not depend on how a step is cut or shared.
         let accounting = Accounting::within(&group.outcomes, rewards);
+        // `[trajectory][reward]`, with a number in place of each failed call.
         let scores = accounting.scores_for_advantages(&group.outcomes);
         let mut totals = match loss.multi_objective_aggregation {
             Aggregation::SumThenNormalize => weighted_totals(&scores, &weights),
@@ -32,7 +38,8 @@ pub(crate) fn advantages(groups: &[Group], rewards: &[RewardSpec], loss: &LossSe
     };
     let scaling = match loss.multi_objective_aggregation {
         Aggregation::SumThenNormalize => loss.scale_rewards,
-        // TRL takes off the batch's mean, which is 0 as each group's is. That would only give flat groups its rounding.
+        // TRL takes off the batch's mean, which is 0 as each group's is. We skip that, since rounding
+        // would give groups of equal rewards an advantage.
         Aggregation::NormalizeThenSum => RewardScaling::Batch,
     };
     of_totals(&Vec::from_iter(groups.iter().map(totals_of)), scaling)
@@ -81,7 +88,7 @@ fn weighted_totals(group: &[Vec<Option<f64>>], weights: &[f64]) -> Rewards {
 }
 
 fn scale(rewards: &[Option<f64>]) -> f64 {
-    Spread::of(rewards.iter().flatten().copied()).and_then(|spread| spread.std).unwrap_or(0.0) + STD_FLOOR
+    Spread::of(rewards.iter().flatten().copied()).and_then(|spread| spread.std).unwrap_or(0.0) + STD_EPSILON
 }
 
 fn centred(rewards: &[Option<f64>], divisor: f64) -> Vec<f64> {

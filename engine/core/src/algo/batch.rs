@@ -11,7 +11,7 @@ use crate::types::{Group, Segment, Trajectory};
 /// The trajectories of some of a step's groups.
 #[derive(Default, Deserialize, Serialize)]
 pub(crate) struct TrainBatch {
-    /// The place in the step at which these groups begin. It is 0 unless the step has several chunks.
+    /// The slot in the step at which these groups begin. It is 0 unless the step has several chunks.
     pub first_group: usize,
     /// All of them, also those without a gradient, since they count in the loss's divisor.
     pub trajectories: Vec<TrainTrajectory>,
@@ -21,42 +21,42 @@ pub(crate) struct TrainBatch {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct TrainTrajectory {
-    /// Its group's place in the step.
+    /// Its group's slot in the step.
     pub group: usize,
     pub advantage: f64,
     /// How many tokens the loss covers: 0 if it is masked.
     pub tokens: usize,
-    /// Its own among [`TrainBatch::segments`].
+    /// Its range in [`TrainBatch::segments`].
     pub segments: Range<usize>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct TrainSegment {
     pub tokens: Segment,
-    /// Its own among [`TrainBatch::trajectories`].
+    /// An index into [`TrainBatch::trajectories`].
     pub trajectory: usize,
-    /// Among its group's segments. With the group's place, that keys dropout on whichever rank has it.
-    pub place_in_group: usize,
+    /// Its index among its group's segments. With the group's slot, that keys dropout on whichever rank has it.
+    pub index_in_group: usize,
 }
 
 impl TrainBatch {
     /// `advantages` has one for each trajectory of each group.
     pub fn new(first_group: usize, groups: &[Group], advantages: &[Vec<f64>], loss: &LossSettings) -> Self {
         let mut batch = Self { first_group, ..Self::default() };
-        for ((group, advantages), place) in groups.iter().zip(advantages).zip(first_group..) {
+        for ((group, advantages), slot) in groups.iter().zip(advantages).zip(first_group..) {
             for (trajectory, &advantage) in group.trajectories.iter().zip(advantages) {
                 let tokens = trained_tokens(trajectory, loss);
                 // With no advantage and no KL term there is no gradient, so both passes are saved.
                 let has_gradient = tokens > 0 && (advantage != 0.0 || loss.beta != 0.0);
                 let replies =
                     trajectory.segments.iter().filter(|segment| has_gradient && !segment.log_probs.is_empty());
-                batch.push(TrainTrajectory { group: place, advantage, tokens, segments: 0..0 }, replies);
+                batch.push(TrainTrajectory { group: slot, advantage, tokens, segments: 0..0 }, replies);
             }
         }
         batch
     }
 
-    /// The groups whose place in the step is wanted.
+    /// The groups whose slot in the step is wanted.
     pub fn shard(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
         let mut shard = Self { first_group: self.first_group, ..Self::default() };
         for trajectory in self.trajectories.iter().filter(|trajectory| is_wanted(trajectory.group)) {
@@ -66,7 +66,7 @@ impl TrainBatch {
         shard
     }
 
-    /// The place in the step of a segment's group.
+    /// The slot in the step of a segment's group.
     pub fn group_of(&self, segment: usize) -> usize {
         self.trajectories[self.segments[segment].trajectory].group
     }
@@ -76,8 +76,8 @@ impl TrainBatch {
         let index = self.trajectories.len();
         let earlier_groups =
             self.segments.partition_point(|it| self.trajectories[it.trajectory].group < trajectory.group);
-        for (segment, place_in_group) in segments.zip(first - earlier_groups..) {
-            self.segments.push(TrainSegment { tokens: segment.clone(), trajectory: index, place_in_group });
+        for (segment, index_in_group) in segments.zip(first - earlier_groups..) {
+            self.segments.push(TrainSegment { tokens: segment.clone(), trajectory: index, index_in_group });
         }
         self.trajectories.push(TrainTrajectory { segments: first..self.segments.len(), ..trajectory });
     }

@@ -1,4 +1,4 @@
-//! The loss of each variant, and its derivative by each token's log-prob.
+//! The loss of each variant, and its derivative with respect to each token's log-prob.
 //!
 //! With the ratio `r = exp(current - old)` and the advantage `A`, a token's loss is
 //!
@@ -35,7 +35,7 @@ pub(crate) struct Objective {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct TokenLoss {
     pub loss: f64,
-    /// The derivative of the sum by the token's log-prob.
+    /// The derivative of the sum with respect to the token's log-prob.
     pub gradient: f64,
     pub kl: f64,
     /// Whether the ratio has left its range in the direction that the advantage pushes it.
@@ -75,6 +75,7 @@ impl TokenLogProbs {
 }
 
 impl Objective {
+    /// A resumed run keeps the default of `epsilon_high` that its run folder `format` had.
     pub fn new(settings: &LossSettings, max_completion_length: usize, format: TaskFormat) -> Self {
         Self { settings: settings.clone(), epsilon_high: settings.epsilon_high(format), max_completion_length }
     }
@@ -90,7 +91,7 @@ impl Objective {
     /// What a step's sum is divided by. GRPO takes the mean of its trajectories' means, DAPO the mean over tokens
     /// (Yu et al. 2025, arXiv:2503.14476), and Dr. GRPO a constant (Liu et al. 2025, arXiv:2503.20783).
     ///
-    /// `trajectories` counts masked ones too. `trained_tokens` does not, but counts those without an advantage.
+    /// `trajectories` includes masked ones. `trained_tokens` excludes them, and includes those with an advantage of 0.
     pub fn divisor(&self, trajectories: usize, trained_tokens: f64) -> f64 {
         let divisor = match self.settings.loss_type {
             LossType::Grpo => trajectories as f64,
@@ -138,7 +139,9 @@ impl Objective {
         TrajectoryTerms { advantage, weight, means }
     }
 
-    /// A token moves a sequence's ratio by 1/n, and with it the losses of all n tokens: so its derivative through the
+    /// One token's loss and its derivative.
+    ///
+    /// With GSPO, a token moves its sequence's ratio by 1/n, and with it the losses of all n tokens: so its derivative through the
     /// ratio is that of their mean loss.
     fn token_loss(&self, token: TokenLogProbs, trajectory: TrajectoryTerms) -> TokenLoss {
         let own = token.divergence();

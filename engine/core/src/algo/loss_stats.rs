@@ -11,7 +11,7 @@ use super::loss::TokenLoss;
 pub(crate) struct LossStats {
     pub trajectories: Vec<TrajectoryStats>,
     /// For each token that the first iteration computed anew, how far its log-prob lies from the sampler's.
-    pub log_prob_gaps: Vec<f64>,
+    pub logp_differences: Vec<f64>,
     pub forward_time: Duration,
     pub backward_time: Duration,
     /// The wait for other ranks, and the sum of their gradients.
@@ -22,7 +22,7 @@ pub(crate) struct LossStats {
 /// Sums over a trajectory's trained tokens.
 #[derive(Default, Deserialize, Serialize)]
 pub(crate) struct TrajectoryStats {
-    /// Its group's place in the step.
+    /// Its group's slot in the step.
     pub group: usize,
     pub tokens: f64,
     pub loss: f64,
@@ -44,7 +44,7 @@ impl LossStats {
 
     pub fn append(&mut self, later: Self) {
         self.trajectories.extend(later.trajectories);
-        self.log_prob_gaps.extend(later.log_prob_gaps);
+        self.logp_differences.extend(later.logp_differences);
         self.forward_time += later.forward_time;
         self.backward_time += later.backward_time;
     }

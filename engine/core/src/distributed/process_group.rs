@@ -66,9 +66,9 @@ impl ProcessGroup {
         }
     }
 
-    /// The rank that samples the group at this place of a step, and learns from it. Groups go to the ranks in turn.
-    pub(crate) fn owner(&self, place: usize) -> usize {
-        place % self.size()
+    /// The rank that samples the group in this slot of a step, and learns from it. Groups go to the ranks in turn.
+    pub(crate) fn owner(&self, slot: usize) -> usize {
+        slot % self.size()
     }
 }
 
@@ -101,18 +101,18 @@ impl ProcessGroup {
         self.followers().map(|rank| self.await_reply(rank, None)).collect()
     }
 
-    /// Gathers a list from each rank, and merges them with rank 0's `own` so that there is one item for each place.
+    /// Gathers a list from each rank, and merges them with rank 0's `own` so that there is one item for each slot.
     pub(crate) fn gather_in_order<T: DeserializeOwned>(
         &self,
         own: Vec<T>,
-        places: impl Iterator<Item = usize>,
+        slots: impl Iterator<Item = usize>,
         stopper: &Stopper,
     ) -> Result<Vec<T>> {
         let mut lists = vec![own.into_iter()];
         for rank in self.followers() {
             lists.push(self.await_reply::<Vec<T>>(rank, Some(stopper))?.into_iter());
         }
-        let merged: Option<_> = places.map(|place| lists[self.owner(place)].next()).collect();
+        let merged: Option<_> = slots.map(|slot| lists[self.owner(slot)].next()).collect();
         merged.ok_or_else(|| Error::Engine("a rank has left out some of its groups".into()))
     }
 

@@ -102,17 +102,17 @@ impl Evaluator {
             return Err(Error::bad_data("every held-out prompt is too long. Raise `max_prompt_length`".into())
                 .with_setting("max_prompt_length"));
         }
-        let Loaded { settings, mut policy, mut rollouts, held_out, .. } = setup.load(ranks, &mut subscribers)?;
+        let Loaded { settings, mut policy, mut worker, held_out, .. } = setup.load(ranks, &mut subscribers)?;
         subscribers.tell(&Event::Evaluating { tasks: held_out.len() });
         let evaluator = HeldOutEvaluator::new(held_out, &settings);
-        let groups = evaluator.collect(&mut rollouts, &mut policy)?;
-        let results = evaluator.measure(&groups, &rollouts.rewards)?;
-        let samples = groups.samples(&rollouts.rewards);
+        let groups = evaluator.collect(&mut worker, &mut policy)?;
+        let results = evaluator.measure(&groups, &worker.rewards)?;
+        let samples = groups.samples(&worker.rewards);
 
         let samples: Vec<Sample> = samples.sampled.into_iter().chain(samples.greedy).collect();
         subscribers.tell_logs(&samples);
         subscribers.warn(&failure_lines(&samples));
-        subscribers.warn(&groups.unknown_ranges(&rollouts.rewards));
+        subscribers.warn(&groups.unknown_ranges(&worker.rewards));
         if samples.iter().all(|sample| sample.reward.is_none()) {
             return Err(Error::plugin_failed(
                 "no completion was scored: a plugin failed on each, or none applied".into(),

@@ -23,7 +23,7 @@ const MOST_PER_TASK: usize = 4096;
 /// A loaded model with its rewards. It samples as an evaluation does, and writes nothing.
 pub struct RolloutSampler {
     policy: Policy,
-    rollouts: RolloutWorker,
+    worker: RolloutWorker,
     subscribers: Subscribers,
     /// Keys the draws, so that each call gives new rollouts.
     calls: u64,
@@ -52,8 +52,8 @@ impl RolloutSampler {
         model.in_environment = environment.is_some();
         let policy = model.load_policy(&settings, &mut subscribers)?;
         let rewards = RewardSet::new(plugins, environment, settings.hardware.threads)?;
-        let rollouts = RolloutWorker::new(model, rewards, ProcessGroup::default(), &settings);
-        Ok(Self { policy, rollouts, subscribers, calls: 0 })
+        let worker = RolloutWorker::new(model, rewards, ProcessGroup::default(), &settings);
+        Ok(Self { policy, worker, subscribers, calls: 0 })
     }
 
     /// Samples and scores `per_task` rollouts of each task in one batch, and gives them task by task.
@@ -66,14 +66,14 @@ impl RolloutSampler {
         if tasks.is_empty() {
             return Ok(Vec::new());
         }
-        let requests = GroupRequest::for_prompts(self.rollouts.model.tokenize_all(tasks.to_vec())?);
-        let plan = self.rollouts.plan(Purpose::Training, self.calls, per_task);
+        let requests = GroupRequest::for_prompts(self.worker.model.tokenize_all(tasks.to_vec())?);
+        let plan = self.worker.plan(Purpose::Training, self.calls, per_task);
         self.calls += 1;
-        let groups = self.rollouts.collect(&mut self.policy, &requests, &plan)?.groups;
-        let samples = samples_of(&groups, None, self.rollouts.rewards.specs());
+        let groups = self.worker.collect(&mut self.policy, &requests, &plan)?.groups;
+        let samples = samples_of(&groups, None, self.worker.rewards.specs());
         self.subscribers.tell_logs(&samples);
         self.subscribers.warn(&self.policy.take_warnings());
-        self.rollouts.rewards.stop_on_failure(&groups)?;
+        self.worker.rewards.stop_on_failure(&groups)?;
         Ok(samples)
     }
 }

@@ -139,7 +139,7 @@ impl<'a> Accounting<'a> {
         group.iter().map(scores).collect()
     }
 
-    /// The parts of a reward that did not fail still tell its failed completions apart.
+    /// Adds partial credit: a reward of several parts may have failed in only some.
     fn score_with_parts(&self, plugin: usize, outcome: &Outcome) -> Option<f64> {
         let failure = outcome.failure().filter(|_| self.rewards[plugin].on_failure == OnFailure::Worst);
         Some(self.score(plugin, outcome)? + failure.and_then(Failure::partial_value).unwrap_or(0.0))

@@ -36,7 +36,7 @@ pub(super) type OldRewards = HashMap<usize, Option<f64>>;
 
 pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings) -> Result<(Vec<Group>, OldRewards)> {
     let mut groups = Vec::new();
- let mut old_rewards = OldRewards::new();
+    let mut old_rewards = OldRewards::new();
     let files = files(source, &settings.dataset, &settings.dataset.data_split)?;
     for path in &files {
         let rows = read_rows_with(path, Some("completion"), settings.dataset.task_format)?;
@@ -62,10 +62,10 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
     let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
     let model = ModelKind::without_loading(&settings.policy);
     let mut groups = Vec::<Group>::new();
- let mut last_key = None;
+    let mut last_key = None;
     for (position, mut row) in (0..).zip(rows) {
         let line = row.line;
- let seed = rollout_seed(settings.seed, position);
+        let seed = rollout_seed(settings.seed, position);
         let (key, task, rollout) = if Recorded::is_in(&row.columns) {
             let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
             (Some(recorded.group), recorded.task, recorded.rollout)

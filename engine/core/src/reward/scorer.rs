@@ -13,7 +13,7 @@ use crate::config::MAX_WAITING_GUESTS;
 use crate::plugins::{LoadedReward, PluginError, Plugins, worker_pool};
 use crate::types::{Outcome, Rollout, Task};
 
-/// The threads that run guests. A guest never holds one of the caller's.
+/// The threads that call reward functions. A guest, which is a WASM plugin's code, never holds one of the caller's.
 #[derive(Clone, Debug)]
 pub struct Scorer {
     workers: Arc<Workers>,

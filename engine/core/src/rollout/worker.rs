@@ -49,9 +49,9 @@ pub(crate) struct RolloutWorker {
 pub(crate) struct GroupRequest {
     pub prompt: TokenizedPrompt,
     /// Its index among the prompts of its batch, which keys its random draws.
-    index: usize,
-    /// Its place in the step, which decides the rank that samples it. That is its index, unless it replaces a group.
-    pub place: usize,
+    rng_index: usize,
+    /// Which of the step's groups it is, which decides its rank. It differs from `rng_index` only in resampling.
+    pub slot: usize,
 }
 
 /// How to sample one batch.
@@ -63,7 +63,7 @@ pub(crate) struct RolloutPlan {
     /// With the seed, these two key the draws.
     pub purpose: Purpose,
     /// Tells apart the batches of one purpose. In training it is the step.
-    pub batch: u64,
+    pub batch_id: u64,
     pub scoring: Scoring,
     /// Set if the learner will use these trajectories: about how many tokens' activations to cache for it.
     pub activation_cache_tokens: Option<usize>,
@@ -95,7 +95,7 @@ pub(crate) struct CollectRequest {
 
 /// Scored groups, in the order of their requests.
 #[derive(Default)]
-pub(crate) struct Rollouts {
+pub(crate) struct ScoredGroups {
     pub groups: Vec<Group>,
     /// Those that resampling has taken out of `groups`.
     pub replaced: Vec<Group>,
@@ -106,11 +106,11 @@ pub(crate) struct Rollouts {
 
 impl GroupRequest {
     pub fn for_prompts(prompts: impl IntoIterator<Item = TokenizedPrompt>) -> Vec<Self> {
-        prompts.into_iter().enumerate().map(|(index, prompt)| Self { prompt, index, place: index }).collect()
+        prompts.into_iter().enumerate().map(|(index, prompt)| Self { prompt, rng_index: index, slot: index }).collect()
     }
 }
 
-impl Rollouts {
+impl ScoredGroups {
     pub fn append(&mut self, later: Self) {
         self.groups.extend(later.groups);
         self.replaced.extend(later.replaced);
@@ -135,36 +135,44 @@ impl RolloutWorker {
     }
 
     /// A plan that samples as training does.
-    pub fn plan(&self, purpose: Purpose, batch: u64, group_size: usize) -> RolloutPlan {
+    pub fn plan(&self, purpose: Purpose, batch_id: u64, group_size: usize) -> RolloutPlan {
         let sampling = self.sampling.params();
-        RolloutPlan { sampling, group_size, purpose, batch, scoring: Scoring::AsItEnds, activation_cache_tokens: None }
+        RolloutPlan {
+            sampling,
+            group_size,
+            purpose,
+            batch_id,
+            scoring: Scoring::AsItEnds,
+            activation_cache_tokens: None,
+        }
     }
 
     /// Samples and scores one group for each request, shared among the ranks.
-    pub fn collect(&self, policy: &mut Policy, requests: &[GroupRequest], plan: &RolloutPlan) -> Result<Rollouts> {
+    pub fn collect(&self, policy: &mut Policy, requests: &[GroupRequest], plan: &RolloutPlan) -> Result<ScoredGroups> {
         let own = self.ranks.scatter(Command::Collect, |rank| {
-            let shard = requests.iter().filter(|request| self.ranks.owner(request.place) == rank);
+            let shard = requests.iter().filter(|request| self.ranks.owner(request.slot) == rank);
             CollectRequest { requests: shard.cloned().collect(), plan: *plan }
         })?;
-        let mut rollouts = self.collect_shard(policy, &own)?;
+        let mut scored = self.collect_shard(policy, &own)?;
 
         let waiting = Instant::now();
-        let places = requests.iter().map(|request| request.place);
-        rollouts.groups = self.ranks.gather_in_order(rollouts.groups, places, &self.stopper)?;
-        rollouts.generation_time += waiting.elapsed();
-        Ok(rollouts)
+        let slots = requests.iter().map(|request| request.slot);
+        scored.groups = self.ranks.gather_in_order(scored.groups, slots, &self.stopper)?;
+        scored.generation_time += waiting.elapsed();
+        Ok(scored)
     }
 
     /// This rank's part of [`Self::collect`].
-    pub fn collect_shard(&self, policy: &mut Policy, shard: &CollectRequest) -> Result<Rollouts> {
+    pub fn collect_shard(&self, policy: &mut Policy, shard: &CollectRequest) -> Result<ScoredGroups> {
         if shard.requests.is_empty() {
-            return Ok(Rollouts::default());
+            return Ok(ScoredGroups::default());
         }
         if let Some(tokens) = shard.plan.activation_cache_tokens {
             policy.begin_caching_activations(tokens);
         }
-        let rollouts = policy.retry_on_oom(|policy| thread::scope(|scope| Batch::new(self, policy, shard)?.run(scope)));
-        rollouts?.ok_or(Error::Stopped)
+        let scored =
+            policy.retry_on_oom(|policy| thread::scope(|scope| RolloutLoop::new(self, policy, shard)?.run(scope)));
+        scored?.ok_or(Error::Stopped)
     }
 
     fn generator<'a>(&'a self, policy: &'a Policy, shard: &CollectRequest) -> rollout_policy::Result<Generator<'a>> {
@@ -192,7 +200,7 @@ impl RolloutWorker {
 }
 
 /// A batch under way. A trajectory's id is `group * group_size + member`, with the groups counted within the shard.
-struct Batch<'a> {
+struct RolloutLoop<'a> {
     worker: &'a RolloutWorker,
     requests: &'a [GroupRequest],
     plan: &'a RolloutPlan,
@@ -215,7 +223,7 @@ struct EndedTrajectory {
     outcome: Option<Outcome>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> RolloutLoop<'a> {
     fn new(worker: &'a RolloutWorker, policy: &'a Policy, shard: &'a CollectRequest) -> rollout_policy::Result<Self> {
         Ok(Self {
             worker,
@@ -229,7 +237,7 @@ impl<'a> Batch<'a> {
     }
 
     /// `None` if the run is stopped meanwhile.
-    fn run<'scope>(mut self, scope: &'scope Scope<'scope, '_>) -> rollout_policy::Result<Option<Rollouts>>
+    fn run<'scope>(mut self, scope: &'scope Scope<'scope, '_>) -> rollout_policy::Result<Option<ScoredGroups>>
     where
         'a: 'scope,
     {
@@ -267,7 +275,7 @@ impl<'a> Batch<'a> {
         let generation_time = started.elapsed();
         let groups = self.wait_for_scores();
         let scoring_time = started.elapsed() - generation_time;
-        Ok(Some(Rollouts { groups, replaced: Vec::new(), generation_time, scoring_time }))
+        Ok(Some(ScoredGroups { groups, replaced: Vec::new(), generation_time, scoring_time }))
     }
 
     /// A plain prompt goes to the generator at once. An environment first has to give its opening.
@@ -305,7 +313,7 @@ impl<'a> Batch<'a> {
         if live.environment.is_some() {
             max_new_tokens = max_new_tokens.min(live.builder.tokens_left());
         }
-        // Draws go by position, and a fresh context comes to the same positions again.
+        // The turn is part of the key: a fresh context repeats positions, and would reuse their random numbers.
         let key = match live.builder.turns() {
             0 => self.trajectory_key(id),
             turn => key(self.trajectory_key(id), Purpose::Turn, &[turn as u64]),
@@ -359,6 +367,7 @@ impl<'a> Batch<'a> {
     fn wait_for_scores(mut self) -> Vec<Group> {
         // The KV cache is of no more use.
         drop(self.generator);
+        // An OpenEnv episode that a limit cut off may have escaped a penalty. That is judged by what the whole batch paid.
         if let Some(environment) = self.worker.rewards.environment() {
             for ended in self.ended.values_mut() {
                 if let Some(outcome) = &mut ended.outcome {
@@ -388,18 +397,19 @@ impl<'a> Batch<'a> {
 
     /// All of a trajectory's random draws follow from this.
     fn trajectory_key(&self, id: usize) -> u64 {
-        let group = self.requests[id / self.plan.group_size].index;
+        let group = self.requests[id / self.plan.group_size].rng_index;
         let member = id % self.plan.group_size;
-        key(self.worker.seed, self.plan.purpose, &[self.plan.batch, group as u64, member as u64])
+        key(self.worker.seed, self.plan.purpose, &[self.plan.batch_id, group as u64, member as u64])
     }
 
     /// The same for all of a group, so that its episodes compare.
     fn environment_seed(&self, request: &GroupRequest) -> u64 {
         // Like held-out rows, held-out episodes are the same whatever the seed, so that runs compare.
+        // A run that began in run folder format 1 keeps the episodes that it had.
         let run_seed = match (self.plan.purpose, self.worker.model.dataset.task_format) {
             (Purpose::Evaluation, TaskFormat::V2) => 0,
             _ => self.worker.seed,
         };
-        key(run_seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.batch, request.index as u64])
+        key(run_seed, Purpose::Environment, &[self.plan.purpose as u64, self.plan.batch_id, request.rng_index as u64])
     }
 }

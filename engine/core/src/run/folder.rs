@@ -73,7 +73,7 @@ impl RunFolder {
         }
         let checkpoint = Checkpoint::write(self.path(), state.clone(), |partial| {
             let weights = partial.join(result_name(&settings.policy));
-            trainer.rollouts.model.save(&trainer.policy, &weights, &state.summary.model)?;
+            trainer.worker.model.save(&trainer.policy, &weights, &state.summary.model)?;
             // Reading all the samples for each checkpoint would slow a long run.
             Provenance::of_run(self.path(), &settings.policy, step, None)?.write(&weights)?;
             trainer.learner.optimizer.save(&partial.join(OPTIMIZER))?;
@@ -102,7 +102,7 @@ impl RunFolder {
         let result = result_name(&settings.policy);
         let path = self.path().join(result);
         write_folder(&path, SHARD_INDEX, |partial| {
-            trainer.rollouts.model.save(&trainer.policy, partial, &summary.model)?;
+            trainer.worker.model.save(&trainer.policy, partial, &summary.model)?;
             Provenance::of_run(self.path(), &settings.policy, summary.steps, Some(self.path()))?.write(partial)?;
             let names = files_below(partial).map_err(Error::writing(partial))?;
             list_result_files(self.path(), &Vec::from_iter(names.iter().map(|name| format!("{result}/{name}"))))
@@ -123,7 +123,7 @@ pub(super) fn restore_trainer(trainer: &mut Trainer, checkpoint: &Checkpoint, se
     } else {
         trainer.policy.load_model(&weights)?;
     }
-    trainer.rollouts.ranks.broadcast_parameters(&trainer.policy)?;
+    trainer.worker.ranks.broadcast_parameters(&trainer.policy)?;
     trainer.num_tokens = checkpoint.state().tokens;
     Ok(trainer.learner.optimizer.restore(&checkpoint.path.join(OPTIMIZER))?)
 }

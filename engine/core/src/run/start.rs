@@ -62,10 +62,9 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
         state.summary.run_id.clone_from(&summary.run_id);
     }
 
-    let Loaded { settings, policy, mut rollouts, training, held_out, reloader } =
-        setup.load(ranks, &mut subscribers)?;
-    rollouts.stopper = stopper;
-    let mut trainer = Trainer::new(policy, rollouts, training, &settings)?;
+    let Loaded { settings, policy, mut worker, training, held_out, reloader } = setup.load(ranks, &mut subscribers)?;
+    worker.stopper = stopper;
+    let mut trainer = Trainer::new(policy, worker, training, &settings)?;
     if let Some(checkpoint) = earlier.checkpoint.as_ref().or(branch.as_ref()) {
         restore_trainer(&mut trainer, checkpoint, &settings.policy)?;
         subscribers.tell(&Event::Note(&format!("going on from {}", checkpoint.path.display())));
@@ -78,7 +77,7 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
         subscribers.tell(&Event::Note(&format!("moved the earlier run to {}", aside.display())));
     }
     earlier.damaged.iter().try_for_each(|path| checkpoint::set_aside(path))?;
-    let folder = RunFolder::open(lock, &settings, &inputs, trainer.rollouts.rewards.plugins(), earlier.checkpoint)?;
+    let folder = RunFolder::open(lock, &settings, &inputs, trainer.worker.rewards.plugins(), earlier.checkpoint)?;
     let watcher = Watcher::start(reloader, made_up, swapper)?;
     let events = EventBus::start(folder.logs(), subscribers, &settings, &state.summary);
     let evaluator = HeldOutEvaluator::new(held_out, &settings);

@@ -69,7 +69,7 @@ impl RunState {
     pub fn new(parts: RunParts) -> Result<Self> {
         let RunParts { settings, mut trainer, evaluator, watcher, mut state, folder, events } = parts;
         state.summary.restart(settings.with_absolute_paths().policy.model, settings.training.max_steps);
-        let rewards = &mut trainer.rollouts.rewards;
+        let rewards = &mut trainer.worker.rewards;
         rewards.seen_scores = state.summary.score_ranges.clone();
         if let Some(payments) = rewards.environment().and_then(EnvironmentSource::payments)
             && let Some(paid) = state.payments
@@ -113,7 +113,7 @@ impl RunState {
     pub fn advance(&mut self) -> Result<Option<StepReport>> {
         let step = self.summary().steps;
         let max_steps = self.settings.training.max_steps;
-        if self.trainer.rollouts.stopper.is_stopped() || step == max_steps {
+        if self.trainer.worker.stopper.is_stopped() || step == max_steps {
             return Ok(None);
         }
         // The first evaluation is due here, as is one that a stop kept from following its step.
@@ -157,7 +157,7 @@ impl RunState {
     }
 
     fn rewards(&self) -> &RewardSet {
-        &self.trainer.rollouts.rewards
+        &self.trainer.worker.rewards
     }
 
     /// The only place where plugins change, so that no step is scored by two versions.
@@ -172,8 +172,8 @@ impl RunState {
             self.events.emit(&Event::Note(note))?;
         }
         let Some(plugins) = commits.ready.pop() else { return Ok(()) };
-        replace_on_followers(&self.trainer.rollouts.ranks, self.rewards().plugins(), &plugins)?;
-        self.trainer.rollouts.rewards.replace_plugins(plugins);
+        replace_on_followers(&self.trainer.worker.ranks, self.rewards().plugins(), &plugins)?;
+        self.trainer.worker.rewards.replace_plugins(plugins);
         self.announce_swaps()
     }
 
@@ -184,7 +184,7 @@ impl RunState {
             self.failures.forget(&swap.plugin);
             if swap.changes_scores {
                 self.state.summary.retire_best();
-                self.trainer.rollouts.rewards.seen_scores.forget(&swap.plugin);
+                self.trainer.worker.rewards.seen_scores.forget(&swap.plugin);
             }
             self.health.forget_rewards();
             self.events.emit(&Event::Swapped(&swap))?;
@@ -208,7 +208,7 @@ impl RunState {
 
     /// Warns of a step that went badly, and ends a run whose plugins are of no use.
     fn monitor(&mut self, report: &StepReport, groups: &[Group]) -> Result<()> {
-        let rewards = &self.trainer.rollouts.rewards;
+        let rewards = &self.trainer.worker.rewards;
         if report.step == 1 {
             let held_out = self.evaluator.tasks().collect();
             let relevance = Relevance { settings: &self.settings, training: &self.trainer.tasks, held_out };
@@ -267,7 +267,7 @@ impl RunState {
         let has_changed = !give_same_outcomes(&self.state.before_plugins, &self.state.plugins);
         if let Some(mut before) = self.before.take_if(|_| has_changed) {
             before.rescore(self.rewards());
-            before.record_scores(&mut self.trainer.rollouts.rewards);
+            before.record_scores(&mut self.trainer.worker.rewards);
             let rescored = self.report_evaluation(&before, self.summary().eval.before_step, ScoredBy::LaterRewards)?;
             let eval = &mut self.state.summary.eval;
             let replaced = eval.before.replace(rescored);
@@ -278,14 +278,14 @@ impl RunState {
             && self.state.summary.eval.before_original.is_some()
         {
             // A run's last checkpoint is written before they are scored again, and so has their first scores.
-            before.rescore(&self.trainer.rollouts.rewards);
+            before.rescore(&self.trainer.worker.rewards);
         }
         Ok(())
     }
 
     /// Returns whether it is the best so far.
     fn count_evaluation(&mut self, groups: &EvalGroups, results: &Evaluation) -> bool {
-        let accounting = self.trainer.rollouts.rewards.accounting();
+        let accounting = self.trainer.worker.rewards.accounting();
         self.state.summary.count_evaluation(results, groups.reward_parts(&accounting), &accounting)
     }
 
@@ -297,9 +297,9 @@ impl RunState {
         }
         let step = self.summary().steps;
         self.events.emit(&Event::Evaluating { tasks })?;
-        let groups = self.evaluator.collect(&mut self.trainer.rollouts, &mut self.trainer.policy)?;
+        let groups = self.evaluator.collect(&mut self.trainer.worker, &mut self.trainer.policy)?;
         self.recent = Recent::of_groups(&groups.sampled);
-        self.failures.note_scored(&groups.sampled, self.trainer.rollouts.rewards.specs());
+        self.failures.note_scored(&groups.sampled, self.trainer.worker.rewards.specs());
         let results = self.report_evaluation(&groups, step, ScoredBy::RewardsOfItsStep)?;
 
         self.events.warn(self.health.after_evaluation(step, &results));
@@ -351,7 +351,7 @@ impl RunState {
 
     fn update_summary(&mut self) {
         let summary = &mut self.state.summary;
-        summary.score_ranges = self.trainer.rollouts.rewards.seen_scores.clone();
+        summary.score_ranges = self.trainer.worker.rewards.seen_scores.clone();
         summary.seconds += replace(&mut self.counted_until, Instant::now()).elapsed().as_secs_f64();
         summary.count_warnings(self.events.take_warnings());
     }

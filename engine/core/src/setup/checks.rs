@@ -49,7 +49,7 @@ pub(crate) struct Setup {
 pub(crate) struct Loaded {
     pub settings: Settings,
     pub policy: Policy,
-    pub rollouts: RolloutWorker,
+    pub worker: RolloutWorker,
     pub training: TrainingTasks,
     pub held_out: Vec<TokenizedPrompt>,
     pub reloader: Reloader,
@@ -135,9 +135,9 @@ impl Setup {
     pub fn load(self, ranks: ProcessGroup, subscribers: &mut Subscribers) -> Result<Loaded> {
         let Self { settings, reloader, plugins, environment, training, held_out, model } = self;
         let rewards = RewardSet::new(plugins, environment, settings.hardware.threads)?;
-        let rollouts = RolloutWorker::new(model, rewards, ranks, &settings);
-        let policy = load_on_all_ranks(&rollouts, &settings, RewardSource::Plugins, subscribers)?;
-        Ok(Loaded { settings, policy, rollouts, training, held_out, reloader })
+        let worker = RolloutWorker::new(model, rewards, ranks, &settings);
+        let policy = load_on_all_ranks(&worker, &settings, RewardSource::Plugins, subscribers)?;
+        Ok(Loaded { settings, policy, worker, training, held_out, reloader })
     }
 }
 

@@ -136,7 +136,7 @@ fn file_tasks(
     }
     if tasks.is_empty() {
         let path = path.display();
- let column = &settings.dataset.prompt_column;
+        let column = &settings.dataset.prompt_column;
         return Err(Error::bad_data(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
     }
     Ok(tasks)

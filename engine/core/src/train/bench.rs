@@ -97,10 +97,10 @@ impl<'a> Benchmark<'a> {
 
         let mut model = Model::locate(&settings)?;
         model.plan_memory(&settings, Some(prompts.words), &mut subscribers)?;
-        let mut rollouts = RolloutWorker::new(model, RewardSet::random()?, ranks, &settings);
-        rollouts.eos_ids.clear();
-        let policy = load_on_all_ranks(&rollouts, &settings, RewardSource::Benchmark, &mut subscribers)?;
-        let mut trainer = Trainer::new(policy, rollouts, tasks, &settings)?;
+        let mut worker = RolloutWorker::new(model, RewardSet::random()?, ranks, &settings);
+        worker.eos_ids.clear();
+        let policy = load_on_all_ranks(&worker, &settings, RewardSource::Benchmark, &mut subscribers)?;
+        let mut trainer = Trainer::new(policy, worker, tasks, &settings)?;
 
         subscribers.tell(&Event::Training { max_steps, steps_done: 0 });
         let mut steps = Vec::new();

@@ -6,7 +6,7 @@
 use rollout_policy::Policy;
 
 use crate::config::{Aggregation, RewardScaling, Settings};
-use crate::rollout::worker::{GroupRequest, RolloutWorker, Rollouts};
+use crate::rollout::worker::{GroupRequest, RolloutWorker, ScoredGroups};
 use crate::types::Trajectory;
 
 /// With fewer rows for each thread, a decoding pass mostly waits for the weights, and more such passes do not pay.
@@ -44,14 +44,14 @@ struct ChunkProfile {
 }
 
 impl ChunkPlanner {
-    pub fn new(rollouts: &RolloutWorker, settings: &Settings) -> Self {
+    pub fn new(worker: &RolloutWorker, settings: &Settings) -> Self {
         let Settings { training, loss, sampling, .. } = settings;
         Self {
-            ranks: rollouts.ranks.size(),
+            ranks: worker.ranks.size(),
             group_size: training.num_generations,
             max_completion_length: sampling.max_completion_length,
             rounds: 1 + training.max_resamples,
-            has_environment: rollouts.rewards.environment().is_some(),
+            has_environment: worker.rewards.environment().is_some(),
             groups_are_independent: training.num_iterations == 1
                 && training.max_resamples == 0
                 && loss.scale_rewards != RewardScaling::Batch
@@ -78,12 +78,12 @@ impl ChunkPlanner {
     }
 
     /// Takes note of how a chunk went.
-    pub fn observe(&mut self, rollouts: &Rollouts) {
-        let lengths = || rollouts.groups.iter().flat_map(|group| &group.trajectories).map(Trajectory::sampled_tokens);
+    pub fn observe(&mut self, scored: &ScoredGroups) {
+        let lengths = || scored.groups.iter().flat_map(|group| &group.trajectories).map(Trajectory::sampled_tokens);
         self.last = lengths().max().map(|longest| ChunkProfile {
-            groups: rollouts.groups.len().div_ceil(self.ranks),
-            decoding_rows: lengths().sum::<usize>() as f64 / (rollouts.groups.len() * longest.max(1)) as f64,
-            has_slow_rewards: rollouts.scoring_time > rollouts.generation_time / 10,
+            groups: scored.groups.len().div_ceil(self.ranks),
+            decoding_rows: lengths().sum::<usize>() as f64 / (scored.groups.len() * longest.max(1)) as f64,
+            has_slow_rewards: scored.scoring_time > scored.generation_time / 10,
         });
     }
 
@@ -134,7 +134,7 @@ mod tests {
     fn run(settings: &str, cache_bytes: usize) -> (usize, String) {
         let shape = "prompts_per_step = 5\nmax_completion_length = 8\nlearning_rate = 0.01";
         let mut trainer = trainer_caching(Settings::with(&format!("{shape}\n{settings}")), cache_bytes);
-        trainer.rollouts.eos_ids = (0..1000).step_by(25).collect();
+        trainer.worker.eos_ids = (0..1000).step_by(25).collect();
         let mut step = |step| {
             let mut metrics = trainer.step(step).unwrap().report.metrics;
             metrics.retain(|name, _| !name.contains("time") && !name.starts_with("sampling/"));

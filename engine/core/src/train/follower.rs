@@ -34,7 +34,7 @@ pub fn follow(ranks: ProcessGroup, subscriber: impl FnMut(&Event) + Send + 'stat
                 let request = ranks.receive()?;
                 let plugins = ReceivedPlugins::receive(&ranks, None)?;
                 let follower = Follower::load(&ranks, request, plugins, &mut subscribers);
-                ranks.reply(follower.and_then(|follower| loaded.insert(follower).rollouts.model.fingerprint()))?;
+                ranks.reply(follower.and_then(|follower| loaded.insert(follower).worker.model.fingerprint()))?;
             }
             (command, Some(follower)) => {
                 follower.execute(&ranks, command)?;
@@ -47,7 +47,7 @@ pub fn follow(ranks: ProcessGroup, subscriber: impl FnMut(&Event) + Send + 'stat
 
 struct Follower {
     policy: Policy,
-    rollouts: RolloutWorker,
+    worker: RolloutWorker,
     forward_backward: ForwardBackward,
     loader: Loader,
 }
@@ -77,27 +77,27 @@ impl Follower {
             model.plan_memory(&settings, planned_for.prompt_tokens, subscribers)?;
         }
         let policy = model.load_policy(&settings, subscribers)?;
-        let mut rollouts = RolloutWorker::new(model, rewards, ranks.clone(), &settings);
+        let mut worker = RolloutWorker::new(model, rewards, ranks.clone(), &settings);
         if request.rewards == RewardSource::Benchmark {
-            rollouts.eos_ids.clear();
+            worker.eos_ids.clear();
         }
-        Ok(Self { policy, rollouts, forward_backward: ForwardBackward::new(&settings), loader })
+        Ok(Self { policy, worker, forward_backward: ForwardBackward::new(&settings), loader })
     }
 
     fn execute(&mut self, ranks: &ProcessGroup, command: Command) -> Result<()> {
         match command {
             Command::Collect => {
-                let rollouts = self.rollouts.collect_shard(&mut self.policy, &ranks.receive()?);
-                ranks.reply(rollouts.map(|rollouts| rollouts.groups))
+                let scored = self.worker.collect_shard(&mut self.policy, &ranks.receive()?);
+                ranks.reply(scored.map(|scored| scored.groups))
             }
             Command::Accumulate => ranks.reply(self.forward_backward.run(&mut self.policy, &ranks.receive()?)),
             Command::ReduceGradient => ranks.join_reduce(&mut self.policy),
             Command::BroadcastParameters => ranks.receive_parameters(&mut self.policy),
             Command::FreezeReference => Ok(self.policy.freeze_reference()?),
             Command::ReplacePlugins => {
-                let known = Some(self.rollouts.rewards.plugins());
+                let known = Some(self.worker.rewards.plugins());
                 let plugins = ReceivedPlugins::receive(ranks, known)?.load(&self.loader, known);
-                ranks.reply(plugins.map(|plugins| self.rollouts.rewards.replace_plugins(plugins)))
+                ranks.reply(plugins.map(|plugins| self.worker.rewards.replace_plugins(plugins)))
             }
             Command::Load | Command::Exit => unreachable!("`follow` takes these"),
         }

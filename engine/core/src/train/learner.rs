@@ -20,7 +20,7 @@ use crate::rng::key;
 /// Accumulates a step's gradient on all ranks, and updates the weights. Only rank 0 has one.
 pub(crate) struct Learner {
     pub optimizer: AdamW,
-    /// How many steps the weights have had an update in. If a step fails part of the way, it is counted here.
+    /// How many steps have reached an update of the weights, including one that then failed.
     pub steps_begun: u64,
     forward_backward: ForwardBackward,
     schedule: LearningRateSchedule,
@@ -97,7 +97,7 @@ impl Learner {
     /// Each rank takes the groups that it sampled.
     fn accumulate_on_all_ranks(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<()> {
         let own = self.ranks.scatter(Command::Accumulate, |rank| {
-            let batch = self.batch.shard(|place| self.ranks.owner(place) == rank);
+            let batch = self.batch.shard(|slot| self.ranks.owner(slot) == rank);
             AccumulateRequest { batch, step, iteration }
         })?;
         self.stats.append(self.forward_backward.run(policy, &own)?);
@@ -111,30 +111,30 @@ impl Learner {
         Ok(())
     }
 
-    /// Divides the gradient, clips it and applies AdamW. A gradient that is not finite changes nothing.
+    /// Normalises the summed gradient, clips it and applies AdamW. A gradient that is not finite changes nothing.
     fn optimizer_step(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<UpdateStats> {
-        let mut loss = take(&mut self.stats);
+        let mut stats = take(&mut self.stats);
         // So that the metrics are summed in one order, however the step was shared out.
-        loss.trajectories.sort_by_key(|trajectory| trajectory.group);
-        loss.is_distributed = self.ranks.size() > 1;
+        stats.trajectories.sort_by_key(|trajectory| trajectory.group);
+        stats.is_distributed = self.ranks.size() > 1;
         let reducing = Instant::now();
         self.ranks.reduce_gradient(policy)?;
-        loss.reduce_time += reducing.elapsed();
+        stats.reduce_time += reducing.elapsed();
 
         let started = Instant::now();
-        let divisor = self.objective().divisor(loss.trajectories.len(), loss.tokens());
+        let divisor = self.objective().divisor(stats.trajectories.len(), stats.tokens());
         let learning_rate = self.schedule.at(step, iteration);
         self.steps_begun = step + 1;
         let update = self.optimizer.step(policy, learning_rate, divisor)?;
         self.ranks.broadcast_parameters(policy)?;
-        Ok(UpdateStats { loss, divisor, learning_rate, update, update_time: started.elapsed() })
+        Ok(UpdateStats { loss: stats, divisor, learning_rate, update, update_time: started.elapsed() })
     }
 }
 
 /// The forward and backward passes over one rank's part of a batch. Every rank has one.
 pub(crate) struct ForwardBackward {
     objective: Objective,
-    /// The trainer's log-probs are those of the distribution that was sampled from.
+    /// Logits are divided by the sampling temperature. As in TRL, top-p, top-k and min-p are not applied.
     temperature: f32,
     micro_batch_tokens: Option<usize>,
     seed: u64,
@@ -178,7 +178,7 @@ impl ForwardBackward {
         let forward = |policy: &mut Policy, micro_batch: &Range<usize>| {
             let first = &batch.segments[micro_batch.start];
             let group = batch.group_of(micro_batch.start);
-            policy.set_dropout_key(random::key(&[dropout_key, group as u64, first.place_in_group as u64]));
+            policy.set_dropout_key(random::key(&[dropout_key, group as u64, first.index_in_group as u64]));
             policy.forward(&sequences[micro_batch.clone()], temperature)
         };
         let started = Instant::now();
@@ -191,18 +191,19 @@ impl ForwardBackward {
             self.log_probs.reference = Some(reference);
         }
         let mut current: LogProbs = vec![Vec::new(); sequences.len()];
-        for micro_batch in micro_batches.iter().filter(|micro_batch| self.is_needed_early(batch, micro_batch)) {
+        for micro_batch in micro_batches.iter().filter(|micro_batch| self.needs_prepass(batch, micro_batch)) {
             current[micro_batch.clone()].clone_from_slice(&widen(forward(policy, micro_batch)?.log_probs()));
         }
 
         let mut stats = LossStats::for_batch(batch);
         for micro_batch in micro_batches {
+            // Where generation has cached its activations, this runs no decoder block.
             let pass = forward(policy, &micro_batch)?;
             current[micro_batch.clone()].clone_from_slice(&widen(pass.log_probs()));
             if request.iteration == 0 {
-                stats.log_prob_gaps.extend(gaps_to_sampler(&pass, &batch.segments[micro_batch.clone()]));
+                stats.logp_differences.extend(sampling_logp_differences(&pass, &batch.segments[micro_batch.clone()]));
             }
-            // The derivative of the loss by each sampled token's log-prob.
+            // The derivative of the loss with respect to each sampled token's log-prob.
             let mut d_loss = Vec::new();
             for segment in micro_batch {
                 let losses = self.objective.segment_losses(batch, segment, &current, &self.log_probs);
@@ -215,12 +216,13 @@ impl ForwardBackward {
         }
         stats.forward_time = started.elapsed() - stats.backward_time;
 
+        // The first iteration's log-probs are `old` for the later ones.
         self.log_probs.old.get_or_insert(current);
         Ok(stats)
     }
 
-    /// Ranges of `sequences`. Where rows have the same bits in any batch, none spans two groups, so that the gradient
-    /// too has the same bits however a step is cut into chunks.
+    /// Ranges of `sequences`. With batch-invariant kernels each stays within one group, so that cutting a step into
+    /// chunks cannot change a bit of the gradient.
     fn micro_batches(
         &self,
         policy: &Policy,
@@ -239,9 +241,9 @@ impl ForwardBackward {
         Ok(ranges)
     }
 
-    /// Whether an earlier micro-batch needs this one's log-probs, for the ratio of a trajectory that lies in both.
+    /// GSPO only: a trajectory that spans two micro-batches needs the second one's log-probs for its ratio in the first.
     /// In the first iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
-    fn is_needed_early(&self, batch: &TrainBatch, micro_batch: &Range<usize>) -> bool {
+    fn needs_prepass(&self, batch: &TrainBatch, micro_batch: &Range<usize>) -> bool {
         let trajectory = &batch.trajectories[batch.segments[micro_batch.start].trajectory];
         self.objective.settings().importance_sampling_level == RatioLevel::Sequence
             && (self.log_probs.old.is_some() || self.log_probs.reference.is_some())
@@ -255,7 +257,7 @@ fn widen(log_probs: &[Vec<f32>]) -> LogProbs {
 
 /// How far each log-prob lies from the one that sampling recorded. A pass over cached activations has the sampler's own
 /// logits, so it could show no fault, and gives none.
-fn gaps_to_sampler(pass: &ForwardPass, segments: &[TrainSegment]) -> Vec<f64> {
+fn sampling_logp_differences(pass: &ForwardPass, segments: &[TrainSegment]) -> Vec<f64> {
     if pass.used_activation_cache() {
         return Vec::new();
     }

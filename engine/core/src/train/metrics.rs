@@ -44,7 +44,7 @@ impl Metrics {
             for (name, value) in loss_figures(loss, *divisor, settings) {
                 self.add(name, value / updates.len() as f64);
             }
-            if let Some(gap) = Spread::of(loss.log_prob_gaps.iter().copied()) {
+            if let Some(gap) = Spread::of(loss.logp_differences.iter().copied()) {
                 self.set("sampling/sampling_logp_difference/mean", gap.mean);
                 self.set("sampling/sampling_logp_difference/max", gap.max);
             }

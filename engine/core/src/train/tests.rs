@@ -67,9 +67,9 @@ pub(super) fn trainer_caching(mut settings: Settings, cache_bytes: usize) -> Tra
     model.options.activation_cache_bytes = cache_bytes;
     let policy = model.load_policy(&settings, &mut Subscribers::default()).unwrap();
     let rewards = RewardSet::of_function(|rollout| rollout.seed as f64 / u64::MAX as f64).unwrap();
-    let rollouts = RolloutWorker::new(model, rewards, ProcessGroup::default(), &settings);
+    let worker = RolloutWorker::new(model, rewards, ProcessGroup::default(), &settings);
     let tasks = TrainingTasks::of_rows(vec![task("one"), task("two")], &settings);
-    Trainer::new(policy, rollouts, tasks, &settings).unwrap()
+    Trainer::new(policy, worker, tasks, &settings).unwrap()
 }
 
 fn one_reward() -> Vec<RewardSpec> {
@@ -244,14 +244,11 @@ fn the_gap_to_the_sampler_shows_wrong_log_probs() {
 fn the_eos_that_ends_a_completion_is_trained() {
     let mut trainer = trainer(Settings::with("prompts_per_step = 1"));
     // A tenth of the vocabulary, so that random weights end their completions.
-    trainer.rollouts.eos_ids = (0..1000).step_by(10).collect();
-    let prompts = trainer.rollouts.model.tokenize_all(vec![task("one")]).unwrap();
-    let plan = trainer.rollouts.plan(Purpose::Training, 0, 8);
-    let groups = trainer
-        .rollouts
-        .collect(&mut trainer.policy, &GroupRequest::for_prompts(prompts.clone()), &plan)
-        .unwrap()
-        .groups;
+    trainer.worker.eos_ids = (0..1000).step_by(10).collect();
+    let prompts = trainer.worker.model.tokenize_all(vec![task("one")]).unwrap();
+    let plan = trainer.worker.plan(Purpose::Training, 0, 8);
+    let groups =
+        trainer.worker.collect(&mut trainer.policy, &GroupRequest::for_prompts(prompts.clone()), &plan).unwrap().groups;
     let ended: Vec<_> = groups[0]
         .trajectories
         .iter()
@@ -265,13 +262,13 @@ fn the_eos_that_ends_a_completion_is_trained() {
     let request = AccumulateRequest { batch, step: 0, iteration: 0 };
     let stats = ForwardBackward::new(&Settings::default()).run(&mut trainer.policy, &request).unwrap();
     let completion_tokens = groups[0].trajectories.iter().map(|trajectory| trajectory.tokens() - prompts[0].ids.len());
-    assert_eq!(stats.log_prob_gaps.len(), completion_tokens.sum::<usize>());
+    assert_eq!(stats.logp_differences.len(), completion_tokens.sum::<usize>());
 }
 
 #[test]
 fn sampled_ids_survive_later_turns_and_only_they_are_trained() {
     let settings = Settings::default();
-    let model = trainer(settings.clone()).rollouts.model;
+    let model = trainer(settings.clone()).worker.model;
     let ids_of = |text| model.tokenizer.continue_text(text).unwrap();
     // Not the ids that tokenising "hello there" would give.
     let reply = [["h", "e", "l", "lo t", "h", "ere"].map(ids_of).concat(), vec![1]].concat();

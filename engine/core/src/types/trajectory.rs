@@ -31,7 +31,7 @@ pub(crate) struct Trajectory {
     pub truncated: bool,
     /// The last reply.
     pub text: String,
-    /// The prompt that its environment opened it with.
+    /// The environment's first observation, which replaces the task's prompt.
     pub opening: Option<Prompt>,
 }
 
@@ -42,7 +42,8 @@ pub(crate) struct Segment {
     pub ids: Vec<u32>,
     /// For each id, whether the model sampled it.
     pub mask: Vec<bool>,
-    /// One for each sampled id, as the sampler recorded them.
+    /// One for each sampled id, as the sampler recorded them. They only serve to measure how far sampler and trainer
+    /// disagree: the ratio's old log-probs come from the learner's first pass.
     pub log_probs: Vec<f32>,
 }
 
@@ -86,7 +87,7 @@ pub(crate) struct Group {
     pub outcomes: Vec<Vec<Outcome>>,
 }
 
-/// Those of each completion of each group.
+/// Each trajectory's outcomes, one for each reward.
 pub(crate) fn outcomes_of(groups: &[Group]) -> impl Iterator<Item = &Vec<Outcome>> + Clone {
     groups.iter().flat_map(|group| &group.outcomes)
 }

@@ -15,8 +15,8 @@ fn update(parameters: &mut [f32], first: &mut [f32], second: &mut [f32], gradien
     parameters.iter_mut().take(step.decayed).for_each(|parameter| *parameter *= step.decay);
     for (((parameter, first), second), gradient) in parameters.iter_mut().zip(first).zip(second).zip(gradient) {
         let gradient = gradient * step.gradient_scale;
-        *first += (gradient - *first) * step.first_rate;
-        *second += (gradient * gradient - *second) * step.second_rate;
+        *first += (gradient - *first) * step.one_minus_beta1;
+        *second += (gradient * gradient - *second) * step.one_minus_beta2;
         let spread = second.sqrt() * step.second_correction + step.epsilon;
         *parameter -= *first / spread * step.step_size;
     }

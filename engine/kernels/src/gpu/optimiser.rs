@@ -26,8 +26,8 @@ impl Gpu {
         let count = gradient.elem_count();
         let &AdamStep {
             gradient_scale,
-            first_rate,
-            second_rate,
+            one_minus_beta1,
+            one_minus_beta2,
             decay,
             decayed,
             step_size,
@@ -36,7 +36,8 @@ impl Gpu {
         } = step;
         let mut arguments = Vec::from_iter(buffers.iter().copied().chain([gradient]).map(Argument::from));
         arguments.extend([count, decayed].map(Argument::Size));
-        let constants = [gradient_scale, first_rate, second_rate, decay, step_size, second_correction, epsilon];
+        let constants =
+            [gradient_scale, one_minus_beta1, one_minus_beta2, decay, step_size, second_correction, epsilon];
         arguments.extend(constants.map(Argument::Float));
         // SAFETY: the caller's promise.
         unsafe { self.driver.launch(kernel, [count.div_ceil(parameters_per_block), 1], THREADS, &arguments) }

@@ -64,9 +64,9 @@ pub struct AdamStep {
     /// The clipping factor.
     pub gradient_scale: f32,
     /// `1 - beta1`.
-    pub first_rate: f32,
+    pub one_minus_beta1: f32,
     /// `1 - beta2`.
-    pub second_rate: f32,
+    pub one_minus_beta2: f32,
     /// `1 - learning_rate · weight_decay`.
     pub decay: f32,
     /// Only this many leading parameters decay.
@@ -110,8 +110,8 @@ fn update_piece(
     let length = first.elem_count();
     let towards = |from: &Tensor, to: &Tensor, rate: f32| from + ((to - from)? * f64::from(rate))?;
     let gradient = (gradient.narrow(0, start, length)? * f64::from(step.gradient_scale))?;
-    let first = towards(&first, &gradient, step.first_rate)?;
-    let second = towards(&second, &gradient.sqr()?, step.second_rate)?;
+    let first = towards(&first, &gradient, step.one_minus_beta1)?;
+    let second = towards(&second, &gradient.sqr()?, step.one_minus_beta2)?;
     let spread = second.sqrt()?.affine(step.second_correction.into(), step.epsilon.into())?;
     let change = ((&first / spread)? * f64::from(step.step_size))?;
     let decayed = step.skipping(start).decayed.min(length);

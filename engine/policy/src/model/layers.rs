@@ -150,7 +150,9 @@ impl Norm {
     }
 }
 
-/// One or more projections of the same input, with their LoRA adapters: `y = x · Wᵀ + dropout(x) · Aᵀ · Bᵀ + bias`.
+/// One or more projections of the same input, with their LoRA adapters: `y = x · Wᵀ + s · dropout(x) · Aᵀ · Bᵀ + bias`.
+///
+/// `s` is `lora_alpha / lora_r`. In the kernels' `LoraWeights`, `down` is `A`, and `up` is `s · B`.
 struct Linear {
     id: LinearId,
     /// `dropout(x) · Aᵀ`, where there is an adapter.
@@ -220,6 +222,7 @@ impl Linear {
                 Some(mask) => elementwise.dropout(&input()?, mask)?,
                 None => input()?,
             };
+            // `dA += d_low_rankᵀ · x` and `dB += s · dyᵀ · low_rank`, where `d_low_rank = s · dy · B`.
             let values = LoraBackward { x: &x, low_rank: &low_rank, dy, d_low_rank };
             lora.add_gradient(kernels, &pass.trained.gradient, self.id, values)?;
         }
@@ -402,6 +405,7 @@ impl Mlp {
         let kernels = pass.context.kernels;
         let gate_up = match pass.activations.take_optional(kernels, self.gate_up)? {
             Some(saved) => saved,
+            // Rounded as a saved activation is, so that the gradient does not depend on which it was.
             None => kernels.elementwise.round_trip(&self.gate_up_proj.compute(pass.context, &input()?)?.output)?,
         };
         let d_gated = self.down_proj.backward(pass, dy, || Ok(kernels.swiglu.forward(&gate_up)?))?;

@@ -1,6 +1,7 @@
 //! One training step: [`Policy::forward`] and [`Policy::backward`] for each micro-batch, and then [`AdamW::step`].
 //!
-//! The loss is the caller's. It gets each trained token's log-prob, and gives back the loss's derivative by it, so any
+//! The loss is the caller's. It gets each trained token's log-prob, and gives back the loss's derivative with
+//! respect to it, so any
 //! objective on log-probs runs on these passes.
 
 use candle_core::{DType, Tensor};
@@ -44,7 +45,7 @@ struct Saved {
     decoder: SavedPass,
     dropout: Option<Dropout>,
     head: HeadInputs,
-    /// For each trained token, the derivative of its log-prob by the hidden state that predicts it, in chunks.
+    /// For each trained token, the derivative of its log-prob with respect to the hidden state that predicts it.
     /// The backward pass has only to weigh these, so a frozen head's logits are neither saved nor computed twice.
     dlogp_dh: Vec<Tensor>,
 }
@@ -58,12 +59,15 @@ enum Mode {
 
 impl Policy {
     /// Computes `log_softmax(logits / temperature)` at every trained token.
+    ///
+    /// If generation has cached the activations of these tokens, as it does on a CPU, no decoder block runs again.
+    /// The cache ends with the next update of the weights.
     pub fn forward(&self, sequences: &[Sequence], temperature: f32) -> Result<ForwardPass> {
         let dropout = Some(self.dropout).filter(|dropout| dropout.probability > 0.0);
         self.run_forward(Context { dropout, ..self.context() }, sequences, temperature, Mode::Training)
     }
 
-    /// The same as of [`Self::freeze_reference`], with no dropout and for no backward pass.
+    /// The log-probs under the weights that [`Self::freeze_reference`] froze, with no dropout and for no backward pass.
     pub fn reference_log_probs(&self, sequences: &[Sequence], temperature: f32) -> Result<Vec<Vec<f32>>> {
         Ok(self.run_forward(self.reference_context(), sequences, temperature, Mode::Inference)?.log_probs)
     }
@@ -133,7 +137,7 @@ impl Policy {
         Ok((Tensor::cat(&log_probs, 0)?.to_vec1()?, (mode == Mode::Training).then_some(saved)))
     }
 
-    /// Adds to the gradient. `d_loss` is the loss's derivative by each of the pass's log-probs.
+    /// Adds to the gradient. `d_loss` is the loss's derivative with respect to each of the pass's log-probs.
     pub fn backward(&mut self, pass: ForwardPass, d_loss: &[Vec<f32>]) -> Result<()> {
         if !d_loss.iter().map(Vec::len).eq(pass.log_probs.iter().map(Vec::len)) {
             return Err(Error::Input("the loss's derivative must have one value for each log-prob".into()));
@@ -263,7 +267,7 @@ impl AdamW {
         Ok(Self { settings, updates: 0.0, moments })
     }
 
-    /// Divides, clips and applies the policy's gradient, then clears it.
+    /// Divides the policy's summed gradient by `divisor`, which normalises the loss. Then clips, applies and clears it.
     pub fn step(&mut self, policy: &mut Policy, learning_rate: f64, divisor: f64) -> Result<Update> {
         policy.activation_cache().end();
         let grad_norm = policy.kernels.optimiser.sum_of_squares(&policy.trained.gradient)?.sqrt() / divisor;
@@ -285,8 +289,8 @@ impl AdamW {
         let AdamSettings { beta1, beta2, epsilon, weight_decay, .. } = self.settings;
         let step = AdamStep {
             gradient_scale: gradient_scale as f32,
-            first_rate: (1.0 - beta1) as f32,
-            second_rate: (1.0 - beta2) as f32,
+            one_minus_beta1: (1.0 - beta1) as f32,
+            one_minus_beta2: (1.0 - beta2) as f32,
             decay: (1.0 - learning_rate * weight_decay) as f32,
             decayed: policy.trained.layout.decayed_len(),
             step_size: (learning_rate / (1.0 - beta1.powf(self.updates))) as f32,
