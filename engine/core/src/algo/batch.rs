@@ -11,8 +11,6 @@ use crate::types::{Group, Segment, Trajectory};
 /// The trajectories of some of a step's groups.
 #[derive(Default, Deserialize, Serialize)]
 pub(crate) struct TrainBatch {
-    /// The slot in the step at which these groups begin. It is 0 unless the step has several chunks.
-    pub first_group: usize,
     /// All of them, also those without a gradient, since they count in the loss's divisor.
     pub trajectories: Vec<TrainTrajectory>,
     /// Only those that have a gradient.
@@ -40,13 +38,13 @@ pub(crate) struct TrainSegment {
 }
 
 impl TrainBatch {
-    /// `advantages` has one for each trajectory of each group.
-    pub fn new(first_group: usize, groups: &[Group], advantages: &[Vec<f64>], loss: &LossSettings) -> Self {
-        let mut batch = Self { first_group, ..Self::default() };
-        for ((group, advantages), slot) in groups.iter().zip(advantages).zip(first_group..) {
+    /// The groups fill the slots of the step from `first_slot` on. `advantages` has one for each trajectory of each group.
+    pub fn new(first_slot: usize, groups: &[Group], advantages: &[Vec<f64>], loss: &LossSettings) -> Self {
+        let mut batch = Self::default();
+        for ((group, advantages), slot) in groups.iter().zip(advantages).zip(first_slot..) {
             for (trajectory, &advantage) in group.trajectories.iter().zip(advantages) {
                 let tokens = trained_tokens(trajectory, loss);
-                // With no advantage and no KL term there is no gradient, so both passes are saved.
+                // With no advantage and no KL term there is no gradient, so both passes are skipped.
                 let has_gradient = tokens > 0 && (advantage != 0.0 || loss.beta != 0.0);
                 let replies =
                     trajectory.segments.iter().filter(|segment| has_gradient && !segment.log_probs.is_empty());
@@ -58,7 +56,7 @@ impl TrainBatch {
 
     /// The groups whose slot in the step is wanted.
     pub fn shard(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
-        let mut shard = Self { first_group: self.first_group, ..Self::default() };
+        let mut shard = Self::default();
         for trajectory in self.trajectories.iter().filter(|trajectory| is_wanted(trajectory.group)) {
             let segments = self.segments[trajectory.segments.clone()].iter();
             shard.push(trajectory.clone(), segments.map(|segment| &segment.tokens));

@@ -8,7 +8,7 @@
 //!
 //! With sequence-level ratios, `r` is the geometric mean over the trajectory: GSPO (Zheng et al. 2025, arXiv:2507.18071).
 //! A step's loss is the sum over its tokens, over one [divisor](Objective::divisor). So no cut into chunks, ranks or
-//! micro-batches changes it.
+//! micro-batches changes more than its rounding.
 
 use super::batch::TrainBatch;
 use crate::config::{LossSettings, LossType, RatioLevel, TaskFormat};

@@ -14,9 +14,6 @@ pub(crate) struct LossStats {
     pub logp_differences: Vec<f64>,
     pub forward_time: Duration,
     pub backward_time: Duration,
-    /// The wait for other ranks, and the sum of their gradients.
-    pub reduce_time: Duration,
-    pub is_distributed: bool,
 }
 
 /// Sums over a trajectory's trained tokens.

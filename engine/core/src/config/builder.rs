@@ -39,7 +39,12 @@ impl Config {
     /// The settings with each file as it is now. What overrode a file still does.
     #[cfg(feature = "train")]
     pub(crate) fn reread(&self) -> Result<Settings> {
-        resolve(&self.layers.iter().map(Layer::reread).collect::<Result<Vec<_>>>()?)
+        let mut settings = resolve(&self.layers.iter().map(Layer::reread).collect::<Result<Vec<_>>>()?)?;
+        // No layer names a native environment that `build` chose.
+        if settings.environment.env.is_none() && self.settings.native_environment().is_some() {
+            settings.environment.env.clone_from(&self.settings.environment.env);
+        }
+        Ok(settings)
     }
 }
 

@@ -64,7 +64,7 @@ impl ConfigBuilder {
     ///
     /// It runs with no sandbox and no time limit. A panic, and a number that is not finite, fail that episode. Its
     /// `weight`, `range`, `on_failure` and `max_failed_steps` are set under `plugins.NAME`. Without `data`, its tasks are
-    /// empty, and only the seeds differ. Of several environments, `env` names the one to play.
+    /// empty, and only the seeds differ. It is played in place of any plugin's environment, unless `env` names another.
     ///
     /// ```
     /// use rollout_engine::{Config, Environment, Failure, Message, Opening, StopReason, Task, Turn};

@@ -6,6 +6,7 @@ mod embedded;
 mod keys;
 mod layers;
 mod native;
+mod native_checks;
 mod paths;
 mod rules;
 pub(crate) mod sections;
@@ -16,7 +17,6 @@ mod units;
 mod warnings;
 
 pub use self::builder::{Config, ConfigBuilder};
-#[cfg(feature = "train")]
 pub(crate) use self::native::EnvironmentFactory;
 pub(crate) use self::sections::dataset::{TaskFormat, hub_name};
 #[cfg(feature = "train")]

@@ -22,11 +22,6 @@ impl Native {
         let environments = self.environments.iter().map(|(name, _)| name.as_str());
         self.rewards.iter().map(|(name, _)| name.as_str()).chain(environments).collect()
     }
-
-    /// The environment of this name.
-    pub fn environment(&self, name: Option<&str>) -> Option<&(String, Arc<EnvironmentFactory>)> {
-        self.environments.iter().find(|(own, _)| Some(own.as_str()) == name)
-    }
 }
 
 impl fmt::Debug for Native {

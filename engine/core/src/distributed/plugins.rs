@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::process_group::{Command, ProcessGroup};
@@ -58,7 +57,7 @@ impl ReceivedPlugins {
     pub fn load(self, loader: &Loader, known: Option<&Plugins>) -> Result<Plugins> {
         let mut loaded = Vec::new();
         for (PluginHeader { name, sha256, settings }, component) in self.0 {
-            let settings: PluginSettings = leaders_toml(&settings)?;
+            let settings: PluginSettings = toml::from_str(&settings).map_err(|error| other_build(error.message()))?;
             let same = known.and_then(|known| known.get(&name)).filter(|plugin| plugin.sha256() == sha256);
             let plugin = match same.and_then(|same| same.reweighted(&settings)) {
                 Some(reweighted) => reweighted,
@@ -72,11 +71,9 @@ impl ReceivedPlugins {
     }
 }
 
-/// Reads settings that rank 0 has sent.
-pub(crate) fn leaders_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
-        Error::Engine(format!("cannot read rank 0's settings: {}. All ranks must run the same build", error.message()))
-    })
+/// For settings of rank 0's that this rank cannot read.
+pub(crate) fn other_build(problem: &str) -> Error {
+    Error::Engine(format!("cannot read rank 0's settings: {problem}. All ranks must run the same build"))
 }
 
 fn known_component<'a>(known: Option<&'a Plugins>, sha256: &str) -> Option<&'a Arc<[u8]>> {

@@ -1,6 +1,7 @@
 //! The ranks of a job, and what they exchange. Messages go as CBOR, which unlike JSON can hold a NaN.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -19,7 +20,11 @@ const POLL_EVERY: Duration = Duration::from_micros(500);
 
 /// The processes of a job. The default is this process alone.
 #[derive(Clone, Default)]
-pub struct ProcessGroup(Option<Arc<dyn Communicator>>);
+pub struct ProcessGroup {
+    communicator: Option<Arc<dyn Communicator>>,
+    /// The ranks whose reply to the last command rank 0 has yet to read.
+    unanswered: Arc<Mutex<BTreeSet<usize>>>,
+}
 
 /// What rank 0 has the others do next. `train::follower` answers each.
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -44,20 +49,20 @@ enum Reply<T> {
 
 impl ProcessGroup {
     pub fn new(communicator: Arc<dyn Communicator>) -> Self {
-        Self(Some(communicator))
+        Self { communicator: Some(communicator), ..Self::default() }
     }
 
-    /// Lets the other ranks end. Rank 0 calls it once its work has succeeded.
+    /// Lets the other ranks end. Rank 0 calls it once its work has succeeded or was stopped.
     pub fn shut_down(&self) -> Result<()> {
         self.command(Command::Exit)
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.0.as_ref().map_or(1, |communicator| communicator.size())
+        self.communicator.as_ref().map_or(1, |communicator| communicator.size())
     }
 
     pub(crate) fn placement(&self) -> Placement {
-        let Some(communicator) = &self.0 else { return Placement::default() };
+        let Some(communicator) = &self.communicator else { return Placement::default() };
         Placement {
             rank: communicator.rank(),
             ranks: communicator.size(),
@@ -75,6 +80,14 @@ impl ProcessGroup {
 /// Rank 0's side.
 impl ProcessGroup {
     pub(crate) fn command(&self, command: Command) -> Result<()> {
+        // A stop, or the failure of one rank, leaves replies unread, and a rank may be waiting to get rid of its own.
+        let unread = std::mem::take(&mut *self.unanswered());
+        for rank in unread {
+            self.await_bytes(rank, None)?;
+        }
+        if matches!(command, Command::Load | Command::ReplacePlugins | Command::Collect | Command::Accumulate) {
+            self.unanswered().extend(self.followers());
+        }
         self.broadcast(&command)
     }
 
@@ -84,8 +97,8 @@ impl ProcessGroup {
 
     /// Sends each other rank the command and its part, and gives rank 0's own part.
     pub(crate) fn scatter<T: Serialize>(&self, command: Command, part_of: impl Fn(usize) -> T) -> Result<T> {
+        self.command(command)?;
         for rank in self.followers() {
-            self.send(rank, &command)?;
             self.send(rank, &part_of(rank))?;
         }
         Ok(part_of(LEADER))
@@ -134,12 +147,18 @@ impl ProcessGroup {
         Ok(())
     }
 
+    fn unanswered(&self) -> MutexGuard<'_, BTreeSet<usize>> {
+        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn followers(&self) -> impl Iterator<Item = usize> {
         1..self.size()
     }
 
     fn await_reply<T: DeserializeOwned>(&self, rank: usize, stopper: Option<&Stopper>) -> Result<T> {
-        match decode(&self.await_bytes(rank, stopper)?, rank)? {
+        let bytes = self.await_bytes(rank, stopper)?;
+        self.unanswered().remove(&rank);
+        match decode(&bytes, rank)? {
             Reply::Done(value) => Ok(value),
             Reply::InputError(message) => Err(Error::bad_input(format!("rank {rank}: {message}"))),
             Reply::EngineError(message) => Err(Error::Engine(format!("rank {rank}: {message}"))),
@@ -179,7 +198,7 @@ impl ProcessGroup {
 
 impl ProcessGroup {
     fn communicator(&self) -> &dyn Communicator {
-        self.0.as_deref().expect("only a job of several ranks exchanges anything")
+        self.communicator.as_deref().expect("only a job of several ranks exchanges anything")
     }
 
     fn send(&self, to: usize, message: &impl Serialize) -> Result<()> {

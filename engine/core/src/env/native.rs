@@ -1,16 +1,7 @@
 //! An environment that is the embedding program's own code.
 
-use std::sync::Arc;
-
-use crate::config::{EnvironmentFactory, PluginSettings};
-use crate::plugins::{catch_panic, check_finite};
+use crate::plugins::{NativeEnvironment, catch_panic, check_finite};
 use crate::types::{Ending, Environment, Failure, LogLine, Message, Opening, StopReason, Task, Turn};
-
-pub(crate) struct NativeEnvironment {
-    pub name: String,
-    pub settings: PluginSettings,
-    pub factory: Arc<EnvironmentFactory>,
-}
 
 impl NativeEnvironment {
     pub fn start(&self, seed: u64) -> Box<dyn Environment> {

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use rollout_sandbox::{Episode, Semaphore};
 
-use super::native::NativeEnvironment;
 use super::openenv::payments::Payments;
 use super::openenv::{Remote, TaskListing};
 use crate::Result;
 use crate::config::Settings;
-use crate::plugins::Plugins;
+use crate::plugins::{NativeEnvironment, Plugins};
 use crate::threads::outside_runtime;
 use crate::types::{Ending, Environment, Failure, LogLine, Message, Opening, Outcome, StopReason, Task, Turn};
 
@@ -22,19 +21,19 @@ pub(crate) enum EnvironmentSource {
 
 impl EnvironmentSource {
     pub fn choose(settings: &Settings, plugins: &Plugins) -> Result<Option<Self>> {
-        if let Some((name, factory)) = settings.native.environment(settings.environment.env.as_deref()) {
-            let settings = settings.plugins.get(name).cloned().unwrap_or_default();
-            let native = NativeEnvironment { name: name.clone(), settings, factory: Arc::clone(factory) };
-            return Ok(Some(Self::Native(Box::new(native))));
+        if let Some(native) = &plugins.native().environment {
+            return Ok(Some(Self::Native(Box::new(native.clone()))));
         }
         Ok(match settings.environment.server() {
             Some(url) => {
-                let has_tasks = settings.dataset.data.is_some() || !settings.dataset.tasks.is_empty();
+                let has_tasks = settings.dataset.data.is_some()
+                    || settings.native.tasks.is_some()
+                    || !settings.dataset.tasks.is_empty();
                 let listing = if has_tasks { TaskListing::Optional } else { TaskListing::Required };
                 let remote = outside_runtime(|| Remote::connect(url, &settings.openenv, listing, plugins))?;
                 Some(Self::Remote(Box::new(remote)))
             }
-            None => plugins.environment(&settings.environment)?.map(|plugin| Self::Plugin(plugin.name().to_owned())),
+            None => plugins.environment(settings)?.map(|plugin| Self::Plugin(plugin.name().to_owned())),
         })
     }
 

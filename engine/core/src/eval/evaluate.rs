@@ -103,14 +103,14 @@ impl Evaluator {
                 .with_setting("max_prompt_length"));
         }
         let Loaded { settings, mut policy, mut worker, held_out, .. } = setup.load(ranks, &mut subscribers)?;
-        subscribers.tell(&Event::Evaluating { tasks: held_out.len() });
+        subscribers.emit(&Event::Evaluating { tasks: held_out.len() });
         let evaluator = HeldOutEvaluator::new(held_out, &settings);
         let groups = evaluator.collect(&mut worker, &mut policy)?;
         let results = evaluator.measure(&groups, &worker.rewards)?;
         let samples = groups.samples(&worker.rewards);
 
         let samples: Vec<Sample> = samples.sampled.into_iter().chain(samples.greedy).collect();
-        subscribers.tell_logs(&samples);
+        subscribers.emit_logs(&samples);
         subscribers.warn(&failure_lines(&samples));
         subscribers.warn(&groups.unknown_ranges(&worker.rewards));
         if samples.iter().all(|sample| sample.reward.is_none()) {

@@ -166,7 +166,7 @@ fn raw_task(text: String, settings: &mut DatasetSettings) -> Task {
 fn templated_task(text: String, settings: &mut DatasetSettings, subscribers: &mut Subscribers) -> Result<Task> {
     let filled = TaskReader::new(settings, &[])?.fill_template(&text);
     if settings.prompt_template.is_some() {
-        subscribers.tell(&Event::Note(match filled {
+        subscribers.emit(&Event::Note(match filled {
             Some(_) => "the prompt goes through `prompt_template`",
             None => "`prompt_template` takes more than one text, so the prompt does not go through it",
         }));

@@ -44,7 +44,7 @@ impl HeldOutEvaluator {
 
     /// The draws do not depend on the step, so two evaluations differ only by what was learnt.
     pub fn collect(&self, worker: &mut RolloutWorker, policy: &mut Policy) -> Result<EvalGroups> {
-        let is_groupwise = worker.rewards.is_groupwise();
+        let is_groupwise = worker.rewards.plugins().is_groupwise();
         let group_size = match self.settings.num_generations_eval {
             1 if is_groupwise => self.num_generations,
             size => size,

@@ -18,7 +18,7 @@ use crate::types::{Sample, Task};
 use crate::{Config, Error, Result};
 
 /// As for `num_generations`.
-const MOST_PER_TASK: usize = 4096;
+const MAX_PER_TASK: usize = 4096;
 
 /// A loaded model with its rewards. It samples as an evaluation does, and writes nothing.
 pub struct RolloutSampler {
@@ -60,8 +60,8 @@ impl RolloutSampler {
     ///
     /// The draws depend on `seed` and on how many batches came before.
     pub fn sample(&mut self, tasks: &[Task], per_task: usize) -> Result<Vec<Sample>> {
-        if !(1..=MOST_PER_TASK).contains(&per_task) {
-            return Err(Error::bad_input(format!("`per_task` is {per_task}: it must be from 1 to {MOST_PER_TASK}")));
+        if !(1..=MAX_PER_TASK).contains(&per_task) {
+            return Err(Error::bad_input(format!("`per_task` is {per_task}: it must be from 1 to {MAX_PER_TASK}")));
         }
         if tasks.is_empty() {
             return Ok(Vec::new());
@@ -71,7 +71,7 @@ impl RolloutSampler {
         self.calls += 1;
         let groups = self.worker.collect(&mut self.policy, &requests, &plan)?.groups;
         let samples = samples_of(&groups, None, self.worker.rewards.specs());
-        self.subscribers.tell_logs(&samples);
+        self.subscribers.emit_logs(&samples);
         self.subscribers.warn(&self.policy.take_warnings());
         self.worker.rewards.stop_on_failure(&groups)?;
         Ok(samples)

@@ -29,7 +29,7 @@ impl Subscribers {
         self.all().push(Box::new(subscriber));
     }
 
-    pub fn tell(&mut self, event: &Event) {
+    pub fn emit(&mut self, event: &Event) {
         self.all().iter_mut().for_each(|subscriber| subscriber(event));
     }
 
@@ -40,21 +40,21 @@ impl Subscribers {
         let subscribers = Arc::downgrade(&self.0);
         let relay = move || {
             let heard = notes.iter().map_while(|note| Some((note, subscribers.upgrade()?)));
-            heard.for_each(|(note, subscribers)| Self(subscribers).tell(&Event::Note(&note)));
+            heard.for_each(|(note, subscribers)| Self(subscribers).emit(&Event::Note(&note)));
         };
         let started = thread::Builder::new().name("notes".to_owned()).spawn(relay);
         started.map_err(|error| Error::Engine(format!("cannot start a thread: {error}")))?;
         Ok(Box::new(move |note| drop(sender.send(note.to_owned()))))
     }
 
-    pub fn tell_logs<'a>(&mut self, samples: impl IntoIterator<Item = &'a Sample>) {
+    pub fn emit_logs<'a>(&mut self, samples: impl IntoIterator<Item = &'a Sample>) {
         for (plugin, outcome) in samples.into_iter().flat_map(|sample| &sample.outcomes) {
-            outcome.log.iter().for_each(|line| self.tell(&Event::Logged { plugin, line }));
+            outcome.log.iter().for_each(|line| self.emit(&Event::Logged { plugin, line }));
         }
     }
 
     pub fn warn(&mut self, warnings: &[String]) {
-        warnings.iter().for_each(|warning| self.tell(&Event::Warning(warning)));
+        warnings.iter().for_each(|warning| self.emit(&Event::Warning(warning)));
     }
 
     fn all(&self) -> MutexGuard<'_, Vec<Callback>> {
@@ -64,7 +64,7 @@ impl Subscribers {
 
 impl Subscriber for Subscribers {
     fn on_event(&mut self, event: &Event, _warnings: &mut Vec<String>) -> Result<()> {
-        self.tell(event);
+        self.emit(event);
         Ok(())
     }
 }

@@ -78,7 +78,7 @@ impl Model {
         }
         let tokenizer =
             Tokenizer::load(&files)?.with_template_arguments(settings.policy.chat_template_kwargs.clone())?;
-        let tokenizer = tokenizer.with_limit(most_counted(settings, architecture.max_positions));
+        let tokenizer = tokenizer.with_limit(max_tokens_counted(settings, architecture.max_positions));
         Ok(Self {
             architecture,
             tokenizer,
@@ -147,7 +147,7 @@ impl Model {
         let shared = Mutex::new(subscribers);
         Ok(self.files.weights(&|bytes, total_bytes| {
             let mut subscribers = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            subscribers.tell(&Event::Downloading { bytes, total_bytes });
+            subscribers.emit(&Event::Downloading { bytes, total_bytes });
         })?)
     }
 
@@ -168,7 +168,7 @@ impl Model {
         }
         let adapter =
             settings.policy.adapter.as_ref().map(|path| format!(" with {}", path.display())).unwrap_or_default();
-        subscribers.tell(&Event::Note(&format!("{}{adapter} on {}", settings.policy.model, policy.describe())));
+        subscribers.emit(&Event::Note(&format!("{}{adapter} on {}", settings.policy.model, policy.describe())));
         subscribers.warn(unused_gpu_warning(&settings.hardware).as_slice());
         subscribers.warn(&policy.take_warnings());
         Ok(policy)
@@ -192,7 +192,7 @@ fn method(settings: &PolicySettings) -> Result<Method> {
 const ALWAYS_COUNTED: usize = 16_384;
 
 /// Past this many tokens a text is of no use, so the rest of it is not tokenised.
-fn most_counted(settings: &Settings, positions: usize) -> Option<usize> {
+fn max_tokens_counted(settings: &Settings, positions: usize) -> Option<usize> {
     let longest = settings.dataset.max_prompt_length.unwrap_or(positions).max(settings.environment.max_episode_tokens);
     (settings.dataset.task_format != TaskFormat::V1).then_some(longest.min(positions).max(ALWAYS_COUNTED))
 }

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 const PROCESS_BYTES: usize = 150 << 20;
 
 /// In bytes.
-pub(crate) struct MemoryBudget {
+pub(super) struct MemoryBudget {
     pub total: usize,
     pub free: usize,
 }
@@ -35,7 +35,7 @@ impl MemoryBudget {
 }
 
 /// Gives up the activation cache and then switches checkpointing on, if the step needs that to fit, and refuses one that cannot fit.
-pub(crate) fn plan(
+pub(super) fn plan(
     architecture: &Architecture,
     options: &mut PolicyOptions,
     settings: &Settings,
@@ -67,15 +67,19 @@ pub(crate) fn plan(
         options.checkpointing = Checkpointing::On;
         estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     }
-    let MemoryEstimate { weights, training, sampling, pass, checkpoints, .. } = estimate;
-    let [peak, least, free, total] =
-        [process + estimate.peak(), estimate.minimum(), budget.free, budget.total].map(gib);
-    let [weights, training, sampling, pass] = [weights, training, sampling, pass].map(gib);
-    let checkpointing = if checkpoints { " with checkpointing" } else { "" };
+    let peak = gib(process + estimate.peak());
+    let least = gib(estimate.minimum());
+    let free = gib(budget.free);
+    let total = gib(budget.total);
+    let weights = gib(estimate.weights);
+    let training = gib(estimate.training);
+    let sampling = gib(estimate.sampling);
+    let pass = gib(estimate.pass);
+    let checkpointing = if estimate.checkpoints { " with checkpointing" } else { "" };
     let short = (estimate.upper_bound() > estimate.peak()).then(|| gib(process + estimate.upper_bound()));
-    let short = short.map(|most| format!("; up to {most} where activations are kept")).unwrap_or_default();
+    let short = short.map(|most| format!("; up to {most} where activations are cached")).unwrap_or_default();
     let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
-    subscribers.tell(&Event::Note(&format!(
+    subscribers.emit(&Event::Note(&format!(
         "memory: {bound} {peak} GiB of {free} free (weights {weights}, optimiser {training}, then sampling {sampling} or \
          a training pass {pass}{checkpointing}){short}"
     )));
@@ -87,7 +91,7 @@ pub(crate) fn plan(
         )));
     }
     if process + estimate.peak() > budget.free {
-        subscribers.tell(&Event::Warning(&format!(
+        subscribers.emit(&Event::Warning(&format!(
             "this run may need {peak} GiB, and {place} has {free} free. Lower `micro_batch_tokens` and \
              `max_concurrent_sequences`. {advice}"
         )));
@@ -142,7 +146,7 @@ mod tests {
         assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
         let in_chunks = |free| planned_with(Settings::with("prompts_per_step = 32"), 8000, free);
         let (_, said, _) = in_chunks(5000);
-        assert!(said.contains("activations are kept"), "{said}");
+        assert!(said.contains("activations are cached"), "{said}");
         let (outcome, said, checkpointing) = in_chunks(2000);
         assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("activations"), "{said}");
         let (outcome, said, checkpointing) = planned(8000, 1400);

@@ -151,7 +151,7 @@ impl Model {
         if let Some(mut subscribers) = waiting {
             let text = printable(&shortened(&self.tokenizer.decode_with_special_tokens(ids)?));
             subscribers
-                .tell(&Event::Note(&format!("first prompt, as the model gets it ({} tokens): {text}", ids.len())));
+                .emit(&Event::Note(&format!("first prompt, as the model gets it ({} tokens): {text}", ids.len())));
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Failures {
         warnings
     }
 
-    pub fn note_scored(&mut self, groups: &[Group], rewards: &[RewardSpec]) {
+    pub fn record_scored(&mut self, groups: &[Group], rewards: &[RewardSpec]) {
         for (plugin, RewardSpec { name, .. }) in rewards.iter().enumerate() {
             if let Some(group) = groups.iter().find(|group| has_score(group, plugin)) {
                 self.0.entry(name.clone()).or_default().scored = Some(group.clone());
@@ -71,7 +71,7 @@ impl Failures {
     /// Gives reminders of failures that go on, or the error that ends the run.
     pub fn after_step(&mut self, groups: &[Group], rewards: &RewardSet) -> Result<Vec<String>> {
         let specs = rewards.specs();
-        self.note_scored(groups, specs);
+        self.record_scored(groups, specs);
         let mut reminders = Vec::new();
         for (index, RewardSpec { name, .. }) in specs.iter().enumerate() {
             let limit = specs[index].max_failed_steps;

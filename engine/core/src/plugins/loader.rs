@@ -1,5 +1,6 @@
 //! Makes plugins from bytes and settings.
 
+use std::path::Path;
 use std::{collections::BTreeMap, sync::Arc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
@@ -8,7 +9,7 @@ use rollout_sandbox::{LoadError, Sandbox};
 use super::LoadedPlugin;
 use super::error::PluginError;
 use super::models::HostModels;
-use super::native::NativeReward;
+use super::native::NativeCode;
 use super::set::Plugins;
 use super::sources::{Source, resolve};
 use crate::config::{PluginSettings, Settings, table_name};
@@ -16,7 +17,7 @@ use crate::events::Notes;
 use crate::{Error, Remedy, Result};
 
 /// One sandbox, for every version of every plugin of a command.
-pub struct Loader {
+pub(crate) struct Loader {
     sandbox: Sandbox,
     models: Arc<HostModels>,
     /// In this process, the compiler uses whichever rayon pool it is called in, and must not start the global one.
@@ -36,19 +37,14 @@ impl Loader {
         let mut names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
         for name in all.native.names() {
             if names.contains(&name) {
-                let is_reward = all.native.environment(Some(name)).is_none();
+                let is_reward = all.native.rewards.iter().any(|(reward, _)| reward == name);
                 let what = if is_reward { "reward" } else { "environment" };
                 let problem = format!("a plugin and a native {what} are both named `{name}`. Rename one");
                 return Err(PluginError::Usage(problem).into());
             }
             names.push(name);
         }
-        let native = all.native.rewards.iter().map(|(name, function)| NativeReward {
-            name: name.clone(),
-            settings: settings.get(name).unwrap_or(&defaults).clone(),
-            function: function.clone(),
-        });
-        let native: Arc<[NativeReward]> = native.filter(|reward| reward.settings.enabled).collect();
+        let native = Arc::new(NativeCode::of(all));
         let enabled: Vec<(&Source, &PluginSettings)> = sources
             .iter()
             .map(|source| (source, settings.get(&source.name).unwrap_or(&defaults)))
@@ -93,7 +89,7 @@ impl Loader {
 }
 
 /// A warning for each table that belongs to none of `names`.
-pub fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names: &[&str]) -> Vec<String> {
+pub(crate) fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names: &[&str]) -> Vec<String> {
     let unused = settings.keys().filter(|name| !names.contains(&name.as_str()));
     unused
         .map(|name| format!("the settings in {} are unused: the plugins are {}", table_name(name), names.join(", ")))
@@ -120,11 +116,7 @@ pub(crate) fn worker_pool(threads: usize) -> Result<ThreadPool, PluginError> {
 }
 
 /// Loads each argument: a `.wasm` file, a folder of them, or `builtin:NAME`.
-pub(crate) fn load_plugins(
-    arguments: &[impl AsRef<std::path::Path>],
-    settings: &Settings,
-    notes: Notes,
-) -> Result<Plugins> {
+pub(crate) fn load_plugins(arguments: &[impl AsRef<Path>], settings: &Settings, notes: Notes) -> Result<Plugins> {
     let needs_none = arguments.is_empty() && !settings.native.names().is_empty();
     let sources = if needs_none { Vec::new() } else { resolve(arguments)? };
     Loader::new(HostModels::new(settings, notes))?.load_all(&sources, settings)

@@ -24,6 +24,9 @@ pub(crate) mod swap;
 
 pub(crate) use error::PluginError;
 pub(crate) use loader::{load_plugins, worker_pool};
+pub(crate) use native::NativeCode;
+#[cfg(feature = "train")]
+pub(crate) use native::NativeEnvironment;
 pub(crate) use native::NativeReward;
 pub(crate) use set::{LoadedPlugin, LoadedReward, Plugins};
 #[cfg(feature = "train")]

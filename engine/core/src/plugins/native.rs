@@ -2,11 +2,53 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use crate::config::PluginSettings;
+use crate::config::{EnvironmentFactory, PluginSettings, Settings};
 use crate::types::{Failure, FailureKind, Outcome, RewardFunction, Rollout, Score, Task};
 
+/// The program's own code that is in use: the rewards that are enabled, and the environment that is played.
+#[derive(Debug, Default)]
+pub(crate) struct NativeCode {
+    pub rewards: Vec<Arc<NativeReward>>,
+    pub environment: Option<NativeEnvironment>,
+}
+
 #[derive(Clone)]
+#[cfg_attr(not(feature = "train"), expect(dead_code))]
+pub(crate) struct NativeEnvironment {
+    pub name: String,
+    pub settings: PluginSettings,
+    pub factory: Arc<EnvironmentFactory>,
+}
+
+impl NativeCode {
+    pub fn of(settings: &Settings) -> Self {
+        let table = |name: &String| settings.plugins.get(name).cloned().unwrap_or_default();
+        let rewards = settings.native.rewards.iter().map(|(name, function)| NativeReward {
+            name: name.clone(),
+            settings: table(name),
+            function: function.clone(),
+        });
+        let environment = settings.native_environment().map(|(name, factory)| NativeEnvironment {
+            name: name.clone(),
+            settings: table(name),
+            factory: Arc::clone(factory),
+        });
+        Self { rewards: rewards.filter(|reward| reward.settings.enabled).map(Arc::new).collect(), environment }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rewards.is_empty() && self.environment.is_none()
+    }
+}
+
+impl fmt::Debug for NativeEnvironment {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("NativeEnvironment").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 pub(crate) struct NativeReward {
     pub name: String,
     pub settings: PluginSettings,

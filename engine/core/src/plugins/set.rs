@@ -2,16 +2,17 @@
 
 use super::groupwise::isolate_failures;
 use crate::types::{Outcome, Rollout};
+use std::collections::BTreeMap;
 use std::{fmt, sync::Arc};
 
 use rollout_sandbox::{Episode, Plugin};
 
-use super::{NativeReward, PluginError};
+use super::{NativeCode, NativeReward, PluginError};
 #[cfg(feature = "train")]
 use crate::Error;
-#[cfg(feature = "train")]
-use crate::config::EnvironmentSettings;
 use crate::config::PluginSettings;
+#[cfg(feature = "train")]
+use crate::config::Settings;
 #[cfg(feature = "train")]
 use crate::events::PluginRecord;
 use crate::types::{Ending, Environment, Failure, Info, LogLine, Message, Opening, Split, StopReason, Task, Turn};
@@ -19,36 +20,36 @@ use crate::{Remedy, Result};
 
 /// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.
 #[derive(Clone, Debug)]
-pub struct Plugins {
+pub(crate) struct Plugins {
     loaded: Vec<Arc<LoadedPlugin>>,
-    native: Arc<[NativeReward]>,
+    native: Arc<NativeCode>,
     warnings: Vec<String>,
-    /// For those of the warnings that give none.
+    /// By warning, for those that have one.
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
-    remedies: Vec<Remedy>,
+    remedies: BTreeMap<String, Remedy>,
 }
 
 impl Plugins {
     pub fn new(loaded: Vec<Arc<LoadedPlugin>>, warnings: Vec<String>) -> Self {
-        Self { loaded, native: Arc::default(), warnings, remedies: Vec::new() }
+        Self { loaded, native: Arc::default(), warnings, remedies: BTreeMap::new() }
     }
 
     #[cfg(feature = "train")]
-    pub fn with_remedies(self, remedies: Vec<Remedy>) -> Self {
+    pub fn with_remedies(self, remedies: BTreeMap<String, Remedy>) -> Self {
         Self { remedies, ..self }
     }
 
     #[cfg(feature = "train")]
-    pub fn remedies(&self) -> &[Remedy] {
-        &self.remedies
+    pub fn remedy_for(&self, warning: &str) -> Option<&Remedy> {
+        self.remedies.get(warning)
     }
 
-    pub(crate) fn with_native(self, native: Arc<[NativeReward]>) -> Self {
+    pub fn with_native(self, native: Arc<NativeCode>) -> Self {
         Self { native, ..self }
     }
 
-    /// The enabled native rewards. Their outcomes follow those of [`Self::rewards`].
-    pub(crate) fn native(&self) -> &Arc<[NativeReward]> {
+    /// The outcomes of its rewards follow those of [`Self::rewards`].
+    pub fn native(&self) -> &Arc<NativeCode> {
         &self.native
     }
 
@@ -60,30 +61,34 @@ impl Plugins {
         self.iter().find(|plugin| plugin.name == name)
     }
 
-    /// The plugins that score. Outcomes and weights follow this order.
+    /// The plugins that score. Their outcomes are in this order.
     pub fn rewards(&self) -> impl Iterator<Item = &LoadedPlugin> {
         self.shared_rewards().map(Arc::as_ref)
     }
 
     /// The name and settings of each of [`Self::rewards`], and then of each native reward.
     pub fn reward_settings(&self) -> impl Iterator<Item = (&str, &PluginSettings)> {
-        let native = self.native.iter().map(|reward| (reward.name.as_str(), &reward.settings));
+        let native = self.native.rewards.iter().map(|reward| (reward.name.as_str(), &reward.settings));
         self.rewards().map(|plugin| (plugin.name(), plugin.settings())).chain(native)
     }
 
-    /// The environment among them: the only one, or the one that `env` names.
+    /// The environment among them: the only one, or the one that `env` names. `None` too if that is the program's own.
     #[cfg(feature = "train")]
-    pub fn environment(&self, settings: &EnvironmentSettings) -> Result<Option<&LoadedPlugin>> {
+    pub fn environment(&self, settings: &Settings) -> Result<Option<&LoadedPlugin>> {
         let offered: Vec<_> = self.iter().filter(|plugin| plugin.info().is_environment()).collect();
-        let names = offered.iter().map(|plugin| plugin.name()).collect::<Vec<_>>().join(", ");
-        match (&settings.env, offered.as_slice()) {
+        let native = settings.native.environments.iter().map(|(name, _)| name.as_str());
+        let names = offered.iter().map(|plugin| plugin.name()).chain(native).collect::<Vec<_>>().join(", ");
+        match (&settings.environment.env, offered.as_slice()) {
+            _ if self.native.environment.is_some() => Ok(None),
             (None, [] | [_]) => Ok(offered.first().copied()),
             (None, _) => Err(Error::bad_setting(format!("several plugins are environments: {names}"))
                 .with_setting("env")
                 .with_remedies([Remedy::ChooseEnvironment])),
-            (Some(_), []) => Err(Error::bad_plugin("`env` is set, but none of the plugins is an environment".into())
-                .with_setting("env")
-                .with_remedies([Remedy::AddPlugin])),
+            (Some(_), []) if names.is_empty() => {
+                Err(Error::bad_plugin("`env` is set, but none of the plugins is an environment".into())
+                    .with_setting("env")
+                    .with_remedies([Remedy::AddPlugin]))
+            }
             (Some(name), _) => match offered.iter().find(|plugin| plugin.name() == name) {
                 Some(plugin) => Ok(Some(plugin)),
                 None => Err(Error::bad_setting(format!("`env` names {name:?}, but the environments are: {names}"))
@@ -106,9 +111,14 @@ impl Plugins {
     }
 
     /// All reward functions, in the order of their outcomes.
-    pub(crate) fn reward_functions(&self) -> impl Iterator<Item = LoadedReward> {
+    pub fn reward_functions(&self) -> impl Iterator<Item = LoadedReward> {
         let plugins = self.shared_rewards().cloned().map(LoadedReward::Plugin);
-        plugins.chain(self.native.iter().cloned().map(Arc::new).map(LoadedReward::Native))
+        plugins.chain(self.native.rewards.iter().cloned().map(LoadedReward::Native))
+    }
+
+    /// Whether one of the reward functions needs a whole group at once.
+    pub fn is_groupwise(&self) -> bool {
+        self.reward_functions().any(|reward| reward.is_groupwise())
     }
 
     pub fn gives_reward(&self) -> bool {
@@ -129,7 +139,7 @@ impl Plugins {
         self.loaded.iter()
     }
 
-    pub(crate) fn shared_rewards(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
+    pub fn shared_rewards(&self) -> impl Iterator<Item = &Arc<LoadedPlugin>> {
         self.loaded.iter().filter(|plugin| plugin.info().is_reward())
     }
 }
@@ -162,7 +172,7 @@ impl LoadedReward {
 }
 
 /// One version of a plugin, with its settings.
-pub struct LoadedPlugin {
+pub(crate) struct LoadedPlugin {
     name: String,
     settings: PluginSettings,
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
@@ -171,7 +181,7 @@ pub struct LoadedPlugin {
 }
 
 impl LoadedPlugin {
-    pub(crate) fn new(name: &str, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
+    pub fn new(name: &str, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
         Self { name: name.to_owned(), settings: settings.clone(), bytes, component: Arc::new(component) }
     }
 

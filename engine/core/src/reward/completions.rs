@@ -55,10 +55,10 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
     Ok((groups, old_rewards))
 }
 
-/// Each row is a group of its own, unless a plugin is groupwise: then neighbours with the same task join.
+/// Each row is a group of its own, unless a reward is groupwise: then neighbours with the same task join.
 /// A run's samples keep the groups that they had.
 pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
-    let groupwise = plugins.rewards().any(|plugin| plugin.info().is_groupwise());
+    let groupwise = plugins.is_groupwise();
     let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
     let model = ModelKind::without_loading(&settings.policy);
     let mut groups = Vec::<Group>::new();

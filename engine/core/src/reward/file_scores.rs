@@ -67,7 +67,7 @@ impl FileScores {
 
     /// The name of each plugin that scores, with the columns that it reads.
     pub fn plugins(&self) -> impl Iterator<Item = (&str, &[String])> {
-        let native = self.plugins.native().iter().map(|reward| (reward.name.as_str(), &[][..]));
+        let native = self.plugins.native().rewards.iter().map(|reward| (reward.name.as_str(), &[][..]));
         self.plugins.rewards().map(|plugin| (plugin.name(), plugin.info().columns.as_slice())).chain(native)
     }
 

@@ -15,7 +15,7 @@ use crate::types::{Outcome, Rollout, Task};
 
 /// The threads that call reward functions. A guest, which is a WASM plugin's code, never holds one of the caller's.
 #[derive(Clone, Debug)]
-pub struct Scorer {
+pub(crate) struct Scorer {
     workers: Arc<Workers>,
 }
 
@@ -68,7 +68,7 @@ impl Scorer {
 
 /// A group whose rollouts are coming in or being scored.
 #[derive(Debug)]
-pub struct PendingGroup {
+pub(crate) struct PendingGroup {
     workers: Arc<Workers>,
     rewards: Vec<LoadedReward>,
     task: Arc<Task>,

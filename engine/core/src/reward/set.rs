@@ -1,5 +1,6 @@
 //! All that pays a trajectory: the reward functions, and the environment with its return.
 
+use crate::plugins::NativeCode;
 use std::sync::Arc;
 
 use rollout_sandbox::printable;
@@ -13,7 +14,7 @@ use crate::plugins::{NativeReward, Plugins};
 use crate::types::{Environment, Failure, Group, RewardFunction, Rollout, Score, Task, outcomes_of};
 use crate::{Error, Result};
 
-/// A trajectory gets one [`Outcome`] from each, in the order of [`Self::specs`].
+/// A trajectory gets one outcome from each, in the order of [`Self::specs`].
 pub(crate) struct RewardSet {
     /// What failed calls are counted by.
     pub seen_scores: SeenScores,
@@ -43,7 +44,8 @@ impl RewardSet {
     pub fn of_function(score: fn(&Rollout) -> f64) -> Result<Self> {
         let function = RewardFunction::of_closure(move |_, rollout| Ok(Score::new(score(rollout))));
         let reward = NativeReward { name: "native".into(), settings: PluginSettings::default(), function };
-        Self::new(Plugins::new(Vec::new(), Vec::new()).with_native(Arc::new([reward])), None, 1)
+        let native = NativeCode { rewards: vec![Arc::new(reward)], environment: None };
+        Self::new(Plugins::new(Vec::new(), Vec::new()).with_native(Arc::new(native)), None, 1)
     }
 
     /// The reward functions, and then the environment.
@@ -59,11 +61,6 @@ impl RewardSet {
     pub fn replace_plugins(&mut self, plugins: Plugins) {
         self.specs = RewardSpec::of_run(&plugins, self.environment.as_ref());
         self.plugins = plugins;
-    }
-
-    /// Whether one of the reward functions needs a whole group at once.
-    pub fn is_groupwise(&self) -> bool {
-        self.plugins.reward_functions().any(|reward| reward.is_groupwise())
     }
 
     pub fn environment(&self) -> Option<&EnvironmentSource> {
@@ -121,7 +118,7 @@ impl RewardSet {
         Accounting::new(&self.specs, &self.seen_scores)
     }
 
-    /// Fails if a reward has whose `on_failure` is "stop".
+    /// An error if a reward whose `on_failure` is "stop" has failed.
     pub fn stop_on_failure(&self, groups: &[Group]) -> Result<()> {
         for (index, spec) in self.specs.iter().enumerate().filter(|(_, spec)| spec.on_failure == OnFailure::Stop) {
             for group in groups {

@@ -69,7 +69,7 @@ impl RewardSpec {
 
 /// The weighted sum of one rollout's scores.
 /// `None` if no plugin applies, or if any failed: a failure never passes for a score.
-pub fn total_reward(outcomes: &[Outcome], rewards: &[RewardSpec]) -> Option<f64> {
+pub(crate) fn total_reward(outcomes: &[Outcome], rewards: &[RewardSpec]) -> Option<f64> {
     if outcomes.iter().any(|outcome| outcome.failure().is_some()) {
         return None;
     }
@@ -80,7 +80,10 @@ pub fn total_reward(outcomes: &[Outcome], rewards: &[RewardSpec]) -> Option<f64>
 /// The failure that drops a group of `outcomes[rollout][plugin]`, with its plugin: a broken task or an outage.
 /// A plugin of weight 0 only reports, so it drops nothing.
 #[cfg(feature = "train")]
-pub fn dropping_failure<'a>(outcomes: &'a [Vec<Outcome>], rewards: &[RewardSpec]) -> Option<(usize, &'a Failure)> {
+pub(crate) fn dropping_failure<'a>(
+    outcomes: &'a [Vec<Outcome>],
+    rewards: &[RewardSpec],
+) -> Option<(usize, &'a Failure)> {
     let calls = outcomes.iter().flat_map(|rollout| rollout.iter().enumerate());
     let mut failures = calls.filter_map(|(plugin, outcome)| Some((plugin, outcome.failure()?)));
     failures.find(|(plugin, failure)| rewards[*plugin].weight != 0.0 && !is_completions_fault(failure))

@@ -3,7 +3,6 @@
 use rollout_policy::{ChatPrompt, Completion, FinishReason, Reply, tool_calls};
 use serde_json::{Value, json};
 
-use crate::Result;
 use crate::config::EnvironmentSettings;
 use crate::data::prompt::{prefill, with_system_prompt};
 use crate::env::episode::{Action, Observation};

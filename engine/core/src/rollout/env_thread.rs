@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, Scope};
 
-use crate::Result;
 use crate::env::episode::{Action, Observation};
 use crate::env::episode::{EpisodeResult, run_episode};
 use crate::types::{Environment, Failure, FailureKind, Task};

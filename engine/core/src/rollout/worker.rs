@@ -209,6 +209,7 @@ struct RolloutLoop<'a> {
     ended: BTreeMap<usize, EndedTrajectory>,
     /// By group.
     pending_scores: BTreeMap<usize, PendingGroup>,
+    started: Instant,
 }
 
 struct LiveTrajectory<'a> {
@@ -226,6 +227,7 @@ struct EndedTrajectory {
 impl<'a> RolloutLoop<'a> {
     fn new(worker: &'a RolloutWorker, policy: &'a Policy, shard: &'a CollectRequest) -> rollout_policy::Result<Self> {
         Ok(Self {
+            started: Instant::now(),
             worker,
             requests: &shard.requests,
             plan: &shard.plan,
@@ -241,7 +243,6 @@ impl<'a> RolloutLoop<'a> {
     where
         'a: 'scope,
     {
-        let started = Instant::now();
         let count = self.requests.len() * self.plan.group_size;
         let max_live = match self.worker.rewards.environment() {
             // Twice the batch, so that it stays full while some episodes wait for their environment.
@@ -272,6 +273,7 @@ impl<'a> RolloutLoop<'a> {
                 }
             }
         }
+        let started = self.started;
         let generation_time = started.elapsed();
         let groups = self.wait_for_scores();
         let scoring_time = started.elapsed() - generation_time;

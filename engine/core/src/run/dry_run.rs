@@ -53,7 +53,7 @@ pub(super) fn dry_run(config: Config, origin: &RunOrigin, mut subscribers: Subsc
 
     let rewards = RewardSet::new(plugins, environment, settings.hardware.threads)?;
     let specs = rewards.specs();
-    let group_size = if rewards.is_groupwise() { settings.training.num_generations } else { 1 };
+    let group_size = if rewards.plugins().is_groupwise() { settings.training.num_generations } else { 1 };
     let made_up = MadeUpRollouts { settings: &settings, model: &model, rewards: &rewards, group_size };
 
     let mut replies = Vec::new();
@@ -71,7 +71,7 @@ pub(super) fn dry_run(config: Config, origin: &RunOrigin, mut subscribers: Subsc
         all_samples.extend(samples_of(groups, None, specs));
         results.push(TrivialReply { name, scores: mean_scores(groups, &accounting, &settings.eval) });
     }
-    subscribers.tell_logs(&all_samples);
+    subscribers.emit_logs(&all_samples);
     subscribers.warn(&failure_lines(&all_samples));
     made_up.refuse_failing_plugin(&all_samples, &prompts)?;
     Ok(results)

@@ -17,6 +17,6 @@ pub(crate) mod handle;
 mod logs;
 mod preflight;
 mod resume;
-pub(crate) mod start;
+mod start;
 mod state;
 pub(crate) mod training;

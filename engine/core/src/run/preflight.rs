@@ -18,7 +18,7 @@ use crate::storage::summary::Summary;
 use crate::tasks::repeats::TrainedOn;
 use crate::{Config, Error, Remedy, Result, tracking, upload};
 
-pub(crate) struct Preflight {
+pub(super) struct Preflight {
     pub lock: RunDirLock,
     pub earlier: Earlier,
     /// The checkpoint that a new branch starts from.
@@ -31,7 +31,7 @@ pub(crate) struct Preflight {
 
 /// What the folder holds of a run that is to be carried on.
 #[derive(Default)]
-pub(crate) struct Earlier {
+pub(super) struct Earlier {
     pub summary: Option<Summary>,
     pub checkpoint: Option<Checkpoint>,
     pub damaged: Vec<PathBuf>,
@@ -67,8 +67,8 @@ impl Preflight {
 
         let pinned =
             earlier.checkpoint.as_ref().map(|checkpoint| resume::task_plugins(&out, checkpoint)).transpose()?;
-        let aim = SetupFor::Training { task_plugins: pinned.as_deref() };
-        let setup = Setup::check(config, aim, &trained_before, subscribers)?;
+        let setup_for = SetupFor::Training { task_plugins: pinned.as_deref() };
+        let setup = Setup::check(config, setup_for, &trained_before, subscribers)?;
         tracking::check_keys(&setup.settings)?;
         match upload::check_access(&setup.settings.hub) {
             // An outage of the hub must not keep a run from resuming.
@@ -212,7 +212,7 @@ impl Earlier {
     }
 }
 
-pub(crate) fn absolute(path: &Path) -> String {
+pub(super) fn absolute(path: &Path) -> String {
     std::path::absolute(path)
         .unwrap_or_else(|_| path.to_owned())
         .components()

@@ -64,7 +64,7 @@ const CONNECTION: [&str; 12] = [
 /// What decides the shape of the weights and of the optimiser's state.
 const SHAPING: [&str; 6] = ["use_peft", "load_in_4bit", "lora_r", "lora_alpha", "lora_target_modules", "optim"];
 
-pub(crate) const WAYS_ON: [Remedy; 3] = [Remedy::UndoChange, Remedy::Branch { checkpoint: None }, Remedy::StartFresh];
+pub(super) const WAYS_ON: [Remedy; 3] = [Remedy::UndoChange, Remedy::Branch { checkpoint: None }, Remedy::StartFresh];
 
 /// How a run goes on from an earlier one.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +74,7 @@ pub(super) enum Continuation {
 }
 
 /// Refuses settings that differ from those in `folder`, and would spoil its run or a branch of it.
-pub(crate) fn check_settings(folder: &Path, settings: &Settings, continuation: Continuation) -> Result<()> {
+pub(super) fn check_settings(folder: &Path, settings: &Settings, continuation: Continuation) -> Result<()> {
     let is_branch = continuation == Continuation::Branch;
     let saved = saved_settings(folder)?;
     let is_address = |settings: &Settings| settings.environment.server().is_some();
@@ -115,7 +115,7 @@ fn by_key(settings: &Settings) -> Map<String, Value> {
 }
 
 /// Refuses to show a finished run's results as those of other plugins.
-pub(crate) fn check_plugins(settings: &Settings, checkpoint: Option<&Checkpoint>, plugins: &Plugins) -> Result<()> {
+pub(super) fn check_plugins(settings: &Settings, checkpoint: Option<&Checkpoint>, plugins: &Plugins) -> Result<()> {
     let run = &settings.output.output_dir;
     let mut new = Version::all(plugins);
     let mut old = match checkpoint {
@@ -169,7 +169,7 @@ fn plugin_differences(old: &[Version], new: &[Version]) -> Vec<String> {
 }
 
 /// The newest checkpoint that is whole, and the damaged ones after it.
-pub(crate) fn newest_checkpoint(
+pub(super) fn newest_checkpoint(
     run: &Path,
     subscribers: &mut Subscribers,
 ) -> Result<(Option<Checkpoint>, Vec<PathBuf>)> {
@@ -180,7 +180,7 @@ pub(crate) fn newest_checkpoint(
             Err(Unusable::Newer(error)) => return Err(error),
             Err(Unusable::Damaged(cause)) => {
                 subscribers
-                    .tell(&Event::Warning(&format!("{} is damaged, and is passed over: {cause}", path.display())));
+                    .emit(&Event::Warning(&format!("{} is damaged, and is passed over: {cause}", path.display())));
                 damaged.push(path);
             }
         }
@@ -194,7 +194,7 @@ pub(crate) fn newest_checkpoint(
 }
 
 /// `path` is a checkpoint, or a run, which stands for its newest one.
-pub(crate) fn branch_point(path: &Path, subscribers: &mut Subscribers) -> Result<Checkpoint> {
+pub(super) fn branch_point(path: &Path, subscribers: &mut Subscribers) -> Result<Checkpoint> {
     match newest_checkpoint(path, subscribers)?.0 {
         Some(checkpoint) => Ok(checkpoint),
         None => Checkpoint::open(path).map_err(|fault| match fault {
@@ -207,7 +207,7 @@ pub(crate) fn branch_point(path: &Path, subscribers: &mut Subscribers) -> Result
     }
 }
 
-pub(crate) fn task_plugins(run: &Path, checkpoint: &Checkpoint) -> Result<Vec<Pinned>> {
+pub(super) fn task_plugins(run: &Path, checkpoint: &Checkpoint) -> Result<Vec<Pinned>> {
     let pinned = |Version { name, sha256, settings }: &Version| {
         let path = plugin_file(run, sha256);
         let settings = Deserialize::deserialize(settings);

@@ -43,8 +43,8 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let Preflight { lock, earlier, branch, setup, identity, trained_before } = preflight;
     let out = lock.path.display();
     if let Some(summary) = earlier.finished_at(setup.settings.training.max_steps) {
-        subscribers.tell(&Event::Note(&format!("{out} is finished already")));
-        subscribers.tell(&Event::Remedies(&[Remedy::RaiseMaxSteps, Remedy::StartFresh]));
+        subscribers.emit(&Event::Note(&format!("{out} is finished already")));
+        subscribers.emit(&Event::Remedies(&[Remedy::RaiseMaxSteps, Remedy::StartFresh]));
         return send_again(&setup.settings, summary.clone(), &mut subscribers).map(Run::ended);
     }
 
@@ -67,14 +67,14 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let mut trainer = Trainer::new(policy, worker, training, &settings)?;
     if let Some(checkpoint) = earlier.checkpoint.as_ref().or(branch.as_ref()) {
         restore_trainer(&mut trainer, checkpoint, &settings.policy)?;
-        subscribers.tell(&Event::Note(&format!("going on from {}", checkpoint.path.display())));
+        subscribers.emit(&Event::Note(&format!("going on from {}", checkpoint.path.display())));
     } else if lock.found == Found::RunToResume {
-        subscribers.tell(&Event::Note(&format!("{out} has no checkpoint, so its run starts again")));
+        subscribers.emit(&Event::Note(&format!("{out} has no checkpoint, so its run starts again")));
     }
 
     if lock.found == Found::RunToMove {
         let aside = lock.move_aside()?;
-        subscribers.tell(&Event::Note(&format!("moved the earlier run to {}", aside.display())));
+        subscribers.emit(&Event::Note(&format!("moved the earlier run to {}", aside.display())));
     }
     earlier.damaged.iter().try_for_each(|path| checkpoint::set_aside(path))?;
     let folder = RunFolder::open(lock, &settings, &inputs, trainer.worker.rewards.plugins(), earlier.checkpoint)?;

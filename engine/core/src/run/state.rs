@@ -16,7 +16,6 @@ use crate::events::{Evaluation, EvaluationReport, Event, RunStatus, StepReport};
 use crate::monitor::excerpts;
 use crate::monitor::failures::Failures;
 use crate::monitor::health::Health;
-use crate::plugins::Plugins;
 use crate::plugins::swap::{Recent, Version, Watcher, changes};
 use crate::reward::set::RewardSet;
 use crate::setup::relevance::Relevance;
@@ -83,7 +82,7 @@ impl RunState {
             && give_same_outcomes(&state.before_plugins, &state.plugins)
             && give_same_outcomes(&state.plugins, &Version::all(rewards.plugins()))
         {
-            failures.note_scored(&before.sampled, rewards.specs());
+            failures.record_scored(&before.sampled, rewards.specs());
         }
         let mut run = Self {
             settings,
@@ -163,9 +162,10 @@ impl RunState {
     /// The only place where plugins change, so that no step is scored by two versions.
     fn swap_plugins(&mut self) -> Result<()> {
         let mut commits = self.watcher.commits(take(&mut self.recent), self.settings.swap_wait)?;
-        self.events.warn(commits.ready.iter().flat_map(Plugins::warnings).cloned());
-        for remedy in commits.ready.iter().flat_map(Plugins::remedies) {
-            self.events.emit(&Event::Remedies(std::slice::from_ref(remedy)))?;
+        for plugins in &commits.ready {
+            for warning in plugins.warnings() {
+                self.events.warn_with_remedy(warning, plugins.remedy_for(warning));
+            }
         }
         if commits.gave_up {
             let note = "a changed plugin is still being compiled and checked. Training goes on meanwhile";
@@ -234,12 +234,7 @@ impl RunState {
             is_new_branch || (is_due(self.settings.output.save_steps) && last_saved != Some(step));
 
         if self.before.is_none() {
-            if let Some((groups, results)) = self.evaluate()? {
-                self.before = Some(groups);
-                self.state.summary.eval.before = Some(results);
-            } else {
-                self.state.summary.eval.before = None;
-            }
+            (self.before, self.state.summary.eval.before) = self.evaluate()?.unzip();
         } else if evaluation_is_due && let Some((groups, results)) = self.evaluate()? {
             checkpoint_is_due |= self.count_evaluation(&groups, &results);
         }
@@ -299,7 +294,7 @@ impl RunState {
         self.events.emit(&Event::Evaluating { tasks })?;
         let groups = self.evaluator.collect(&mut self.trainer.worker, &mut self.trainer.policy)?;
         self.recent = Recent::of_groups(&groups.sampled);
-        self.failures.note_scored(&groups.sampled, self.trainer.worker.rewards.specs());
+        self.failures.record_scored(&groups.sampled, self.trainer.worker.rewards.specs());
         let results = self.report_evaluation(&groups, step, ScoredBy::RewardsOfItsStep)?;
 
         self.events.warn(self.health.after_evaluation(step, &results));

@@ -56,23 +56,32 @@ pub(crate) struct Loaded {
 }
 
 impl Setup {
-    pub fn check(config: Config, aim: SetupFor, trained: &TrainedOn, subscribers: &mut Subscribers) -> Result<Self> {
+    pub fn check(
+        config: Config,
+        setup_for: SetupFor,
+        trained: &TrainedOn,
+        subscribers: &mut Subscribers,
+    ) -> Result<Self> {
         let mut settings = config.settings.clone();
         use_base_model(&mut settings.policy)?;
-        if settings.dataset.task_format == TaskFormat::V1 && matches!(aim, SetupFor::Training { .. }) {
+        if settings.dataset.task_format == TaskFormat::V1 && matches!(setup_for, SetupFor::Training { .. }) {
             // Where format 1 had another default, a run of that format goes on with the value that it saved.
             settings.models.judge.keep_old_defaults(&saved_settings(&settings.output.output_dir)?.models.judge);
         }
         let models = HostModels::new(&settings, subscribers.notes()?);
         let (reloader, plugins) = Reloader::load(config, Arc::clone(&models))?;
         subscribers.warn(plugins.warnings());
+        if settings.hardware.placement.ranks > 1 && !plugins.native().is_empty() {
+            let problem = "a native reward or environment cannot be sent to other ranks. Make it a plugin";
+            return Err(Error::bad_input(problem.into()));
+        }
         let environment = EnvironmentSource::choose(&settings, &plugins)?;
         if !plugins.gives_reward() && environment.is_none() {
             return Err(
                 Error::bad_plugin("none of the plugins gives a reward".into()).with_remedies([Remedy::AddPlugin])
             );
         }
-        let TaskSplit { training, held_out, description } = match aim {
+        let TaskSplit { training, held_out, description } = match setup_for {
             SetupFor::Training { task_plugins: Some(pinned) } => {
                 TaskSplit::choose(&settings, &reloader.pin(pinned)?, environment.as_ref(), trained)
             }
@@ -81,9 +90,9 @@ impl Setup {
             }
             SetupFor::Sampling => TaskSplit::for_evaluation(&settings, &plugins, environment.as_ref(), trained),
         }?;
-        subscribers.tell(&Event::Note(&description));
+        subscribers.emit(&Event::Note(&description));
 
-        let trains = matches!(aim, SetupFor::Training { .. });
+        let trains = matches!(setup_for, SetupFor::Training { .. });
         let mut model = if trains { Model::locate(&settings)? } else { Model::locate_frozen(&settings)? };
         model.in_environment = environment.is_some();
         let CheckedPrompts { training, held_out, longest_prompt, warnings } =
@@ -114,7 +123,7 @@ impl Setup {
         if trains {
             subscribers.warn(&settings.warnings());
             if held_out.is_empty() && settings.eval.eval_tasks > 0 {
-                subscribers.tell(&Event::Warning(
+                subscribers.emit(&Event::Warning(
                     "no task is held out, so nothing will be evaluated. Set `eval_data`, or `eval_tasks = 0`",
                 ));
             }

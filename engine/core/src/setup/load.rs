@@ -40,11 +40,6 @@ pub(crate) fn load_on_all_ranks(
     if ranks.size() == 1 {
         return worker.model.load_policy(settings, subscribers);
     }
-    if !settings.native.names().is_empty() {
-        return Err(Error::bad_input(
-            "a native reward or environment cannot be sent to other ranks. Make it a plugin".into(),
-        ));
-    }
     let request = load_request(&worker.model, settings, rewards)?;
     ranks.command(Command::Load)?;
     ranks.broadcast(&request)?;
@@ -70,9 +65,10 @@ fn load_request(model: &Model, settings: &Settings, rewards: RewardSource) -> Re
     // They get the adapter's shape in the settings, and its values from rank 0.
     model.describe_adapter(&mut theirs.policy);
     theirs.policy.use_peft |= theirs.policy.adapter.take().is_some();
-    // A rank that fell back to its CPU would hold up all the others.
-    if matches!(theirs.hardware.device, Device::Auto) && model.options.gpu.is_some() {
-        theirs.hardware.device = Device::Cuda(0);
+    // All ranks use the same kind of device. One that fell back to its CPU would hold up the others. And one on a GPU could
+    // not take a step in chunks, since a retry after a lack of memory clears the gradient.
+    if matches!(theirs.hardware.device, Device::Auto) {
+        theirs.hardware.device = if model.options.gpu.is_some() { Device::Cuda(0) } else { Device::Cpu };
     }
     Ok(LoadRequest {
         settings: theirs.to_toml()?,

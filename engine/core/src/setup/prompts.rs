@@ -15,7 +15,7 @@ const NAMED: usize = 20;
 /// A bad row ends the check within this many more.
 const BATCH: usize = 4096;
 
-pub(crate) struct CheckedPrompts {
+pub(super) struct CheckedPrompts {
     pub training: TrainingTasks,
     pub held_out: Vec<TokenizedPrompt>,
     /// In tokens, among the training tasks that were checked.
@@ -25,7 +25,7 @@ pub(crate) struct CheckedPrompts {
 }
 
 /// Checks every row of a file, and the first step's tasks of a plugin.
-pub(crate) fn check_prompts(
+pub(super) fn check_prompts(
     mut training: TrainingTasks,
     mut held_out: Vec<Task>,
     model: &Model,

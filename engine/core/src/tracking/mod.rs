@@ -69,7 +69,7 @@ impl Trackers {
                 .and_then(|backend| backend.map(start).transpose())
             {
                 Ok(Some(queue)) => queues.push(queue),
-                Ok(None) if WandbMode::from_env() == Ok(WandbMode::Offline) => subscribers.tell(&Event::Note(OFFLINE)),
+                Ok(None) if WandbMode::from_env() == Ok(WandbMode::Offline) => subscribers.emit(&Event::Note(OFFLINE)),
                 Ok(None) => {}
                 Err(problem) => subscribers.warn(&[format!("nothing goes to {}: {problem}", name(tracker))]),
             }

@@ -83,7 +83,7 @@ impl WorkerHandle {
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
                     let warning = format!("{} did not get all of this run: it did not answer in time", self.name);
-                    return subscribers.tell(&Event::Warning(&warning));
+                    return subscribers.emit(&Event::Warning(&warning));
                 }
             }
         }
@@ -91,8 +91,8 @@ impl WorkerHandle {
 
     fn handle(&mut self, event: WorkerEvent, subscribers: &mut Subscribers) {
         match event {
-            WorkerEvent::Note(note) => subscribers.tell(&Event::Note(&note)),
-            WorkerEvent::Warning(warning) => subscribers.tell(&Event::Warning(&warning)),
+            WorkerEvent::Note(note) => subscribers.emit(&Event::Note(&note)),
+            WorkerEvent::Warning(warning) => subscribers.emit(&Event::Warning(&warning)),
             WorkerEvent::NextCall(at) => self.quiet_since = self.quiet_since.max(at),
         }
     }

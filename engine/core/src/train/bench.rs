@@ -102,11 +102,11 @@ impl<'a> Benchmark<'a> {
         let policy = load_on_all_ranks(&worker, &settings, RewardSource::Benchmark, &mut subscribers)?;
         let mut trainer = Trainer::new(policy, worker, tasks, &settings)?;
 
-        subscribers.tell(&Event::Training { max_steps, steps_done: 0 });
+        subscribers.emit(&Event::Training { max_steps, steps_done: 0 });
         let mut steps = Vec::new();
         for step in 0..max_steps {
             let report = trainer.step(step)?.report;
-            subscribers.tell(&Event::Stepped(&report));
+            subscribers.emit(&Event::Stepped(&report));
             subscribers.warn(&trainer.policy.take_warnings());
             steps.push(report.metrics);
         }

@@ -87,6 +87,12 @@ impl ChunkPlanner {
         });
     }
 
+    /// How many groups the last chunk had on each rank.
+    #[cfg(test)]
+    pub fn last_size(&self) -> usize {
+        self.last.map_or(0, |last| last.groups)
+    }
+
     fn expected_group_tokens(&self, policy: &Policy, longest_prompt: usize) -> usize {
         let at_full_length = longest_prompt + self.group_size * self.max_completion_length;
         let Some(last) = self.last else { return at_full_length };

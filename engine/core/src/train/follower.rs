@@ -6,7 +6,7 @@ use rollout_policy::Policy;
 
 use super::learner::ForwardBackward;
 use crate::config::Settings;
-use crate::distributed::plugins::{ReceivedPlugins, leaders_toml};
+use crate::distributed::plugins::{ReceivedPlugins, other_build};
 use crate::distributed::process_group::{Command, ProcessGroup};
 use crate::env::source::EnvironmentSource;
 use crate::events::{Event, Subscribers};
@@ -59,7 +59,7 @@ impl Follower {
         plugins: ReceivedPlugins,
         subscribers: &mut Subscribers,
     ) -> Result<Self> {
-        let mut settings: Settings = leaders_toml(&request.settings)?;
+        let mut settings = Settings::from_toml(&request.settings).map_err(|problem| other_build(&problem))?;
         settings.hardware.placement = ranks.placement();
         settings.dataset.task_format = request.task_format;
 

@@ -30,6 +30,7 @@ pub(crate) struct Learner {
     batch: TrainBatch,
     /// Since the last update.
     stats: LossStats,
+    waiting_time: Duration,
 }
 
 /// One update of the weights.
@@ -39,6 +40,8 @@ pub(crate) struct UpdateStats {
     pub divisor: f64,
     pub learning_rate: f64,
     pub update: Update,
+    /// The wait for other ranks and the sum of their gradients, if there are any.
+    pub reduce_time: Option<Duration>,
     pub update_time: Duration,
 }
 
@@ -70,6 +73,7 @@ impl Learner {
             ranks,
             batch: TrainBatch::default(),
             stats: LossStats::default(),
+            waiting_time: Duration::ZERO,
         })
     }
 
@@ -107,19 +111,18 @@ impl Learner {
             // They ran beside this rank's passes, so their times add nothing.
             self.stats.append(LossStats { forward_time: Duration::ZERO, backward_time: Duration::ZERO, ..theirs });
         }
-        self.stats.reduce_time += waiting.elapsed();
+        self.waiting_time += waiting.elapsed();
         Ok(())
     }
 
     /// Normalises the summed gradient, clips it and applies AdamW. A gradient that is not finite changes nothing.
     fn optimizer_step(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<UpdateStats> {
         let mut stats = take(&mut self.stats);
-        // So that the metrics are summed in one order, however the step was shared out.
+        // So that the loss is summed in one order, however the step was shared out.
         stats.trajectories.sort_by_key(|trajectory| trajectory.group);
-        stats.is_distributed = self.ranks.size() > 1;
         let reducing = Instant::now();
         self.ranks.reduce_gradient(policy)?;
-        stats.reduce_time += reducing.elapsed();
+        let reduce_time = (self.ranks.size() > 1).then_some(take(&mut self.waiting_time) + reducing.elapsed());
 
         let started = Instant::now();
         let divisor = self.objective().divisor(stats.trajectories.len(), stats.tokens());
@@ -127,7 +130,7 @@ impl Learner {
         self.steps_begun = step + 1;
         let update = self.optimizer.step(policy, learning_rate, divisor)?;
         self.ranks.broadcast_parameters(policy)?;
-        Ok(UpdateStats { loss: stats, divisor, learning_rate, update, update_time: started.elapsed() })
+        Ok(UpdateStats { loss: stats, divisor, learning_rate, update, reduce_time, update_time: started.elapsed() })
     }
 }
 
@@ -162,10 +165,7 @@ impl ForwardBackward {
         if request.iteration == 0 {
             self.log_probs = FixedLogProbs::default();
         }
-        // A retry starts from a cleared gradient, which would lose that of the step's earlier chunks.
-        if request.batch.first_group > 0 {
-            return Ok(self.passes(policy, request)?);
-        }
+        // A retry starts from a cleared gradient. Only a GPU has retries, and there a step is a single chunk.
         Ok(policy.retry_on_oom(|policy| self.passes(policy, request))?)
     }
 

@@ -80,7 +80,7 @@ impl Oracle {
 
 impl Run {
     fn settings(&self, micro_batch_tokens: usize) -> Settings {
-        let mut settings: Settings = serde_json::from_value(self.settings.clone()).unwrap();
+        let mut settings = Settings::from_toml(&toml::to_string(&self.settings).unwrap()).unwrap();
         // TRL's default, also for cispo.
         settings.loss.epsilon_high.get_or_insert(settings.loss.epsilon);
         settings.policy.adapter = Some(Path::new(FIXTURES).join("peft-adapter"));

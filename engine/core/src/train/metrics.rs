@@ -40,7 +40,7 @@ impl Metrics {
 
     /// As in TRL's logs, the norm and the rate are the last update's, and the loss's figures the means of all.
     pub fn add_updates(&mut self, updates: &[UpdateStats], settings: &LossSettings) {
-        for UpdateStats { loss, divisor, learning_rate, update, update_time } in updates {
+        for UpdateStats { loss, divisor, learning_rate, update, reduce_time, update_time } in updates {
             for (name, value) in loss_figures(loss, *divisor, settings) {
                 self.add(name, value / updates.len() as f64);
             }
@@ -53,8 +53,8 @@ impl Metrics {
             self.add("update_skipped", f64::from(!update.applied));
             self.add("time/forward", loss.forward_time.as_secs_f64());
             self.add("time/backward", loss.backward_time.as_secs_f64());
-            if loss.is_distributed {
-                self.add("time/reduce", loss.reduce_time.as_secs_f64());
+            if let Some(reduce_time) = reduce_time {
+                self.add("time/reduce", reduce_time.as_secs_f64());
             }
             self.add("time/update", update_time.as_secs_f64());
         }

@@ -19,4 +19,6 @@ pub(crate) mod trainer;
 #[cfg(test)]
 mod method_tests;
 #[cfg(test)]
+mod rank_tests;
+#[cfg(test)]
 pub(crate) mod tests;

@@ -26,11 +26,11 @@ pub(crate) fn upload_run(
     uploaded: &[String],
     subscribers: &mut Subscribers,
 ) -> Result<()> {
-    subscribers.tell(&Event::Note("uploading the run to the hub"));
+    subscribers.emit(&Event::Note("uploading the run to the hub"));
     let mut upload = || {
         let hub = Hub::new(&settings.hub)?;
         let address = hub.upload("Upload a trained model", contents::of_run(settings, folder)?)?;
-        subscribers.tell(&Event::Note(&format!("uploaded the run to {address}")));
+        subscribers.emit(&Event::Note(&format!("uploaded the run to {address}")));
         checkpoints::upload_rest(&hub, &settings.hub, folder, uploaded)
     };
     upload().map_err(|problem| {

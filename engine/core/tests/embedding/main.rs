@@ -3,6 +3,7 @@
 mod benchmarking;
 mod errors;
 mod evaluating;
+mod events;
 mod examples;
 mod exporting;
 mod generating;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use rollout_engine::{
-    Config, Ending, Environment, Failure, FailureKind, GroupwiseReward, Message, Opening, Reward, Rollout,
+    Config, Ending, Environment, Failure, FailureKind, FileScores, GroupwiseReward, Message, Opening, Reward, Rollout,
     RolloutSampler, RolloutScorer, Score, StopReason, Task, Turn,
 };
 
@@ -63,7 +63,11 @@ fn an_environment_gets_the_programs_tasks_its_settings_and_other_rewards_beside_
         .reward("sees", |_, rollout| Ok(f64::from(rollout.state.contains_key("seed"))));
     let (summary, heard) = train(set(builder, &[("plugins.game.weight", "0")]));
     assert!(summary.unwrap().is_finished());
-    assert!(!heard.warnings.iter().any(|warning| warning.contains("unused")), "{:?}", heard.warnings);
+    assert!(
+        !heard.warnings.iter().any(|warning| warning.contains("unused") || warning.contains("`env`")),
+        "{:?}",
+        heard.warnings
+    );
     let sample = &heard.steps[0][0];
     assert_eq!(Vec::from_iter(sample.outcomes.iter().map(|(name, _)| name)), ["sees", "game"]);
     assert_eq!(sample.reward, Some(1.0));
@@ -77,6 +81,10 @@ fn a_run_resumes_only_with_the_environment_that_it_played() {
     train(with_env()).0.unwrap();
     refused(train(set(letters(tiny(out.path())), &[("max_steps", "3")])).0, "`env` was");
     assert_eq!(train(set(with_env(), &[("max_steps", "3")])).0.unwrap().steps, 3);
+
+    let reweighted = |steps| set(with_env(), &[("max_steps", steps), ("plugins.game.weight", "2")]);
+    refused(train(reweighted("3")).0, "`plugins.game.weight` was");
+    assert!(train(reweighted("4")).0.unwrap().eval.before_original.is_some());
 }
 
 struct Faulty(String);
@@ -117,6 +125,7 @@ fn an_environments_faults_cost_only_their_episodes() {
 fn env_picks_among_several_environments_and_names_are_checked() {
     let two = || Config::builder().add_environment("a", letters_env).add_environment("b", letters_env);
     refused(two().build(), "several environments");
+    refused(RolloutSampler::load(set(two(), &[("env", "c")]).build().unwrap()), "the environments are: a, b");
     assert!(set(two(), &[("env", "b")]).build().is_ok());
     assert!(set(two(), &[("plugins.a.enabled", "false")]).build().is_ok());
     refused(Config::builder().add_environment("http://x", letters_env).build(), "cannot name an environment");
@@ -166,4 +175,14 @@ fn a_groupwise_reward_gets_whole_groups_in_steps_and_in_evaluations() {
     train(tiny(out.path()).add_groupwise_reward("longest", reward)).0.unwrap();
     // Two steps of two groups, and two evaluations of two tasks, sampled and greedy.
     assert_eq!(*sizes.lock().unwrap(), [4; 12]);
+}
+
+#[test]
+fn a_groupwise_reward_gets_the_rows_of_one_task_together_from_a_file() {
+    let file = tempfile::NamedTempFile::with_suffix(".jsonl").unwrap();
+    let row = |prompt, completion| serde_json::json!({"prompt": prompt, "completion": completion}).to_string() + "\n";
+    std::fs::write(&file, [row("a", "x"), row("a", "xx"), row("b", "x")].concat()).unwrap();
+    let config = Config::builder().add_groupwise_reward("longest", Longest::default()).build().unwrap();
+    let rewards = Vec::from_iter(FileScores::open(file.path(), &config).unwrap().map(|row| row.reward));
+    assert_eq!(rewards, [Some(0.0), Some(1.0), Some(1.0)]);
 }

@@ -1,5 +1,6 @@
 //! What differs between two sets of plugins.
 
+use crate::config::PluginSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,12 +22,14 @@ impl Version {
             sha256: plugin.sha256().to_owned(),
             settings: plugin.settings().to_json(),
         };
-        let native = plugins.native().iter().map(|reward| Self {
-            name: reward.name.clone(),
+        let native = |name: &String, settings: &PluginSettings| Self {
+            name: name.clone(),
             sha256: "native".into(),
-            settings: reward.settings.to_json(),
-        });
-        plugins.iter().map(of).chain(native).collect()
+            settings: settings.to_json(),
+        };
+        let rewards = plugins.native().rewards.iter().map(|reward| native(&reward.name, &reward.settings));
+        let environment = plugins.native().environment.iter().map(|it| native(&it.name, &it.settings));
+        plugins.iter().map(of).chain(rewards).chain(environment).collect()
     }
 
     fn scoring(&self) -> (&str, &Value, &Value) {

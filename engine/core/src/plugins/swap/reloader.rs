@@ -39,7 +39,7 @@ pub(crate) struct Reloader {
     /// The plugin that every episode needs.
     played: Option<String>,
     needs_reward: bool,
-    /// The name of each native reward, enabled or not, with the settings that it keeps.
+    /// The name of each native reward and environment, in use or not, with the settings that it keeps.
     native: BTreeMap<String, PluginSettings>,
     /// The warnings that held last time. One is given when it starts to hold.
     standing: Conditions,
@@ -56,14 +56,10 @@ impl Reloader {
         let sources = if !needs_plugin && arguments.is_empty() { Vec::new() } else { resolve(arguments)? };
         let loader = Loader::new(models)?;
         let plugins = loader.load_all(&sources, &config.settings)?;
-        let has_native_environment =
-            config.settings.native.environment(config.settings.environment.env.as_deref()).is_some();
-        let played = if has_native_environment {
-            None
-        } else if has_server {
+        let played = if has_server {
             config.settings.openenv.translator.clone()
         } else {
-            plugins.environment(&config.settings.environment)?.map(|plugin| plugin.name().to_owned())
+            plugins.environment(&config.settings)?.map(|plugin| plugin.name().to_owned())
         };
 
         let folders = arguments.iter().map(PathBuf::from).filter(|path| path.is_dir()).collect();
@@ -80,7 +76,7 @@ impl Reloader {
             tables: config.settings.plugins.keys().cloned().collect(),
             settings: WatchedSettings::new(config),
             slots: sources.into_iter().map(slot).collect(),
-            needs_reward: !has_server && !has_native_environment && played.is_none() && plugins.native().is_empty(),
+            needs_reward: !has_server && played.is_none() && plugins.native().is_empty(),
             played,
             folders,
             parents,
@@ -145,8 +141,7 @@ impl Reloader {
         };
         let arisen = conditions.iter().filter(|(warning, _)| !self.standing.contains_key(*warning));
         let mut warnings: Vec<String> = arisen.clone().map(|(warning, _)| warning.clone()).collect();
-        let mut remedies: Vec<Remedy> = arisen.filter_map(|(_, remedy)| remedy.clone()).collect();
-        remedies.dedup();
+        let remedies = arisen.filter_map(|(warning, remedy)| Some((warning.clone(), remedy.clone()?))).collect();
         let mut new_tables = self.settings.plugins.clone();
         let old_tables = std::mem::replace(&mut self.tables, new_tables.keys().cloned().collect());
         new_tables.retain(|name, _| !old_tables.contains(name));
@@ -166,7 +161,7 @@ impl Reloader {
         };
         match self.slots.iter_mut().find(|slot| slot.source.name == name) {
             Some(slot) => slot.offer(bytes, &self.context).map_err(refused),
-            None if self.native.contains_key(name) => Err(refused("it is a native reward".to_owned())),
+            None if self.native.contains_key(name) => Err(refused(format!("it is a {}", self.native_kind(name)))),
             None => Err(refused(format!("the plugins are {}", self.names().join(", ")))),
         }
     }
@@ -185,7 +180,9 @@ impl Reloader {
         for file in listed {
             let mut remedy = None;
             let reason = match self.slot(&file.name) {
-                None if self.native.contains_key(&file.name) => "a native reward has its name. Rename it".to_owned(),
+                None if self.native.contains_key(&file.name) => {
+                    format!("a {} has its name. Rename it", self.native_kind(&file.name))
+                }
                 None => {
                     let folder = file.path().and_then(Path::parent).filter(|folder| !folder.as_os_str().is_empty());
                     remedy = Some(Remedy::ListPluginFolder { folder: folder.unwrap_or(Path::new(".")).to_owned() });
@@ -199,10 +196,16 @@ impl Reloader {
         let defaults = PluginSettings::default();
         let edited =
             self.native.iter().filter(|(name, kept)| self.settings.plugins.get(*name).unwrap_or(&defaults) != *kept);
-        let edited =
-            edited.map(|(name, _)| format!("the native reward `{name}` keeps the settings that it started with"));
+        let edited = edited.map(|(name, _)| {
+            format!("the {} `{name}` keeps the settings that it started with", self.native_kind(name))
+        });
         conditions.extend(edited.chain(self.settings.problem.clone()).map(|warning| (warning, None)));
         conditions
+    }
+
+    fn native_kind(&self, name: &str) -> &'static str {
+        let is_played = self.in_use.native().environment.as_ref().is_some_and(|environment| environment.name == name);
+        if is_played { "native environment" } else { "native reward" }
     }
 
     fn slot(&self, name: &str) -> Option<&Slot> {
