@@ -2,6 +2,8 @@
 
 use rollout_engine::{Error, Remedy};
 
+use crate::settings::DEFAULT_FILE;
+
 /// An error and its causes, as `{error:#}` gives them.
 pub fn describe(error: &anyhow::Error) -> String {
     let describe = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref().and_then(Error::diagnostic) {
@@ -17,7 +19,7 @@ pub fn sentence(remedies: &[Remedy]) -> String {
 
 fn phrase(remedy: &Remedy) -> String {
     match remedy {
-        Remedy::Set { key, value, .. } => format!("pass --set {key}={value}"),
+        Remedy::Set { key, value, .. } => set(key, value),
         Remedy::AddPlugin => "add one to --plugins".into(),
         Remedy::ListPluginFolder { folder, .. } => {
             format!("give --plugins the folder {}, and a run takes in new files", folder.display())
@@ -45,4 +47,15 @@ fn phrase(remedy: &Remedy) -> String {
         Remedy::ChangeDestination => "give --out another name".into(),
         other => other.to_string(),
     }
+}
+
+/// Every command needs a plugin's grants, so the settings file is the better place for one.
+fn set(key: &str, value: &str) -> String {
+    let flag = format!("pass --set {key}={value}");
+    let (table, line) = match key.rsplit_once('.') {
+        Some((table, "files")) => (table, format!("files = {value:?}")),
+        Some((table, "models")) => (table, format!("models = {value}")),
+        _ => return flag,
+    };
+    format!("to allow that, add the line `{line}` under [{table}] in {DEFAULT_FILE}, or {flag}")
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::thread;
 
+use rayon::ThreadPoolBuilder;
 use rollout_policy::{GpuOptions, Isa, Precision, any_gpu, check_kernels, gpu_count, require_gpu};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
@@ -83,6 +84,7 @@ pub struct DeviceReport {
 
 /// How one operation's tuned kernel compares with its reference.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct KernelCheck {
     pub operation: &'static str,
     pub head_dim: usize,
@@ -91,6 +93,7 @@ pub struct KernelCheck {
 
 /// Which kernel a run would use for an operation, and why.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum KernelStatus {
     /// The tuned one agrees with the reference. `error` is the largest difference, relative to the largest value.
     Tuned { error: f32, tolerance: f32 },
@@ -108,6 +111,12 @@ pub enum KernelStatus {
 /// # Ok::<(), rollout_engine::Error>(())
 /// ```
 pub fn check_device(config: &Config) -> Result<DeviceReport> {
+    // Outside a pool, the reference kernels would start rayon's global one.
+    let pool = ThreadPoolBuilder::new().num_threads(config.settings.hardware.threads).build();
+    pool.map_err(|error| Error::Engine(format!("cannot start a thread: {error}")))?.install(|| device_report(config))
+}
+
+fn device_report(config: &Config) -> Result<DeviceReport> {
     let settings = &config.settings.hardware;
     let gpu = open_gpu(settings)?.map(|gpu| gpu.driver);
     let precision = precision(config.settings.policy.dtype);

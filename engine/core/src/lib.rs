@@ -1,10 +1,17 @@
 //! Trains a language model with GRPO, from rewards that are sandboxed WASM components.
 //!
-//! Make a [`Config`], which may hold Rust closures as rewards too. Then start a `Training` with it, sample with a
-//! `RolloutSampler`, or score ready-made completions with a [`RolloutScorer`] or [`FileScores`]. An `Evaluator`, a
-//! `Generation` and an `Export` use what a run has trained. Without the default `train` feature, only scoring is built.
-//! `builtin-plugins`, `parquet` and `http` then add the built-in plugins beside `builtin:answer`, Parquet files and the
-//! LLM judge. `train` includes all three.
+//! Start with a [`Config`]. Beside plugins, it may hold rewards and environments in plain Rust: a closure, a
+//! [`Reward`], a [`GroupwiseReward`] or an [`Environment`].
+//!
+//! | to | use |
+//! |---|---|
+//! | train | `Training` |
+//! | sample and score, without training | `RolloutSampler` |
+//! | score ready-made completions | [`RolloutScorer`], [`FileScores`] |
+//! | use what a run has trained | `Evaluator`, `Generation`, `Export` |
+//!
+//! The default `train` feature builds all of this. Without it, only scoring is built, and three features add to that:
+//! `builtin-plugins` (those beside `builtin:answer`), `parquet` (Parquet files) and `http` (the LLM judge).
 //!
 //! The library never prints, exits or starts rayon's global pool, and handles no signal but the faults by which a
 //! plugin traps. Its calls block, and may be made inside a tokio runtime.

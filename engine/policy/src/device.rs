@@ -69,7 +69,7 @@ pub(crate) fn warnings_about(choices: &[KernelChoice]) -> Vec<String> {
         KernelStatus::Unsupported(reason) => Some(format!("slow reference kernels are in use: {reason}")),
         KernelStatus::Faulty(fault) => Some(format!(
             "THE {operation} KERNEL IS FAULTY ON THIS GPU: {fault}. Its slow reference is used instead. \
-             Please report this, with the output of `engine doctor`"
+             Please report this, with the name of the GPU and the version of its driver"
         )),
     };
     choices.iter().filter_map(warning).collect::<BTreeSet<_>>().into_iter().collect()

@@ -8,6 +8,12 @@ pub enum Error {
     #[error("cannot find the model {model:?}: {reason}")]
     ModelNotFound { model: String, reason: String },
 
+    #[error(
+        "cannot use the adapter {adapter}: there is no such folder, and the hub has no such repository with an \
+         adapter_config.json, or refuses access to it. Check the spelling. For a private one, set HF_TOKEN"
+    )]
+    AdapterNotFound { adapter: String },
+
     #[error("cannot train the model {model:?}: {reason}")]
     Unsupported { model: String, reason: String },
 
@@ -51,6 +57,7 @@ impl Error {
     pub fn is_input(&self) -> bool {
         match self {
             Self::ModelNotFound { .. } | Self::Unsupported { .. } | Self::Malformed { .. } | Self::Input(_) => true,
+            Self::AdapterNotFound { .. } => true,
             Self::DatasetDownload { .. } => false,
             Self::Download { .. } | Self::OutOfMemory | Self::Kernel(_) | Self::Io { .. } => false,
         }

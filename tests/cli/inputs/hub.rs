@@ -298,7 +298,7 @@ fn an_uploaded_adapter_loads_by_its_name() {
     assert!(scene.hub.requests().iter().all(|request| request.method == "HEAD"));
     scene.hub.exits(&scene.project, "generate hello --adapter r/absent", 2);
     assert!(scene.hub.requests().is_empty());
-    assert!(scene.hub.exits(&scene.project, "generate hello --adapter me/tiny", 2).stderr.contains("set `model`"));
+    assert!(scene.hub.exits(&scene.project, "generate hello --adapter me/tiny", 2).stderr.contains("--model"));
 }
 
 #[test]

@@ -80,7 +80,7 @@ pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let config = builder.build()?;
 
     let words = args.prompt_tokens.unwrap_or(args.workload.prompt_tokens());
-    let prompts = RandomPrompts { vocabulary: &WORDS, words: words as usize };
+    let prompts = RandomPrompts::new(&WORDS, words as usize);
     let mut progress = Progress::new();
     let benchmark = Benchmark::new(config, prompts).ranks(ranks).subscribe(move |event| progress.show(event));
     let BenchmarkReport { steps, peak_gpu_bytes, .. } = benchmark.run()?;

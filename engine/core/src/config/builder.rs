@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::keys;
-use super::layers::{Layer, Source, is_table, resolve};
+use super::layers::{Layer, LayerSource, is_table, resolve};
 use super::native::Native;
 use super::setter::Setter;
 use super::settings::Settings;
@@ -87,7 +87,7 @@ impl ConfigBuilder {
             if !is_ours {
                 continue;
             }
-            match Layer::of_text(&key, &text, Source::Variable) {
+            match Layer::of_text(&key, &text, LayerSource::Variable) {
                 Ok(layer) => self.layers.push(layer),
                 Err(problem) => problems.push(problem.context(&name)),
             }
@@ -98,7 +98,7 @@ impl ConfigBuilder {
 
     /// Sets one dotted key. `value` is read as TOML where the setting takes that, and otherwise as plain text.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
-        self.layers.push(Layer::of_text(&split_key(key), value, Source::Call)?);
+        self.layers.push(Layer::of_text(&split_key(key), value, LayerSource::Call)?);
         Ok(self)
     }
 
@@ -127,7 +127,7 @@ impl ConfigBuilder {
     pub fn plugins(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let paths = paths.into_iter().map(|path| Value::String(path.into())).collect();
         let table = Table::from_iter([("plugin_paths".into(), Value::Array(paths))]);
-        self.layers.push(Layer::new(table, Source::Call));
+        self.layers.push(Layer::new(table, LayerSource::Call));
         self
     }
 

@@ -17,11 +17,11 @@ pub(super) struct Layer {
     /// Keys whose earlier values are dropped before `table` is merged in.
     cleared: Vec<Vec<String>>,
     table: Table,
-    source: Source,
+    source: LayerSource,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Source {
+pub(super) enum LayerSource {
     /// With where it can be read again. A pipe cannot.
     File(Option<PathBuf>),
     Variable,
@@ -30,17 +30,17 @@ pub(super) enum Source {
 }
 
 impl Layer {
-    pub fn new(table: Table, source: Source) -> Self {
+    pub fn new(table: Table, source: LayerSource) -> Self {
         Self { cleared: Vec::new(), table, source }
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
-        let source = Source::File(path.is_file().then(|| path.to_owned()));
+        let source = LayerSource::File(path.is_file().then(|| path.to_owned()));
         Ok(Self::new(read_file(path)?, source))
     }
 
     /// `text` is read as TOML where the setting takes that, and otherwise as plain text.
-    pub fn of_text(key: &[String], text: &str, source: Source) -> Result<Self> {
+    pub fn of_text(key: &[String], text: &str, source: LayerSource) -> Result<Self> {
         let table = match text.parse::<Value>() {
             // `output_dir=2024` parses as a number, and is meant as a name.
             Ok(value) => setting(key, value).or_else(|problem| setting(key, text.into()).or(Err(problem))),
@@ -50,7 +50,7 @@ impl Layer {
     }
 
     pub fn of_assignments(assignments: Vec<Assignment>) -> Result<Self> {
-        let mut layer = Self::new(Table::new(), Source::Setter);
+        let mut layer = Self::new(Table::new(), LayerSource::Setter);
         let mut problems = Vec::new();
         for Assignment { key, value } in assignments {
             remove(&mut layer.table, &key);
@@ -74,7 +74,7 @@ impl Layer {
     /// The same layer, or its file as that is now.
     #[cfg(feature = "train")]
     pub fn reread(&self) -> Result<Self> {
-        let Source::File(Some(path)) = &self.source else { return Ok(self.clone()) };
+        let LayerSource::File(Some(path)) = &self.source else { return Ok(self.clone()) };
         let table = read_file(path)?;
         // An editor empties a file before it writes it.
         if table.is_empty() && !self.table.is_empty() {
@@ -101,7 +101,7 @@ pub(super) fn resolve(layers: &[Layer]) -> Result<Settings> {
 fn length_is_in_steps(layers: &[Layer]) -> bool {
     let gives = |source: &[Layer], key| source.iter().any(|layer| layer.table.contains_key(key));
     // Variables and `set` make a layer for each key, so a row of them is one source.
-    let mut sources = layers.chunk_by(|a, b| a.source == b.source && a.source != Source::Setter);
+    let mut sources = layers.chunk_by(|a, b| a.source == b.source && a.source != LayerSource::Setter);
     let last = sources.rfind(|source| gives(source, "max_steps") || gives(source, "num_train_epochs"));
     last.is_some_and(|source| gives(source, "max_steps"))
 }

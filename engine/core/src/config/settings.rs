@@ -15,6 +15,9 @@ use super::units::duration;
 
 /// Every setting, in sections. A field has the name of its key in `engine.toml`, where the sections from `policy` to
 /// `hub` are flat.
+///
+/// Only [`ConfigBuilder`](crate::ConfigBuilder) checks them. Deserializing this type directly skips the valid ranges,
+/// ignores unknown keys, leaves out the defaults that depend on other settings, and gives no [`Config`](crate::Config).
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -30,8 +30,14 @@ pub(super) mod duration {
 
     use super::{LARGEST, WithUnit};
 
+    /// In milliseconds, largest first.
+    const UNITS: [(&str, u32); 4] = [("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+
+    /// In the largest unit that divides it. Saved plugin settings are compared as text, so this form must not change.
     pub fn serialize<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(*time))
+        let millis = time.as_millis();
+        let (unit, size) = UNITS.into_iter().find(|&(_, size)| millis.is_multiple_of(size.into())).unwrap_or(("ms", 1));
+        serializer.collect_str(&format_args!("{}{unit}", millis / u128::from(size)))
     }
 
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
@@ -41,8 +47,18 @@ pub(super) mod duration {
 
     fn parse(text: &str) -> Option<Duration> {
         // To humantime, "5M" is five months.
-        let time = humantime::parse_duration(&text.to_lowercase()).ok()?;
-        (Duration::from_millis(1)..=Duration::from_millis(LARGEST)).contains(&time).then_some(time)
+        let text = text.to_lowercase();
+        let millis = in_one_unit(&text).or_else(|| Some(humantime::parse_duration(&text).ok()?.as_secs_f64() * 1e3))?;
+        let millis = millis.round();
+        (1.0..=LARGEST as f64).contains(&millis).then(|| Duration::from_millis(millis as u64))
+    }
+
+    /// The milliseconds in any decimal number of one unit. humantime refuses some, such as ".5s" and "0.001h".
+    fn in_one_unit(text: &str) -> Option<f64> {
+        UNITS.into_iter().find_map(|(unit, size)| {
+            let number: f64 = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
+            Some(number * f64::from(size))
+        })
     }
 }
 
@@ -67,5 +83,37 @@ pub(super) mod byte_size {
         let bytes = text.parse::<ByteSize>().ok()?.as_u64();
         let has_unit = text.contains(char::is_alphabetic);
         (has_unit && (1..=LARGEST).contains(&bytes)).then_some(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, value::Serializer};
+
+    use super::duration;
+
+    fn rewritten(text: &str) -> Value {
+        let time = duration::deserialize(Value::from(text)).unwrap();
+        duration::serialize(&time, Serializer).unwrap()
+    }
+
+    #[test]
+    fn a_time_is_written_in_the_largest_unit_that_divides_it() {
+        for text in ["90s", "1500ms", "24h", "61m"] {
+            assert_eq!(rewritten(text), text);
+        }
+        assert_eq!(rewritten("1m 30s"), "90s");
+        assert_eq!(rewritten("120s"), "2m");
+    }
+
+    #[test]
+    fn any_decimal_number_is_read_to_the_nearest_millisecond() {
+        let cases = [(".5s", "500ms"), ("2.s", "2s"), ("+2s", "2s"), ("0.001h", "3600ms"), ("1600us", "2ms")];
+        for (text, written) in cases {
+            assert_eq!(rewritten(text), written);
+        }
+        for text in ["-1s", "0.4ms", "nans", "infs", "s", "2"] {
+            assert!(duration::deserialize(Value::from(text)).is_err(), "{text}");
+        }
     }
 }

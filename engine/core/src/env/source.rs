@@ -63,7 +63,7 @@ impl EnvironmentSource {
     }
 }
 
-/// Time limits are on the wall clock, so episodes take turns at the cores with the rewards.
+/// Episodes take turns at the cores with the rewards, so that together they keep to `threads`.
 struct PluginEpisode {
     episode: Episode,
     semaphore: Arc<Semaphore>,

@@ -146,6 +146,13 @@ impl Error {
 #[doc(hidden)]
 impl From<rollout_policy::Error> for Error {
     fn from(error: rollout_policy::Error) -> Self {
-        if error.is_input() { Self::bad_model(error.to_string()) } else { Self::Engine(error.to_string()) }
+        match &error {
+            rollout_policy::Error::AdapterNotFound { adapter } => {
+                Self::bad_model(format!("{error}. It may also be a whole model"))
+                    .with_remedies([Remedy::UseAsModel { model: adapter.into() }])
+            }
+            _ if error.is_input() => Self::bad_model(error.to_string()),
+            _ => Self::Engine(error.to_string()),
+        }
     }
 }

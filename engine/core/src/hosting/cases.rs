@@ -25,6 +25,11 @@ impl Case {
         self.row.line
     }
 
+    /// The row as it was written.
+    pub fn columns(&self) -> &JsonObject {
+        &self.row.columns
+    }
+
     /// Take out the columns that are your own, such as an expected score, so that the plugin does not see them.
     pub fn columns_mut(&mut self) -> &mut JsonObject {
         &mut self.row.columns

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::episode::{Action, EpisodeReturn};
 use crate::events::Notes;
+use crate::threads::outside_runtime;
 use crate::types::{Environment, Failure, JsonObject, Message, Prompt, Split, StopReason, Task};
 use crate::{Error, Result};
 
@@ -19,6 +20,24 @@ pub struct ResetOptions {
     pub index: Option<u64>,
     /// A label of the caller's, which comes back in the [`EpisodeState`].
     pub episode_id: Option<String>,
+}
+
+impl ResetOptions {
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    pub fn with_split(self, split: Split) -> Self {
+        Self { split: Some(split), ..self }
+    }
+
+    pub fn with_index(self, index: u64) -> Self {
+        Self { index: Some(index), ..self }
+    }
+
+    pub fn with_episode_id(self, episode_id: impl Into<String>) -> Self {
+        Self { episode_id: Some(episode_id.into()), ..self }
+    }
 }
 
 /// What the agent is shown after a reset or a step.
@@ -56,6 +75,7 @@ pub struct EpisodeState {
 pub(super) struct EpisodeContext {
     pub name: String,
     pub max_turns: usize,
+    pub is_remote: bool,
     pub notes: Notes,
 }
 
@@ -64,8 +84,13 @@ impl EpisodeContext {
         Error::plugin_failed(format!("the environment `{}` failed: {failure}", self.name)).with_plugin(&self.name)
     }
 
-    /// Passes on what the environment logged in the call that gave `result`.
-    fn report<T>(&self, result: Result<T, Failure>, environment: &mut dyn Environment) -> Result<T> {
+    /// Makes one call, and passes on what the environment logged in it.
+    fn call<T: Send>(
+        &self,
+        environment: &mut dyn Environment,
+        method: impl FnOnce(&mut dyn Environment) -> Result<T, Failure> + Send,
+    ) -> Result<T> {
+        let result = if self.is_remote { outside_runtime(|| Ok(method(environment)))? } else { method(environment) };
         for line in environment.take_log() {
             (self.notes)(&format!("{}: {line}", self.name));
         }
@@ -90,7 +115,7 @@ impl<'a> HostedEpisode<'a> {
         task: &Task,
         state: EpisodeState,
     ) -> Result<(Self, StepResult)> {
-        let opening = context.report(environment.reset(task), &mut *environment)?;
+        let opening = context.call(&mut *environment, |environment| environment.reset(task))?;
         let messages = match opening.prompt {
             Prompt::Chat(messages) => messages,
             Prompt::Text(text) => vec![Message::new("user", text)],
@@ -118,7 +143,7 @@ impl<'a> HostedEpisode<'a> {
         };
         let turn = match action {
             Action::Reply(message, stop_reason) => {
-                self.context.report(environment.step(&message, stop_reason), &mut *environment)?
+                self.context.call(&mut *environment, |environment| environment.step(&message, stop_reason))?
             }
             Action::Finish(stop_reason) => return self.finish(environment, stop_reason, StepResult::default()),
         };
@@ -150,7 +175,7 @@ impl<'a> HostedEpisode<'a> {
         stop_reason: StopReason,
         mut result: StepResult,
     ) -> Result<StepResult> {
-        let ending = self.context.report(environment.finish(stop_reason), &mut *environment)?;
+        let ending = self.context.call(&mut *environment, |environment| environment.finish(stop_reason))?;
         self.state.total_reward = self.episode_return.total(&ending).map_err(|failure| self.context.error(&failure))?;
         self.state.stop_reason = Some(stop_reason);
         result.reward = Some(result.reward.unwrap_or(0.0) + ending.reward);

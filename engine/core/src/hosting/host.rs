@@ -37,7 +37,7 @@ pub struct EnvironmentHost {
     tasks: HostedTasks,
     context: EpisodeContext,
     next_seed: AtomicU64,
-    /// Time limits are on the wall clock, so no more guests compute at once than there are threads for.
+    /// No more guests compute at once than there are threads for.
     semaphore: Arc<Semaphore>,
 }
 
@@ -73,18 +73,24 @@ impl EnvironmentHost {
         for warning in plugins.warnings() {
             notes(&format!("warning: {warning}"));
         }
-        for other in plugins.rewards().filter(|other| other.name() != name) {
-            notes(&format!("warning: the reward `{}` is unused: only the environment scores here", other.name()));
+        for (other, _) in plugins.reward_settings().filter(|(other, _)| *other != name) {
+            notes(&format!("warning: the reward `{other}` is unused: only the environment scores here"));
         }
         let threads = match settings.hardware.threads {
             0 => thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
         };
+        let context = EpisodeContext {
+            name,
+            max_turns: settings.environment.max_turns,
+            is_remote: matches!(environment, EnvironmentSource::Remote(_)),
+            notes: shared_notes(),
+        };
         Ok(Self {
             environment,
             plugins,
             tasks,
-            context: EpisodeContext { name, max_turns: settings.environment.max_turns, notes: shared_notes() },
+            context,
             next_seed: settings.seed.into(),
             semaphore: Semaphore::new(threads),
         })
@@ -97,7 +103,7 @@ impl EnvironmentHost {
 
     /// Whether the environment is an OpenEnv server.
     pub fn is_remote(&self) -> bool {
-        matches!(self.environment, EnvironmentSource::Remote(_))
+        self.context.is_remote
     }
 
     /// What an OpenEnv server that offers this environment answers at `/metadata`. `None` unless it is a plugin.

@@ -9,8 +9,8 @@ use crate::config::Settings;
 use crate::data::prompt::{self, ModelKind};
 use crate::data::{TaskReader, named_columns};
 use crate::plugins::sources::resolve;
-use crate::plugins::{LoadedPlugin, PluginError, Plugins, load_plugins};
-use crate::reward::completions::{Group, groups_of, task_of};
+use crate::plugins::{LoadedPlugin, PluginError, Plugins, load_plugins, worker_pool};
+use crate::reward::completions::{CompletionGroup, groups_of, task_of};
 use crate::types::{Environment, Failure, Info, Outcome, Task};
 use crate::{Config, Result};
 
@@ -74,7 +74,8 @@ impl Plugin {
         let bytes = source.read().map_err(|error| failed(error.to_string()))?;
         let settings = config.settings.plugins.get(&source.name).cloned().unwrap_or_default();
         let sandbox = Sandbox::new().map_err(|error| PluginError::Host(error.to_string()))?;
-        let outline = sandbox.outline(&bytes, &settings.config, settings.limits());
+        // Outside a pool, the compiler would start rayon's global one.
+        let outline = worker_pool(0)?.install(|| sandbox.outline(&bytes, &settings.config, settings.limits()));
         let outline = outline.map_err(|error| failed(error.to_string()))?;
         Ok(PluginOutline {
             name: source.name,
@@ -109,7 +110,8 @@ impl Plugin {
             }
             groups.extend(groups_of(rows, &path, &self.plugins, &self.settings)?);
         }
-        let score = |Group { task, rollouts, .. }: &Group| self.loaded().component.evaluate(task, rollouts);
+        let score =
+            |CompletionGroup { task, rollouts, .. }: &CompletionGroup| self.loaded().component.evaluate(task, rollouts);
         Ok(groups.iter().flat_map(score).collect())
     }
 

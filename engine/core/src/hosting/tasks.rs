@@ -36,7 +36,7 @@ impl HostedTasks {
             names.is_empty() && matches!(environment, EnvironmentSource::Remote(remote) if !remote.tasks().is_empty());
         let mut train = TaskList::of_plugins(plugins, names, Split::Train)?;
         let mut eval = TaskList::of_plugins(plugins, names, Split::Eval)?;
-        let trains_on_rows = settings.dataset.data.is_some() || server_lists_tasks;
+        let trains_on_rows = settings.dataset.data.is_some() || settings.native.tasks.is_some() || server_lists_tasks;
         if trains_on_rows || settings.eval.eval_data.is_some() {
             let TaskSplit { training, held_out, .. } =
                 TaskSplit::choose(settings, plugins, Some(environment), &TrainedOn::default())?;

@@ -118,9 +118,9 @@ fn merge(source: &Path, model: Option<String>, precision: Precision, out: &Path)
         && !recorded.has_weights(&weights)?
     {
         return Err(Error::bad_model(format!(
-            "{base} has other weights than the adapter was trained on, so it is used only if it is named"
+            "{base} has other weights than the adapter was trained on, so it is not the right base"
         ))
-        .with_remedies([Remedy::GiveBaseModel]));
+        .with_remedies([Remedy::GiveBaseModel, Remedy::Other("name this one to merge all the same".into())]));
     }
     let quantised_in = quantised_in(source, recorded)?;
     let base = BaseModel { files: &files, weights: &weights };

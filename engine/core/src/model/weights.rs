@@ -70,6 +70,10 @@ impl WeightOverrides {
     /// A model alone gets no adapter, and an adapter alone gets the base that it was trained on.
     pub fn apply(&self, settings: &mut PolicySettings) -> Result<()> {
         if let Some(model) = &self.model {
+            if model.is_empty() {
+                let problem = "`model` is empty: it must be a name on the Hugging Face hub, or a folder";
+                return Err(Error::bad_setting(problem.into()).with_setting("model"));
+            }
             settings.model = model.clone();
             settings.adapter = None;
         }

@@ -97,16 +97,13 @@ pub(crate) fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names
 }
 
 fn missing_grant(name: &str, grant: &str) -> Error {
-    let table = table_name(name);
-    let (what, in_file, value) = match grant {
-        "files" => ("read a folder", "\"FOLDER\"", "FOLDER"),
-        _ => ("use the host's models", "true", "true"),
+    let (what, value) = match grant {
+        "files" => ("read a folder", "FOLDER"),
+        _ => ("use the host's models", "true"),
     };
-    let key = format!("{table}.{grant}");
-    let edit_file =
-        Remedy::Other(format!("to allow that, add the line `{grant} = {in_file}` under [{table}] in engine.toml"));
+    let key = format!("{}.{grant}", table_name(name));
     let error = Error::bad_plugin(format!("it needs the grant `{grant}`, to {what}")).with_setting(&key);
-    error.with_remedies([edit_file, Remedy::Set { key, value: value.into() }])
+    error.with_remedies([Remedy::Set { key, value: value.into() }])
 }
 
 /// Threads to call plugins on; 0 is one for each core.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::groups::{Group, Groups};
+use super::groups::{Groups, SampleGroup};
 use super::html::{ABSENT, Fold, element, fold, number, optional, shorten, signed, wrap};
 
 const MOST_MESSAGES: usize = 24;
@@ -32,7 +32,7 @@ pub(super) fn sections(groups: &Groups) -> String {
     html
 }
 
-fn group(group: &Group, start: Fold) -> String {
+fn group(group: &SampleGroup, start: Fold) -> String {
     let samples = group.samples();
     let mut distinct: Vec<(&Value, usize)> = Vec::new();
     for sample in &samples {

@@ -12,18 +12,18 @@ const HELD_OUT_TASKS: u64 = 6;
 #[derive(Default)]
 pub(super) struct Groups {
     /// One group for every `1 << halvings` steps.
-    earlier: Vec<Group>,
+    earlier: Vec<SampleGroup>,
     halvings: u32,
     /// Of the latest step's complete groups, the one whose rewards differ most.
-    widest: Option<Group>,
-    open: Option<Group>,
+    widest: Option<SampleGroup>,
+    open: Option<SampleGroup>,
     /// Its step.
     first_evaluation: Option<u64>,
     /// By task: the line of its first evaluation, and that of its latest.
     held_out: BTreeMap<u64, [Option<Vec<u8>>; 2]>,
 }
 
-pub(super) struct Group {
+pub(super) struct SampleGroup {
     pub step: u64,
     index: u64,
     /// With those that were left out.
@@ -49,7 +49,9 @@ impl Groups {
                 if let Some(closed) = self.open.take_if(|open| (open.step, open.index) != (step, group)) {
                     self.close(closed, step);
                 }
-                self.open.get_or_insert(Group { step, index: group, size: 0, samples: Vec::new() }).add(reward, line);
+                self.open
+                    .get_or_insert(SampleGroup { step, index: group, size: 0, samples: Vec::new() })
+                    .add(reward, line);
             }
             "eval" | "eval_rescored" if group < HELD_OUT_TASKS && sample == 0 => {
                 let is_later = step > *self.first_evaluation.get_or_insert(step) && phase == "eval";
@@ -60,13 +62,13 @@ impl Groups {
         Some(())
     }
 
-    fn close(&mut self, group: Group, next_step: u64) {
+    fn close(&mut self, group: SampleGroup, next_step: u64) {
         let widest = self.widest.take().filter(|widest| widest.spread() >= group.spread()).unwrap_or(group);
         if widest.step == next_step {
             self.widest = Some(widest);
             return;
         }
-        let bucket = |group: &Group, halvings: u32| group.step.saturating_sub(1) >> halvings;
+        let bucket = |group: &SampleGroup, halvings: u32| group.step.saturating_sub(1) >> halvings;
         if self.earlier.last().is_none_or(|last| bucket(last, self.halvings) < bucket(&widest, self.halvings)) {
             self.earlier.push(widest);
         }
@@ -77,7 +79,7 @@ impl Groups {
     }
 
     /// From the first step to the latest.
-    pub fn chosen(&self) -> Vec<&Group> {
+    pub fn chosen(&self) -> Vec<&SampleGroup> {
         let latest = self.open.iter().chain(&self.widest).max_by(|a, b| a.spread().total_cmp(&b.spread()));
         self.earlier.iter().chain(latest).collect()
     }
@@ -87,7 +89,7 @@ impl Groups {
     }
 }
 
-impl Group {
+impl SampleGroup {
     fn add(&mut self, reward: Option<f64>, line: &[u8]) {
         self.size += 1;
         let place = self.samples.partition_point(|(other, _)| *other >= reward);

@@ -86,7 +86,11 @@ impl Subscriber for LiveReport {
 }
 
 /// Draws a run's page and plots into its folder, and returns the page's path.
-pub fn redraw(folder: &Path) -> Result<PathBuf> {
+///
+/// It replaces no file but its own. To write the page to another path, give [`compare_runs`](crate::compare_runs) the
+/// one run.
+pub fn redraw(folder: impl AsRef<Path>) -> Result<PathBuf> {
+    let folder = folder.as_ref();
     let mut report = LiveReport { record: Record::new(folder).checked()?, ..LiveReport::new(folder) };
     let page = folder.join(PAGE);
     check_replaceable(&page)?;
@@ -100,10 +104,14 @@ pub fn redraw(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Writes a page to `out`: that of the one run, or one that compares several. Returns their table, header first.
-pub fn compare(folders: &[PathBuf], out: &Path) -> Result<Vec<Vec<String>>> {
+pub fn compare(folders: &[impl AsRef<Path>], out: impl AsRef<Path>) -> Result<Vec<Vec<String>>> {
+    if folders.is_empty() {
+        return Err(Error::bad_input("there is no run to compare. Give at least one run folder".into()));
+    }
+    let out = out.as_ref();
     let mut records = Vec::new();
     for folder in folders {
-        let record = Record::new(folder).checked()?;
+        let record = Record::new(folder.as_ref()).checked()?;
         let mut record = if folders.len() > 1 { record.without_samples() } else { record };
         record.catch_up()?;
         records.push(record);

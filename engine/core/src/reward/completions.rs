@@ -16,7 +16,7 @@ use crate::types::{Rollout, Split, Task};
 use crate::{Error, Result};
 
 /// Rollouts of one task, each with the line that it came from.
-pub(crate) struct Group {
+pub(crate) struct CompletionGroup {
     pub task: Task,
     pub lines: Vec<usize>,
     pub rollouts: Vec<Rollout>,
@@ -34,7 +34,11 @@ struct OwnTask {
 /// By line, the rewards that a run gave to the samples that it recorded.
 pub(super) type OldRewards = HashMap<usize, Option<f64>>;
 
-pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings) -> Result<(Vec<Group>, OldRewards)> {
+pub(super) fn read_groups(
+    source: &Path,
+    plugins: &Plugins,
+    settings: &Settings,
+) -> Result<(Vec<CompletionGroup>, OldRewards)> {
     let mut groups = Vec::new();
     let mut old_rewards = OldRewards::new();
     let files = files(source, &settings.dataset, &settings.dataset.data_split)?;
@@ -57,11 +61,16 @@ pub(super) fn read_groups(source: &Path, plugins: &Plugins, settings: &Settings)
 
 /// Each row is a group of its own, unless a reward is groupwise: then neighbours with the same task join.
 /// A run's samples keep the groups that they had.
-pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings: &Settings) -> Result<Vec<Group>> {
+pub(crate) fn groups_of(
+    rows: Vec<Row>,
+    path: &Path,
+    plugins: &Plugins,
+    settings: &Settings,
+) -> Result<Vec<CompletionGroup>> {
     let groupwise = plugins.is_groupwise();
     let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
     let model = ModelKind::without_loading(&settings.policy);
-    let mut groups = Vec::<Group>::new();
+    let mut groups = Vec::<CompletionGroup>::new();
     let mut last_key = None;
     for (position, mut row) in (0..).zip(rows) {
         let line = row.line;
@@ -82,7 +91,7 @@ pub(crate) fn groups_of(rows: Vec<Row>, path: &Path, plugins: &Plugins, settings
                 group.lines.push(line);
                 group.rollouts.push(rollout);
             }
-            _ => groups.push(Group { task, lines: vec![line], rollouts: vec![rollout] }),
+            _ => groups.push(CompletionGroup { task, lines: vec![line], rollouts: vec![rollout] }),
         }
         last_key = key;
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, path::Path, vec};
 
-use super::completions::{Group, OldRewards, read_groups};
+use super::completions::{CompletionGroup, OldRewards, read_groups};
 use super::scorer::{PendingGroup, Scorer};
 use super::spec::{RewardSpec, total_reward};
 use crate::plugins::{PluginError, Plugins, load_plugins};
@@ -16,7 +16,7 @@ const GROUPS_AHEAD: usize = 256;
 pub struct FileScores {
     plugins: Plugins,
     scorer: Scorer,
-    waiting: vec::IntoIter<Group>,
+    waiting: vec::IntoIter<CompletionGroup>,
     running: VecDeque<(Vec<usize>, PendingGroup)>,
     ready: vec::IntoIter<ScoredRow>,
     old_rewards: OldRewards,
@@ -77,7 +77,7 @@ impl FileScores {
     }
 
     fn next_group(&mut self) -> Option<Vec<ScoredRow>> {
-        for Group { task, lines, rollouts } in self.waiting.by_ref().take(GROUPS_AHEAD - self.running.len()) {
+        for CompletionGroup { task, lines, rollouts } in self.waiting.by_ref().take(GROUPS_AHEAD - self.running.len()) {
             let mut pending = self.scorer.group(&self.plugins, task, rollouts.len());
             rollouts.into_iter().enumerate().for_each(|(index, rollout)| pending.submit(index, rollout));
             self.running.push_back((lines, pending));

@@ -23,7 +23,7 @@ use crate::config::{Settings, Tracker, TrackingSettings};
 use crate::events::{Event, RunStatus, Subscriber, Subscribers};
 use crate::{Error, Result};
 
-const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. The same command without it sends the figures, also once the run has finished";
+const OFFLINE: &str = "WANDB_MODE is offline, so nothing is sent. Running it again without that sends the figures, also once the run has finished";
 
 /// Fails if a tracker lacks its key or a usable address. It asks no server.
 pub(crate) fn check_keys(settings: &Settings) -> Result<()> {

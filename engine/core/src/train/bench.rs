@@ -27,7 +27,7 @@ const MAX_STEPS_OF_PROMPTS: u64 = 1000;
 /// use rollout_engine::{Benchmark, Config, RandomPrompts};
 ///
 /// let config = Config::builder().set("max_steps", "3")?.build()?;
-/// let prompts = RandomPrompts { vocabulary: &["one", "two", "three"], words: 100 };
+/// let prompts = RandomPrompts::new(&["one", "two", "three"], 100);
 /// let report = Benchmark::new(config, prompts).run()?;
 /// println!("{} s", report.steps[2]["step_time"]);
 /// # Ok::<(), rollout_engine::Error>(())
@@ -42,6 +42,7 @@ pub struct Benchmark<'a> {
 
 /// The prompts of a [`Benchmark`], which are drawn with the `seed` setting.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct RandomPrompts<'a> {
     /// The words to draw from. Memory is planned as if each, after a space, were one token.
     pub vocabulary: &'a [&'a str],
@@ -114,7 +115,11 @@ impl<'a> Benchmark<'a> {
     }
 }
 
-impl RandomPrompts<'_> {
+impl<'a> RandomPrompts<'a> {
+    pub fn new(vocabulary: &'a [&'a str], words: usize) -> Self {
+        Self { vocabulary, words }
+    }
+
     fn task(&self, seed: u64, index: u64) -> Task {
         let mut text = String::new();
         for position in 0..self.words as u64 {

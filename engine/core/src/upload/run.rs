@@ -35,7 +35,7 @@ pub(crate) fn upload_run(
     };
     upload().map_err(|problem| {
         Error::Engine(format!(
-            "the upload failed: {problem}. The run is finished and safe in {}, and the same command tries the upload again",
+            "the upload failed: {problem}. The run is finished and safe in {}, and running it again retries the upload",
             folder.display()
         ))
     })

@@ -71,6 +71,7 @@ fn a_missing_grant_gives_the_setting_that_allows_it() {
     let missing = diagnostic(rollout_engine::RolloutScorer::load(&builder.clone().build().unwrap()));
     assert_eq!((missing.kind(), missing.plugin()), (ErrorKind::Plugin, Some("coherence")));
     let Some(Remedy::Set { key, value, .. }) = missing.remedies().last() else { panic!("{missing}") };
+    assert!(!missing.contains("engine.toml"), "{missing}");
     assert!(builder.set(key, value).unwrap().build().unwrap().settings().plugins["coherence"].models);
 }
 
@@ -160,7 +161,7 @@ fn no_string_in_the_library_names_a_flag() {
     // No user sees the argument by which the compiler's process knows itself.
     let is_exempt = |line: &str| line.contains("--compile-rollout-plugin");
     let engine = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let files = ["core", "sandbox"].map(|name| rust_files(&engine.join(name).join("src"))).concat();
+    let files = ["core", "policy", "sandbox"].map(|name| rust_files(&engine.join(name).join("src"))).concat();
     assert!(files.len() > 100);
     let mut found = Vec::new();
     // Tests give flags to the servers that they start.
@@ -170,4 +171,21 @@ fn no_string_in_the_library_names_a_flag() {
         found.extend(lines.map(|line| format!("{}: {line}", file.display())));
     }
     assert!(found.is_empty(), "give the advice as a `Remedy`:\n{}", found.join("\n"));
+}
+
+#[test]
+fn an_empty_model_is_refused_as_a_setting() {
+    let generation = rollout_engine::Generation::new(Config::default(), "Say 3:").model("");
+    let refusal = diagnostic(generation.run());
+    assert_eq!(refusal.kind(), ErrorKind::Setting);
+    assert_eq!(refusal.settings(), ["model"]);
+}
+
+#[test]
+fn a_comparison_of_no_runs_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("comparison.html");
+    let runs: [&str; 0] = [];
+    assert!(diagnostic(rollout_engine::compare_runs(&runs, &page)).contains("no run to compare"));
+    assert!(!page.exists());
 }

@@ -7,7 +7,10 @@ mod servers;
 use std::process::Command;
 use std::{env, fs};
 
-use rollout_engine::{Export, Rollout, RolloutSampler, RolloutScorer};
+use rollout_engine::{
+    Action, EnvironmentHost, Export, Generation, Message, Plugin, ResetOptions, Rollout, RolloutSampler, RolloutScorer,
+    StopReason, check_device,
+};
 use tempfile::TempDir;
 use tokio::runtime::Builder;
 
@@ -59,6 +62,17 @@ fn every_method_of_training_leaves_no_trace() {
     });
 }
 
+#[test]
+fn inspecting_and_generating_leave_no_trace() {
+    leaves_no_trace("host::inspecting_and_generating_leave_no_trace", || {
+        let out = TempDir::new().unwrap();
+        let config = without_tasks(out.path()).build().unwrap();
+        Plugin::outline("builtin:answer", &config).unwrap();
+        check_device(&config).unwrap();
+        Generation::new(config, "Say 3:").run().unwrap();
+    });
+}
+
 /// A real model's tensors are large enough for candle to share its work out.
 #[test]
 fn a_hub_model_trains_inside_tokio_and_leaves_no_trace() {
@@ -93,8 +107,7 @@ fn a_server_is_played_inside_tokio_by_a_task_that_has_no_polls_left() {
     let server = servers::Server::start("server_http.py");
     let url = format!("{}/env/", server.url());
     inside_each_runtime(move || {
-        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
-        while std::pin::pin!(tokio::task::consume_budget()).poll(&mut context).is_ready() {}
+        use_up_polls();
         let out = TempDir::new().unwrap();
         let settings = [("env", url.as_str()), ("max_steps", "1"), ("max_turns", "1"), ("eval_tasks", "0")];
         let protocol = [("openenv.action.query", "c"), ("openenv.task_filter.task_id", "b")];
@@ -102,6 +115,27 @@ fn a_server_is_played_inside_tokio_by_a_task_that_has_no_polls_left() {
         summary.unwrap();
         assert!(heard.steps[0].iter().all(|sample| sample.reward.is_some()), "{:?}", heard.warnings);
     });
+}
+
+#[test]
+fn a_server_is_hosted_inside_tokio_by_a_task_that_has_no_polls_left() {
+    let server = servers::Server::start("server_http.py");
+    let url = format!("{}/env/", server.url());
+    inside_each_runtime(move || {
+        use_up_polls();
+        let out = TempDir::new().unwrap();
+        let settings = [("env", url.as_str()), ("max_turns", "1")];
+        let protocol = [("openenv.action.query", "c"), ("openenv.task_filter.task_id", "b")];
+        let config = set(set(without_tasks(out.path()), &settings), &protocol).build().unwrap();
+        let host = EnvironmentHost::load(&config).unwrap();
+        let (mut episode, _) = host.reset(ResetOptions::default()).unwrap();
+        assert!(episode.step(Action::Reply(Message::new("assistant", "c"), StopReason::Stop)).unwrap().done);
+    });
+}
+
+fn use_up_polls() {
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    while std::pin::pin!(tokio::task::consume_budget()).poll(&mut context).is_ready() {}
 }
 
 /// As a task of each kind of runtime, where all that `work` makes is dropped too.

@@ -1,8 +1,10 @@
 //! Plugins and environments outside a run.
 
+use std::sync::mpsc;
+
 use rollout_engine::{
     Action, Case, Config, Ending, Environment, EnvironmentHost, Failure, Message, Observation, Opening, Plugin,
-    ResetOptions, StopReason, Task, Turn, run_episode,
+    ResetOptions, Split, StopReason, Task, Turn, run_episode,
 };
 use tempfile::TempDir;
 
@@ -63,12 +65,34 @@ fn a_hosted_episode_ends_at_max_turns() {
 }
 
 #[test]
+fn a_host_plays_the_tasks_that_the_app_gave() {
+    let builder = Config::builder().add_environment("counter", |_| Counter).data((0..20).map(task));
+    let host = EnvironmentHost::load(&builder.build().unwrap()).unwrap();
+    let options = ResetOptions::default().with_seed(7).with_index(17).with_episode_id("last");
+    let (episode, _) = host.reset(options.clone()).unwrap();
+    let state = episode.state();
+    assert_eq!((state.seed, state.index, state.episode_id.as_deref()), (7, Some(17), Some("last")));
+    refused(host.reset(options.with_split(Split::Eval)), "has 2 eval tasks");
+}
+
+#[test]
+fn a_host_warns_of_a_native_reward() {
+    let builder = Config::builder().add_environment("counter", |_| Counter).reward("idle", |_, _| Ok(0.0));
+    let (sender, heard) = mpsc::channel();
+    EnvironmentHost::load_with_notes(&builder.build().unwrap(), move |note| sender.send(note.to_owned()).unwrap())
+        .unwrap();
+    assert!(heard.try_iter().any(|note| note.contains("the reward `idle` is unused")));
+}
+
+#[test]
 fn a_plugin_scores_cases_in_their_order_though_they_share_a_line() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("cases.json");
     std::fs::write(&file, r#"[{"answer": "3", "completion": "3"}, {"answer": "3", "completion": "4"}]"#).unwrap();
     let plugin = Plugin::load("builtin:answer", &Config::default()).unwrap();
-    let outcomes = plugin.score(Case::read_all(&file).unwrap()).unwrap();
+    let cases = Case::read_all(&file).unwrap();
+    assert_eq!(cases[1].columns()["completion"], "4");
+    let outcomes = plugin.score(cases).unwrap();
     assert_eq!(Vec::from_iter(outcomes.iter().map(|outcome| outcome.value())), [Some(1.0), Some(0.0)]);
 
     let outline = Plugin::outline("builtin:answer", &Config::default()).unwrap();

@@ -17,10 +17,7 @@ pub fn locate_adapter(adapter: &Path) -> Result<PathBuf> {
     let refused = |reason: &str| Error::Input(format!("cannot use the adapter {name}: {reason}"));
     match download(name) {
         Ok(Some(folder)) => Ok(folder),
-        Ok(None) | Err(Failure::Refused) => Err(refused(&format!(
-            "there is no such folder, and the hub has no such repository with an {CONFIG}, or refuses access to it. \
-             Check the spelling. For a private one, set HF_TOKEN. For a whole model, set `model`"
-        ))),
+        Ok(None) | Err(Failure::Refused) => Err(Error::AdapterNotFound { adapter: name.to_owned() }),
         Err(failure @ Failure::Offline) => Err(refused(&format!("there is no such folder, {failure}"))),
         Err(failure) => Err(download_error(name, "the adapter", failure)),
     }

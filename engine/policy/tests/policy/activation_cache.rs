@@ -46,7 +46,7 @@ fn update(policy: &mut Policy) {
 }
 
 #[test]
-fn a_replayed_pass_has_the_bits_of_a_computed_one() {
+fn a_cached_pass_has_the_bits_of_a_computed_one() {
     for (name, isa) in ["ragged", "subset", "qwen3"]
         .into_iter()
         .flat_map(|name| Isa::available().into_iter().map(move |isa| (name, isa)))
@@ -84,7 +84,7 @@ fn a_replayed_pass_has_the_bits_of_a_computed_one() {
 }
 
 #[test]
-fn nothing_is_replayed_that_could_differ() {
+fn nothing_is_reused_that_could_differ() {
     let case = Case::named("tiny");
     let begun = |options: PolicyOptions| {
         let mut policy = case.adapted(case.load(&options));
@@ -109,7 +109,7 @@ fn nothing_is_replayed_that_could_differ() {
 }
 
 #[test]
-fn a_wave_that_is_expected_to_be_too_large_is_only_counted() {
+fn a_batch_that_is_expected_to_be_too_large_is_only_counted() {
     let mut policy = Case::named("tiny").policy(Precision::Bf16, 2);
     policy.begin_caching_activations(usize::MAX);
     let episodes = play(&policy, usize::MAX);

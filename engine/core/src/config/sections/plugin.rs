@@ -31,7 +31,7 @@ pub struct PluginSettings {
     /// How long one call may keep the host's models working.
     #[serde(with = "duration")]
     pub models_timeout: Duration,
-    /// The time limit of one call. A plugin that hangs holds a thread for this long.
+    /// The limit on the CPU time and sleeps of one call. A plugin that hangs holds a thread for this long.
     #[serde(with = "duration")]
     pub timeout: Duration,
     /// The memory limit of one instance, in bytes. Calls that run at once each have an instance.

@@ -26,7 +26,7 @@ struct SessionCounts {
 }
 
 pub(super) struct SessionPermit<'a> {
-    capacity: &'a SessionLimiter,
+    limiter: &'a SessionLimiter,
     is_active: bool,
 }
 
@@ -74,7 +74,7 @@ impl SessionLimiter {
     fn acquire(&self) -> SessionPermit<'_> {
         let free = self.freed.wait_while(self.counts(), |counts| counts.permits >= counts.limit);
         free.unwrap_or_else(PoisonError::into_inner).permits += 1;
-        SessionPermit { capacity: self, is_active: false }
+        SessionPermit { limiter: self, is_active: false }
     }
 
     fn counts(&self) -> MutexGuard<'_, SessionCounts> {
@@ -84,12 +84,12 @@ impl SessionLimiter {
 
 impl Drop for SessionPermit<'_> {
     fn drop(&mut self) {
-        let mut counts = self.capacity.counts();
+        let mut counts = self.limiter.counts();
         counts.permits -= 1;
         if self.is_active {
             counts.active -= 1;
             counts.last_active = Instant::now();
         }
-        self.capacity.freed.notify_one();
+        self.limiter.freed.notify_one();
     }
 }

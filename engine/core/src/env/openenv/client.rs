@@ -33,13 +33,20 @@ pub(crate) enum TaskListing {
     Optional,
 }
 
+/// What the first requests to a server found.
+enum Probe {
+    Usable,
+    /// Its `/tasks` cannot be read, so the run needs tasks of its own.
+    InvalidTasks(Failure),
+}
+
 /// A server that is known to keep each episode's state apart.
 pub(crate) struct Remote {
     server: OpenEnvServer,
     settings: OpenEnvSettings,
     /// Only the HTTP dialect has them.
     session_ids: Option<SessionIds>,
-    capacity: SessionLimiter,
+    limiter: SessionLimiter,
     tasks: Vec<Task>,
     /// The metadata of a server that is `engine serve`, which knows splits and pays for an episode that is cut short.
     own_server: Option<Value>,
@@ -63,21 +70,23 @@ impl Remote {
             server: OpenEnvServer::new(url, settings)?,
             settings: settings.clone(),
             session_ids: None,
-            capacity: SessionLimiter::new(settings),
+            limiter: SessionLimiter::new(settings),
             tasks: Vec::new(),
             own_server: None,
             payments: Payments::default(),
             down_since: Mutex::default(),
         };
-        with_retries(remote.settings.retries.min(PROBE_RETRIES), || remote.probe(listing)).map_err(|failure| {
+        let refusal = |failure: Failure| {
             let message = format!("cannot use the OpenEnv server at {url}: {}", failure.message);
             if failure.kind == FailureKind::Unavailable {
                 return Error::Engine(message);
             }
-            let remedy = failure.message.starts_with(tasks::NO_TASK_ID).then_some(Remedy::GiveData);
-            Error::bad_plugin(message).with_setting("env").with_remedies(remedy)
-        })?;
-        Ok(remote)
+            Error::bad_plugin(message).with_setting("env")
+        };
+        match with_retries(remote.settings.retries.min(PROBE_RETRIES), || remote.probe(listing)).map_err(refusal)? {
+            Probe::Usable => Ok(remote),
+            Probe::InvalidTasks(failure) => Err(refusal(failure).with_remedies([Remedy::GiveData])),
+        }
     }
 
     /// Those of `/tasks` that pass the filter. Empty if the server lists none.
@@ -95,7 +104,7 @@ impl Remote {
         }
     }
 
-    fn probe(&mut self, listing: TaskListing) -> Result<(), SessionError> {
+    fn probe(&mut self, listing: TaskListing) -> Result<Probe, SessionError> {
         let has_socket = match self.settings.transport {
             Transport::Http => false,
             Transport::Websocket => Socket::open(&self.server).map(|_| true)?,
@@ -107,6 +116,9 @@ impl Remote {
         };
         self.tasks = match tasks::list(&self.server, &self.settings.task_filter) {
             Err(SessionError::Final(_)) if listing == TaskListing::Optional => Vec::new(),
+            Err(SessionError::Final(failure)) if failure.kind == FailureKind::Invalid => {
+                return Ok(Probe::InvalidTasks(failure));
+            }
             listed => listed?,
         };
         let metadata = self.server.send(self.server.request(Method::GET, "/metadata")).ok();
@@ -120,7 +132,7 @@ impl Remote {
             ids.session(&self.server).check_state_is_kept(&arguments)?;
             self.session_ids = Some(ids);
         }
-        Ok(())
+        Ok(Probe::Usable)
     }
 
     pub fn settings(&self) -> &OpenEnvSettings {
@@ -161,7 +173,7 @@ impl Remote {
             Ok((session, answer))
         };
         let ((session, answer), permit) = with_retries(retries, || {
-            self.capacity.admit(|| {
+            self.limiter.admit(|| {
                 // Episodes that queue for the sessions of a hung server would otherwise each wait for it in turn.
                 if down_since().is_some_and(|since| since.max(began).elapsed() > patience) {
                     return Err(unavailable(format!("the server has answered no reset for {patience:?}")).into());

@@ -9,8 +9,6 @@ use super::template::text;
 use super::wire::SessionError;
 use crate::types::{FailureKind, JsonObject, Prompt, Task};
 
-pub(super) const NO_TASK_ID: &str = "a task at /tasks has no `task_id`";
-
 pub(super) fn list(server: &OpenEnvServer, filter: &JsonObject) -> Result<Vec<Task>, SessionError> {
     let (status, body) = match server.send(server.request(Method::GET, "/tasks")) {
         // A server that speaks nothing but WebSocket hangs up.
@@ -39,7 +37,7 @@ pub(super) fn list(server: &OpenEnvServer, filter: &JsonObject) -> Result<Vec<Ta
 
 fn task(server: &OpenEnvServer, listing: &Value) -> Result<Task, SessionError> {
     let Some(id) = listing.get("task_id").or(listing.get("id")).or(listing.is_string().then_some(listing)) else {
-        let message = format!("{NO_TASK_ID}: {}", server.quote(listing));
+        let message = format!("a task at /tasks has no `task_id`: {}", server.quote(listing));
         return Err(SessionError::fatal(FailureKind::Invalid, message));
     };
     let mut task = Task::new(text(id), Prompt::Text(text(listing.get("description").unwrap_or(id))));

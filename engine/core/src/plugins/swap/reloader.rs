@@ -186,7 +186,7 @@ impl Reloader {
                 None => {
                     let folder = file.path().and_then(Path::parent).filter(|folder| !folder.as_os_str().is_empty());
                     remedy = Some(Remedy::ListPluginFolder { folder: folder.unwrap_or(Path::new(".")).to_owned() });
-                    "the plugins beside it were named one by one".to_owned()
+                    "the plugins beside it were named one by one, and not by their folder".to_owned()
                 }
                 Some(slot) if slot.source.is_same_file(&file) => continue,
                 Some(slot) => format!("{} has the name `{}`. Rename it", slot.source, file.name),
