@@ -23,7 +23,7 @@ const TRAP_SIGNALS: u64 = 1 << 3 | 1 << 7 | 1 << 10;
 
 /// Runs `work` in a process where no other test does, and checks that it printed nothing, started no global pool,
 /// and handles no signal but a guest's traps.
-fn leaves_no_trace(test: &str, work: fn()) {
+fn keeps_the_process_as_it_was(test: &str, work: impl FnOnce()) {
     if env::var_os(IN_CHILD).is_none() {
         let mut child = Command::new(env::current_exe().unwrap());
         let output = child.args(["--exact", test, "--nocapture"]).env(IN_CHILD, "1").output().unwrap();
@@ -37,10 +37,17 @@ fn leaves_no_trace(test: &str, work: fn()) {
     println!("</work>");
     assert_eq!(caught_signals(), before.map(|before| before | TRAP_SIGNALS));
     rayon::ThreadPoolBuilder::new().build_global().expect("rayon's global pool was started");
-    let threads = fs::read_dir("/proc/self/task").into_iter().flatten();
-    let names: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok()).collect();
-    assert!(!names.contains("candle"), "candle's pool was started: {names}");
+}
+
+/// As [`keeps_the_process_as_it_was`], and candle has not started its own pool either.
+fn leaves_no_trace(test: &str, work: fn()) {
+    keeps_the_process_as_it_was(test, || {
+        work();
+        let threads = fs::read_dir("/proc/self/task").into_iter().flatten();
+        let names: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok()).collect();
+        assert!(!names.contains("candle"), "candle's pool was started: {names}");
+    });
 }
 
 /// Those below 32, since libc keeps the next two for its threads. Only Linux tells.
@@ -68,8 +75,19 @@ fn inspecting_and_generating_leave_no_trace() {
         let out = TempDir::new().unwrap();
         let config = without_tasks(out.path()).build().unwrap();
         Plugin::outline("builtin:answer", &config).unwrap();
-        check_device(&config).unwrap();
         Generation::new(config, "Say 3:").run().unwrap();
+    });
+}
+
+/// The reference kernels start candle's own pool.
+#[test]
+fn the_device_check_starts_no_global_pool() {
+    keeps_the_process_as_it_was("host::the_device_check_starts_no_global_pool", || {
+        let out = TempDir::new().unwrap();
+        let config = without_tasks(out.path()).build().unwrap();
+        // The check of signals expects the sandbox's handlers.
+        Plugin::outline("builtin:answer", &config).unwrap();
+        check_device(&config).unwrap();
     });
 }
 
