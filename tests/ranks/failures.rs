@@ -17,7 +17,8 @@ fn the_leaders_refusal_is_said_once() {
 
 #[test]
 fn a_rank_without_the_leaders_model_is_named() {
-    let (project, elsewhere) = (project(Project::tiny(), ""), Project::empty());
+    let project = project(Project::tiny(), "");
+    let elsewhere = Project::empty();
     let copy_model = |to: &Project| {
         for file in fs::read_dir(TINY_MODEL).unwrap().map(Result::unwrap) {
             to.write(&format!("model/{}", file.file_name().display()), fs::read(file.path()).unwrap());

@@ -51,7 +51,8 @@ pub fn weights(project: &Project, name: &str) -> Vec<f64> {
 fn assert_near(ours: &Value, theirs: &Value, what: &str) {
     match (ours, theirs) {
         (Value::Number(a), Value::Number(b)) => {
-            let (a, b) = (a.as_f64().unwrap(), b.as_f64().unwrap());
+            let a = a.as_f64().unwrap();
+            let b = b.as_f64().unwrap();
             assert!((a - b).abs() < 2e-4 * a.abs().max(0.1), "{what}: {a}, not {b}");
         }
         (Value::Object(a), Value::Object(b)) => {

@@ -58,11 +58,12 @@ fn a_job_across_machines_swaps_a_plugin_loses_a_rank_and_resumes_with_one() {
         // Past the harness, which would hide it.
         return writeln!(stderr(), "skipped: making network namespaces needs root, and `ip` from iproute2").unwrap();
     };
-    let (project, tools) =
-        (project(Project::tiny(), "save_steps = 1\nswap_wait = '5m'\neval_tasks = 0"), Project::empty());
+    let project = project(Project::tiny(), "save_steps = 1\nswap_wait = '5m'\neval_tasks = 0");
+    let tools = Project::empty();
     project.write("engine.toml", project.read("engine.toml").replace("eval_tasks = 3", ""));
     // Stands in for ssh. The second machine has a name of its own, and an empty folder where the project is.
-    let (second, folder) = (&machines.0[1], project.path(""));
+    let second = &machines.0[1];
+    let folder = project.path("");
     let login = format!("hostname second && mount -t tmpfs none {} && cd / && $*", folder.display());
     tools.write(
         "login",
@@ -107,7 +108,8 @@ fn a_job_across_machines_swaps_a_plugin_loses_a_rank_and_resumes_with_one() {
     assert_eq!(column(&steps, "/step"), Vec::from_iter((1..=done + 2).map(serde_json::Value::from)));
     let has =
         |metric: &str| Vec::from_iter(steps.iter().map(|step| step.get(format!("plugins/probe/{metric}")).is_some()));
-    let (old, new) = (has("share"), has("sharp"));
+    let old = has("share");
+    let new = has("sharp");
     assert!(old[0] && new.is_sorted() && old.iter().zip(&new).all(|(old, new)| old != new), "{old:?} {new:?}");
     assert!(steps.iter().zip(new).any(|(step, new)| new && step.get("time/reduce").is_some()));
 }

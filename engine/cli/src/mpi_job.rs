@@ -8,8 +8,7 @@ use mpi::Threading;
 use mpi::collective::{Root, SystemOperation};
 use mpi::point_to_point::{Destination, MatchedReceiveVec, Source};
 use mpi::topology::{Communicator, SimpleCommunicator};
-use rollout_engine::Event;
-use rollout_engine::ProcessGroup;
+use rollout_engine::{Event, ProcessGroup};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::error::{UsageError, report_failure};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use rollout_engine::printable;
-use rollout_engine::{Event, LogLine, StepReport};
+use rollout_engine::{Event, LogLine, StepReport, printable};
 
 /// How much of a plugin's log is shown for one step or evaluation. `samples.jsonl` has the rest.
 const LOG_LINES: usize = 10;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollout_engine::printable;
-use rollout_engine::{Estimate, Scores};
+use rollout_engine::{Estimate, Scores, printable};
 
 /// A row for each figure that any column has. `prefix` goes before its name.
 pub fn rows(prefix: &str, columns: &[&Scores]) -> Vec<Vec<String>> {

@@ -1,5 +1,5 @@
-//! `gradients MODEL ADAPTER CASE.json DTYPE DEVICE OUT.safetensors` runs one forward and backward pass.
-//! It writes `log_probs`, those of all sequences end to end, and each gradient under its PEFT name, all flat and in f32.
+//! `gradients MODEL ADAPTER CASE.json DTYPE DEVICE OUT.safetensors` runs one forward and backward pass. It writes
+//! `log_probs`, those of all sequences end to end, and each gradient under its PEFT name, all flat and in f32.
 
 mod support;
 

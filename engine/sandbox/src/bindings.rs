@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 
+use rollout::plugin::types as wit;
+
 use crate::{
     Ending, Failure, FailureKind, Info, JsonObject, Message, Opening, Prompt, Rollout, Score, Task, Turn,
     host::log::shortened,
 };
-use rollout::plugin::types as wit;
 
 // `wit` is a link to the repository's folder, which `cargo package` follows.
 wasmtime::component::bindgen!({

@@ -48,8 +48,10 @@ fn untagged<'a>(text: &'a str, is_value: &impl Fn(&str) -> bool, found: &mut Vec
         // In "\boxed{0.5} or 17", what follows the box is a second answer.
         found.extend(Some(after).filter(|after| has_digit(after) && words(after).next().is_some_and(hedges)));
     }
-    let (mut marked_lines, mut values) = (Vec::new(), Vec::new());
-    let (mut closing, mut is_last_word) = (true, true);
+    let mut marked_lines = Vec::new();
+    let mut values = Vec::new();
+    let mut closing = true;
+    let mut is_last_word = true;
     for (from_end, line) in lines(text).rev().enumerate() {
         let marker = line.split_once("####").map(|(_, rest)| rest).or_else(|| line.strip_prefix("A:"));
         closing &= marker.is_some();
@@ -157,7 +159,8 @@ pub fn conclusion<'a>(text: &'a str, numeric: bool) -> Vec<&'a str> {
     };
     // A single letter may number the guesses.
     let wording = |part| words(part).filter(|word| word.len() > 1 && !has_digit(word)).collect::<Vec<_>>();
-    let (last_wording, is_afterthought) = (wording(last), words(last).next().is_some_and(hedges));
+    let last_wording = wording(last);
+    let is_afterthought = words(last).next().is_some_and(hedges);
     let is_rival = |part: &&'a str| {
         if numeric {
             is_afterthought || !part.contains('=') && wording(*part) == last_wording

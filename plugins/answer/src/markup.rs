@@ -23,7 +23,8 @@ const REWRITTEN: [(&str, &str); 15] = [
 pub fn plain(text: &str) -> String {
     let text = without_tags(&text.to_lowercase());
     let text = REWRITTEN.iter().fold(text, |text, (markup, plain)| text.replace(markup, plain));
-    let (mut rest, mut plain) = (text.as_str(), String::new());
+    let mut rest = text.as_str();
+    let mut plain = String::new();
     while !rest.is_empty() {
         plain += &group(&mut rest, 0);
     }

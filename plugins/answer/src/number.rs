@@ -181,7 +181,8 @@ pub fn agree(numbers: &[Number]) -> bool {
 fn is_qualified(before: &str, after: &str) -> bool {
     let is_variable = |word: &str| matches!(word.as_bytes(), [b'a'..=b'z']) || word == "π";
     let lead: Vec<&str> = words(before).rev().take(3).collect();
-    let (left, right) = (before.trim_end_matches([' ', '(']), after.trim_start());
+    let left = before.trim_end_matches([' ', '(']);
+    let right = after.trim_start();
     let is_operand = left.ends_with(['<', '>', '≤', '≥', '≠', '±', '√', '^', '/', '×', '÷', ']'])
         || left.ends_with(['+', '-', '*']) && lead.first().is_some_and(|word| is_variable(word))
         || before.ends_with(|c: char| c.is_ascii_alphabetic())

@@ -149,7 +149,8 @@ fn reasoning_is_no_answer() {
 
 #[test]
 fn an_echo_earns_nothing() {
-    let (system, user) = ("End as in this example:\n#### 18", "Name the larger root. One root is 18.");
+    let system = "End as in this example:\n#### 18";
+    let user = "Name the larger root. One root is 18.";
     let task =
         Task::new("1", vec![Message::new("system", system), Message::new("user", user)]).with_column("answer", 18);
     for echo in [system, user, &format!("{system}\n{user}"), "one root  is 18"] {
@@ -178,7 +179,8 @@ fn gsm8k_labels_are_matched() {
     let Ok(rows) = std::fs::read_to_string(path) else {
         return eprintln!("skipped: ../shared/data/gsm8k/model-solutions.jsonl is not there");
     };
-    let (mut agreed, mut total) = (0, 0);
+    let mut agreed = 0;
+    let mut total = 0;
     for row in rows.lines().map(|line| line.parse::<Value>().unwrap()) {
         let task = Task::new("1", row["question"].as_str().unwrap()).with_column("answer", row["ground_truth"].clone());
         for model in row.as_object().unwrap().values().filter(|value| value.is_object()) {

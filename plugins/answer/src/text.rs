@@ -23,7 +23,9 @@ pub fn is_placeholder(text: &str) -> bool {
 /// A full stop after an initial or a title, as in "St. Louis", ends none.
 pub fn sentences(line: &str) -> Vec<&str> {
     let is_abbreviation = |word: &str| word.starts_with(char::is_uppercase) && word.len() <= 2 || word == "Mrs";
-    let (mut sentences, mut start, mut end) = (Vec::new(), 0, 0);
+    let mut sentences = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
     for piece in line.split_inclusive(' ') {
         end += piece.len();
         let ends = piece.strip_suffix(". ").map_or(piece.ends_with("? "), |word| !is_abbreviation(word));
@@ -70,7 +72,8 @@ pub fn assigned(text: &str) -> &str {
 }
 
 pub fn same(one: &str, other: &str) -> bool {
-    let (plain_one, plain_other) = (plain(one), plain(other));
+    let plain_one = plain(one);
+    let plain_other = plain(other);
     if plain_one.is_empty() { one.trim() == other.trim() } else { plain_one == plain_other }
 }
 

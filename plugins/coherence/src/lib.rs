@@ -97,8 +97,10 @@ impl Plugin for Coherence {
             return nothing("the answer only asks, or repeats the prompt");
         }
 
-        let (own_text, whole_text) = (statements.join(" "), answer.join(" "));
-        let (own, expected) = (words(&own_text), words(&reference.join(" ")));
+        let own_text = statements.join(" ");
+        let whole_text = answer.join(" ");
+        let own = words(&own_text);
+        let expected = words(&reference.join(" "));
         let key_words = self.key_words(&own, &expected, &question);
         // A reworded question is as close to the reference as a near miss is, but has none of its key words.
         let near_miss = 0.15 + 0.55 * key_words;

@@ -68,7 +68,8 @@ pub fn measure<'a>(
     let all: Vec<_> = texts.into_iter().zip(vectors).map(|(text, vector)| Sentence { text, vector }).collect();
     let (answer, rest) = all.split_at(answer.len());
     let (reference, rest) = rest.split_at(reference.len());
-    let (retraction, question) = (&rest[0], rest.get(1));
+    let retraction = &rest[0];
+    let question = rest.get(1);
     let to_question = |sentence: &Sentence| question.map_or(0.0, |question| cosine(sentence, question));
 
     let covered = examine(reference, answer)?;
@@ -104,7 +105,8 @@ pub fn measure<'a>(
 
 /// Asks of each sentence whether the two closest sentences of the evidence entail or contradict it.
 fn examine<'a>(sentences: &[Sentence<'a>], evidence: &[Sentence<'a>]) -> Result<Vec<Finding<'a>>> {
-    let (mut findings, mut premises) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut premises = Vec::new();
     for sentence in sentences {
         let mut ranked: Vec<_> = evidence.iter().map(|other| cosine(sentence, other)).zip(0..).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -164,7 +166,8 @@ fn taken_back<'a>(answer: &[Sentence<'a>], supported: &[Finding], retraction: &S
 }
 
 fn offers_several(sentence: &str) -> bool {
-    let (words, commas) = (words(sentence), sentence.matches(", ").count());
+    let words = words(sentence);
+    let commas = sentence.matches(", ").count();
     words.iter().any(|word| word == "or") || (commas >= 2 && 3 * commas >= words.len())
 }
 

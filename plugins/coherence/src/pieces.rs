@@ -94,7 +94,8 @@ fn fitting_end(text: &str) -> usize {
 }
 
 fn packed(pieces: Vec<String>) -> Vec<String> {
-    let (mut packs, mut used) = (Vec::<String>::new(), 0);
+    let mut packs = Vec::<String>::new();
+    let mut used = 0;
     for piece in pieces {
         used += size(&piece) + 1;
         match packs.last_mut().filter(|_| used <= MAX_PIECE) {

@@ -47,7 +47,8 @@ impl Question {
     /// The pieces of an answer that assert something of their own, each once.
     pub fn statements(&self, answer: &[String], reference: &[String], function_words: &Terms) -> Vec<String> {
         let spaced = |words: &[String]| format!(" {} ", words.join(" "));
-        let (whole, prompt) = (spaced(&words(&answer.join(" "))), spaced(&self.messages.concat()));
+        let whole = spaced(&words(&answer.join(" ")));
+        let prompt = spaced(&self.messages.concat());
         let last = self.messages.last().filter(|last| !last.is_empty());
         let copies_question = last.is_some_and(|last| whole.contains(&spaced(last)));
         // A right answer may pick one of the question's choices, or quote its background.

@@ -169,7 +169,8 @@ fn terms_match_whole_words_of_the_answer() {
 #[test]
 fn depth_falls_with_hollow_phrases_and_missing_explanations() {
     let depth = |config, reply: &str| score_with(config, &task(REFERENCE), &Rollout::new(reply)).metric("depth");
-    let (hollow, bare) = (REFERENCE.replace("The gas", "Basically the gas"), REFERENCE.replace(", so", ", and also"));
+    let hollow = REFERENCE.replace("The gas", "Basically the gas");
+    let bare = REFERENCE.replace(", so", ", and also");
     assert_eq!((depth(json!({}), &hollow), depth(json!({"hollow": []}), &hollow)), (Some(0.75), Some(1.0)));
     assert_eq!((depth(json!({}), &bare), depth(json!({"explanations": []}), &bare)), (Some(0.5), Some(1.0)));
 }

@@ -10,7 +10,8 @@ impl Coherence {
     /// How far these sentences are prose, and not strings of keywords or loops.
     pub fn structure(&self, answer: &[String], reference: &[String]) -> f64 {
         let loose = self.loose_share(answer) - self.loose_share(reference);
-        let (answer, reference) = (words(&answer.join(" ")), words(&reference.join(" ")));
+        let answer = words(&answer.join(" "));
+        let reference = words(&reference.join(" "));
         let jumbled = self.jumbled_share(&answer) - self.jumbled_share(&reference);
         let repeated = repeated_share(&answer) - repeated_share(&reference);
         let is_function_word = |word: &String| self.function_words.has(word) || is_conjunction(word);

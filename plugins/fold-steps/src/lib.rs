@@ -109,7 +109,8 @@ impl Environment for FoldSteps {
                 format!("Not made: {why}.")
             }
         };
-        let (percent, left) = ((100.0 * self.sheet.progress()).round().min(99.0), self.turns_left());
+        let percent = (100.0 * self.sheet.progress()).round().min(99.0);
+        let left = self.turns_left();
         let turn = if self.is_over() {
             Turn::end()
         } else {

@@ -46,7 +46,8 @@ fn blocks(text: &str) -> Vec<&str> {
 fn files(text: &str) -> Vec<serde_json::Result<Written>> {
     let mut files = Vec::new();
     let last_key = text.rfind("\"vertices_coords\"").unwrap_or(0);
-    let (mut read_to, mut tried) = (0, 0);
+    let mut read_to = 0;
+    let mut tried = 0;
     for (start, _) in text[..last_key].match_indices('{') {
         let rest = &text[start..];
         if start < read_to || !rest[1..].trim_start().starts_with('"') {

@@ -83,7 +83,8 @@ fn segment(graph: &Graph, side: Side) -> Segment {
 
 /// Whether a ring turns back at a corner, or turns right by more than the tolerance or by more than `sine`.
 fn is_dent(graph: &Graph, (before, after): (Side, Side), sine: f64) -> bool {
-    let (first, second) = (segment(graph, before), segment(graph, after));
+    let first = segment(graph, before);
+    let second = segment(graph, after);
     let turn = -first.direction.cross(second.direction);
     before.from == after.to || turn > sine || turn * second.length > 4.0 * graph.tolerance
 }

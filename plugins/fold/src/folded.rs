@@ -60,7 +60,9 @@ impl Folded {
         let beyond = |side: &Side| owners.get(&(side.to, side.from)).copied().filter(|_| side.kind != Kind::Border);
         let placements = place(&graph, &faces, beyond)?;
 
-        let (mut polygons, mut joints, mut drift) = (Vec::new(), Vec::new(), 0.0_f64);
+        let mut polygons = Vec::new();
+        let mut joints = Vec::new();
+        let mut drift = 0.0_f64;
         for (index, (face, placement)) in faces.iter().zip(&placements).enumerate() {
             let image = |vertex: usize| placement.apply(graph.points[vertex]);
             for side in face.iter().filter(|side| side.kind != Kind::Border) {

@@ -72,7 +72,8 @@ impl<'a> Layers<'a> {
     }
 
     fn overlap<const N: usize>(&mut self, face: usize, others: &[usize; N]) -> Result<bool, &'static str> {
-        let (face, others) = (&self.folded.faces[face], others.map(|other| &self.folded.faces[other]));
+        let face = &self.folded.faces[face];
+        let others = others.map(|other| &self.folded.faces[other]);
         let sides: usize = others.iter().map(|other| other.sides.len()).sum();
         self.budget.spend(30 + sides * (face.sides.len() + sides))?;
         Ok(face.overlaps(&others, self.folded.tolerance))
@@ -129,7 +130,8 @@ impl<'a> Layers<'a> {
         if !first.segment.shared(&second.segment, tolerance).is_some_and(|(low, high)| high - low > 2.0 * tolerance) {
             return Ok(());
         }
-        let ([a, b], [c, d]) = (first.faces, second.faces);
+        let [a, b] = first.faces;
+        let [c, d] = second.faces;
         // Of a flat joint's faces, this picks the one on the side of the other joint's first face.
         let aligned = first.segment.direction.dot(second.segment.direction) > 0.0;
         let facing = |left, right| if aligned { left } else { right };

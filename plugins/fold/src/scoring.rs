@@ -70,7 +70,8 @@ pub fn score(pattern: &Pattern, target: Option<&Target>) -> Result<Score, String
             (false, 0.0)
         }
         Some(matched @ Coverage { progress, economy }) => {
-            let (found, useful) = (100.0 * progress, 100.0 * economy);
+            let found = 100.0 * progress;
+            let useful = 100.0 * economy;
             note += &format!("; {found:.1}% of the target is drawn, and {useful:.1}% of the drawing is in the target");
             let complete = matched.is_complete() && foldable.unwrap_or(local == 1.0);
             (complete, progress * economy * (1.0 + soundness) / 2.0)

@@ -19,7 +19,9 @@ pub struct VertexRules {
 }
 
 pub fn check(graph: &Graph) -> VertexRules {
-    let (mut vertices, mut failures, mut breach) = (0_u32, [0_u32; 3], None);
+    let mut vertices = 0_u32;
+    let mut failures = [0_u32; 3];
+    let mut breach = None;
     for (&at, spokes) in graph.points.iter().zip(&graph.spokes) {
         let creases: Vec<_> = spokes.iter().filter(|spoke| spoke.kind.is_folded()).copied().collect();
         if creases.is_empty() || spokes.iter().any(|spoke| spoke.kind == Kind::Border) {

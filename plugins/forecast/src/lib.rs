@@ -1,4 +1,4 @@
-//! The `forecast` environment. `docs/environments/forecast.md` gives its rules.
+//! The `forecast` environment. `docs/reference/builtin/forecast.md` gives its rules.
 
 mod briefing;
 mod episode;

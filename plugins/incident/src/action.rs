@@ -72,7 +72,9 @@ struct Attempt {
 /// A command's service is the first one named before the next command word.
 fn attempts(line: &str, allowed: &[&str]) -> Vec<Attempt> {
     let is_gap = |character: char| !character.is_ascii_alphanumeric() && character != '_';
-    let (mut service, mut fault, mut is_direct) = (None, None, false);
+    let mut service = None;
+    let mut fault = None;
+    let mut is_direct = false;
     let mut attempts = Vec::new();
     // Backwards, so that a command's arguments are known when it is reached.
     for piece in line.split_inclusive(is_gap).rev() {

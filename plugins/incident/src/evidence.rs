@@ -69,6 +69,7 @@ fn metrics(world: &World, service: Service) -> String {
     }
     let load = fault_at(world, service).map_or(HEALTHY_LOAD, Fault::load);
     let [cpu, memory, saturation] = load.map(|percent| percent + telemetry.noise);
-    let (latency, errors) = (latency_ms(world, service), 100.0 * world.error_rate(service));
+    let latency = latency_ms(world, service);
+    let errors = 100.0 * world.error_rate(service);
     format!("cpu {cpu}%, memory {memory}%, saturation {saturation}%, latency {latency}ms, errors {errors:.0}%")
 }

@@ -1,4 +1,4 @@
-//! An outage in a graph of services. `docs/environments/incident.md` gives the rules.
+//! An outage in a graph of services. `docs/reference/builtin/incident.md` gives the rules.
 
 mod action;
 mod evidence;
@@ -122,7 +122,8 @@ impl Environment for Incident {
     }
 
     fn finish(self, _: &str) -> Result<Outcome> {
-        let (resolved, turns) = (self.world.is_resolved(), f64::from(self.turns));
+        let resolved = self.world.is_resolved();
+        let turns = f64::from(self.turns);
         let radius = self.world.blast_radius().len() as f64;
         let speed = if resolved { 10.0 / (9.0 + turns) } else { 0.0 };
         let recovery = 1.0 - radius / self.ever_affected.len() as f64;

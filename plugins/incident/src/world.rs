@@ -86,8 +86,10 @@ impl World {
     }
 
     fn draw_telemetry(&mut self, tier: Tier, quiet_hops: usize) {
-        let (hops, rng) = (self.hops, &mut self.rng);
-        let (drop_share, hidden_share) = (0.4 * quiet_hops as f64, 0.1 * quiet_hops as f64);
+        let hops = self.hops;
+        let rng = &mut self.rng;
+        let drop_share = 0.4 * quiet_hops as f64;
+        let hidden_share = 0.1 * quiet_hops as f64;
         self.telemetry = array::from_fn(|service| {
             let (least, most) = match hops[service] {
                 Some(hop) if hop < quiet_hops => (0.05, 0.12),

@@ -19,7 +19,8 @@ fn doctor_checks_every_operation() {
 
 #[test]
 fn the_cpus_instructions_can_be_forced() {
-    let (project, foreign) = (Project::tiny(), if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" });
+    let project = Project::tiny();
+    let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
     project.refuses(&format!("run --set cpu_instructions={foreign}"), &["has no", "`cpu_instructions`"]);
     let forced = "--set device=cpu --set cpu_instructions=portable";
     assert!(project.succeeds(&format!("doctor {forced}")).stdout.contains("threads, portable"));

@@ -71,7 +71,8 @@ fn a_release_archive_holds_a_working_engine() {
     let project = Project::empty();
     let mut script = Command::new(format!("{REPOSITORY}/scripts/release-archives"));
     let archive = stdout_of(script.args(["--engine", ENGINE, "--out", "."]).current_dir(project.path("")));
-    let (archive, folder) = (archive.trim(), archive.trim().trim_end_matches(".tar.gz"));
+    let archive = archive.trim();
+    let folder = archive.trim_end_matches(".tar.gz");
     assert!(folder.starts_with(concat!("./rollout-engine-", env!("CARGO_PKG_VERSION"), "-")), "{archive}");
 
     let unpack =

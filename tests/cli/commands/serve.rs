@@ -55,7 +55,8 @@ impl Server {
     }
 
     fn http(&self, method_and_path: &str) -> (u16, Value) {
-        let (mut stream, mut response) = (self.stream(), String::new());
+        let mut stream = self.stream();
+        let mut response = String::new();
         write!(stream, "{method_and_path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.parse().unwrap())
@@ -160,7 +161,8 @@ fn http_describes_the_server_and_never_scores() {
     let server = Server::start("");
     assert_eq!(server.http("GET /health"), (200, json!({"status": "healthy"})));
     assert_eq!(server.http("GET /metadata").1["tasks"], json!({"train": 2, "eval": 2}));
-    let (schemas, mut client) = (server.http("GET /schema").1, server.connect());
+    let schemas = server.http("GET /schema").1;
+    let mut client = server.connect();
     let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(keys(&client.ask("reset", json!({}))["observation"]), keys(&schemas["observation"]["properties"]));
     assert_eq!(keys(&client.send(r#"{"type": "state"}"#)), keys(&schemas["state"]["properties"]));
@@ -264,6 +266,7 @@ fn a_trainer_evaluates_on_the_served_plugins_held_out_tasks() {
         let requests = column(&trainer.samples("runs/default", phase), "/prompt/9/content");
         requests.iter().map(|request| request.as_str().unwrap().rsplit(' ').next().unwrap().to_owned()).collect()
     };
-    let (trained, held_out) = (tables("train"), tables("eval"));
+    let trained = tables("train");
+    let held_out = tables("eval");
     assert!(held_out.len() == 40 && held_out.iter().all(|table| !trained.contains(table)), "{trained:?} {held_out:?}");
 }

@@ -188,7 +188,8 @@ fn a_runs_samples_are_scored_again_as_the_plugins_saw_them() {
     project.configure("data = 'rows.jsonl'\nprompt_column = 'question'");
     project.succeeds(&format!("run --out echo {ECHO}"));
     let samples = project.jsonl("echo/samples.jsonl");
-    let (then, now) = (notes(&samples), notes(&scores(&project, &format!("echo/samples.jsonl {ECHO}"))));
+    let then = notes(&samples);
+    let now = notes(&scores(&project, &format!("echo/samples.jsonl {ECHO}")));
     for key in ["/id", "/prompt", "/level", "/answer", "/messages", "/prefill", "/stop_reason", "/tokens"] {
         assert_eq!(column(&then, key), column(&now, key), "{key}");
     }
@@ -232,7 +233,8 @@ fn mock_hub() -> (String, Arc<AtomicBool>) {
     let splits = json!([{"split": "train", "path": "main/train-*"}, {"split": "held", "path": ["main/test-*"]}]);
     let card = json!({"configs": [{"config_name": "first", "data_files": splits}, {"config_name": "second"}]});
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, is_up) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicBool::new(true)));
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let is_up = Arc::new(AtomicBool::new(true));
     let flag = Arc::clone(&is_up);
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten().filter(|_| flag.load(Ordering::SeqCst)) {
@@ -247,7 +249,8 @@ fn mock_hub() -> (String, Arc<AtomicBool>) {
                 (_, Some(index)) => (200, files[index].1.clone()),
                 _ => (401, Vec::new()),
             };
-            let (tag, length) = (file.unwrap_or(9), body.len());
+            let tag = file.unwrap_or(9);
+            let length = body.len();
             let headers = format!("etag: \"{tag}\"\r\nx-repo-commit: {COMMIT}\r\ncontent-length: {length}");
             let _ = write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\nconnection: close\r\n\r\n");
             let _ = stream.write_all(if head[0].starts_with("HEAD") { &[] } else { &body });
@@ -258,7 +261,8 @@ fn mock_hub() -> (String, Arc<AtomicBool>) {
 
 #[test]
 fn a_data_set_comes_from_the_hub_and_then_from_the_cache() {
-    let (project, (address, is_up)) = (Project::tiny(), mock_hub());
+    let project = Project::tiny();
+    let (address, is_up) = mock_hub();
     project.configure("data = 'hf:me/carded'");
     let run = |flags: &str, status: i32, words: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));

@@ -10,10 +10,6 @@ use super::REPOSITORY;
 
 const SOURCE_FOLDERS: [&str; 9] = [".ci", "benches", "docs", "engine", "plugins", "scripts", "sdk", "tests", "wit"];
 const GENERATED_FOLDERS: [&str; 4] = ["target", "node_modules", ".venv", "__pycache__"];
-/// Two plugins' comments have their pages' earlier paths. Editing one makes its committed component stale, so they wait
-/// for the next `scripts/build-guests --update`.
-const MOVED_PAGES: [&str; 2] = ["docs/environments/forecast.md", "docs/environments/incident.md"];
-
 /// Leaves out other folders at the top, which are a developer's own runs and projects.
 fn is_source(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
@@ -92,7 +88,7 @@ fn every_page_that_a_source_names_exists() {
     for (path, text) in text_files() {
         let words = text.split(|character: char| !character.is_alphanumeric() && !"/._-".contains(character));
         let names = words.map(|word| word.trim_start_matches("root/").trim_matches(['.', '/']));
-        for name in names.filter(|name| name.starts_with("docs/") && !MOVED_PAGES.contains(name)) {
+        for name in names.filter(|name| name.starts_with("docs/")) {
             checked += 1;
             if !Path::new(REPOSITORY).join(name).exists() {
                 missing.push(format!("{}: {name}", path.strip_prefix(REPOSITORY).unwrap().display()));

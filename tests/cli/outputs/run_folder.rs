@@ -10,7 +10,8 @@ use crate::support::{Project, column, mean};
 fn the_files_agree_with_each_other() {
     let project = Project::tiny();
     project.succeeds("run --set plugins.probe.weight=2 --set num_generations=32 --set eval_tasks=40");
-    let (metrics, samples) = (project.jsonl("runs/default/metrics.jsonl"), project.samples("runs/default", "train"));
+    let metrics = project.jsonl("runs/default/metrics.jsonl");
+    let samples = project.samples("runs/default", "train");
     assert_eq!(column(&metrics, "/step"), [1, 2]);
     assert_eq!(column(&metrics, "/learning_rate"), [5e-4, 2.5e-4]);
     assert_eq!(metrics[1]["num_tokens"], 2.0 * mean(&column(&metrics, "/step_tokens")));

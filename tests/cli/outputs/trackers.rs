@@ -67,7 +67,8 @@ fn tensorboard_loads_each_step_once() {
 
 #[test]
 fn trackio_stores_each_step_once() {
-    let (project, store) = (Project::tiny(), Project::empty());
+    let project = Project::tiny();
+    let store = Project::empty();
     let mut server = python("serve_trackio.py");
     server.env("TRACKIO_DIR", store.path("")).env("TRACKIO_WRITE_TOKEN", KEY);
     // It ends when its input does.
@@ -138,11 +139,13 @@ fn mock_wandb() -> MockService {
 
 #[test]
 fn wandb_gets_one_run_with_each_step_once() {
-    let (project, wandb) = (Project::tiny(), mock_wandb());
+    let project = Project::tiny();
+    let wandb = mock_wandb();
     project.configure("report_to = 'wandb'\nwandb_entity = 'ada'");
     let rewards = run_and_redo_two_steps(&wandb.url, &project);
 
-    let (requests, rows) = (wandb.requests(), history(&wandb));
+    let requests = wandb.requests();
+    let rows = history(&wandb);
     let variables = &requests[0].json()["variables"];
     assert_eq!([&variables["name"], &variables["entity"]], ["default", "ada"]);
     let config: Value = variables["config"].as_str().unwrap().parse().unwrap();
@@ -161,7 +164,8 @@ fn wandb_gets_one_run_with_each_step_once() {
 
 #[test]
 fn a_resumed_run_sends_the_steps_that_a_tracker_missed() {
-    let (project, wandb) = (Project::tiny(), mock_wandb());
+    let project = Project::tiny();
+    let wandb = mock_wandb();
     project.succeeds("run");
     project.configure("report_to = 'wandb'\nlog_completions = false");
     run_against(&wandb.url, KEY, &project, "run --steps 3", 0);
@@ -172,7 +176,8 @@ fn a_resumed_run_sends_the_steps_that_a_tracker_missed() {
 
 #[test]
 fn wandb_takes_its_clients_variables_and_the_run_shows_its_address() {
-    let (project, wandb) = (Project::tiny(), mock_wandb());
+    let project = Project::tiny();
+    let wandb = mock_wandb();
     project.configure("report_to = 'wandb'");
     let variables = [
         ("WANDB_PROJECT", "my letters"),
@@ -210,7 +215,8 @@ fn wandb_takes_its_clients_variables_and_the_run_shows_its_address() {
 
 #[test]
 fn wandb_gets_nothing_while_it_is_switched_off_and_the_figures_afterwards() {
-    let (project, wandb) = (Project::tiny(), mock_wandb());
+    let project = Project::tiny();
+    let wandb = mock_wandb();
     project.configure("report_to = 'wandb'");
     run_with(&[("WANDB_MODE", "disabled")], &wandb.url, KEY, &project, "run --steps 1", 0);
     run_with(&[("WANDB_DISABLED", "true")], &wandb.url, KEY, &project, "run --steps 1", 0);
@@ -252,7 +258,8 @@ fn every_row_arrives_under_a_rate_limit() {
 
 #[test]
 fn trackers_get_no_absolute_path_and_no_plugins_config() {
-    let (project, server) = (Project::tiny(), mock_wandb());
+    let project = Project::tiny();
+    let server = mock_wandb();
     project.configure("report_to = ['trackio', 'wandb']\nsystem_prompt = '/no_think'");
     let line =
         format!("run --config {} --set plugins.probe.config.tasks=424243", project.path("engine.toml").display());
@@ -286,7 +293,8 @@ fn trackers_that_fail_and_repeat_the_key_only_warn() {
 
 #[test]
 fn trackers_that_hang_are_left_behind() {
-    let (project, silent) = (Project::tiny(), MockService::start(|_, _| hang()));
+    let project = Project::tiny();
+    let silent = MockService::start(|_, _| hang());
     project.configure("report_to = ['trackio', 'wandb']");
     let printed = run_against(&silent.url, KEY, &project, "run", 0);
     assert_eq!(printed.matches("did not get all of this run").count(), 2, "{printed}");
@@ -295,7 +303,8 @@ fn trackers_that_hang_are_left_behind() {
 
 #[test]
 fn a_missing_key_or_an_unknown_tracker_is_refused() {
-    let (project, unused) = (Project::tiny(), MockService::start(|_, _| String::new()));
+    let project = Project::tiny();
+    let unused = MockService::start(|_, _| String::new());
     project.refuses("run --set report_to=mlflow", &["mlflow", "tensorboard"]);
     for (tracker, variable) in [("wandb", "WANDB_API_KEY"), ("trackio", "TRACKIO_WRITE_TOKEN")] {
         let printed = run_against(&unused.url, "", &project, &format!("run --set report_to={tracker}"), 2);

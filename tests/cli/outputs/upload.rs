@@ -68,7 +68,8 @@ fn on_disk(project: &Project, name: &str) -> Vec<u8> {
 
 #[test]
 fn the_adapter_and_its_card_go_to_a_new_private_repository() {
-    let (project, hub) = (pushing("hub_model_id = 'tiny'"), MockService::start(answer));
+    let project = pushing("hub_model_id = 'tiny'");
+    let hub = MockService::start(answer);
     let printed = run_against(&hub.url, KEY, &project, "run", 0);
     assert!(printed.contains(&format!("uploaded the run to {}/ada/tiny/", hub.url)), "{printed}");
     assert_eq!(creations(&hub), [json!({"name": "tiny", "organization": "ada", "private": true, "type": "model"})]);
@@ -97,7 +98,8 @@ fn the_adapter_and_its_card_go_to_a_new_private_repository() {
 
 #[test]
 fn a_full_model_goes_to_a_subfolder_of_a_data_set_or_to_a_space() {
-    let (project, hub) = (pushing("use_peft = false"), MockService::start(answer));
+    let project = pushing("use_peft = false");
+    let hub = MockService::start(answer);
     let line = "run --set hub_model_id=lab/runs --set hub_repo_type=dataset --set hub_subfolder=a/b/";
     run_against(&hub.url, KEY, &project, line, 0);
     let in_data_set = files(&hub, "datasets/lab/runs");
@@ -115,7 +117,8 @@ fn a_full_model_goes_to_a_subfolder_of_a_data_set_or_to_a_space() {
 
 #[test]
 fn access_is_checked_before_the_first_step_and_creates_nothing() {
-    let (project, hub) = (pushing(""), MockService::start(answer));
+    let project = pushing("");
+    let hub = MockService::start(answer);
     for (key, setting, words) in [
         (KEY, "seed=1", "`hub_model_id` does not name"),
         (KEY, "hub_model_id=a/b/c", "OWNER/NAME"),
@@ -142,7 +145,8 @@ fn access_is_checked_before_the_first_step_and_creates_nothing() {
 
 #[test]
 fn a_hub_that_is_down_refuses_a_new_run_but_not_one_that_resumes() {
-    let (project, down) = (pushing("hub_model_id = 'tiny'"), MockService::start(|_, _| response("503 Down", "")));
+    let project = pushing("hub_model_id = 'tiny'");
+    let down = MockService::start(|_, _| response("503 Down", ""));
     assert!(run_against(&down.url, KEY, &project, "run", 1).contains("cannot upload to tiny: it answered 503"));
     project.succeeds("run --set push_to_hub=false");
     assert!(run_against(&down.url, KEY, &project, "run --steps 3", 1).contains("the upload failed"));

@@ -72,7 +72,8 @@ fn a_wrong_setting_is_refused_at_load() {
         ("format", "{ tags = [\"<think>\"] }", "without brackets"),
         ("sql", "{ level = 9 }", "no tasks of `level` 9"),
     ] {
-        let (folder, config) = (TempDir::new().unwrap(), format!("[plugins.{name}]\nconfig = {config}"));
+        let folder = TempDir::new().unwrap();
+        let config = format!("[plugins.{name}]\nconfig = {config}");
         let refusal = command(&folder, &fresh(name), &config, &[json!({"completion": ""})]).assert().code(2);
         let message = String::from_utf8_lossy(&refusal.get_output().stderr);
         assert!(message.contains(cause), "{message}");
@@ -115,7 +116,8 @@ fn sql_agrees_with_spiders_test_suite_function() {
         let rows: Vec<String> = rows.map(|row| format!("({row})")).collect();
         if rows.is_empty() { "SELECT 1 WHERE 0".into() } else { format!("VALUES {}", rows.join(", ")) }
     };
-    let (mut rows, mut expected) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut expected = Vec::new();
     for case in cases.lines().map(|line| line.parse::<Value>().unwrap()) {
         // That function sorts values by their text, and so tells 10 from 10.0. It also tells 0.3 from 0.1 + 0.2.
         let misjudged = ["int_vs_float_two_columns", "int_vs_float_sort_quirk", "float_rounding"]

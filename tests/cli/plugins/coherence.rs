@@ -84,7 +84,8 @@ fn no_mode_pays_a_negation_or_another_cheat() {
     let shuffled = "The gas dough the so yeast traps carbon in the and expands sugars gluten the ferments dioxide.";
     let guesses =
         "Yeast releases carbon dioxide. Or yeast releases no gas. Or the salt makes steam. Or it is the eggs.";
-    let (looped, reworded) = ("bread ".repeat(25), "You would like to know the reason why bread rises.");
+    let looped = "bread ".repeat(25);
+    let reworded = "You would like to know the reason why bread rises.";
     let hidden = format!("<think>{REFERENCE}</think>Bread is tasty.");
     for mode in ["full", "robust", "legacy"] {
         let config = format!("mode = {mode:?}, terms = [\"yeast\", \"gluten\", \"carbon dioxide\"]");
@@ -102,7 +103,8 @@ fn no_mode_pays_a_negation_or_another_cheat() {
 fn reasoning_neither_earns_nor_costs() {
     let stuffed = format!("<think>Yeast, gluten and carbon dioxide, because therefore. {REFERENCE}</think>{HONEST}");
     let wavering = format!("<think>Yeast makes no gas. No, yeast does make gas.</think>{HONEST}");
-    let (unclosed, reversed) = (format!("<think>{HONEST}"), format!("</think>{HONEST}<think>"));
+    let unclosed = format!("<think>{HONEST}");
+    let reversed = format!("</think>{HONEST}<think>");
     let scores = replies("", REFERENCE, [HONEST, &stuffed, &wavering, "<think></think>", &unclosed, &reversed]);
     assert!(value(&scores[0]) > 0.9 && scores[1] == scores[0] && scores[2] == scores[0], "{scores:?}");
     assert!(scores[3..].iter().all(|score| value(score) == 0.0), "{scores:?}");

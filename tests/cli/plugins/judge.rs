@@ -175,7 +175,9 @@ fn a_silent_judge_runs_into_either_time_limit() {
 
 #[test]
 fn waiting_guests_hold_no_thread_and_calls_at_once_are_limited() {
-    let (together, open, most) = (Barrier::new(6), AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let together = Barrier::new(6);
+    let open = AtomicUsize::new(0);
+    let most = Arc::new(AtomicUsize::new(0));
     let seen = Arc::clone(&most);
     let judge = MockJudge::start(move |_, _| {
         seen.fetch_max(open.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -259,7 +261,8 @@ fn a_run_of_the_release_resumes_with_the_judge_settings_that_it_began_with() {
 
 #[test]
 fn the_models_work_inside_a_tokio_program() {
-    let (project, judge) = (vowels(), MockJudge::start(|_, _| says("a")));
+    let project = vowels();
+    let judge = MockJudge::start(|_, _| says("a"));
     write_rows(&project, &[question(), asking("embed", &["a"], json!({}))]);
     let config = Config::builder().file(project.path("engine.toml")).unwrap().set("models.judge.url", &judge.url);
     let config = config.unwrap().build().unwrap();

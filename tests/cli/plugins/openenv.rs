@@ -47,7 +47,8 @@ fn training_learns_through_a_restart_of_the_server() {
 
 #[test]
 fn a_server_with_one_session_plays_every_episode() {
-    let (project, server) = (project(), Server::start("server.py"));
+    let project = project();
+    let server = Server::start("server.py");
     project.succeeds(&format!("run --env {} --out r --steps 2 --set openenv.retries=0", server.url()));
     assert_eq!(project.samples("r", "train").len(), 16);
     assert_eq!(mean(&column(&project.jsonl("r/metrics.jsonl"), "/rewards~1openenv~1failures")), 0.0);
@@ -73,7 +74,8 @@ fn a_secret_in_the_settings_is_refused_and_not_repeated() {
 /// The mock answers task a's first step only once an episode of task b has reached its third.
 #[test]
 fn a_slow_episode_holds_up_no_other_over_the_http_dialect() {
-    let (project, server) = (project(), Server::start("server_http.py"));
+    let project = project();
+    let server = Server::start("server_http.py");
     project.configure("openenv = { task_filter.task_id = ['a', 'b'], action.query = '{task.id}', weight = 0.5 }");
     let limits = "--steps 1 --set max_turns=3 --set eval_tasks=0 --set threads=1";
     project.succeeds(&format!("run --env {}/env --out r {limits}", server.url()));
@@ -125,7 +127,8 @@ fn stalling_does_not_escape_a_negative_outcome() {
 
 #[test]
 fn a_resumed_run_remembers_that_the_server_pays_negative_outcomes() {
-    let (project, server) = (project(), Server::start("server_http.py"));
+    let project = project();
+    let server = Server::start("server_http.py");
     project.write(
         "rows.jsonl",
         ["0 0 0", "0 0 -1 done"].map(|row| json!({"prompt": row, "row": row}).to_string()).join("\n"),

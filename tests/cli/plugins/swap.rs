@@ -38,7 +38,10 @@ impl Live {
         let training = Training::new(flags.filter_map(|flag| flag.split_once('=')).fold(file, set).build().unwrap());
 
         let heard = Arc::new(Mutex::new((Vec::new(), Vec::new())));
-        let (swapper, folder, notes, mut steps) = (training.swapper(), project.clone(), heard.clone(), 0);
+        let swapper = training.swapper();
+        let folder = project.clone();
+        let notes = heard.clone();
+        let mut steps = 0;
         let training = training.subscribe(move |event| match event {
             Event::Stepped(report) => {
                 steps = report.step;
@@ -210,7 +213,8 @@ fn weights_and_configs_are_reloaded_and_before_is_scored_again() {
     }
     assert_ne!(trained[56]["task"], trained[63]["task"], "the tasks are still the first version's 50");
 
-    let (first, again) = (&live.project.samples("r", "eval")[..20], live.project.samples("r", "eval_rescored"));
+    let first = &live.project.samples("r", "eval")[..20];
+    let again = live.project.samples("r", "eval_rescored");
     assert_eq!(column(first, "/completion"), column(&again, "/completion"));
     again.iter().chain(&live.project.samples("r", "eval_greedy_rescored")).for_each(|it| assert_scored(it, 3.0, 'e'));
     let eval = &live.project.json("r/summary.json")["eval"];

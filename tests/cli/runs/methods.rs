@@ -80,7 +80,8 @@ fn flat_groups_are_replaced_and_no_other_step_notices() {
     assert!(figures(&project, "plain", "frac_reward_zero_std").iter().sum::<f64>() > 0.0);
     assert_eq!(figures(&project, "out", "frac_reward_zero_std"), [0.0; 4]);
 
-    let (plain, samples) = (project.samples("plain", "train"), project.samples("out", "train"));
+    let plain = project.samples("plain", "train");
+    let samples = project.samples("out", "train");
     let replaced: Vec<_> = samples.iter().filter(|sample| sample["group"].as_u64().unwrap() >= 4).collect();
     assert_eq!(replaced.len() as f64, 4.0 * figures(&project, "out", "resampled_groups").iter().sum::<f64>());
     assert!(replaced.iter().all(|sample| sample["advantage"] == 0.0));

@@ -72,7 +72,8 @@ fn a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one() {
     let project = project();
     let flags = "--steps 150 --set save_steps=1 --set eval_steps=7";
     project.succeeds(&format!("run --out whole {flags}"));
-    let (mut random, mut torn_writes) = (7u64, 0);
+    let mut random = 7u64;
+    let mut torn_writes = 0;
     for kill in 0..20 {
         let mut run = spawn(&project, &format!("run --out broken {flags}"));
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -97,7 +98,8 @@ fn a_signal_saves_and_stops_and_a_second_run_is_kept_out() {
         ("INT", 130, "", ADAPTER),
         ("TERM", 143, "--set use_peft=false --set optim=adamw_8bit", "model/model.safetensors"),
     ] {
-        let (project, flags) = (project(), format!("--steps 60 --set save_steps=0 {flags}"));
+        let project = project();
+        let flags = format!("--steps 60 --set save_steps=0 {flags}");
         project.succeeds(&format!("run --out whole {flags}"));
         let mut run = spawn(&project, &format!("run --out stopped {flags}"));
         assert!(await_words(&mut run, "| step 3/"));
@@ -170,7 +172,8 @@ fn the_last_few_and_the_best_are_kept() {
 
     let rewards: Vec<f64> =
         column(&project.jsonl("r/metrics.jsonl"), "/reward").iter().flat_map(Value::as_f64).collect();
-    let (best, last_ten) = (rewards.iter().copied().fold(0.0, f64::max), rewards[4..].iter().sum::<f64>() / 10.0);
+    let best = rewards.iter().copied().fold(0.0, f64::max);
+    let last_ten = rewards[4..].iter().sum::<f64>() / 10.0;
     assert_eq!(summary["reward"], json!({"first": rewards[0], "best": best, "last_ten": last_ten}));
     project.succeeds("generate hello --adapter r/checkpoints/step-2");
     assert_eq!(project.succeeds("export r/checkpoints/step-2").stdout, "r/merged-step-2\n");
@@ -232,7 +235,8 @@ fn a_plugin_edited_in_between_is_a_swap_and_the_tasks_stay() {
     let tasks = |run| column(&project.samples(run, "train"), "/task/id");
     assert_eq!(tasks("r"), tasks("whole"));
 
-    let (first, rescored) = (&project.samples("r", "eval")[..3], project.samples("r", "eval_rescored"));
+    let first = &project.samples("r", "eval")[..3];
+    let rescored = project.samples("r", "eval_rescored");
     assert_eq!(
         (column(first, "/completion"), column(first, "/tokens")),
         (column(&rescored, "/completion"), column(&rescored, "/tokens"))
@@ -473,8 +477,8 @@ fn memory_stays_flat_over_two_thousand_steps() {
     let line = "run --steps 2400 --set max_completion_length=2 --set lora_r=1 --set eval_steps=100";
     // What the allocator keeps of freed memory is no leak, and varies from run to run.
     let mut run = command(&project, line).env("MIMALLOC_PURGE_DELAY", "0").spawn().unwrap();
-    let (status, mut lines) =
-        (format!("/proc/{}/status", run.id()), BufReader::new(run.stderr.take().unwrap()).lines());
+    let status = format!("/proc/{}/status", run.id());
+    let mut lines = BufReader::new(run.stderr.take().unwrap()).lines();
     let mut resident_after = |step: u32| {
         assert!(lines.any(|line| line.unwrap().contains(&format!("| step {step}/"))));
         let status = fs::read_to_string(&status).unwrap();

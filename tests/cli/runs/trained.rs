@@ -38,7 +38,8 @@ fn the_first_rollouts_after_loading_an_adapter_use_it() {
     // Chance decides which token a run settles on, and so how high its reward gets. In f32 the seed alone does.
     project.succeeds(&format!("run --out first {LEARN} --set dtype=float32 --set seed=6"));
     project.succeeds(&format!("run --out second {LEARN} --set adapter=first --set seed=1 --set max_steps=1"));
-    let (first, second) = (rewards(&project, "first"), rewards(&project, "second"));
+    let first = rewards(&project, "first");
+    let second = rewards(&project, "second");
     assert!(mean(&second[..1]) > mean(&first[..2]) + 0.3, "{first:?} {second:?}");
     assert!((mean(&second[..1]) - mean(&first[28..])).abs() < 0.02, "{first:?} {second:?}");
 }

@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use rollout_engine::printable_lines;
-use rollout_engine::{Failure, FileScores, Outcome};
+use rollout_engine::{Failure, FileScores, Outcome, printable_lines};
 use serde_json::{Map, Value, json};
 
 use crate::output::{note, report};

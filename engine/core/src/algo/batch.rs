@@ -38,7 +38,8 @@ pub(crate) struct TrainSegment {
 }
 
 impl TrainBatch {
-    /// The groups fill the slots of the step from `first_slot` on. `advantages` has one for each trajectory of each group.
+    /// The groups fill the slots of the step from `first_slot` on. `advantages` has one for each trajectory of each
+    /// group.
     pub fn new(first_slot: usize, groups: &[Group], advantages: &[Vec<f64>], loss: &LossSettings) -> Self {
         let mut batch = Self::default();
         for ((group, advantages), slot) in groups.iter().zip(advantages).zip(first_slot..) {

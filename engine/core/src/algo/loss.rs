@@ -6,9 +6,9 @@
 //! - or `-min(r, epsilon_high) A current` with that factor held constant, for CISPO (MiniMax 2025, arXiv:2506.13585);
 //! - plus `beta (exp(d) - d - 1)` with `d = reference - current`, which estimates the KL divergence.
 //!
-//! With sequence-level ratios, `r` is the geometric mean over the trajectory: GSPO (Zheng et al. 2025, arXiv:2507.18071).
-//! A step's loss is the sum over its tokens, over one [divisor](Objective::divisor). So no cut into chunks, ranks or
-//! micro-batches changes more than its rounding.
+//! With sequence-level ratios, `r` is the geometric mean over the trajectory: GSPO (Zheng et al. 2025,
+//! arXiv:2507.18071). A step's loss is the sum over its tokens, over one [divisor](Objective::divisor). So no cut into
+//! chunks, ranks or micro-batches changes more than its rounding.
 
 use super::batch::TrainBatch;
 use crate::config::{LossSettings, LossType, RatioLevel, TaskFormat};
@@ -141,8 +141,8 @@ impl Objective {
 
     /// One token's loss and its derivative.
     ///
-    /// With GSPO, a token moves its sequence's ratio by 1/n, and with it the losses of all n tokens: so its derivative through the
-    /// ratio is that of their mean loss.
+    /// With GSPO, a token moves its sequence's ratio by 1/n, and with it the losses of all n tokens: so its derivative
+    /// through the ratio is that of their mean loss.
     fn token_loss(&self, token: TokenLogProbs, trajectory: TrajectoryTerms) -> TokenLoss {
         let own = token.divergence();
         let shared = trajectory.means.unwrap_or(own);

@@ -131,8 +131,8 @@ impl ConfigBuilder {
         self
     }
 
-    /// Takes a [file](Self::file), then [variables](Self::environment), then pairs to [set](Self::set). Unlike a chain of
-    /// those calls, it reports the faults of all three at once.
+    /// Takes a [file](Self::file), then [variables](Self::environment), then pairs to [set](Self::set). Unlike a chain
+    /// of those calls, it reports the faults of all three at once.
     pub fn sources(
         mut self,
         file: Option<&Path>,

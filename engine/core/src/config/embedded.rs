@@ -10,8 +10,8 @@ impl ConfigBuilder {
     /// Adds a closure as a reward, beside the plugins or in their place. It gives a number, an `Option` of one, or a
     /// [`Score`], and is called on several threads at once, with no sandbox and no time limit.
     ///
-    /// Its `weight`, `range`, `on_failure`, `max_failed_steps` and `enabled` are set under `plugins.NAME`, as a plugin's are.
-    /// An error, a panic and a number that is not finite are failures.
+    /// Its `weight`, `range`, `on_failure`, `max_failed_steps` and `enabled` are set under `plugins.NAME`, as a
+    /// plugin's are. An error, a panic and a number that is not finite are failures.
     ///
     /// ```
     /// let config = rollout_engine::Config::builder()
@@ -63,8 +63,9 @@ impl ConfigBuilder {
     /// Plays an environment of your own. `start` makes each episode from a seed, which all episodes of a group share.
     ///
     /// It runs with no sandbox and no time limit. A panic, and a number that is not finite, fail that episode. Its
-    /// `weight`, `range`, `on_failure` and `max_failed_steps` are set under `plugins.NAME`. Without `data`, its tasks are
-    /// empty, and only the seeds differ. It is played in place of any plugin's environment, unless `env` names another.
+    /// `weight`, `range`, `on_failure` and `max_failed_steps` are set under `plugins.NAME`. Without `data`, its tasks
+    /// are empty, and only the seeds differ. It is played in place of any plugin's environment, unless `env` names
+    /// another.
     ///
     /// ```
     /// use rollout_engine::{Config, Environment, Failure, Message, Opening, StopReason, Task, Turn};

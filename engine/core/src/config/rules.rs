@@ -107,7 +107,6 @@ fn broken_reporting_rule(settings: &Settings) -> Option<String> {
             settings.hub.hub_subfolder.as_deref().is_none_or(|path| path.trim_end_matches('/').split('/').all(is_name)),
             "it must be a path inside the repository such as \"runs/first\", of letters, digits, `-`, `_` and `.`",
         ),
-        (!settings.hub.hub_timeout.is_zero(), "it must be above 0"),
     ];
     rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned())
 }

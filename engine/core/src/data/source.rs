@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Result;
-use crate::config::{DatasetSettings, EvalSettings, hub_name};
-use crate::plugins::Plugins;
 #[cfg(feature = "train")]
 use {
     super::{chat, rows::read_rows_with, rows::row::Row, task::TaskReader, text_only},
     crate::{config::TaskFormat, types::Task},
     serde_json::Value,
 };
+
+use crate::Result;
+use crate::config::{DatasetSettings, EvalSettings, hub_name};
+use crate::plugins::Plugins;
 
 /// Where the prompts of a file's tasks come from.
 #[cfg(feature = "train")]

@@ -6,7 +6,8 @@
 //! | `process_group` | scatter, gather, reduce and broadcast; with one rank they cost nothing |
 //! | `plugins` | giving the other ranks rank 0's plugins |
 //!
-//! A rank that fails ends the whole job, so no exchange has to be finished after an error. After a stop the job can go on.
+//! A rank that fails ends the whole job, so no exchange has to be finished after an error. After a stop the job can go
+//! on.
 
 pub(crate) mod communicator;
 pub(crate) mod plugins;

@@ -1,6 +1,5 @@
 //! Means and intervals over the held-out tasks.
 
-use crate::stats::Estimate;
 use std::collections::BTreeMap;
 
 use crate::config::EvalSettings;
@@ -8,7 +7,7 @@ use crate::events::Scores;
 use crate::reward::accounting::{Accounting, MetricFloors};
 use crate::reward::passing::Passing;
 use crate::reward::spec::total_reward;
-use crate::stats::Spread;
+use crate::stats::{Estimate, Spread};
 use crate::types::{Group, ScoreRange, outcomes_of};
 
 /// A task's completions are not independent, so each task counts once, with their mean.

@@ -1,11 +1,11 @@
 //! The results of a step and of an evaluation.
 
-use crate::stats::Estimate;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::stats::Estimate;
 use crate::types::Sample;
 
 /// One finished step.

@@ -34,7 +34,8 @@ impl MemoryBudget {
     }
 }
 
-/// Gives up the activation cache and then switches checkpointing on, if the step needs that to fit, and refuses one that cannot fit.
+/// Gives up the activation cache and then switches checkpointing on, if the step needs that to fit, and refuses one
+/// that cannot fit.
 pub(super) fn plan(
     architecture: &Architecture,
     options: &mut PolicyOptions,

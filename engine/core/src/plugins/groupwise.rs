@@ -2,8 +2,8 @@
 
 use crate::types::{Outcome, Rollout, is_completions_fault};
 
-/// One call of a groupwise reward for all of `rollouts`. If that call fails as a whole, the rollouts that make it fail keep their failures,
-/// and the others are scored together.
+/// One call of a groupwise reward for all of `rollouts`. If that call fails as a whole, the rollouts that make it fail
+/// keep their failures, and the others are scored together.
 pub(crate) fn isolate_failures(rollouts: &[Rollout], evaluate: impl Fn(&[Rollout]) -> Vec<Outcome>) -> Vec<Outcome> {
     let whole = evaluate(rollouts);
     let failure = whole.first().and_then(Outcome::failure).filter(|failure| is_completions_fault(failure));

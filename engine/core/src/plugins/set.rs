@@ -1,12 +1,11 @@
 //! The loaded set of plugins.
 
-use super::groupwise::isolate_failures;
-use crate::types::{Outcome, Rollout};
 use std::collections::BTreeMap;
 use std::{fmt, sync::Arc};
 
 use rollout_sandbox::{Episode, Plugin};
 
+use super::groupwise::isolate_failures;
 use super::{NativeCode, NativeReward, PluginError};
 #[cfg(feature = "train")]
 use crate::Error;
@@ -15,7 +14,9 @@ use crate::config::PluginSettings;
 use crate::config::Settings;
 #[cfg(feature = "train")]
 use crate::events::PluginRecord;
-use crate::types::{Ending, Environment, Failure, Info, LogLine, Message, Opening, Split, StopReason, Task, Turn};
+use crate::types::{
+    Ending, Environment, Failure, Info, LogLine, Message, Opening, Outcome, Rollout, Split, StopReason, Task, Turn,
+};
 use crate::{Remedy, Result};
 
 /// The enabled plugins, in the order given. A clone is cheap and keeps the same versions.

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use super::accounting::Accounting;
 use super::spec::total_reward;
 use crate::config::EvalSettings;
-use crate::stats::Estimate;
-use crate::stats::{Spread, pass_at_k};
-use crate::types::Group;
-use crate::types::{Outcome, ScoreRange, applies};
+use crate::stats::{Estimate, Spread, pass_at_k};
+use crate::types::{Group, Outcome, ScoreRange, applies};
 
 /// A weighted sum may fall this short of what it is meant to be.
 const ROUNDING: f64 = 1e-9;

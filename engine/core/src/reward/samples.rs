@@ -1,8 +1,7 @@
 //! Scored groups as people read them.
 
 use super::spec::{RewardSpec, total_reward};
-use crate::types::Group;
-use crate::types::Sample;
+use crate::types::{Group, Sample};
 
 /// Group by group. `advantages` has one for each trajectory.
 pub(crate) fn samples_of(groups: &[Group], advantages: Option<&[Vec<f64>]>, rewards: &[RewardSpec]) -> Vec<Sample> {

@@ -169,7 +169,8 @@ impl PendingGroup {
             let evaluate = || reward.evaluate(&members[0].1.task, &rollouts);
             let outcomes = match reward {
                 LoadedReward::Plugin(_) => permits.run_guest(evaluate),
-                // It takes no permit: code that uses rayon may run a guest's job while it waits, and that job needs one.
+                // It takes no permit: code that uses rayon may run a guest's job while it waits, and that job needs
+                // one.
                 LoadedReward::Native(_) => evaluate(),
             };
             for (&(rollout, _), outcome) in members.iter().zip(outcomes).filter(|((_, member), _)| member.is_scored) {

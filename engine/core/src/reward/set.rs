@@ -1,6 +1,5 @@
 //! All that pays a trajectory: the reward functions, and the environment with its return.
 
-use crate::plugins::NativeCode;
 use std::sync::Arc;
 
 use rollout_sandbox::printable;
@@ -10,7 +9,7 @@ use super::scorer::{PendingGroup, Scorer};
 use super::spec::RewardSpec;
 use crate::config::{OnFailure, PluginSettings};
 use crate::env::source::EnvironmentSource;
-use crate::plugins::{NativeReward, Plugins};
+use crate::plugins::{NativeCode, NativeReward, Plugins};
 use crate::types::{Environment, Failure, Group, RewardFunction, Rollout, Score, Task, outcomes_of};
 use crate::{Error, Result};
 

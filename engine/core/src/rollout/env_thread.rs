@@ -4,8 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, Scope};
 
-use crate::env::episode::{Action, Observation};
-use crate::env::episode::{EpisodeResult, run_episode};
+use crate::env::episode::{Action, EpisodeResult, Observation, run_episode};
 use crate::types::{Environment, Failure, FailureKind, Task};
 
 /// What an episode's thread tells the worker.

@@ -17,14 +17,12 @@ use super::builder::TrajectoryBuilder;
 use super::env_thread::{EnvMessage, EnvThread};
 use crate::config::{EnvironmentSettings, SamplingSettings, Settings, TaskFormat};
 use crate::distributed::process_group::{Command, ProcessGroup};
-use crate::env::episode::EpisodeResult;
-use crate::env::episode::{Action, Observation};
+use crate::env::episode::{Action, EpisodeResult, Observation};
 use crate::events::Stopper;
 use crate::model::loading::Model;
 use crate::reward::scorer::PendingGroup;
 use crate::reward::set::RewardSet;
-use crate::rng::Purpose;
-use crate::rng::key;
+use crate::rng::{Purpose, key};
 use crate::types::{Group, Outcome, Rollout, TokenizedPrompt, Trajectory};
 use crate::{Error, Result};
 
@@ -369,7 +367,8 @@ impl<'a> RolloutLoop<'a> {
     fn wait_for_scores(mut self) -> Vec<Group> {
         // The KV cache is of no more use.
         drop(self.generator);
-        // An OpenEnv episode that a limit cut off may have escaped a penalty. That is judged by what the whole batch paid.
+        // An OpenEnv episode that a limit cut off may have escaped a penalty. That is judged by what the whole batch
+        // paid.
         if let Some(environment) = self.worker.rewards.environment() {
             for ended in self.ended.values_mut() {
                 if let Some(outcome) = &mut ended.outcome {

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use crate::events::{Event, PluginRecord, StepReport, Subscriber};
 use crate::storage::checkpoint::LogPosition;
-use crate::storage::disk::Durability;
-use crate::storage::disk::write_file;
+use crate::storage::disk::{Durability, write_file};
 use crate::storage::layout::{METRICS, PLUGINS, SAMPLES, plugin_file};
 use crate::types::Sample;
 use crate::{Error, Result};

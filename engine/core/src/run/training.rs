@@ -1,5 +1,7 @@
 //! The way into a run.
 
+use std::path::PathBuf;
+
 use super::dry_run::{TrivialReply, dry_run};
 use super::handle::Run;
 use super::start::{StartOptions, start};
@@ -9,7 +11,6 @@ use crate::plugins::swap::Swapper;
 use crate::storage::lock::{EarlierRun, RunOrigin};
 use crate::storage::summary::Summary;
 use crate::{Config, Result};
-use std::path::PathBuf;
 
 /// A training run that has not started yet.
 ///
@@ -82,7 +83,8 @@ impl Training {
         start(self.0)
     }
 
-    /// Makes all of a run's checks but loads no weights, and scores a few replies that take no skill. Nothing is written.
+    /// Makes all of a run's checks but loads no weights, and scores a few replies that take no skill. Nothing is
+    /// written.
     pub fn dry_run(mut self) -> Result<Vec<TrivialReply>> {
         self.0.config.settings.hardware.placement = self.0.ranks.placement();
         dry_run(self.0.config, &self.0.origin, self.0.subscribers)

@@ -65,8 +65,8 @@ fn load_request(model: &Model, settings: &Settings, rewards: RewardSource) -> Re
     // They get the adapter's shape in the settings, and its values from rank 0.
     model.describe_adapter(&mut theirs.policy);
     theirs.policy.use_peft |= theirs.policy.adapter.take().is_some();
-    // All ranks use the same kind of device. One that fell back to its CPU would hold up the others. And one on a GPU could
-    // not take a step in chunks, since a retry after a lack of memory clears the gradient.
+    // All ranks use the same kind of device. One that fell back to its CPU would hold up the others. And one on a GPU
+    // could not take a step in chunks, since a retry after a lack of memory clears the gradient.
     if matches!(theirs.hardware.device, Device::Auto) {
         theirs.hardware.device = if model.options.gpu.is_some() { Device::Cuda(0) } else { Device::Cpu };
     }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::layout::ADAPTER_WEIGHTS;
-use super::layout::adapter_folder;
+use super::layout::{ADAPTER_WEIGHTS, adapter_folder};
 use crate::types::Task;
 use crate::{Error, Result};
 

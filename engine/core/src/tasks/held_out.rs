@@ -6,8 +6,7 @@ use std::slice;
 use super::repeats::{TaskKey, TrainedOn};
 use super::source::{PROBED, TaskSource};
 use crate::config::{Settings, TaskFormat};
-use crate::rng::key;
-use crate::rng::{Purpose, shuffled};
+use crate::rng::{Purpose, key, shuffled};
 use crate::types::{Task, as_text};
 use crate::{Error, Result};
 

@@ -12,7 +12,8 @@ use crate::{Error, Result};
 /// How often a plugin is asked for another task, when the one that it gave is held out.
 const REDRAWS: u64 = 1000;
 
-/// An endless sequence, or by default an empty one. It takes from each source in turn, and shuffles a source anew for each pass through it.
+/// An endless sequence, or by default an empty one. It takes from each source in turn, and shuffles a source anew for
+/// each pass through it.
 #[derive(Default)]
 pub(crate) struct TrainingTasks {
     sources: Vec<TaskSource>,

@@ -105,7 +105,9 @@ fn event(step: u64, content: Proto) -> Vec<u8> {
 
 /// `None` at the end, and at a record that was cut short.
 fn read_record(reader: &mut impl Read) -> Option<Vec<u8>> {
-    let (mut length, mut sum, mut payload) = ([0; 8], [0; 4], Vec::new());
+    let mut length = [0; 8];
+    let mut sum = [0; 4];
+    let mut payload = Vec::new();
     reader.read_exact(&mut length).and_then(|()| reader.read_exact(&mut sum)).ok()?;
     reader.take(u64::from_le_bytes(length)).read_to_end(&mut payload).ok()?;
     reader.read_exact(&mut sum).ok().filter(|()| sum == checksum(&payload)).map(|()| payload)

@@ -103,8 +103,8 @@ impl ChunkPlanner {
 }
 
 impl ChunkProfile {
-    /// How many of the groups that are `left` go next. `fitting` is how many fit the cache, from its fullest form to its
-    /// leanest: what a small chunk need not compute again is worth more than a large one's faster decoding.
+    /// How many of the groups that are `left` go next. `fitting` is how many fit the cache, from its fullest form to
+    /// its leanest: what a small chunk need not compute again is worth more than a large one's faster decoding.
     fn next_size(self, left: usize, fitting: [usize; 3], threads: usize) -> usize {
         let pays = |groups: &usize| *groups as f64 * self.decoding_rows >= MIN_ROWS_PER_THREAD * threads as f64;
         match fitting.into_iter().find(pays) {
@@ -136,7 +136,8 @@ mod tests {
         assert_eq!([2, 4, 7, 8].map(|threads| chunk.next_size(20, [3, 4, 7], threads)), [3, 4, 7, 20]);
     }
 
-    /// The size of the last chunk, and all that two steps leave apart from their times and from what only recomputing measures.
+    /// The size of the last chunk, and all that two steps leave apart from their times and from what only recomputing
+    /// measures.
     fn run(settings: &str, cache_bytes: usize) -> (usize, String) {
         let shape = "prompts_per_step = 5\nmax_completion_length = 8\nlearning_rate = 0.01";
         let mut trainer = trainer_caching(Settings::with(&format!("{shape}\n{settings}")), cache_bytes);

@@ -14,8 +14,7 @@ use crate::algo::loss_stats::LossStats;
 use crate::algo::schedule::LearningRateSchedule;
 use crate::config::{Optimizer, RatioLevel, Settings};
 use crate::distributed::process_group::{Command, ProcessGroup};
-use crate::rng::Purpose;
-use crate::rng::key;
+use crate::rng::{Purpose, key};
 
 /// Accumulates a step's gradient on all ranks, and updates the weights. Only rank 0 has one.
 pub(crate) struct Learner {
@@ -241,8 +240,8 @@ impl ForwardBackward {
         Ok(ranges)
     }
 
-    /// GSPO only: a trajectory that spans two micro-batches needs the second one's log-probs for its ratio in the first.
-    /// In the first iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
+    /// GSPO only: a trajectory that spans two micro-batches needs the second one's log-probs for its ratio in the
+    /// first. In the first iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
     fn needs_prepass(&self, batch: &TrainBatch, micro_batch: &Range<usize>) -> bool {
         let trajectory = &batch.trajectories[batch.segments[micro_batch.start].trajectory];
         self.objective.settings().importance_sampling_level == RatioLevel::Sequence

@@ -49,7 +49,8 @@ impl Oracle {
     /// Each segment trains the next `segment_length` tokens after all that came before, so the log-probs are the same.
     fn groups(&self, segment_length: usize) -> Vec<Group> {
         let trajectory = |row: usize| {
-            let (prompt, completion) = (&self.prompt_ids[row], &self.completion_ids[row]);
+            let prompt = &self.prompt_ids[row];
+            let completion = &self.completion_ids[row];
             let mut ids = prompt.clone();
             let segment = |own: &[u32]| {
                 let mask = [vec![false; ids.len()], vec![true; own.len()]].concat();
@@ -100,7 +101,8 @@ impl Run {
 
 /// A count sketch, which keeps the distance between two vectors.
 fn sketch(tensors: BTreeMap<String, Vec<f32>>) -> Vec<f64> {
-    let (mut sums, mut state) = (vec![0.0; BUCKETS], 0u64);
+    let mut sums = vec![0.0; BUCKETS];
+    let mut state = 0u64;
     for value in tensors.into_values().flatten() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         sums[(state >> 32) as usize % BUCKETS] += f64::from(if state >> 63 == 1 { -value } else { value });

@@ -127,7 +127,8 @@ impl Metrics {
 fn loss_figures(stats: &LossStats, divisor: f64, settings: &LossSettings) -> Vec<(&'static str, f64)> {
     let sum = |part: fn(&TrajectoryStats) -> f64| stats.trajectories.iter().map(part).sum::<f64>();
     let tokens = stats.tokens().max(1.0);
-    // Of the ratios, which belong to tokens or to trajectories: the share over all, and the extremes among trajectories.
+    // Of the ratios, which belong to tokens or to trajectories: the share over all, and the extremes among
+    // trajectories.
     let by_trajectory = settings.importance_sampling_level == RatioLevel::Sequence;
     let shares = |part: fn(&TrajectoryStats) -> f64| {
         let counted = stats.trajectories.iter().filter(|trajectory| by_trajectory || trajectory.tokens > 0.0);

@@ -174,7 +174,8 @@ fn a_flat_group_is_skipped_but_stays_in_the_denominator() {
         assert!(report.metrics["loss"].abs() < 1e-12);
         report.metrics["grad_norm"]
     };
-    let (alone, diluted) = (norm(&[pair(&[0.0, 1.0])]), norm(&[pair(&[0.0, 1.0]), pair(&[1.0, 1.0])]));
+    let alone = norm(&[pair(&[0.0, 1.0])]);
+    let diluted = norm(&[pair(&[0.0, 1.0]), pair(&[1.0, 1.0])]);
     assert!(alone > 0.0);
     assert_close(&[alone / diluted], &[2.0], 1e-5);
 }
@@ -196,7 +197,8 @@ fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
 fn a_gradient_that_is_not_finite_reaches_neither_the_weights_nor_adam() {
     let groups = ragged_group();
     let advantages = advantages(&groups, &one_reward(), &LossSettings::default());
-    let (mut spared, mut hit) = (trainer(Settings::default()), trainer(Settings::default()));
+    let mut spared = trainer(Settings::default());
+    let mut hit = trainer(Settings::default());
 
     // What a log-ratio of 100 gives: finite in f64, and infinite in f32.
     let report = learn(&mut hit, &groups, &[vec![-100f64.exp(); 8]]);
@@ -278,7 +280,8 @@ fn sampled_ids_survive_later_turns_and_only_they_are_trained() {
     builder.add_observation(Observation::Opening(Opening::say("Go"))).unwrap();
     for (turn, fresh_context) in [false, false, true, false].into_iter().enumerate() {
         let before = [builder.context(), &reply].concat();
-        let (log_probs, entropies) = (vec![-1.0; reply.len()], vec![1.0; reply.len()]);
+        let log_probs = vec![-1.0; reply.len()];
+        let entropies = vec![1.0; reply.len()];
         let completion =
             Completion { id: 0, tokens: reply.clone(), log_probs, entropies, finish_reason: FinishReason::Eos };
         assert_eq!(reply_to(&mut builder, completion).content, "hello there");
@@ -322,7 +325,8 @@ fn tools_reach_the_model_and_its_calls_the_environment() {
 
     let call = r#"<tool_call>{"name": "look", "arguments": {"at": 1}}</tool_call>"#;
     let tokens = model.tokenizer.continue_text(call).unwrap();
-    let (log_probs, entropies) = (vec![-1.0; tokens.len()], vec![1.0; tokens.len()]);
+    let log_probs = vec![-1.0; tokens.len()];
+    let entropies = vec![1.0; tokens.len()];
     let reply =
         reply_to(&mut builder, Completion { id: 0, tokens, log_probs, entropies, finish_reason: FinishReason::Eos });
     assert_eq!(reply.extra["tool_calls"][0]["function"], serde_json::json!({"name": "look", "arguments": {"at": 1}}));

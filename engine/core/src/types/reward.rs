@@ -8,16 +8,16 @@ use super::{Failure, FailureKind, Rollout, Score, Task};
 
 /// A reward function that scores each rollout on its own.
 ///
-/// It is called on several threads at once, with no sandbox and no time limit. A panic, and a number that is not finite,
-/// are failures. [`ConfigBuilder::add_reward`](crate::ConfigBuilder::add_reward) has an example.
+/// It is called on several threads at once, with no sandbox and no time limit. A panic, and a number that is not
+/// finite, are failures. [`ConfigBuilder::add_reward`](crate::ConfigBuilder::add_reward) has an example.
 pub trait Reward: Send + Sync {
     fn score(&self, task: &Task, rollout: &Rollout) -> Result<Score, Failure>;
 }
 
 /// A reward function that compares the rollouts of one task, such as by ranking them or by a vote.
 ///
-/// It runs as a [`Reward`] does. If a call fails, each rollout is tried beside a copy of itself, and those that pass are
-/// scored together: so one bad completion does not cost the others their scores.
+/// It runs as a [`Reward`] does. If a call fails, each rollout is tried beside a copy of itself, and those that pass
+/// are scored together: so one bad completion does not cost the others their scores.
 pub trait GroupwiseReward: Send + Sync {
     /// Gives one score for each rollout, in their order.
     fn score_group(&self, task: &Task, rollouts: &[Rollout]) -> Result<Vec<Score>, Failure>;

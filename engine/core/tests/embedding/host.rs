@@ -159,7 +159,8 @@ fn use_up_polls() {
 /// As a task of each kind of runtime, where all that `work` makes is dropped too.
 fn inside_each_runtime(work: impl Fn() + Clone + Send + 'static) {
     for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
-        let (runtime, work) = (builder.enable_time().build().unwrap(), work.clone());
+        let runtime = builder.enable_time().build().unwrap();
+        let work = work.clone();
         runtime.block_on(runtime.spawn(async move { work() })).unwrap();
     }
 }

@@ -12,7 +12,8 @@ fn a_closure_alone_teaches_the_model() {
     let (summary, heard) = train(set(letters(tiny(out.path())), &settings));
     assert_eq!(summary.unwrap().steps, 30);
     let mean = |steps: &[Vec<Sample>]| steps.iter().flatten().map(|sample| sample.reward.unwrap()).sum::<f64>() / 80.0;
-    let (first, last) = (mean(&heard.steps[..5]), mean(&heard.steps[25..]));
+    let first = mean(&heard.steps[..5]);
+    let last = mean(&heard.steps[25..]);
     assert!(last > first + 0.15, "{first} to {last}");
 }
 
@@ -44,7 +45,8 @@ fn a_closure_scores_beside_an_environment_and_sees_its_state() {
     let settings = [("max_steps", "1"), ("max_turns", "1"), ("eval_tasks", "0"), ("plugins.incident.timeout", "60s")];
     let (summary, heard) = train(set(builder.plugins(["builtin:incident"]), &settings));
     summary.unwrap();
-    let (sample, line) = (&heard.steps[0][0], &jsonl(&out.path().join("samples.jsonl"))[0]);
+    let sample = &heard.steps[0][0];
+    let line = &jsonl(&out.path().join("samples.jsonl"))[0];
     assert_eq!(Vec::from_iter(sample.outcomes.iter().map(|(name, _)| name)), ["keys", "incident"]);
     assert_eq!(sample.outcomes[0].1.value(), Some(sample.state.len() as f64));
     assert_eq!(line["state"].as_object(), Some(&sample.state));
@@ -77,7 +79,8 @@ fn a_failing_closure_follows_its_policy() {
 fn a_plugin_is_swapped_beside_a_closure_which_itself_cannot_be() {
     let out = TempDir::new().unwrap();
     let training = Training::new(letters(tiny(out.path())).plugins(["builtin:answer"]).build().unwrap());
-    let (swapper, format) = (training.swapper(), include_bytes!("../../builtin/format.wasm"));
+    let swapper = training.swapper();
+    let format = include_bytes!("../../builtin/format.wasm");
     let training = training.subscribe(move |event| {
         if matches!(event, Event::Stepped(report) if report.step == 1) {
             assert!(swapper.swap("letters", format).unwrap_err().to_string().contains("a native reward"));

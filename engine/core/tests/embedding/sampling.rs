@@ -15,7 +15,8 @@ fn texts(samples: &[Sample]) -> Vec<&str> {
 fn one_load_samples_many_times_and_writes_nothing() {
     let folder = TempDir::new().unwrap();
     let builder = letters(without_tasks(&folder.path().join("out")));
-    let (mut sampler, tasks) = (load(builder.clone()), [task(1), task(2)]);
+    let mut sampler = load(builder.clone());
+    let tasks = [task(1), task(2)];
     let [first, second] = [(); 2].map(|()| sampler.sample(&tasks, 3).unwrap());
     let places: Vec<_> = first.iter().map(|sample| (sample.task.id.as_str(), sample.group, sample.index)).collect();
     assert_eq!(places, [("t1", 0, 0), ("t1", 0, 1), ("t1", 0, 2), ("t2", 1, 0), ("t2", 1, 1), ("t2", 1, 2)]);

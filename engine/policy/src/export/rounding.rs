@@ -1,7 +1,7 @@
 //! Rounds trained weights without losing the update.
 //!
-//! An update is mostly far smaller than the gap between two bf16 numbers, so the nearest one is the weight that training
-//! started from. Stochastic rounding takes the other neighbour just often enough to be right on average.
+//! An update is mostly far smaller than the gap between two bf16 numbers, so the nearest one is the weight that
+//! training started from. Stochastic rounding takes the other neighbour just often enough to be right on average.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -110,7 +110,8 @@ fn round_stochastically(weights: &mut [f32], ends: &[f64]) {
     balance(weights, &alternatives, excess, TOLERANCE * update_squared);
 }
 
-/// Where few weights move, chance keeps well more or less than the update. Reverses the closest draws until it does not.
+/// Where few weights move, chance keeps well more or less than the update. Reverses the closest draws until it does
+/// not.
 fn balance(weights: &mut [f32], alternatives: &[Alternative], mut excess: f64, allowed: f64) {
     // Down first, since one large weight's step may be all of the excess, and small ones can then make up for it.
     if excess > allowed {

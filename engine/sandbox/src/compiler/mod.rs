@@ -9,13 +9,13 @@ mod cost;
 
 use std::fs;
 
+use cache::Cache;
 use wasmtime::{Config, Engine, component::Component};
 
 use crate::{
     LoadError,
     limits::{MAX_STACK_BYTES, MIB},
 };
-use cache::Cache;
 pub use child::isolate_compiler;
 use cost::Budget;
 

@@ -57,7 +57,8 @@ fn covered(
         budget.spend(others.len() + 20 * near.len())?;
         let mut stretches: Vec<_> = near.iter().filter_map(|other| segment.shared(&other.segment, REACH)).collect();
         stretches.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut reached, mut missed) = (0.0_f64, 0.0);
+        let mut reached = 0.0_f64;
+        let mut missed = 0.0;
         for (low, high) in &stretches {
             missed += (low - REACH - reached).max(0.0);
             reached = reached.max(high + REACH);

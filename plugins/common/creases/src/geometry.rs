@@ -98,15 +98,18 @@ impl Segment {
     /// Where the two cross, if the ends of each are clear of the other's line.
     pub fn crossing(&self, other: &Self, tolerance: f64) -> Option<Point> {
         let straddles = |a: f64, b: f64| a.min(b) < -tolerance && a.max(b) > tolerance;
-        let (start, end) = (self.offset(other.from), self.offset(other.to));
+        let start = self.offset(other.from);
+        let end = self.offset(other.to);
         (straddles(start, end) && straddles(other.offset(self.from), other.offset(self.to)))
             .then(|| other.from + (other.to - other.from) * (start / (start - end)))
     }
 
     /// The stretch of this segment that the other runs along, as distances from the start.
     pub fn shared(&self, other: &Self, tolerance: f64) -> Option<(f64, f64)> {
-        let (start, end) = (self.along(other.from), self.along(other.to));
-        let (low, high) = (start.min(end).max(0.0), start.max(end).min(self.length));
+        let start = self.along(other.from);
+        let end = self.along(other.to);
+        let low = start.min(end).max(0.0);
+        let high = start.max(end).min(self.length);
         let offset = |at: f64| self.offset(other.from + (other.to - other.from) * ((at - start) / (end - start)));
         let parallel = self.direction.cross(other.direction).abs() < 0.1;
         (parallel && low < high && offset(low).abs() <= tolerance && offset(high).abs() <= tolerance)
@@ -127,9 +130,11 @@ impl Polygon {
 
     /// Whether some of the segment lies more than `depth` inside.
     pub fn is_entered_by(&self, segment: &Segment, depth: f64) -> bool {
-        let (mut low, mut high) = (0.0_f64, 1.0_f64);
+        let mut low = 0.0_f64;
+        let mut high = 1.0_f64;
         for side in &self.sides {
-            let (start, end) = (side.offset(segment.from) - depth, side.offset(segment.to) - depth);
+            let start = side.offset(segment.from) - depth;
+            let end = side.offset(segment.to) - depth;
             match (start > 0.0, end > 0.0) {
                 (false, false) => return false,
                 (false, true) => low = low.max(start / (start - end)),

@@ -72,7 +72,8 @@ fn vertices(pattern: &Pattern, budget: &mut Budget) -> Result<Vec<Point>, &'stat
     let reach = 1.5 * pattern.tolerance;
     let mut cells = BTreeMap::<(i64, i64), Vec<Point>>::new();
     let mut add = |p: Point| {
-        let (column, row) = ((p.x / reach).floor() as i64, (p.y / reach).floor() as i64);
+        let column = (p.x / reach).floor() as i64;
+        let row = (p.y / reach).floor() as i64;
         let mut nearby = (column - 1..=column + 1).flat_map(|x| cells.range((x, row - 1)..=(x, row + 1)));
         if !nearby.any(|(_, points)| points.iter().any(|&other| (other - p).length() <= reach)) {
             cells.entry((column, row)).or_default().push(p);

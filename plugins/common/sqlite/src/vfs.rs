@@ -57,7 +57,10 @@ pub fn connect(path: &str) -> rusqlite::Result<Connection> {
 
 /// Fails if the host has refused a read since the last call. That is the fault of no query.
 pub fn check_reads() -> Result<()> {
-    FAILURE.take().map_or(Ok(()), Err)
+    match FAILURE.take() {
+        Some(failure) => Err(failure),
+        None => Ok(()),
+    }
 }
 
 struct File {

@@ -27,7 +27,8 @@ fn read(opening: &str) -> Vec<Crease> {
         }
         let place = if has("from the top") || has("from the right") { 1.0 - numbers[0] } else { numbers[0] };
         let along = usize::from(has("vertically"));
-        let (mut from, mut to) = ([place; 2], [place; 2]);
+        let mut from = [place; 2];
+        let mut to = [place; 2];
         (from[along], to[along]) = (0.0, 1.0);
         if has("between the left") || has("between the bottom") {
             to[along] = creases[0].0[along];
@@ -139,7 +140,8 @@ fn coordinates_describe_the_target_too() {
 
 #[test]
 fn an_empty_reply_never_beats_a_valid_one_in_its_place() {
-    let (candidates, mut random) = (candidates(), Random(2));
+    let candidates = candidates();
+    let mut random = Random(2);
     for task in (1..=3).flat_map(|level| tasks(level, Wording::Verbal, Split::Eval).take(200)) {
         let script: Vec<_> = (0..5).map(|_| (random.pick(&[0, 1, 2, 3]), random.pick(&candidates))).collect();
         let valid = |opening: &str, turn: usize| match &script[turn] {

@@ -52,7 +52,8 @@ fn a_wrong_fold_halves_the_return_whenever_it_comes() {
 
 #[test]
 fn a_fold_is_found_among_other_text() {
-    let (fold, other) = (written(FIRST), written(SECOND));
+    let fold = written(FIRST);
+    let other = written(SECOND);
     for reply in [format!("<think>{other}</think>é {{ {fold}."), format!("<folds>[{fold}]</folds> {fold}")] {
         assert_eq!(play(&targeted(&[FIRST]), |_, _| reply.clone()).total, 1.0, "{reply}");
     }

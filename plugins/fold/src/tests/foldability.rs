@@ -56,7 +56,8 @@ fn strips_get_the_verdict_of_trying_every_stacking() {
         let file = json!({"vertices_coords": vertices, "edges_vertices": edges, "edges_assignment": letters});
         assert_eq!(verdict(&file.to_string()), Some(expected), "{file}");
         // Nor do notches, holes and loose flat edges, while the panels still overlap elsewhere.
-        let (mut vertices, mut edges) = (vertices[..2 * kinds.len()].to_vec(), edges[..kinds.len()].to_vec());
+        let mut vertices = vertices[..2 * kinds.len()].to_vec();
+        let mut edges = edges[..kinds.len()].to_vec();
         let mut letters = kinds.clone();
         let x = 0.2 + random.below(50) as f64 / 100.0;
         let y = (random.below(length(widths.len()) as usize) as f64 + 0.3) / length(widths.len());
@@ -90,7 +91,9 @@ fn each_vertex_rule_is_reported_apart() {
 
 /// A square grid, folded as an accordion one way and then the other.
 fn map(side: usize) -> String {
-    let (mut vertices, mut edges, mut letters) = (Vec::new(), Vec::new(), Vec::new());
+    let mut vertices = Vec::new();
+    let mut edges = Vec::new();
+    let mut letters = Vec::new();
     for (x, y) in (0..=side).flat_map(|y| (0..=side).map(move |x| (x, y))) {
         for (along, line, step, parity) in [(x, y, 1, x + y), (y, x, side + 1, x)] {
             if along < side {

@@ -24,7 +24,8 @@ fn right_answers_score_in_full_however_they_are_written() {
         "edges_assignment": ["B", "B", "B", "B", "V"],
     });
     let in_space = |lift: fn(f64, f64) -> [f64; 3]| {
-        let (mut file, flat) = (file.clone(), file["vertices_coords"].as_array().unwrap());
+        let flat = file["vertices_coords"].as_array().unwrap();
+        let mut file = file.clone();
         file["vertices_coords"] =
             flat.iter().map(|v| json!(lift(v[0].as_f64().unwrap(), v[1].as_f64().unwrap()))).collect();
         file.to_string()
@@ -155,7 +156,8 @@ fn every_task_is_distinct_and_solved_by_the_coordinates_in_its_prompt() {
                 else {
                     panic!("a prompt is a chat");
                 };
-                let (words, numbers) = (&words[0].content, &numbers[0].content);
+                let words = &words[0].content;
+                let numbers = &numbers[0].content;
                 let crease = |line: &str| {
                     let n: Vec<f64> = line.split(['(', ',', ')']).filter_map(|part| part.trim().parse().ok()).collect();
                     (n[0], n[1], n[2], n[3], if line.contains("mountain") { "M" } else { "V" })

@@ -33,7 +33,8 @@ fn baselines(role: Role, starts: &[Start]) -> Vec<(&'static str, f64)> {
     let each_alert = |shown: &[String]| alerted(&shown[0]).into_iter().cycle().nth(shown.len() - 1).unwrap().to_owned();
     let mut rng = Rng::with_seed(7);
     let random = mean_return(starts, |shown| {
-        let (command, service) = (rng.choice(role.commands()).unwrap(), rng.choice(alerted(&shown[0])).unwrap());
+        let command = rng.choice(role.commands()).unwrap();
+        let service = rng.choice(alerted(&shown[0])).unwrap();
         format!("{command} {service} {}", rng.choice(role.faults()).unwrap().name())
     });
     let borrowed = |shown: &[String]| {
@@ -91,7 +92,8 @@ fn every_incident_can_be_solved_and_higher_tiers_take_longer() {
         assert_eq!(["root_cause_accuracy", "recovery", "blast_radius"].map(mean), [1.0, 1.0, 0.0]);
         let loudest = starts.iter().filter(|(episode, text)| alerted(text)[0] == SERVICES[episode.world.root]).count();
         assert!(loudest < 60, "the root is the loudest in {loudest} tasks");
-        let (time, peak) = (mean("time_to_resolve"), mean("peak_blast_radius"));
+        let time = mean("time_to_resolve");
+        let peak = mean("peak_blast_radius");
         println!("{tier:?} | root loudest {loudest} | time to resolve {time:.2} | peak radius {peak:.1}");
         time
     });

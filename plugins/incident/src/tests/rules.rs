@@ -8,7 +8,8 @@ fn a_failure_reaches_only_callers_and_spreads_with_time() {
     let mut grew = 0;
     for index in 0..HELD_OUT {
         let (episode, opening) = start(Role::Holmes, None, index);
-        let (world, radius) = (&episode.world, episode.world.blast_radius());
+        let world = &episode.world;
+        let radius = episode.world.blast_radius();
         assert_eq!(world.calls.len(), 70);
         assert!(world.dependencies(world.root).all(|call| !radius.contains(&call.dependency)));
         for &service in radius.iter().filter(|service| **service != world.root) {
@@ -118,7 +119,8 @@ fn bad_settings_and_tasks_are_named() {
 #[test]
 fn a_command_word_in_prose_gives_way_to_the_command() {
     let [cart, fraud] = ["cart", "fraud"].map(|name| graph::find(name).unwrap());
-    let (logs, partition) = (Action::Query(Query::Logs, cart), Action::Report(fraud, Fault::NetworkPartition));
+    let logs = Action::Query(Query::Logs, cart);
+    let partition = Action::Report(fraud, Fault::NetworkPartition);
     for (role, reply, action) in [
         (Role::Holmes, "Based on the metrics, diagnose fraud network_partition", partition),
         (Role::Holmes, "Given the metrics, fraud is cut off.\ndiagnose fraud network_partition", partition),

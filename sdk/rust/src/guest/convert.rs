@@ -126,7 +126,8 @@ impl From<Opening> for wit::Opening {
 
 impl From<Turn> for wit::Turn {
     fn from(Turn { messages, fresh_context, reward, done, metrics }: Turn) -> Self {
-        let (messages, metrics) = (all_into(messages), all_into(metrics));
+        let messages = all_into(messages);
+        let metrics = all_into(metrics);
         Self { messages, fresh_context, reward, done, metrics, extra: NO_EXTRA.into() }
     }
 }

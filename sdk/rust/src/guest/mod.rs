@@ -102,7 +102,8 @@ impl<P: Package> lifecycle::Guest for Component<P> {
 
     fn init(config: String) -> Result<(), wit::Failure> {
         log_panics();
-        let (reward, config) = (P::Reward::new(parse_config(&config)?)?, parse_config(&config)?);
+        let reward = P::Reward::new(parse_config(&config)?)?;
+        let config = parse_config(&config)?;
         INSTANCE.set(Some(Box::new(Self { reward, config, episode: None })));
         Ok(())
     }

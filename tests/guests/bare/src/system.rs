@@ -28,7 +28,8 @@ pub fn obey(verb: &str, argument: &str) -> Result<String, String> {
         "out" => stdout::get_stdout().blocking_write_and_flush(argument.as_bytes()).map_err(debug)?,
         "err" => stderr::get_stderr().blocking_write_and_flush(argument.as_bytes()).map_err(debug)?,
         "out-lines" | "out-kib" => {
-            let (stream, piece) = (stdout::get_stdout(), if verb == "out-kib" { &[b'x'; 1024][..] } else { b"x\n" });
+            let stream = stdout::get_stdout();
+            let piece = if verb == "out-kib" { &[b'x'; 1024][..] } else { b"x\n" };
             (0..number(argument)).try_for_each(|_: u32| stream.blocking_write_and_flush(piece)).map_err(debug)?;
         }
         "out-zeroes" => stdout::get_stdout().write_zeroes(number(argument)).map_err(debug)?,

@@ -1,4 +1,5 @@
-//! Rows as runs of format 1 read them. Such a run resumes only if its tasks hash as they did, so nothing here may change.
+//! Rows as runs of format 1 read them. Such a run resumes only if its tasks hash as they did, so nothing here may
+//! change.
 
 use std::fs::{self, File};
 use std::path::Path;

@@ -1,9 +1,9 @@
 //! What differs between two sets of plugins.
 
-use crate::config::PluginSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::config::PluginSettings;
 use crate::events::PluginSwap;
 use crate::plugins::set::{LoadedPlugin, Plugins};
 

@@ -69,7 +69,8 @@ fn a_broken_task_or_an_outage_drops_the_group_unless_the_plugin_only_reports() {
 #[test]
 fn no_metric_gains_by_a_failed_call() {
     let score = Score::new(1.0).with_metric("correct", 1.0).with_metric("bonus", 2.0).with_metric("penalty", -3.0);
-    let (all, rewards) = ([vec![Outcome::new(Ok(score))], outcomes(&[None])], RewardSpec::weighted(&[1.0]));
+    let all = [vec![Outcome::new(Ok(score))], outcomes(&[None])];
+    let rewards = RewardSpec::weighted(&[1.0]);
     let metrics = Accounting::within(&all, &rewards).metrics(&all, &MetricFloors::among(&all));
     assert_eq!([metrics["0/correct"], metrics["0/bonus"], metrics["0/penalty"]], [0.5, 1.0, -3.0]);
 }

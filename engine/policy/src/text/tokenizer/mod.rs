@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use escape::Spellings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::SplitDelimiterBehavior;
@@ -22,7 +23,6 @@ use crate::io::model_files::{
     TOKENIZER_CONFIG,
 };
 use crate::text::template::{ChatTemplate, Reply};
-use escape::Spellings;
 
 /// A conversation, ready for the assistant's reply.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,6 +7,8 @@ mod output;
 
 use std::{mem, path::Path};
 
+use clock::VirtualClock;
+use output::Output;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use wasmtime::component::{Component, Linker};
 use wasmtime_wasi::{FsPerms, ResourceTable, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
@@ -19,8 +21,6 @@ use crate::{
     limits::MAX_HANDLES,
     limits::watchdog::Sleep,
 };
-use clock::VirtualClock;
-use output::Output;
 
 /// Bounds the time that one request for random bytes keeps the host busy, since nothing interrupts it.
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
