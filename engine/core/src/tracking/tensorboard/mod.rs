@@ -1,9 +1,13 @@
 //! TensorBoard's event files: checksummed records, each a protobuf `Event`.
 
+mod proto;
+
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
+
+use prost::Message;
 
 use super::backend::TrackerBackend;
 use super::entry::{Entry, Phase, Position};
@@ -28,11 +32,11 @@ impl TensorBoard {
         fs::create_dir_all(&self.folder)?;
         let held = self.last_position_kept()?;
         let name = format!("{FILE_PREFIX}{}.{:09}", now().as_secs(), now().subsec_nanos());
-        let version = event(0, Proto::default().bytes(3, b"brain.Event:2"));
-        let session_start = Proto::default().message(7, Proto::default().integer(1, 1));
-        let restart = event(held.map_or(0, |position| position.step + 1), session_start);
+        let version = proto::Event { file_version: Some("brain.Event:2".to_owned()), ..event(0) };
+        let session_log = Some(proto::SessionLog { status: proto::SESSION_START });
+        let restart = proto::Event { session_log, ..event(held.map_or(0, |position| position.step + 1)) };
         self.file = Some((File::create_new(self.folder.join(name))?, 0));
-        self.append(&[version, restart].concat()).map(|()| held)
+        self.append(&[record(&version), record(&restart)].concat()).map(|()| held)
     }
 
     fn last_position_kept(&self) -> io::Result<Option<Position>> {
@@ -41,7 +45,8 @@ impl TensorBoard {
             let file = file?;
             if file.file_name().to_string_lossy().starts_with(FILE_PREFIX) {
                 let mut reader = BufReader::new(File::open(file.path())?);
-                let positions = std::iter::from_fn(|| read_record(&mut reader)).filter_map(|event| position(&event));
+                let positions =
+                    std::iter::from_fn(|| read_record(&mut reader)).filter_map(|payload| position(&payload));
                 last = last.max(positions.filter(|position| position.step <= self.steps_done).max());
             }
         }
@@ -68,22 +73,34 @@ impl TrackerBackend for TensorBoard {
     }
 
     fn send(&mut self, entries: &[Entry]) -> Result<(), RetryableError> {
-        let records: Vec<u8> = entries.iter().flat_map(summary).collect();
+        let records: Vec<u8> = entries.iter().flat_map(|entry| record(&summary(entry))).collect();
         self.append(&records).map_err(|error| self.problem(&error))
     }
 }
 
-fn summary(entry: &Entry) -> Vec<u8> {
-    let tagged = |tag: &str| Proto::default().bytes(1, tag.as_bytes());
-    let scalars = entry.metrics.iter().map(|(name, value)| tagged(name).float(2, *value as f32));
-    let text = (!entry.samples.is_empty()).then(|| {
-        const STRING_TYPE: u64 = 7;
-        let tensor = Proto::default().integer(1, STRING_TYPE).bytes(2, b"").bytes(8, markdown(entry).as_bytes());
-        let metadata = Proto::default().message(1, Proto::default().bytes(1, b"text"));
-        tagged(&entry.samples_name()).message(8, tensor).message(9, metadata)
-    });
-    let values = scalars.chain(text).fold(Proto::default(), |values, value| values.message(1, value));
-    event(entry.position.step, Proto::default().message(5, values))
+fn event(step: u64) -> proto::Event {
+    proto::Event { wall_time: now().as_secs_f64(), step, ..Default::default() }
+}
+
+fn summary(entry: &Entry) -> proto::Event {
+    let scalar = |(name, value): &(String, f64)| proto::SummaryValue {
+        tag: name.clone(),
+        simple_value: Some(*value as f32),
+        ..Default::default()
+    };
+    let mut values: Vec<_> = entry.metrics.iter().map(scalar).collect();
+    if !entry.samples.is_empty() {
+        let text =
+            proto::TensorProto { dtype: proto::DT_STRING, tensor_shape: Some(()), string_val: vec![markdown(entry)] };
+        let plugin_data = Some(proto::PluginData { plugin_name: "text".to_owned() });
+        values.push(proto::SummaryValue {
+            tag: entry.samples_name(),
+            simple_value: None,
+            tensor: Some(text),
+            metadata: Some(proto::SummaryMetadata { plugin_data }),
+        });
+    }
+    proto::Event { summary: Some(proto::Summary { value: values }), ..event(entry.position.step) }
 }
 
 /// Indented as code, so that a model's text stays text.
@@ -96,78 +113,36 @@ fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// A whole record.
-fn event(step: u64, content: Proto) -> Vec<u8> {
-    let payload = [Proto::default().double(1, now().as_secs_f64()).integer(2, step).0, content.0].concat();
+/// A TFRecord: the length and the payload, each followed by its checksum.
+fn record(event: &proto::Event) -> Vec<u8> {
+    let payload = event.encode_to_vec();
     let length = (payload.len() as u64).to_le_bytes();
     [&length[..], &checksum(&length), &payload, &checksum(&payload)].concat()
 }
 
-/// `None` at the end, and at a record that was cut short.
+/// The next payload. `None` at the end, and at a record that was cut short.
 fn read_record(reader: &mut impl Read) -> Option<Vec<u8>> {
     let mut length = [0; 8];
     let mut sum = [0; 4];
     let mut payload = Vec::new();
-    reader.read_exact(&mut length).and_then(|()| reader.read_exact(&mut sum)).ok()?;
+    reader.read_exact(&mut length).ok()?;
+    reader.read_exact(&mut sum).ok()?;
     reader.take(u64::from_le_bytes(length)).read_to_end(&mut payload).ok()?;
-    reader.read_exact(&mut sum).ok().filter(|()| sum == checksum(&payload)).map(|()| payload)
+    reader.read_exact(&mut sum).ok()?;
+    (sum == checksum(&payload)).then_some(payload)
 }
 
-/// Of an event that [`summary`] wrote: the time, the step, and then three nested fields down to the first tag.
-fn position(event: &[u8]) -> Option<Position> {
-    let mut rest = event.get(9..)?;
-    let mut after = |key: u8| {
-        let bytes = rest.strip_prefix(&[key])?;
-        let (varint, tail) = bytes.split_at(bytes.iter().position(|byte| *byte < 0x80)? + 1);
-        rest = tail;
-        Some(varint.iter().rfold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
-    };
-    let step = after(2 << 3)?;
-    [5, 1, 1].into_iter().try_for_each(|field| after(field << 3 | 2).map(drop))?;
-    let phase = [Phase::Train, Phase::Eval].into_iter().find(|phase| rest.starts_with(phase.name().as_bytes()))?;
-    Some(Position { step, phase })
+/// Of an event that [`summary`] made, whose tags begin with the phase.
+fn position(payload: &[u8]) -> Option<Position> {
+    let event = proto::Event::decode(payload).ok()?;
+    let first = event.summary?.value.into_iter().next()?;
+    let phase = [Phase::Train, Phase::Eval].into_iter().find(|phase| first.tag.starts_with(phase.name()))?;
+    Some(Position { step: event.step, phase })
 }
 
 /// CRC-32C, masked as TensorFlow's records have it.
 fn checksum(bytes: &[u8]) -> [u8; 4] {
-    let shift = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78);
-    let crc = !bytes.iter().fold(!0, |crc, byte| (0..8).fold(crc ^ u32::from(*byte), shift));
-    crc.rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
-}
-
-/// A protobuf message, field by field.
-#[derive(Default)]
-struct Proto(Vec<u8>);
-
-impl Proto {
-    fn integer(self, field: u8, value: u64) -> Self {
-        self.raw(&[field << 3]).varint(value)
-    }
-
-    fn double(self, field: u8, value: f64) -> Self {
-        self.raw(&[field << 3 | 1]).raw(&value.to_le_bytes())
-    }
-
-    fn float(self, field: u8, value: f32) -> Self {
-        self.raw(&[field << 3 | 5]).raw(&value.to_le_bytes())
-    }
-
-    fn bytes(self, field: u8, bytes: &[u8]) -> Self {
-        self.raw(&[field << 3 | 2]).varint(bytes.len() as u64).raw(bytes)
-    }
-
-    fn message(self, field: u8, message: Self) -> Self {
-        self.bytes(field, &message.0)
-    }
-
-    fn varint(self, value: u64) -> Self {
-        if value < 0x80 { self.raw(&[value as u8]) } else { self.raw(&[value as u8 | 0x80]).varint(value >> 7) }
-    }
-
-    fn raw(mut self, bytes: &[u8]) -> Self {
-        self.0.extend(bytes);
-        self
-    }
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
 #[cfg(test)]
