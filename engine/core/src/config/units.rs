@@ -36,7 +36,8 @@ pub(super) mod duration {
     /// In the largest unit that divides it. Saved plugin settings are compared as text, so this form must not change.
     pub fn serialize<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
         let millis = time.as_millis();
-        let (unit, size) = UNITS.into_iter().find(|&(_, size)| millis.is_multiple_of(size.into())).unwrap_or(("ms", 1));
+        let divides = |&(_, size): &(&str, u32)| millis > 0 && millis.is_multiple_of(size.into());
+        let (unit, size) = UNITS.into_iter().find(divides).unwrap_or(("s", 1_000));
         serializer.collect_str(&format_args!("{}{unit}", millis / u128::from(size)))
     }
 
