@@ -96,6 +96,7 @@ impl Objective {
         let divisor = match self.settings.loss_type {
             LossType::Grpo => trajectories as f64,
             LossType::DrGrpo => (trajectories * self.max_completion_length) as f64,
+            // TRL's `bnpo` divides within each micro-batch. Here it is as if the step were a single one.
             LossType::Dapo | LossType::Bnpo | LossType::Cispo => trained_tokens,
         };
         divisor.max(1.0)

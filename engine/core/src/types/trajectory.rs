@@ -23,7 +23,7 @@ pub(crate) struct TokenizedPrompt {
 /// One completion, or with an environment one whole episode.
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(crate) struct Trajectory {
-    /// One for each fresh context. All share the trajectory's advantage.
+    /// Usually one. An environment begins another when it replaces the model's context. All share one advantage.
     pub segments: Vec<Segment>,
     /// One for each sampled id.
     pub entropies: Vec<f32>,
@@ -42,8 +42,8 @@ pub(crate) struct Segment {
     pub ids: Vec<u32>,
     /// For each id, whether the model sampled it.
     pub mask: Vec<bool>,
-    /// One for each sampled id, as the sampler recorded them. They only serve to measure how far sampler and trainer
-    /// disagree: the ratio's old log-probs come from the learner's first pass.
+    /// One for each sampled id, as the sampler recorded them. They never enter the loss, whose old log-probs come from
+    /// the learner's first pass. They are compared with the learner's whenever that runs the blocks again.
     pub log_probs: Vec<f32>,
 }
 

@@ -183,7 +183,7 @@ impl Policy {
         self.generator_within(options, bytes.min(self.limits.kv_cache_bytes()?))
     }
 
-    /// With a cache of at most `cache_bytes`. A small one costs time, and changes only rounding.
+    /// With a cache of at most `cache_bytes`. A small one costs time. On a CPU it changes no bit.
     pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
         let max_sequences = self.limits.reduced(options.max_sequences);
         let sequence_blocks = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);

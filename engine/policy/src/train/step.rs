@@ -277,6 +277,7 @@ impl AdamW {
             let max_grad_norm = self.settings.max_grad_norm;
             let clip = if max_grad_norm > 0.0 { (max_grad_norm / (grad_norm + 1e-6)).min(1.0) } else { 1.0 };
             self.update(policy, learning_rate, clip / divisor)?;
+            // The kernels read packed copies, which are made again from the f32 parameters.
             policy.prepare_weights()?;
         }
         policy.trained.clear_gradient()?;
