@@ -157,7 +157,7 @@ impl ConfigBuilder {
     pub fn build(self) -> Result<Config> {
         let mut settings = Settings { native: self.native, ..resolve(&self.layers)? };
         settings.check_native().map_err(Error::bad_setting)?;
-        settings.choose_native_environment().map_err(Error::bad_setting)?;
+        settings.choose_native_environment().map_err(|problem| Error::bad_setting(problem).with_setting("env"))?;
         Ok(Config { settings, layers: self.layers })
     }
 }

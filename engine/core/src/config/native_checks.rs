@@ -35,6 +35,10 @@ impl Settings {
             Some(_) if self.dataset.data.is_some() => {
                 Err("both a list of tasks and `data` are given. Leave one out".into())
             }
+            Some(_) if self.dataset.prompt_template.is_some() => Err(
+                "`prompt_template` makes prompts from the rows of a file, and a list of tasks has its own. Unset it"
+                    .into(),
+            ),
             _ => Ok(()),
         }
     }

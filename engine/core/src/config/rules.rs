@@ -11,8 +11,9 @@ impl Settings {
             (!(least..=most).contains(&n)).then(|| format!("it must be from {least} to {most}"))
         };
         let rule = |holds: bool, text: &str| (!holds).then(|| text.to_owned());
-        let positive = |x: f64| rule(x > 0.0 && x.is_finite(), "it must be above 0");
-        let not_negative = |x: f64| rule(x >= 0.0 && x.is_finite(), "it must be 0 or more");
+        let finite = |x: f64| rule(!x.is_infinite(), "it must be a finite number");
+        let positive = |x: f64| rule(x > 0.0, "it must be above 0").or_else(|| finite(x));
+        let not_negative = |x: f64| rule(x >= 0.0, "it must be 0 or more").or_else(|| finite(x));
         let below_one = |x: f64| rule((0.0..1.0).contains(&x), "it must be at least 0 and below 1");
         let share = |x: f64| rule(x > 0.0 && x <= 1.0, "it must be above 0 and at most 1");
         let min_p = |x: f64| rule((0.0..=1.0).contains(&x), "it must be from 0 to 1");

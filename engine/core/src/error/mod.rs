@@ -149,8 +149,10 @@ impl From<rollout_policy::Error> for Error {
         match &error {
             rollout_policy::Error::AdapterNotFound { adapter } => {
                 Self::bad_model(format!("{error}. It may also be a whole model"))
+                    .with_setting("adapter")
                     .with_remedies([Remedy::UseAsModel { model: adapter.into() }])
             }
+            rollout_policy::Error::ModelNotFound { model, .. } => Self::bad_model(error.to_string()).with_path(model),
             _ if error.is_input() => Self::bad_model(error.to_string()),
             _ => Self::Engine(error.to_string()),
         }

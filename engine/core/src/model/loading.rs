@@ -57,7 +57,7 @@ impl Model {
 
     pub fn locate(settings: &Settings) -> Result<Self> {
         let options = PolicyOptions {
-            gpu: open_gpu(&settings.hardware)?,
+            gpu: open_gpu(&settings.hardware).map_err(device_error)?,
             precision: precision(settings.policy.dtype),
             threads: threads(&settings.hardware),
             isa: instructions(&settings.hardware)?,
@@ -195,4 +195,8 @@ const ALWAYS_COUNTED: usize = 16_384;
 fn max_tokens_counted(settings: &Settings, positions: usize) -> Option<usize> {
     let longest = settings.dataset.max_prompt_length.unwrap_or(positions).max(settings.environment.max_episode_tokens);
     (settings.dataset.task_format != TaskFormat::V1).then_some(longest.min(positions).max(ALWAYS_COUNTED))
+}
+
+fn device_error(error: rollout_policy::Error) -> Error {
+    if error.is_input() { Error::bad_setting(error.to_string()).with_setting("device") } else { error.into() }
 }

@@ -37,7 +37,7 @@ impl Model {
         let length = prompt.ids.len();
         let excess = length.saturating_sub(self.prompt_limit());
         if excess > 0 && !self.truncated.get().is_some_and(|reported| reported.contains(&prompt.task.id)) {
-            return Err(Error::bad_data(self.too_long(&prompt.task, length)));
+            return Err(Error::bad_data(self.too_long(&prompt.task, length)).with_setting("max_prompt_length"));
         }
         // The end holds the question, and the template's opening of the reply.
         prompt.ids.drain(..excess);

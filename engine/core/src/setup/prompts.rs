@@ -57,7 +57,8 @@ pub(super) fn check_prompts(
             _ => {
                 let all = if long.len() > 1 { format!(". {list}: {named}") } else { String::new() };
                 let fix = if limit > 0 { r#", or set `long_prompts` to "drop" or "truncate""# } else { "" };
-                return Err(Error::bad_data(format!("{}{fix}{all}", model.too_long(first, length))));
+                return Err(Error::bad_data(format!("{}{fix}{all}", model.too_long(first, length)))
+                    .with_settings(["max_prompt_length", "long_prompts"]));
             }
         }
     }

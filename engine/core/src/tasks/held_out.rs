@@ -98,9 +98,7 @@ impl<'a> HeldOutPicker<'a> {
             !is_trained
         });
         let picked = self.filtered(tasks)?;
-        if trained > 0 {
-            self.remarks.push(format!("{trained} that the model was given to train on are left out"));
-        }
+        self.remark_on_trained(trained);
         Ok(picked)
     }
 
@@ -138,14 +136,28 @@ impl<'a> HeldOutPicker<'a> {
     }
 
     /// The places of the first tasks of `eval_share` of the different keys. One key is always left.
-    fn share(&self, tasks: &[Task], keys: &[u64]) -> Vec<usize> {
+    fn share(&mut self, tasks: &[Task], keys: &[u64]) -> Vec<usize> {
         let mut seen = HashSet::new();
         let firsts: Vec<usize> = (0..keys.len()).filter(|&index| seen.insert(keys[index])).collect();
         let wanted = (self.settings.eval.eval_share * firsts.len() as f64).round() as usize;
         let wanted = wanted.min(self.settings.eval.eval_tasks).min(firsts.len().saturating_sub(1));
         let count = firsts.len() as u64;
         let order = (0..count).map(|nth| firsts[held_out_index(count, nth) as usize]);
-        order.filter(|&index| !self.trained.contains(&tasks[index], self.task_key)).take(wanted).collect()
+        let mut trained = 0;
+        let is_new = |index: &usize| {
+            let is_trained = self.trained.contains(&tasks[*index], self.task_key);
+            trained += usize::from(is_trained);
+            !is_trained
+        };
+        let chosen = order.filter(is_new).take(wanted).collect();
+        self.remark_on_trained(trained);
+        chosen
+    }
+
+    fn remark_on_trained(&mut self, left_out: usize) {
+        if left_out > 0 {
+            self.remarks.push(format!("{left_out} that the model was given to train on are left out"));
+        }
     }
 
     /// `evaluated` of the rows that go are held out, and the rest repeat them.

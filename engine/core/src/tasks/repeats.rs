@@ -84,7 +84,8 @@ impl TrainedOn {
                 digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(row)));
             }
             // The prompt was made from these columns, and other settings would make another.
-            if dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column) {
+            let is_from_columns = dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column);
+            if is_from_columns && !row.data.is_empty() {
                 digests.insert(row_digest(&row.data));
             }
         }

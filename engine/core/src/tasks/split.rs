@@ -40,7 +40,7 @@ impl TaskSplit {
         }
         let of_rows = |rows, origin| (vec![TaskSource::Rows(rows)], Vec::new(), origin);
         let seeded = || {
-            let origin = "empty seeded training tasks".to_owned();
+            let origin = "training episodes are made from seeds".to_owned();
             (vec![TaskSource::Seeded(Split::Train)], vec![TaskSource::Seeded(Split::Eval)], origin)
         };
         let brings_tasks = |name| plugins.get(name).map_or(Ok(0), |plugin| plugin.task_count(Split::Train));
@@ -114,9 +114,11 @@ impl TaskSplit {
             } else {
                 (" that the model was not given to train on", Remedy::IncludeTrainedTasks)
             };
-            return Err(
-                Error::bad_data(format!("no task is held out{which}")).with_remedies([Remedy::GiveEvalData, remedy])
-            );
+            let other_rows = match settings.eval.eval_data {
+                Some(_) => Remedy::Other("evaluate another file".into()),
+                None => Remedy::GiveEvalData,
+            };
+            return Err(Error::bad_data(format!("no task is held out{which}")).with_remedies([other_rows, remedy]));
         }
         Ok(Self { training: TrainingTasks::default(), description: picker.describe(&held_out), held_out })
     }
@@ -152,11 +154,10 @@ fn task_plugins<'a>(settings: &Settings, plugins: &'a Plugins) -> Result<Vec<&'a
     }
     if offered.is_empty() {
         let names: Vec<&str> = plugins.iter().map(LoadedPlugin::name).collect();
-        return Err(Error::bad_data(format!(
-            "there are no tasks to train on: no data file was given, and no plugin ({}) brings any",
-            names.join(", ")
-        ))
-        .with_remedies([Remedy::GiveData, Remedy::Other("add a plugin with tasks, such as builtin:sql".into())]));
+        let tried =
+            if names.is_empty() { String::new() } else { format!(", and no plugin ({}) brings any", names.join(", ")) };
+        return Err(Error::bad_data(format!("there are no tasks to train on: no data file was given{tried}"))
+            .with_remedies([Remedy::GiveData, Remedy::Other("add a plugin with tasks, such as builtin:sql".into())]));
     }
     if let Some(name) = settings.dataset.tasks.iter().find(|name| !offered.contains(&name.as_str())) {
         return Err(Error::bad_setting(format!(

@@ -3,7 +3,7 @@
 //! The cached activations of sampling spare the learner its forward pass. The gradient adds up group by group, so the
 //! cut changes no bit, and is free to follow threads and timings.
 
-use rollout_policy::Policy;
+use rollout_policy::{MemoryKind, Policy};
 
 use crate::config::{Aggregation, RewardScaling, Settings};
 use crate::rollout::worker::{GroupRequest, RolloutWorker, ScoredGroups};
@@ -71,6 +71,8 @@ impl ChunkPlanner {
         let first = ChunkProfile { groups: 0, decoding_rows: self.group_size as f64, has_slow_rewards: false };
         let fitting = capacity.map(|tokens| tokens / group_tokens);
         let per_rank = self.last.unwrap_or(first).next_size(left.len().div_ceil(self.ranks), fitting, policy.threads());
+        // A retry after a lack of memory would clear the gradient of the earlier chunks.
+        assert!(per_rank * self.ranks >= left.len() || policy.capabilities().memory != MemoryKind::Device);
         Some(Chunk {
             requests: &left[..left.len().min(per_rank * self.ranks)],
             activation_cache_tokens: per_rank * group_tokens,

@@ -1,8 +1,8 @@
-//! What is on the disk when an event says so.
+//! What events say, and that it is so.
 
 use std::sync::mpsc::channel;
 
-use rollout_engine::{Event, RunStatus, Training};
+use rollout_engine::{Evaluator, Event, RunStatus, Training};
 
 use crate::support::{letters, set, tiny};
 
@@ -24,4 +24,19 @@ fn checkpoints_and_the_report_are_whole_when_their_events_come() {
     });
     training.run().unwrap();
     assert_eq!(Vec::from_iter(seen.try_iter()), ["step 1", "step 2", "end"].map(|what| (what.to_owned(), true)));
+}
+
+#[test]
+fn an_evaluation_says_how_many_trained_tasks_it_left_out() {
+    let out = tempfile::tempdir().unwrap();
+    Training::new(letters(tiny(out.path())).build().unwrap()).run().unwrap();
+    let config = set(letters(tiny(out.path())), &[("eval_share", "0.5")]).build().unwrap();
+    let (sender, notes) = channel();
+    let evaluator = Evaluator::new(config).adapter(out.path()).subscribe(move |event| {
+        if let Event::Note(note) = event {
+            sender.send((*note).to_owned()).unwrap();
+        }
+    });
+    assert_eq!(evaluator.run().unwrap().sampled.tasks, 2);
+    assert!(notes.try_iter().any(|note| note.contains("18 that the model was given to train on are left out")));
 }

@@ -109,3 +109,9 @@ fn an_edit_of_a_closures_settings_is_not_passed_over_in_silence() {
     assert!(heard.steps.iter().flatten().all(|sample| sample.reward == Some(2.0)));
     assert!(heard.warnings.iter().any(|warning| warning.contains("`one` keeps the settings")), "{:?}", heard.warnings);
 }
+
+#[test]
+fn the_programs_tasks_refuse_a_prompt_template_that_they_would_ignore() {
+    let builder = rollout_engine::Config::builder().data([crate::support::task(0)]);
+    refused(set(builder, &[("prompt_template", "Q: {{ answer }}")]).build(), "`prompt_template` makes prompts from");
+}

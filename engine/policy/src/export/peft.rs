@@ -55,8 +55,14 @@ impl SavedAdapter {
 
     pub fn open(folder: &Path) -> Result<Self> {
         let refused = |reason: String| Error::Input(format!("cannot use the adapter {}: {reason}", folder.display()));
+        if !folder.exists() {
+            return Err(refused("there is no such folder".to_owned()));
+        }
         if let Some(file) = [CONFIG, WEIGHTS].into_iter().find(|file| !folder.join(file).is_file()) {
-            return Err(refused(format!("there is no {file}. Give the folder that PEFT's save_pretrained wrote")));
+            return Err(refused(format!(
+                "there is no {file}. Give the folder of a run that has saved its result, a checkpoint, or what PEFT's \
+                 save_pretrained wrote"
+            )));
         }
         let json: Value = read_json(&folder.join(CONFIG))?;
         if let Some(key) = unsupported_setting(&json) {
