@@ -80,7 +80,7 @@ def test_the_vocabulary_fills_the_head_and_has_both_benchmarks_words(shape):
     words = vocabulary.words(shape.vocab)
     assert len(words) == len(set(words)) == shape.vocab
     assert [word for word in words[shape.eos_ids :] if "z" in word] == ["z"]
-    for file, start in [("engine/core/src/train/bench.rs", r"WORDS: \S+ \d+\]"), ("benches/trl_step.py", "words")]:
+    for file, start in [("engine/cli/src/commands/bench.rs", r"WORDS: \S+ \d+\]"), ("benches/trl_step.py", "words")]:
         listed = re.search(start + r" = \[(.*?)\]", (ROOT / file).read_text(), re.DOTALL)
         needed = re.findall(r'" ?(\w+)"', listed[1])
         assert len(needed) > 10 and set(needed) <= set(words[shape.eos_ids :])

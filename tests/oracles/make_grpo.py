@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write engine/core/src/grpo/trl_values.json: what TRL's GRPOTrainer computes from given rewards and log-probs.
+"""Write engine/core/src/algo/trl_values.json: what TRL's GRPOTrainer computes from given rewards and log-probs.
 
 Run from the repository root, with the packages of requirements.txt.
 """
@@ -14,7 +14,7 @@ import transformers
 import trl
 from datasets import Dataset
 
-OUT = Path("engine/core/src/grpo/trl_values.json")
+OUT = Path("engine/core/src/algo/trl_values.json")
 MODEL = "tests/fixtures/tiny-llama"
 GROUP = 4
 REWARDS = [0.0, 1.0, 1.0, 0.0, 1.0, 0.0, None, 0.25, 0.5, 0.5, 0.5, 0.5]
