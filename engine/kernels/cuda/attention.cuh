@@ -12,11 +12,14 @@ struct Tile {
     int row, count;
     // The first row's place in its sequence.
     int position;
-    // In training, the first row of its prefix. With a cache, where its list of blocks starts in the table.
+    // Where a list starts in the table. With a cache, that of its blocks. In training, that of the row at each position
+    // of its prefix, with -1 for a token of the past. It is -1 itself in a tile of the past.
     int origin;
     int prefix_length;
-    // In training, the rows from `row` up to this one are all that can attend to the tile.
-    int readers_end;
+    // In training, where the table says, by row, at which row those end that can attend to it.
+    int reader_ends;
+
+    DEVICE bool is_of_the_past() const { return origin < 0; }
 };
 
 struct Heads {
@@ -39,13 +42,14 @@ DEVICE bool sees(int distance, int window) { return unsigned(distance) < unsigne
 
 // Both of these give the keys at a position of the tile's sequence. The values follow them.
 struct PackedKeys {
-    const bf16* qkv;
+    const bf16 *qkv, *past;
+    const int* table;
     Tile tile;
     Heads heads;
 
     DEVICE const bf16* operator()(int position) const {
-        const int row = position < tile.prefix_length ? tile.origin + position : tile.row + position - tile.position;
-        return qkv + row * heads.fused_width() + heads.query_width();
+        const int row = position < tile.prefix_length ? table[tile.origin + position] : tile.row + position - tile.position;
+        return row < 0 ? past + position * 2 * heads.key_width() : qkv + row * heads.fused_width() + heads.query_width();
     }
 };
 
@@ -160,11 +164,11 @@ cache_prompts(bf16* pool, const bf16* qkv, const int* table, int layer, int laye
 
 #define ATTENTION_KERNELS(D)                                                                                              \
     KERNEL(TILE_THREADS)                                                                                                  \
-    attend_packed_##D(bf16* output, float* lse, const bf16* qkv, const int* table, int query_heads, int key_heads,   \
-                      int dim, int window) {                                                                              \
+    attend_packed_##D(bf16* output, float* lse, const bf16* qkv, const bf16* past, const int* table, int query_heads,     \
+                      int key_heads, int dim, int window) {                                                               \
         const Tile tile = tile_at(table, blockIdx.x);                                                                     \
         const Heads heads{query_heads, key_heads, dim};                                                                   \
-        attend<D>(output, lse, qkv, tile, heads, window, PackedKeys{qkv, tile, heads});                              \
+        attend<D>(output, lse, qkv, tile, heads, window, PackedKeys{qkv, past, table, tile, heads});                      \
     }                                                                                                                     \
     KERNEL(TILE_THREADS)                                                                                                  \
     attend_cached_##D(bf16* output, bf16* pool, const bf16* qkv, const int* table, int layer, int layers, int query_heads, \

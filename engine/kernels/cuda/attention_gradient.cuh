@@ -5,13 +5,14 @@
 #include "attention.cuh"
 
 struct AttentionPass {
-    bf16* d_qkv;
+    bf16 *d_qkv, *d_past;
     // For each row and query head, the dot product of the output with its gradient.
     float* delta;
-    const bf16 *qkv, *output, *d_output;
+    const bf16 *qkv, *past, *output, *d_output;
     const float* lse;
     Heads heads;
     int window;
+    const int* table;
     // Each row's place in its sequence.
     const int* positions;
 };
@@ -48,7 +49,7 @@ DEVICE void query_gradient(AttentionPass pass, Tile tile) {
     Sums<D> d_queries;
     for (int first = first_in_sight(tile.position, pass.window, TILE); first < end; first += TILE) {
         __syncthreads();
-        shared.template fetch<TILE_THREADS>(PackedKeys{pass.qkv, tile, heads}, heads, head / heads.group(), first, end);
+        shared.template fetch<TILE_THREADS>(PackedKeys{pass.qkv, pass.past, pass.table, tile, heads}, heads, head / heads.group(), first, end);
         __syncthreads();
         for (int part = 0; part < TILE && count > 0 && first + part < tile.position + own + 16; part += KEYS) {
             Sums<KEYS> d_scores, d_weights;
@@ -64,7 +65,7 @@ DEVICE void query_gradient(AttentionPass pass, Tile tile) {
     d_queries.store(pass.d_qkv + in_qkv, heads.fused_width(), count, heads.dim);
 }
 
-// The grid is tiles by key heads.
+// The grid is tiles, those of the past too, by key heads.
 template <int D>
 DEVICE void key_gradient(AttentionPass pass, Tile tile) {
     constexpr int QUERIES = 16;
@@ -73,17 +74,24 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
     SHARED int positions[TILE];
     const Heads heads = pass.heads;
     const int key_head = blockIdx.y, own = 16 * warp_index(), count = tile.count - own, row = tile.row + own;
-    const size_t of_keys = row * heads.fused_width() + heads.query_width() + key_head * heads.dim;
+    const bool in_past = tile.is_of_the_past();
+    const size_t width = in_past ? 2 * heads.key_width() : heads.fused_width();
+    const size_t of_keys = (row + 1) * width - 2 * heads.key_width() + key_head * heads.dim;
     const size_t of_values = of_keys + heads.key_width();
-    const Operand<D> keys(pass.qkv + of_keys, heads.fused_width(), count, heads.dim);
-    const Operand<D> values(pass.qkv + of_values, heads.fused_width(), count, heads.dim);
+    const Operand<D> keys((in_past ? pass.past : pass.qkv) + of_keys, width, count, heads.dim);
+    const Operand<D> values((in_past ? pass.past : pass.qkv) + of_values, width, count, heads.dim);
+    // The tile's first key has the most readers. Those on a branch that parts within the tile read only some keys.
+    const int* ends = pass.table + tile.reader_ends;
+    const int readers_end = ends[tile.row];
+    int own_ends[2];
+    UNROLL for (int half = 0; half < 2; half++) own_ends[half] = fragment_row(half) < count ? ends[row + fragment_row(half)] : 0;
 
     const float scale = heads.scale();
     Sums<D> d_keys, d_values;
     for (int head = key_head * heads.group(); head < (key_head + 1) * heads.group(); head++) {
-        for (int first = tile.row; first < tile.readers_end; first += TILE) {
-            const int readers = tile.readers_end - first;
-            // Positions fall back where another completion starts. If none does here, the first reader is the nearest.
+        for (int first = in_past ? 0 : tile.row; first < readers_end; first += TILE) {
+            const int readers = readers_end - first;
+            // Positions fall back where another branch starts. If none does here, the first reader is the nearest.
             const int nearest = pass.positions[first], last = smaller(TILE, readers) - 1;
             if (pass.positions[first + last] == nearest + last && nearest - (tile.position + tile.count - 1) >= pass.window) continue;
             __syncthreads();
@@ -106,7 +114,8 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
                 Sums<QUERIES> weights, d_scores;
                 weights.add_dots(keys, queries, part);
                 weights.update([&](float dot, int half, int reader) {
-                    const bool is_visible = sees(positions[part + reader] - (tile.position + own + fragment_row(half)), pass.window);
+                    const bool is_visible = first + part + reader < own_ends[half] &&
+                                            sees(positions[part + reader] - (tile.position + own + fragment_row(half)), pass.window);
                     return is_visible ? fast_exp2((dot * scale - lse[part + reader]) * LOG2_E) : 0.0f;
                 });
                 d_values.add_mix(weights, d_output, part);
@@ -118,16 +127,18 @@ DEVICE void key_gradient(AttentionPass pass, Tile tile) {
             }
         }
     }
-    d_keys.store(pass.d_qkv + of_keys, heads.fused_width(), count, heads.dim);
-    d_values.store(pass.d_qkv + of_values, heads.fused_width(), count, heads.dim);
+    d_keys.store((in_past ? pass.d_past : pass.d_qkv) + of_keys, width, count, heads.dim);
+    d_values.store((in_past ? pass.d_past : pass.d_qkv) + of_values, width, count, heads.dim);
 }
 
 #define GRADIENT_KERNEL(name, D)                                                                                         \
     KERNEL(TILE_THREADS)                                                                                                 \
-    name##_##D(bf16* d_qkv, float* delta, const bf16* qkv, const bf16* output, const bf16* d_output,                     \
-               const float* lse, const int* table, int query_heads, int key_heads, int dim, int window) {           \
-        const int* positions = table + gridDim.x * (sizeof(Tile) / sizeof(int));                                         \
-        name<D>({d_qkv, delta, qkv, output, d_output, lse, {query_heads, key_heads, dim}, window, positions},       \
+    name##_##D(bf16* d_qkv, bf16* d_past, float* delta, const bf16* qkv, const bf16* past, const bf16* output,           \
+               const bf16* d_output, const float* lse, const int* table, int tiles, int query_heads, int key_heads,      \
+               int dim, int window) {                                                                                    \
+        const int* positions = table + tiles * (sizeof(Tile) / sizeof(int));                                             \
+        const Heads heads{query_heads, key_heads, dim};                                                                  \
+        name<D>({d_qkv, d_past, delta, qkv, past, output, d_output, lse, heads, window, table, positions},               \
                 tile_at(table, blockIdx.x));                                                                             \
     }
 

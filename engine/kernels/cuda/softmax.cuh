@@ -94,7 +94,7 @@ KERNEL(1024) pick_log_probs(float* picked, bf16* dlogp_dlogits, const float* log
     });
 }
 
-// Needs two warps or more. Without `draws` it takes the first kept token: with a `min_p` of 1, that is greedy.
+// Needs two warps or more. A negative draw takes the likeliest token, and so does every row without `draws`.
 KERNEL(1024)
 sample(uint32_t* tokens, float* statistics, const float* logits, const float* draws, int vocab, float scale, int top_k,
        float top_p, float min_p) {
@@ -113,7 +113,8 @@ sample(uint32_t* tokens, float* statistics, const float* logits, const float* dr
         const float kept = weights.total([&](float weight) { return weight >= cutoff ? weight : 0.0f; });
         cutoff = fmaxf(cutoff, weights.cutoff_for(top_p * kept, [](float weight) { return weight; }));
     }
-    const int token = weights.choose(fmaxf(fminf(cutoff, 1.0f), min_p), draws ? draws[blockIdx.x] : 0.0f);
+    const float draw = draws ? draws[blockIdx.x] : -1.0f;
+    const int token = weights.choose(draw < 0.0f ? 1.0f : fmaxf(fminf(cutoff, 1.0f), min_p), fmaxf(draw, 0.0f));
     if (threadIdx.x == 0) {
         tokens[blockIdx.x] = token;
         statistics[2 * blockIdx.x] = weights.log_of(weights.logits[token]) - logf(total);

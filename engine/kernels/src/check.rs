@@ -6,8 +6,8 @@ use candle_core::{DType, Tensor};
 
 use crate::nf4::{self, Nf4};
 use crate::ops::{
-    AdamState, AdamStep, BLOCK_TOKENS, Columns, HeadNorms, Heads, KvCache, LoraWeights, Packing, Paging, Part, RmsNorm,
-    SamplingParams, Segment, Span, rotary_angles,
+    AdamState, AdamStep, AttentionInput, BLOCK_TOKENS, Columns, GREEDY_DRAW, HeadNorms, Heads, KvCache, LoraWeights,
+    Packing, Paging, Part, RmsNorm, SamplingParams, Span, rotary_angles,
 };
 use crate::{Kernels, Precision, Result, random};
 
@@ -239,33 +239,32 @@ fn swiglu(inputs: &Inputs) -> Result<Vec<Tensor>> {
 fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let Sizes { heads, prompt, .. } = inputs.sizes;
     let attention = &inputs.kernels.attention;
-    // Two prompts with completions, and between them a sequence on its own.
-    let families: [(usize, &[usize]); 3] = [(prompt, &[1, prompt + 3, 17]), (5, &[]), (2, &[9, 4])];
-    let mut segments = Vec::new();
-    let mut rows = 0;
-    for (prefix_len, lengths) in families {
-        let prefix = rows..rows + prefix_len;
-        segments.push(Segment { rows: prefix.clone(), prefix: 0..0 });
-        rows = prefix.end;
-        for length in lengths {
-            segments.push(Segment { rows: rows..rows + length, prefix: prefix.clone() });
-            rows += length;
-        }
-    }
-    let packing = Packing::new(segments);
-    let qkv = inputs.activation(rows, heads.fused_width())?;
-    let dy = inputs.activation(rows, heads.query_width())?;
+    // Each branch by its first position and its length: a prompt with completions, of which some part from others; then
+    // a sequence on its own. After a past, there are branches from the rows, from within the past and from nothing.
+    let whole = [(0, prompt + 1), (prompt, prompt + 3), (prompt + 2, 17), (prompt + 5, 2), (prompt / 2, 3), (0, 5)];
+    let after_past = [(prompt, 9), (prompt + 3, 4), (prompt, 1), (prompt - 2, 18), (0, 2)];
     let queries = heads.query_width();
     let keys = heads.key_width();
     let mut results = Vec::new();
-    for window in [None, short_window(prompt)] {
-        let attended = attention.forward(&qkv, &packing, heads, window)?;
-        let d_qkv = attention.backward(&qkv, &packing, heads, window, &attended, &dy)?;
-        // Apart, since the values' gradient would dwarf a fault in the others.
-        for (first, width) in [(0, queries), (queries, keys), (queries + keys, keys)] {
-            results.push(d_qkv.narrow(1, first, width)?);
+    for branches in [&whole[..], &after_past] {
+        let positions = branches.iter().flat_map(|&(first, length)| first as u32..(first + length) as u32);
+        let packing = &Packing::new(positions.collect());
+        let qkv = &inputs.activation(packing.rows(), heads.fused_width())?;
+        let past = (packing.past() > 0).then(|| inputs.activation(packing.past(), 2 * keys)).transpose()?;
+        let dy = inputs.activation(packing.rows(), queries)?;
+        for window in [None, short_window(prompt)] {
+            let input = AttentionInput { qkv, past: past.as_ref(), packing, heads, window };
+            let attended = attention.forward(input)?;
+            let gradient = attention.backward(input, &attended, &dy)?;
+            // Apart, since the values' gradient would dwarf a fault in the others.
+            for (first, width) in [(0, queries), (queries, keys), (queries + keys, keys)] {
+                results.push(gradient.qkv.narrow(1, first, width)?);
+            }
+            if let Some(past) = gradient.past {
+                results.extend(past.chunk(2, 1)?);
+            }
+            results.extend([attended.output, attended.lse]);
         }
-        results.extend([attended.output, attended.lse]);
     }
     Ok(results)
 }
@@ -324,7 +323,8 @@ fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
     // Few tokens carry the mass, so no draw lies within rounding of the border between two.
     let logits =
         (inputs.floats(&[ROWS, inputs.sizes.vocab], 1.0)?.abs()?.powf(inputs.sizes.vocab as f64 / 40.0)? * 16.0)?;
-    let draws = inputs.floats(&[ROWS], 1.0)?.abs()?;
+    let greedy = Tensor::new(&[GREEDY_DRAW], &inputs.kernels.device)?;
+    let draws = Tensor::cat(&[inputs.floats(&[ROWS - 1], 1.0)?.abs()?, greedy], 0)?;
     let plain = SamplingParams { temperature: 1.0, top_p: 1.0, top_k: 0, min_p: 0.0 };
     let mut results = Vec::new();
     for sampling in [
@@ -336,7 +336,9 @@ fn sampler(inputs: &Inputs) -> Result<Vec<Tensor>> {
         SamplingParams { temperature: 4.0, top_p: 0.7, top_k: 9, min_p: 0.05 },
     ] {
         let sampled = inputs.kernels.sampler.sample(&logits, &draws, &sampling)?;
-        results.extend([sampled.tokens, sampled.statistics]);
+        let shared =
+            inputs.kernels.sampler.sample_many(&logits.narrow(0, 0, 3)?, &[4, 1, ROWS - 5], &draws, &sampling)?;
+        results.extend([sampled.tokens, sampled.statistics, shared.tokens, shared.statistics]);
     }
     Ok(results)
 }

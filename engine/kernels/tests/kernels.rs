@@ -1,6 +1,8 @@
 use candle_core::{D, Device, Tensor, Var};
 use rollout_kernels::check::{Sizes, compare};
-use rollout_kernels::ops::{HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams, Segment, rotary_angles};
+use rollout_kernels::ops::{
+    AttentionInput, HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams, rotary_angles,
+};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
 const RAGGED: Sizes = Sizes {
@@ -81,15 +83,26 @@ fn reference_gradients_match_autograd() -> Result<()> {
     check("norm", kernels.norm.forward(&x, None, &whole)?.1, &|dy| kernels.norm.backward(&x, &whole, dy, None))?;
     check("swiglu", kernels.swiglu.forward(&x)?, &|dy| kernels.swiglu.backward(&x, dy))?;
 
-    let packing =
-        Packing::new([(0..4, 0..0), (4..9, 0..4), (9..11, 0..4)].map(|(rows, prefix)| Segment { rows, prefix }).into());
+    let packing = &Packing::new((0..9).chain(4..6).collect());
+    let after_past = &Packing::new((3..6).chain(4..7).chain(1..3).collect());
     for window in [None, Some(3)] {
-        let attended = kernels.attention.forward(&x, &packing, heads, window)?;
-        let backward = |dy: &Tensor| kernels.attention.backward(&x, &packing, heads, window, &attended, dy);
+        let input = AttentionInput { qkv: &x, past: None, packing, heads, window };
+        let attended = kernels.attention.forward(input)?;
+        let backward = |dy: &Tensor| Ok(kernels.attention.backward(input, &attended, dy)?.qkv);
         check("attention", attended.output.clone(), &backward)?;
+
+        // The keys and values of the first three rows serve as the past of the others.
+        let past = x.narrow(0, 0, 3)?.narrow(1, heads.query_width(), 2 * heads.key_width())?;
+        let input = AttentionInput { qkv: &x.narrow(0, 3, 8)?, past: Some(&past), packing: after_past, heads, window };
+        let attended = kernels.attention.forward(input)?;
+        let backward = |dy: &Tensor| {
+            let gradient = kernels.attention.backward(input, &attended, dy)?;
+            Tensor::cat(&[gradient.past.unwrap().pad_with_zeros(1, heads.query_width(), 0)?, gradient.qkv], 0)
+        };
+        check("attention after a past", attended.output.clone(), &backward)?;
     }
 
-    let angles = rotary_angles(&packing.positions(), &[1.0, 0.5, 0.2, 0.1, 0.01], &Device::Cpu)?;
+    let angles = rotary_angles(packing.positions(), &[1.0, 0.5, 0.2, 0.1, 0.01], &Device::Cpu)?;
     let norms = HeadNorms { query: scale(4, heads.dim), key: scale(5, heads.dim) };
     let qkv_rope = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
     check("rotary", qkv_rope, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;

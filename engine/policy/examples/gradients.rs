@@ -8,7 +8,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use candle_core::{Device, Tensor};
-use rollout_policy::{GpuOptions, Precision, Sequence, require_gpu};
+use rollout_policy::{GpuOptions, PassOptions, Precision, Sequence, require_gpu};
 use serde::Deserialize;
 use support::{Result, load_policy};
 
@@ -45,9 +45,9 @@ fn main() -> Result<()> {
     let mut policy = load_policy(Some(model), Path::new(adapter), precision, gpu)?;
 
     let sequences = Vec::from_iter(rows.iter().map(|row| Sequence { tokens: &row.tokens, mask: &row.mask }));
-    let pass = policy.forward(&sequences, temperature)?;
-    let log_probs = pass.log_probs().concat();
-    policy.backward(pass, &Vec::from_iter(rows.into_iter().map(|row| row.weights)))?;
+    let options = PassOptions { temperature, micro_batch_tokens: policy.micro_batch_tokens(None)? };
+    let log_probs =
+        policy.forward_backward(&sequences, options, |index, _| rows[index].weights.clone())?.log_probs.concat();
 
     let results = policy.gradients()?.into_iter().chain([("log_probs".to_owned(), log_probs)]);
     let tensors = results.map(|(name, values)| Ok((name, Tensor::new(values, &Device::Cpu)?)));

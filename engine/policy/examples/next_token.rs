@@ -6,7 +6,7 @@ mod support;
 use std::path::PathBuf;
 use std::{env, io};
 
-use rollout_policy::{Precision, Sequence};
+use rollout_policy::{PassOptions, Precision, Sequence};
 use serde::Deserialize;
 use support::{Result, load_policy};
 
@@ -21,13 +21,14 @@ fn main() -> Result<()> {
     let queries: Vec<Query> = serde_json::from_reader(io::stdin().lock())?;
     let policy = load_policy(None, &adapter, Precision::F32, None)?;
 
+    let options = PassOptions { temperature: 1.0, micro_batch_tokens: policy.micro_batch_tokens(None)? };
     let mut distributions = Vec::new();
     for Query { context, candidates } in queries {
         // The policy scores given tokens only, so each candidate is a sequence. They all share the context.
         let mask = Vec::from_iter((0..=context.len()).map(|position| position == context.len()));
         let candidates = Vec::from_iter(candidates.iter().map(|&token| [&context[..], &[token]].concat()));
         let sequences = Vec::from_iter(candidates.iter().map(|tokens| Sequence { tokens, mask: &mask }));
-        distributions.push(policy.forward(&sequences, 1.0)?.log_probs().concat());
+        distributions.push(policy.log_probs(&sequences, options)?.concat());
     }
     println!("{}", serde_json::to_string(&distributions)?);
     Ok(())

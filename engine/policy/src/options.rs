@@ -5,8 +5,29 @@ use rollout_kernels::{Capabilities, Isa, Precision};
 use crate::device::GpuOptions;
 use crate::params::trained::Method;
 
-/// The default size of the activation cache. It stands in for a training pass's own activations, and is as large.
-pub const ACTIVATION_CACHE_BYTES: usize = 1536 << 20;
+/// The bytes that a step's work may take, beside the weights and the optimiser. On a CPU they change no result.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryBudgets {
+    pub kv_cache: usize,
+    /// For the activations that training passes save. Beyond it they are checkpointed.
+    pub pass: usize,
+    /// For generation's activations, which then stand in for those.
+    pub activation_cache: usize,
+}
+
+impl MemoryBudgets {
+    /// The two caches are held together. The rest is left to the block at work, the allocator and other programs.
+    pub fn on_host(free_bytes: usize) -> Self {
+        let tenth = free_bytes / 10;
+        Self { kv_cache: 4 * tenth, pass: 7 * tenth, activation_cache: 4 * tenth }
+    }
+
+    /// Generation gives its cache back before training, so each may take nearly all that is free.
+    pub(crate) fn on_device(free_bytes: usize) -> Self {
+        let share = free_bytes / 4 * 3;
+        Self { kv_cache: share, pass: share, activation_cache: 0 }
+    }
+}
 
 /// Gradient checkpointing: a forward pass saves only each block's input. It costs time, and changes no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,14 +62,14 @@ pub struct PolicyOptions {
     pub in_4bit: bool,
     pub lora_dropout: f32,
     pub checkpointing: Checkpointing,
-    /// The room for generation's activations, where they are cached for the training pass.
-    pub activation_cache_bytes: usize,
+    /// A GPU goes by what is free on it at the time.
+    pub host_budgets: MemoryBudgets,
     /// Decides the adapter's initial values.
     pub seed: u64,
 }
 
 impl PolicyOptions {
-    /// On all cores of the CPU.
+    /// On all cores of the CPU, with 4 GiB to work in.
     pub fn new(method: Method, precision: Precision) -> Self {
         Self {
             gpu: None,
@@ -59,7 +80,7 @@ impl PolicyOptions {
             in_4bit: false,
             lora_dropout: 0.0,
             checkpointing: Checkpointing::Auto,
-            activation_cache_bytes: ACTIVATION_CACHE_BYTES,
+            host_budgets: MemoryBudgets::on_host(4 << 30),
             seed: 0,
         }
     }

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rollout_policy::{
-    Architecture, Biases, GenerationOptions, Lora, Method, ModelFiles, Policy, PolicyOptions, Precision, Projection,
-    Request, SamplingParams, Sequence, micro_batches,
+    Architecture, Biases, Draws, GenerationOptions, Lora, Method, ModelFiles, PassOptions, Policy, PolicyOptions,
+    Precision, Projection, Request, SamplingParams, Sequence,
 };
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -98,10 +98,8 @@ fn train(policy: &mut Policy, group: usize, length: usize, max_tokens: usize) {
     let tokens = Vec::from_iter((0..group * length).map(|index| (index * 7919 % 49_000) as u32));
     let mask = Vec::from_iter((0..length).map(|position| position > 0));
     let sequences = Vec::from_iter(tokens.chunks(length).map(|tokens| Sequence { tokens, mask: &mask }));
-    for cut in micro_batches(&sequences, max_tokens) {
-        let pass = policy.forward(&sequences[cut.clone()], 1.0).unwrap();
-        policy.backward(pass, &vec![vec![1.0; length - 1]; cut.len()]).unwrap();
-    }
+    let options = PassOptions { temperature: 1.0, micro_batch_tokens: max_tokens };
+    policy.forward_backward(&sequences, options, |_, log_probs| vec![1.0; log_probs.len()]).unwrap();
     assert!(policy.gradients().unwrap().values().flatten().any(|value| value.is_normal()));
 }
 
@@ -112,7 +110,12 @@ fn generate(policy: &mut Policy, group: usize, prompt_length: u32) {
     let mut generator = policy.generator(options).unwrap();
     for id in 0..group {
         generator
-            .add_request(Request { id, prompt: (0..prompt_length).collect(), max_new_tokens: 2, key: id as u64 })
+            .add_request(Request {
+                id,
+                prompt: (0..prompt_length).collect(),
+                max_new_tokens: 2,
+                draws: Draws::Keyed(id as u64),
+            })
             .unwrap();
     }
     while !generator.is_idle() {
@@ -133,7 +136,7 @@ fn memory_does_not_grow_by_tokens_times_vocabulary() {
         assert!(small > 0 && large < small + added_tokens * LOGITS / 20, "{what}");
     };
     compare("twice the length", 512, |policy| train(policy, 1, 512, 4096), |policy| train(policy, 1, 1024, 4096));
-    compare("a group of 16, one at a time", 32, |policy| train(policy, 1, 32, 1), |policy| train(policy, 16, 32, 1));
+    compare("a group of 16, one at a time", 32, |policy| train(policy, 1, 32, 32), |policy| train(policy, 16, 32, 32));
     compare("twice the prompt", 512, |policy| generate(policy, 16, 512), |policy| generate(policy, 16, 1024));
 }
 

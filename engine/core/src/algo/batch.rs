@@ -15,6 +15,8 @@ pub(crate) struct TrainBatch {
     pub trajectories: Vec<TrainTrajectory>,
     /// Only those that have a gradient.
     pub segments: Vec<TrainSegment>,
+    /// How many consecutive slots of the step make one prefix tree. `None` is all.
+    pub slots_per_tree: Option<usize>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -33,8 +35,6 @@ pub(crate) struct TrainSegment {
     pub tokens: Segment,
     /// An index into [`TrainBatch::trajectories`].
     pub trajectory: usize,
-    /// Its index among its group's segments. With the group's slot, that keys dropout on whichever rank has it.
-    pub index_in_group: usize,
 }
 
 impl TrainBatch {
@@ -57,12 +57,19 @@ impl TrainBatch {
 
     /// The groups whose slot in the step is wanted.
     pub fn shard(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
-        let mut shard = Self::default();
+        let mut shard = Self { slots_per_tree: self.slots_per_tree, ..Self::default() };
         for trajectory in self.trajectories.iter().filter(|trajectory| is_wanted(trajectory.group)) {
             let segments = self.segments[trajectory.segments.clone()].iter();
             shard.push(trajectory.clone(), segments.map(|segment| &segment.tokens));
         }
         shard
+    }
+
+    /// The segments of each prefix tree.
+    pub fn trees(&self) -> Vec<Range<usize>> {
+        let tree_of = |segment: usize| self.slots_per_tree.map(|slots| self.group_of(segment) / slots);
+        let segments = Vec::from_iter(0..self.segments.len());
+        segments.chunk_by(|&a, &b| tree_of(a) == tree_of(b)).map(|run| run[0]..run[0] + run.len()).collect()
     }
 
     /// The slot in the step of a segment's group.
@@ -73,11 +80,7 @@ impl TrainBatch {
     fn push<'a>(&mut self, trajectory: TrainTrajectory, segments: impl Iterator<Item = &'a Segment>) {
         let first = self.segments.len();
         let index = self.trajectories.len();
-        let earlier_groups =
-            self.segments.partition_point(|it| self.trajectories[it.trajectory].group < trajectory.group);
-        for (segment, index_in_group) in segments.zip(first - earlier_groups..) {
-            self.segments.push(TrainSegment { tokens: segment.clone(), trajectory: index, index_in_group });
-        }
+        self.segments.extend(segments.map(|segment| TrainSegment { tokens: segment.clone(), trajectory: index }));
         self.trajectories.push(TrainTrajectory { segments: first..self.segments.len(), ..trajectory });
     }
 }

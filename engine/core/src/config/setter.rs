@@ -202,6 +202,7 @@ setters! { Settings, OutputSettings {
 setters! { Settings, HardwareSettings {
     device: Device,
     gpu_memory_utilization: f64,
+    max_memory: Option<u64>,
     cuda_graph: bool,
     threads: usize,
     cpu_instructions: Instructions,

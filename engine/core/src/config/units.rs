@@ -87,6 +87,21 @@ pub(super) mod byte_size {
     }
 }
 
+pub(super) mod optional_byte_size {
+    use serde::{Deserialize, Serialize};
+
+    #[derive(Deserialize, Serialize)]
+    struct Size(#[serde(with = "super::byte_size")] u64);
+
+    pub fn serialize<S: serde::Serializer>(bytes: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+        bytes.map(Size).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+        Ok(Option::<Size>::deserialize(deserializer)?.map(|size| size.0))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, value::Serializer};

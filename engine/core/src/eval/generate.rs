@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rollout_policy::{FinishReason, GenerationOptions, Request, SamplingParams, StopStrings, random};
+use rollout_policy::{Draws, FinishReason, GenerationOptions, Request, SamplingParams, StopStrings, random};
 
 use crate::config::DatasetSettings;
 use crate::data::TaskReader;
@@ -140,8 +140,8 @@ impl Generation {
             max_sequences: 1,
             max_tokens_per_sequence: prompt.ids.len() + max_new_tokens,
         })?;
-        let key = random::key(&[settings.seed]);
-        generator.add_request(Request { id: 0, prompt: prompt.ids, max_new_tokens, key })?;
+        let draws = Draws::Keyed(random::key(&[settings.seed]));
+        generator.add_request(Request { id: 0, prompt: prompt.ids, max_new_tokens, draws })?;
         let output = loop {
             if let Some(output) = generator.step()?.pop() {
                 break output;

@@ -1,5 +1,7 @@
 //! How the policy does on the held-out tasks.
 
+use std::iter::from_fn;
+
 use rollout_policy::{Policy, SamplingParams};
 
 use super::scores::mean_scores;
@@ -10,7 +12,7 @@ use crate::reward::accounting::{Accounting, RewardParts};
 use crate::reward::samples::samples_of;
 use crate::reward::set::RewardSet;
 use crate::rng::Purpose;
-use crate::rollout::worker::{GroupRequest, RolloutPlan, RolloutWorker, Scoring};
+use crate::rollout::worker::{GroupRequest, RolloutPlan, RolloutWorker};
 use crate::types::{Group, Task, TokenizedPrompt, outcomes_of};
 
 /// The held-out tasks, and how they are sampled.
@@ -50,21 +52,19 @@ impl HeldOutEvaluator {
             size => size,
         };
         let plan = RolloutPlan { sampling: self.sampling, ..worker.plan(Purpose::Evaluation, 0, group_size) };
-        let mut groups = EvalGroups { sampled: worker.collect(policy, &self.requests, &plan)?.groups, greedy: None };
-
-        if self.settings.eval_greedy {
-            let plan = RolloutPlan {
-                sampling: SamplingParams { temperature: 0.0, ..self.sampling },
-                group_size: 1,
-                // A groupwise reward compares the greedy reply with the sampled ones.
-                scoring: if is_groupwise { Scoring::Deferred } else { Scoring::AsItEnds },
-                ..plan
-            };
-            let mut greedy = worker.collect(policy, &self.requests, &plan)?.groups;
-            if is_groupwise {
-                worker.rewards.rescore_among(&mut greedy, &groups.sampled);
-            }
-            groups.greedy = Some(greedy);
+        let mut groups = if self.settings.eval_greedy {
+            // Side by side in one batch, so that the two share their prompt, and their rows while they agree.
+            let both = |request: &GroupRequest| [request.clone(), request.greedy()];
+            let requests = Vec::from_iter(self.requests.iter().flat_map(both));
+            let mut all = worker.collect(policy, &requests, &plan)?.groups.into_iter();
+            let (sampled, greedy) = from_fn(|| all.next().zip(all.next())).unzip();
+            EvalGroups { sampled, greedy: Some(greedy) }
+        } else {
+            EvalGroups { sampled: worker.collect(policy, &self.requests, &plan)?.groups, greedy: None }
+        };
+        if let Some(greedy) = groups.greedy.as_mut().filter(|_| is_groupwise) {
+            // A groupwise reward compares the greedy reply with the sampled ones.
+            worker.rewards.rescore_among(greedy, &groups.sampled);
         }
         groups.record_scores(&mut worker.rewards);
         Ok(groups)

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rollout_policy::{
-    ACTIVATION_CACHE_BYTES, Architecture, BaseModel, Lora, Method, ModelFiles, Policy, PolicyOptions, Projection,
-    SavedAdapter, Tokenizer,
+    Architecture, BaseModel, Lora, MemoryBudgets, Method, ModelFiles, Policy, PolicyOptions, Projection, SavedAdapter,
+    Tokenizer,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ impl Model {
     }
 
     pub fn locate(settings: &Settings) -> Result<Self> {
-        let options = PolicyOptions {
+        let mut options = PolicyOptions {
             gpu: open_gpu(&settings.hardware).map_err(device_error)?,
             precision: precision(settings.policy.dtype),
             threads: threads(&settings.hardware),
@@ -65,9 +65,11 @@ impl Model {
             in_4bit: settings.policy.load_in_4bit,
             lora_dropout: settings.policy.lora_dropout as f32,
             checkpointing: settings.hardware.gradient_checkpointing.into(),
-            activation_cache_bytes: ACTIVATION_CACHE_BYTES,
+            host_budgets: MemoryBudgets::on_host(0),
             seed: settings.seed,
         };
+        // For sampling alone. A run then plans more closely.
+        options.host_budgets = MemoryBudgets::on_host(MemoryBudget::of(&options, &settings.hardware)?.free / 2);
         let files = ModelFiles::locate(&settings.policy.model)?;
         let architecture = Architecture::read(&files)?;
         if !settings.policy.use_peft && (settings.policy.load_in_4bit || architecture.stored_in_4bit) {
@@ -119,7 +121,7 @@ impl Model {
         subscribers: &mut Subscribers,
     ) -> Result<()> {
         self.planned_for = Some(PlannedFor { prompt_tokens });
-        let budget = MemoryBudget::of(&self.options, settings.hardware.placement.local_ranks)?;
+        let budget = MemoryBudget::of(&self.options, &settings.hardware)?;
         memory::plan(&self.architecture, &mut self.options, settings, prompt_tokens, &budget, subscribers)
     }
 

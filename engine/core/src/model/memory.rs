@@ -1,35 +1,50 @@
 //! Tells what a run will need, and what to change if that is too much.
 
-use rollout_policy::{Architecture, Checkpointing, MemoryEstimate, MemoryKind, PolicyOptions, Workload};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use rollout_policy::{Architecture, Checkpointing, MemoryBudgets, MemoryEstimate, MemoryKind, PolicyOptions, Workload};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System, get_current_pid};
 
-use crate::config::{Optimizer, Settings};
+use crate::config::{HardwareSettings, Optimizer, Settings};
 use crate::events::{Event, Subscribers};
 use crate::{Error, Result};
-
-/// The program, the tokenizer and the plugins, on the CPU.
-const PROCESS_BYTES: usize = 150 << 20;
 
 /// In bytes.
 pub(super) struct MemoryBudget {
     pub total: usize,
+    /// With what this process has taken already.
     pub free: usize,
+    /// That part: the program, the tokenizer, the plugins and the data.
+    pub process: usize,
 }
 
 impl MemoryBudget {
     /// The ranks of a machine share its memory, and are taken to have a GPU each.
-    pub fn of(options: &PolicyOptions, local_ranks: usize) -> Result<Self> {
+    pub fn of(options: &PolicyOptions, hardware: &HardwareSettings) -> Result<Self> {
         if let Some(gpu) = &options.gpu {
             let memory = gpu.driver.memory().map_err(rollout_policy::Error::from)?;
             let allowed = (memory.total as f64 * gpu.memory_share) as usize;
-            return Ok(Self { total: memory.total, free: memory.free.min(allowed) });
+            return Ok(Self { total: memory.total, free: memory.free.min(allowed), process: 0 });
         }
-        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-        let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        let total = (system.total_memory() + system.total_swap()).min(limit);
+        let mut system =
+            System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
+        let process = get_current_pid().ok().and_then(|pid| {
+            let wanted = ProcessRefreshKind::nothing().with_memory();
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+            Some(system.process(pid)?.memory())
+        });
+        let mut total = system.total_memory() + system.total_swap();
+        let mut available = system.available_memory();
+        if let Some(container) = system.cgroup_limits() {
+            total = total.min(container.total_memory);
+            // Its own figure for free memory counts cached files as taken.
+            available = available.min(container.total_memory.saturating_sub(container.rss));
+        }
+        let process = process.unwrap_or(0);
+        let ranks = hardware.placement.local_ranks as u64;
+        let cap = hardware.max_memory.unwrap_or(u64::MAX);
         Ok(Self {
-            total: total as usize / local_ranks,
-            free: system.available_memory().min(limit) as usize / local_ranks,
+            total: (total / ranks).min(cap) as usize,
+            free: (available / ranks + process).min(cap) as usize,
+            process: process as usize,
         })
     }
 }
@@ -57,11 +72,17 @@ pub(super) fn plan(
         has_reference: settings.loss.beta > 0.0,
     };
     let is_on_device = options.capabilities().memory == MemoryKind::Device;
-    let process = if is_on_device { 0 } else { PROCESS_BYTES };
-    let place = if is_on_device { "the GPU" } else { "this machine" };
+    let process = budget.process;
+    let place = match settings.hardware.max_memory {
+        _ if is_on_device => "the GPU",
+        Some(cap) if cap as usize == budget.total => "`max_memory`",
+        _ => "this machine",
+    };
+    let MemoryEstimate { weights, training, .. } = MemoryEstimate::of(architecture, options, &work, budget.free)?;
+    options.host_budgets = MemoryBudgets::on_host(budget.free.saturating_sub(process + weights + training));
     let mut estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     if process + estimate.upper_bound() > budget.free {
-        options.activation_cache_bytes = 0;
+        options.host_budgets.activation_cache = 0;
         estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     }
     if process + estimate.peak() > budget.free && options.checkpointing == Checkpointing::Auto {
@@ -79,9 +100,10 @@ pub(super) fn plan(
     let checkpointing = if estimate.checkpoints { " with checkpointing" } else { "" };
     let short = (estimate.upper_bound() > estimate.peak()).then(|| gib(process + estimate.upper_bound()));
     let short = short.map(|most| format!("; up to {most} where activations are cached")).unwrap_or_default();
+    let program = if is_on_device { String::new() } else { format!("program and data {}, ", gib(process)) };
     let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
     subscribers.emit(&Event::Note(&format!(
-        "memory: {bound} {peak} GiB of {free} free (weights {weights}, optimiser {training}, then sampling {sampling} or \
+        "memory: {bound} {peak} GiB of {free} free ({program}weights {weights}, optimiser {training}, then sampling {sampling} or \
          a training pass {pass}{checkpointing}){short}"
     )));
 
@@ -136,7 +158,7 @@ mod tests {
         let mut options = PolicyOptions::new(Method::Lora(lora), Precision::Bf16);
         let (sender, said) = channel();
         let mut subscribers = Subscribers::of(move |event| sender.send(format!("{event:?}")).unwrap());
-        let budget = MemoryBudget { total: total << 20, free: free << 20 };
+        let budget = MemoryBudget { total: total << 20, free: free << 20, process: 150 << 20 };
         let outcome = plan(&architecture, &mut options, &settings, Some(100), &budget, &mut subscribers);
         (outcome, said.try_iter().collect(), options.checkpointing)
     }

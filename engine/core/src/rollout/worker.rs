@@ -4,12 +4,13 @@
 //! Without an environment, it opens with its task's prompt and ends after one reply.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Sender, channel};
+use std::iter::from_fn;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use rollout_policy::{
-    BatchSize, Completion, GenerationOptions, Generator, Policy, Request, SamplingParams, StopStrings,
+    BatchSize, Completion, Draws, GenerationOptions, Generator, Policy, Request, SamplingParams, StopStrings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,9 @@ use crate::{Error, Result};
 
 /// Each has a thread, and an instance of a plugin or a session on a server.
 const MAX_LIVE_EPISODES: usize = 1024;
+
+/// Less than one decoding step on a CPU.
+const MESSAGE_WINDOW: Duration = Duration::from_millis(3);
 
 pub(crate) struct RolloutWorker {
     pub model: Model,
@@ -50,6 +54,16 @@ pub(crate) struct GroupRequest {
     rng_index: usize,
     /// Which of the step's groups it is, which decides its rank. It differs from `rng_index` only in resampling.
     pub slot: usize,
+    decoding: Decoding,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+enum Decoding {
+    /// As many trajectories as the plan says.
+    Sampled,
+    /// A single one. A groupwise reward has nothing to compare it with, so with one of those its only outcome is the
+    /// environment's, until [`RewardSet::rescore_among`] adds the others.
+    Greedy,
 }
 
 /// How to sample one batch.
@@ -62,7 +76,6 @@ pub(crate) struct RolloutPlan {
     pub purpose: Purpose,
     /// Tells apart the batches of one purpose. In training it is the step.
     pub batch_id: u64,
-    pub scoring: Scoring,
     /// Set if the learner will use these trajectories: about how many tokens' activations to cache for it.
     pub activation_cache_tokens: Option<usize>,
 }
@@ -74,14 +87,6 @@ struct SamplingFields {
     top_p: f32,
     top_k: usize,
     min_p: f32,
-}
-
-/// When the reward functions score a trajectory.
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
-pub(crate) enum Scoring {
-    AsItEnds,
-    /// Its only outcome is the environment's, until [`RewardSet::rescore`] adds the others.
-    Deferred,
 }
 
 /// One rank's part of a batch.
@@ -104,7 +109,20 @@ pub(crate) struct ScoredGroups {
 
 impl GroupRequest {
     pub fn for_prompts(prompts: impl IntoIterator<Item = TokenizedPrompt>) -> Vec<Self> {
-        prompts.into_iter().enumerate().map(|(index, prompt)| Self { prompt, rng_index: index, slot: index }).collect()
+        prompts
+            .into_iter()
+            .enumerate()
+            .map(|(index, prompt)| Self { prompt, rng_index: index, slot: index, decoding: Decoding::Sampled })
+            .collect()
+    }
+
+    /// For the likeliest trajectory of the same prompt.
+    pub fn greedy(&self) -> Self {
+        Self { decoding: Decoding::Greedy, ..self.clone() }
+    }
+
+    fn size(&self, plan: &RolloutPlan) -> usize {
+        if self.decoding == Decoding::Greedy { 1 } else { plan.group_size }
     }
 }
 
@@ -135,14 +153,7 @@ impl RolloutWorker {
     /// A plan that samples as training does.
     pub fn plan(&self, purpose: Purpose, batch_id: u64, group_size: usize) -> RolloutPlan {
         let sampling = self.sampling.params();
-        RolloutPlan {
-            sampling,
-            group_size,
-            purpose,
-            batch_id,
-            scoring: Scoring::AsItEnds,
-            activation_cache_tokens: None,
-        }
+        RolloutPlan { sampling, group_size, purpose, batch_id, activation_cache_tokens: None }
     }
 
     /// Samples and scores one group for each request, shared among the ranks.
@@ -174,7 +185,7 @@ impl RolloutWorker {
     }
 
     fn generator<'a>(&'a self, policy: &'a Policy, shard: &CollectRequest) -> rollout_policy::Result<Generator<'a>> {
-        let sequences = shard.requests.len() * shard.plan.group_size;
+        let sequences = shard.requests.iter().map(|request| request.size(&shard.plan)).sum();
         let prompt_lengths = || shard.requests.iter().map(|request| request.prompt.ids.len());
         let completion_tokens = self.sampling.max_completion_length;
         let strings = self.sampling.stop_strings.as_slice();
@@ -241,13 +252,15 @@ impl<'a> RolloutLoop<'a> {
     where
         'a: 'scope,
     {
-        let count = self.requests.len() * self.plan.group_size;
+        let plan = self.plan;
+        let ids_of = |(group, request): (usize, &GroupRequest)| (group * plan.group_size..).take(request.size(plan));
+        let mut unstarted = Vec::from_iter(self.requests.iter().enumerate().flat_map(ids_of)).into_iter();
+        let count = unstarted.len();
         let max_live = match self.worker.rewards.environment() {
             // Twice the batch, so that it stays full while some episodes wait for their environment.
             Some(_) => MAX_LIVE_EPISODES.min(2 * self.worker.max_concurrent_sequences),
             None => count,
         };
-        let mut unstarted = 0..count;
         let (sender, env_messages) = channel();
 
         while self.ended.len() < count {
@@ -258,7 +271,7 @@ impl<'a> RolloutLoop<'a> {
                 self.start(id, &sender, scope)?;
             }
             // With nothing to decode, all that is left is to wait for an environment.
-            let awaited = if self.generator.is_idle() { env_messages.recv().ok() } else { None };
+            let awaited = if self.generator.is_idle() { self.await_messages(&env_messages) } else { Vec::new() };
             for (id, message) in awaited.into_iter().chain(env_messages.try_iter()) {
                 match message {
                     EnvMessage::Observed(observation) => self.on_observation(id, observation)?,
@@ -276,6 +289,14 @@ impl<'a> RolloutLoop<'a> {
         let groups = self.wait_for_scores();
         let scoring_time = started.elapsed() - generation_time;
         Ok(Some(ScoredGroups { groups, replaced: Vec::new(), generation_time, scoring_time }))
+    }
+
+    /// The next message, and those that follow it closely. Equal episodes decode as one only if they start together.
+    fn await_messages(&self, messages: &Receiver<(usize, EnvMessage)>) -> Vec<(usize, EnvMessage)> {
+        let first = messages.recv().ok();
+        let deadline = Instant::now() + MESSAGE_WINDOW;
+        let others = from_fn(|| messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok());
+        first.into_iter().chain(others).take(self.live.len()).collect()
     }
 
     /// A plain prompt goes to the generator at once. An environment first has to give its opening.
@@ -314,11 +335,12 @@ impl<'a> RolloutLoop<'a> {
             max_new_tokens = max_new_tokens.min(live.builder.tokens_left());
         }
         // The turn is part of the key: a fresh context repeats positions, and would reuse their random numbers.
-        let key = match live.builder.turns() {
-            0 => self.trajectory_key(id),
-            turn => key(self.trajectory_key(id), Purpose::Turn, &[turn as u64]),
+        let draws = match (self.requests[id / self.plan.group_size].decoding, live.builder.turns()) {
+            (Decoding::Greedy, _) => Draws::Greedy,
+            (Decoding::Sampled, 0) => Draws::Keyed(self.trajectory_key(id)),
+            (Decoding::Sampled, turn) => Draws::Keyed(key(self.trajectory_key(id), Purpose::Turn, &[turn as u64])),
         };
-        self.generator.add_request(Request { id, prompt: live.builder.context().to_vec(), max_new_tokens, key })
+        self.generator.add_request(Request { id, prompt: live.builder.context().to_vec(), max_new_tokens, draws })
     }
 
     /// The model has replied. That goes to the environment, or without one ends the trajectory.
@@ -354,10 +376,11 @@ impl<'a> RolloutLoop<'a> {
         rollout.seed = key(self.trajectory_key(id), Purpose::Scoring, &[]);
         rollout.state = episode.as_ref().map(EpisodeResult::state).unwrap_or_default();
 
-        if self.plan.scoring == Scoring::AsItEnds {
-            let group = id / self.plan.group_size;
-            let task = &self.requests[group].prompt.task;
-            let open = || self.worker.rewards.open_group(task, self.plan.group_size);
+        let group = id / self.plan.group_size;
+        let request = &self.requests[group];
+        if request.decoding == Decoding::Sampled || !self.worker.rewards.plugins().is_groupwise() {
+            let task = &request.prompt.task;
+            let open = || self.worker.rewards.open_group(task, request.size(self.plan));
             let pending = self.pending_scores.entry(group).or_insert_with(open);
             pending.submit_for(id % self.plan.group_size, trajectory.task(task), rollout.clone());
         }
@@ -381,7 +404,7 @@ impl<'a> RolloutLoop<'a> {
         for (index, request) in self.requests.iter().enumerate() {
             let mut outcomes = match self.pending_scores.remove(&index) {
                 Some(pending) => pending.wait(),
-                None => vec![Vec::new(); self.plan.group_size],
+                None => vec![Vec::new(); request.size(self.plan)],
             };
             let mut trajectories = Vec::new();
             let mut rollouts = Vec::new();

@@ -18,7 +18,7 @@ use crate::{Error, Remedy, Result};
 
 /// These change neither what is sampled nor what is learnt, beyond rounding. Plugins may change as in a swap, and
 /// models and data are compared by their contents.
-const FREE: [&str; 24] = [
+const FREE: [&str; 25] = [
     "model",
     "adapter",
     "data",
@@ -28,6 +28,7 @@ const FREE: [&str; 24] = [
     "output_dir",
     "device",
     "gpu_memory_utilization",
+    "max_memory",
     "cuda_graph",
     "threads",
     "cpu_instructions",

@@ -1,7 +1,7 @@
 //! Cuts a large step into chunks of groups whose activations fit the policy's cache.
 //!
-//! The cached activations of sampling spare the learner its forward pass. The gradient adds up group by group, so the
-//! cut changes no bit, and is free to follow threads and timings.
+//! The cached activations of sampling spare the learner its forward pass. The gradient adds up one prefix tree after
+//! another, and a chunk is whole trees. So the cut changes no bit, and is free to follow memory, threads and timings.
 
 use rollout_policy::{MemoryKind, Policy};
 
@@ -11,6 +11,12 @@ use crate::types::Trajectory;
 
 /// With fewer rows for each thread, a decoding pass mostly waits for the weights, and more such passes do not pay.
 const MIN_ROWS_PER_THREAD: f64 = 8.0;
+
+/// The smallest tree, in sequences. Much smaller ones would not fill a training pass.
+const MIN_TREE_SEQUENCES: usize = 32;
+
+/// Each tree computes again what all prompts share, so it has room for at least this many times as many other tokens.
+const MIN_TREE_PER_SHARED_TOKEN: usize = 32;
 
 /// Prompts that are sampled and learnt from together.
 pub(crate) struct Chunk<'a> {
@@ -27,6 +33,7 @@ pub(crate) struct ChunkPlanner {
     /// The first round of sampling, and those of resampling.
     rounds: usize,
     has_environment: bool,
+    has_dropout: bool,
     /// Whether a group's gradient depends on no other group, and is needed once.
     groups_are_independent: bool,
     last: Option<ChunkProfile>,
@@ -52,6 +59,7 @@ impl ChunkPlanner {
             max_completion_length: sampling.max_completion_length,
             rounds: 1 + training.max_resamples,
             has_environment: worker.rewards.environment().is_some(),
+            has_dropout: settings.policy.lora_dropout > 0.0,
             groups_are_independent: training.num_iterations == 1
                 && training.max_resamples == 0
                 && loss.scale_rewards != RewardScaling::Batch
@@ -60,17 +68,49 @@ impl ChunkPlanner {
         }
     }
 
+    /// How many consecutive groups of a step make one prefix tree. `None` is all, and then the step is one chunk.
+    ///
+    /// The trees decide the gradient's rounding, so they follow from the settings and the prompts alone.
+    pub fn slots_per_tree(&self, policy: &Policy, requests: &[GroupRequest]) -> Option<usize> {
+        if !policy.capabilities().caches_activations {
+            return None;
+        }
+        // So that a group has the same masks on whichever rank it is.
+        if self.has_dropout {
+            return Some(1);
+        }
+        // The waits for an environment overlap best in one batch.
+        if !self.groups_are_independent || self.has_environment {
+            return None;
+        }
+        let common_prefix = |pair: &[GroupRequest]| {
+            pair[0].prompt.ids.iter().zip(&pair[1].prompt.ids).take_while(|(first, second)| first == second).count()
+        };
+        let shared = requests.windows(2).map(common_prefix).sum::<usize>() / requests.len().saturating_sub(1).max(1);
+        let prompt = requests.iter().map(|request| request.prompt.ids.len()).sum::<usize>() / requests.len().max(1);
+        let own = prompt.saturating_sub(shared) + self.group_size * self.max_completion_length;
+        let groups =
+            MIN_TREE_SEQUENCES.div_ceil(self.group_size).max((MIN_TREE_PER_SHARED_TOKEN * shared).div_ceil(own));
+        Some(groups * self.ranks)
+    }
+
     /// The first of the requests that are `left`, or all of them. `None` once there are none.
-    pub fn next<'a>(&self, policy: &Policy, left: &'a [GroupRequest]) -> Option<Chunk<'a>> {
+    pub fn next<'a>(
+        &self,
+        policy: &Policy,
+        left: &'a [GroupRequest],
+        slots_per_tree: Option<usize>,
+    ) -> Option<Chunk<'a>> {
         let longest_prompt = left.iter().map(|request| request.prompt.ids.len()).max()?;
         let group_tokens = self.expected_group_tokens(policy, longest_prompt);
-        // The waits for an environment overlap best in one batch.
-        let may_cut = self.groups_are_independent && !self.has_environment;
-        let capacity = if may_cut { policy.activation_cache_capacity() } else { [0; 3] };
+        let groups = left.len().div_ceil(self.ranks);
+        let tree = slots_per_tree.map_or(groups, |slots| slots.div_ceil(self.ranks));
 
         let first = ChunkProfile { groups: 0, decoding_rows: self.group_size as f64, has_slow_rewards: false };
-        let fitting = capacity.map(|tokens| tokens / group_tokens);
-        let per_rank = self.last.unwrap_or(first).next_size(left.len().div_ceil(self.ranks), fitting, policy.threads());
+        let profile = self.last.unwrap_or(first);
+        let of_tree = ChunkProfile { decoding_rows: profile.decoding_rows * tree as f64, ..profile };
+        let fitting = policy.activation_cache_capacity().map(|tokens| tokens / group_tokens.saturating_mul(tree));
+        let per_rank = groups.min(tree * of_tree.next_size(groups.div_ceil(tree), fitting, policy.threads()));
         // A retry after a lack of memory would clear the gradient of the earlier chunks.
         assert!(per_rank * self.ranks >= left.len() || policy.capabilities().memory != MemoryKind::Device);
         Some(Chunk {
@@ -105,10 +145,10 @@ impl ChunkPlanner {
 }
 
 impl ChunkProfile {
-    /// How many of the groups that are `left` go next. `fitting` is how many fit the cache, from its fullest form to
+    /// How many of the trees that are `left` go next. `fitting` is how many fit the cache, from its fullest form to
     /// its leanest: what a small chunk need not compute again is worth more than a large one's faster decoding.
     fn next_size(self, left: usize, fitting: [usize; 3], threads: usize) -> usize {
-        let pays = |groups: &usize| *groups as f64 * self.decoding_rows >= MIN_ROWS_PER_THREAD * threads as f64;
+        let pays = |trees: &usize| *trees as f64 * self.decoding_rows >= MIN_ROWS_PER_THREAD * threads as f64;
         match fitting.into_iter().find(pays) {
             // Chunks of even size.
             Some(largest) if !self.has_slow_rewards => left.div_ceil(left.div_ceil(largest)),

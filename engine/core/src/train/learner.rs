@@ -4,7 +4,7 @@ use std::mem::take;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rollout_policy::{AdamSettings, AdamW, ForwardPass, Policy, Sequence, Update, micro_batches, random};
+use rollout_policy::{AdamSettings, AdamW, PassOptions, PassReport, Policy, Sequence, Update};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -171,47 +171,35 @@ impl ForwardBackward {
     fn passes(&mut self, policy: &mut Policy, request: &AccumulateRequest) -> rollout_policy::Result<LossStats> {
         let batch = &request.batch;
         let sequences: Vec<Sequence> = batch.segments.iter().map(|segment| segment.sequence()).collect();
-        let micro_batches = self.micro_batches(policy, batch, &sequences)?;
-        let temperature = self.temperature;
-        let dropout_key = key(self.seed, Purpose::Dropout, &[request.step, request.iteration]);
-        let forward = |policy: &mut Policy, micro_batch: &Range<usize>| {
-            let first = &batch.segments[micro_batch.start];
-            let group = batch.group_of(micro_batch.start);
-            policy.set_dropout_key(random::key(&[dropout_key, group as u64, first.index_in_group as u64]));
-            policy.forward(&sequences[micro_batch.clone()], temperature)
-        };
+        let micro_batch_tokens = policy.micro_batch_tokens(self.micro_batch_tokens)?;
+        let options = PassOptions { temperature: self.temperature, micro_batch_tokens };
         let started = Instant::now();
 
         if self.objective.has_kl() && self.log_probs.reference.is_none() {
-            let mut reference = Vec::new();
-            for micro_batch in &micro_batches {
-                reference.extend(widen(&policy.reference_log_probs(&sequences[micro_batch.clone()], temperature)?));
-            }
-            self.log_probs.reference = Some(reference);
+            self.log_probs.reference = Some(widen(&policy.reference_log_probs(&sequences, options)?));
         }
         let mut current: LogProbs = vec![Vec::new(); sequences.len()];
-        for micro_batch in micro_batches.iter().filter(|micro_batch| self.needs_prepass(batch, micro_batch)) {
-            current[micro_batch.clone()].clone_from_slice(&widen(forward(policy, micro_batch)?.log_probs()));
-        }
-
         let mut stats = LossStats::for_batch(batch);
-        for micro_batch in micro_batches {
-            // Where generation has cached its activations, this runs no decoder block.
-            let pass = forward(policy, &micro_batch)?;
-            current[micro_batch.clone()].clone_from_slice(&widen(pass.log_probs()));
-            if request.iteration == 0 {
-                stats.logp_differences.extend(sampling_logp_differences(&pass, &batch.segments[micro_batch.clone()]));
+        for tree in batch.trees() {
+            let group = batch.group_of(tree.start) as u64;
+            policy.set_dropout_key(key(self.seed, Purpose::Dropout, &[request.step, request.iteration, group]));
+            if self.needs_prepass(batch, &tree) {
+                current[tree.clone()].clone_from_slice(&widen(&policy.log_probs(&sequences[tree.clone()], options)?));
             }
-            // The derivative of the loss with respect to each sampled token's log-prob.
-            let mut d_loss = Vec::new();
-            for segment in micro_batch {
+            // The derivative of the loss with respect to each of a segment's log-probs.
+            let d_loss = |index: usize, log_probs: &[f32]| {
+                let segment = tree.start + index;
+                current[segment] = log_probs.iter().copied().map(f64::from).collect();
                 let losses = self.objective.segment_losses(batch, segment, &current, &self.log_probs);
                 stats.trajectories[batch.segments[segment].trajectory].add(&losses);
-                d_loss.push(losses.iter().map(|loss| loss.gradient as f32).collect());
+                losses.iter().map(|loss| loss.gradient as f32).collect()
+            };
+            // Where generation has cached its activations, this runs no decoder block forwards.
+            let report = policy.forward_backward(&sequences[tree.clone()], options, d_loss)?;
+            if request.iteration == 0 {
+                stats.logp_differences.extend(sampling_logp_differences(&report, &batch.segments[tree]));
             }
-            let backward_started = Instant::now();
-            policy.backward(pass, &d_loss)?;
-            stats.backward_time += backward_started.elapsed();
+            stats.backward_time += report.backward_time;
         }
         stats.forward_time = started.elapsed() - stats.backward_time;
 
@@ -220,33 +208,12 @@ impl ForwardBackward {
         Ok(stats)
     }
 
-    /// Ranges of `sequences`. With batch-invariant kernels each stays within one group, so that cutting a step into
-    /// chunks cannot change a bit of the gradient.
-    fn micro_batches(
-        &self,
-        policy: &Policy,
-        batch: &TrainBatch,
-        sequences: &[Sequence],
-    ) -> rollout_policy::Result<Vec<Range<usize>>> {
-        let max_tokens = policy.micro_batch_tokens(self.micro_batch_tokens)?;
-        let may_span_groups = !policy.capabilities().batch_invariant;
-        let segments = Vec::from_iter(0..sequences.len());
-        let mut ranges = Vec::new();
-        for run in segments.chunk_by(|&a, &b| may_span_groups || batch.group_of(a) == batch.group_of(b)) {
-            let first = run[0];
-            let within_run = micro_batches(&sequences[first..first + run.len()], max_tokens);
-            ranges.extend(within_run.into_iter().map(|range| first + range.start..first + range.end));
-        }
-        Ok(ranges)
-    }
-
-    /// GSPO only: a trajectory that spans two micro-batches needs the second one's log-probs for its ratio in the
-    /// first. In the first iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
-    fn needs_prepass(&self, batch: &TrainBatch, micro_batch: &Range<usize>) -> bool {
-        let trajectory = &batch.trajectories[batch.segments[micro_batch.start].trajectory];
+    /// GSPO only: a trajectory of several segments needs the log-probs of all for its ratio in each. In the first
+    /// iteration that ratio is 1, and only a KL term has a use for the rest of the trajectory.
+    fn needs_prepass(&self, batch: &TrainBatch, tree: &Range<usize>) -> bool {
         self.objective.settings().importance_sampling_level == RatioLevel::Sequence
             && (self.log_probs.old.is_some() || self.log_probs.reference.is_some())
-            && trajectory.segments.start < micro_batch.start
+            && batch.segments[tree.clone()].windows(2).any(|pair| pair[0].trajectory == pair[1].trajectory)
     }
 }
 
@@ -256,11 +223,11 @@ fn widen(log_probs: &[Vec<f32>]) -> LogProbs {
 
 /// How far each log-prob lies from the one that sampling recorded. A pass over cached activations has the sampler's own
 /// logits, so it could show no fault, and gives none.
-fn sampling_logp_differences(pass: &ForwardPass, segments: &[TrainSegment]) -> Vec<f64> {
-    if pass.used_activation_cache() {
+fn sampling_logp_differences(report: &PassReport, segments: &[TrainSegment]) -> Vec<f64> {
+    if report.used_activation_cache {
         return Vec::new();
     }
     let sampled = segments.iter().flat_map(|segment| &segment.tokens.log_probs);
-    let pairs = pass.log_probs().iter().flatten().zip(sampled);
+    let pairs = report.log_probs.iter().flatten().zip(sampled);
     pairs.map(|(&trained, &sampled)| (f64::from(trained) - f64::from(sampled)).abs()).collect()
 }

@@ -99,7 +99,7 @@ fn trainer(ranks: ProcessGroup, cache_bytes: usize) -> Trainer {
     );
     settings.policy.model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
     let mut model = Model::locate(&settings).unwrap();
-    model.options.activation_cache_bytes = cache_bytes;
+    model.options.host_budgets.activation_cache = cache_bytes;
     let mut worker = RolloutWorker::new(model, RewardSet::random().unwrap(), ranks, &settings);
     worker.eos_ids.clear();
     let policy = load_on_all_ranks(&worker, &settings, RewardSource::Benchmark, &mut Subscribers::default()).unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rollout_policy::{ACTIVATION_CACHE_BYTES, Completion, FinishReason};
+use rollout_policy::{Completion, FinishReason, PassOptions};
 
 use super::learner::{AccumulateRequest, ForwardBackward};
 use super::metrics::Metrics;
@@ -56,7 +56,7 @@ fn ragged_group() -> [Group; 1] {
 }
 
 pub(super) fn trainer(settings: Settings) -> Trainer {
-    trainer_caching(settings, ACTIVATION_CACHE_BYTES)
+    trainer_caching(settings, 1 << 30)
 }
 
 pub(super) fn trainer_caching(mut settings: Settings, cache_bytes: usize) -> Trainer {
@@ -64,7 +64,7 @@ pub(super) fn trainer_caching(mut settings: Settings, cache_bytes: usize) -> Tra
     settings.policy.dtype = Dtype::Float32;
     settings.hardware.threads = 1;
     let mut model = Model::locate(&settings).unwrap();
-    model.options.activation_cache_bytes = cache_bytes;
+    model.options.host_budgets.activation_cache = cache_bytes;
     let policy = model.load_policy(&settings, &mut Subscribers::default()).unwrap();
     let rewards = RewardSet::of_function(|rollout| rollout.seed as f64 / u64::MAX as f64).unwrap();
     let worker = RolloutWorker::new(model, rewards, ProcessGroup::default(), &settings);
@@ -109,8 +109,11 @@ fn learn(trainer: &mut Trainer, groups: &[Group], advantages: &[Vec<f64>]) -> St
 
 /// A fingerprint of the weights.
 fn log_probs(trainer: &mut Trainer) -> Vec<f64> {
-    let pass = trainer.policy.forward(&[sequence(&trajectory(12, 240, false))], 1.0).unwrap();
-    pass.log_probs()[0].iter().map(|&log_prob| log_prob.into()).collect()
+    let options = PassOptions { temperature: 1.0, micro_batch_tokens: 768 };
+    trainer.policy.log_probs(&[sequence(&trajectory(12, 240, false))], options).unwrap()[0]
+        .iter()
+        .map(|&log_prob| log_prob.into())
+        .collect()
 }
 
 /// The cases are on and off the policy, with none, half and all of the completions masked.
@@ -145,8 +148,12 @@ fn the_update_is_the_same_however_the_batch_is_cut() {
     let groups = ragged_group();
     let advantages = advantages(&groups, &one_reward(), &LossSettings::default());
     let sequences: Vec<_> = groups[0].trajectories.iter().map(sequence).collect();
-    let cuts = [1, 20, 1000].map(|budget| rollout_policy::micro_batches(&sequences, budget).len());
-    assert!(cuts[0] == 8 && (2..8).contains(&cuts[1]) && cuts[2] == 1, "{cuts:?}");
+    let cuts = [1, 20, 1000].map(|micro_batch_tokens| {
+        let options = PassOptions { temperature: 1.0, micro_batch_tokens };
+        let mut policy = trainer(Settings::default()).policy;
+        policy.forward_backward(&sequences, options, |_, log_probs| log_probs.to_vec()).unwrap().micro_batches
+    });
+    assert!(cuts[0].len() == cuts[2][0] && (2..8).contains(&cuts[1].len()) && cuts[2].len() == 1, "{cuts:?}");
 
     let untrained = log_probs(&mut trainer(Settings::default()));
     let results = [1, 20, 1000].map(|budget| {

@@ -60,17 +60,18 @@ impl Trainer {
         let started = Instant::now();
         let prompts = self.worker.model.tokenize_all(self.tasks.for_step(step)?)?;
         let requests = GroupRequest::for_prompts(prompts);
+        let slots_per_tree = self.chunks.slots_per_tree(&self.policy, &requests);
         let mut all_scored = ScoredGroups::default();
         let mut all_advantages = Vec::new();
 
         // There is usually one chunk. A large step on a CPU has several, so that each one's activations, which
         // sampling has cached, are still there for its backward pass.
-        while let Some(chunk) = self.chunks.next(&self.policy, &requests[all_scored.groups.len()..]) {
+        while let Some(chunk) = self.chunks.next(&self.policy, &requests[all_scored.groups.len()..], slots_per_tree) {
             let scored = self.collect(step, chunk)?;
             let loss_settings = self.learner.objective().settings();
             let advantages = advantages(&scored.groups, self.worker.rewards.specs(), loss_settings);
             let batch = TrainBatch::new(all_scored.groups.len(), &scored.groups, &advantages, loss_settings);
-            self.learner.accumulate(&mut self.policy, step, batch)?;
+            self.learner.accumulate(&mut self.policy, step, TrainBatch { slots_per_tree, ..batch })?;
 
             all_scored.append(scored);
             all_advantages.extend(advantages);

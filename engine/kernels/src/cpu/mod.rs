@@ -109,10 +109,10 @@ impl Cpu {
         Tensor::from_vec(unsafe { written(rows * width, write_all) }, (rows, width), &Device::Cpu)
     }
 
-    /// `work(task)` for each task, in order.
-    fn map<T: Send + Sync>(&self, tasks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    /// `work(scratch, task)` for each task, in order.
+    fn map<S: Default, T: Send + Sync>(&self, tasks: usize, work: impl Fn(&mut S, usize) -> T + Sync) -> Vec<T> {
         let results: Vec<_> = (0..tasks).map(|_| OnceLock::new()).collect();
-        self.each(tasks, |(), task| _ = results[task].set(work(task)));
+        self.each(tasks, |scratch, task| _ = results[task].set(work(scratch, task)));
         results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 }

@@ -30,7 +30,7 @@ fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
     }
 }
 
-/// Rotates the gradient of the norm's output into that of its input `x`.
+/// Turns the gradient of the norm's output into that of its input `x`.
 #[inline(always)]
 fn normalise_back<V: Lanes>(gradient: &mut [f32], x: &[f32], weight: &[f32], epsilon: f32) {
     for (gradient, weight) in gradient.iter_mut().zip(weight) {

@@ -6,14 +6,15 @@ use super::Cpu;
 use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row};
 use crate::Result;
-use crate::ops::{LogSoftmax, Sampled, Sampler, SamplingParams, reaching};
+use crate::ops::{GREEDY_DRAW, LogSoftmax, Sampled, Sampler, SamplingParams, reaching};
 
 /// Weights below this share of the largest count as 0, which keeps slow subnormal numbers out of later matmuls.
 pub(super) const NEGLIGIBLE: f32 = 1e-20;
 
 /// What [`exponentiate`] found.
 pub(super) struct Exponentials {
-    /// The largest scaled value.
+    /// The largest value, and the same scaled.
+    largest: f32,
     pub max: f32,
     pub sum: f32,
     /// The sum of each exponential times its exponent.
@@ -41,7 +42,8 @@ pub(super) fn exponentiate<V: Lanes>(values: &mut [f32], scale: f32) -> Exponent
     for chunk in whole.iter() {
         largest = largest.max(V::read(chunk));
     }
-    let max = largest.to_array().into_iter().fold(f32::MIN, f32::max) * scale;
+    let largest = largest.to_array().into_iter().fold(f32::MIN, f32::max);
+    let max = largest * scale;
     let mut sum = V::splat(0.0);
     let mut moment = V::splat(0.0);
     for chunk in whole.iter_mut().chain([&mut padded]) {
@@ -53,10 +55,10 @@ pub(super) fn exponentiate<V: Lanes>(values: &mut [f32], scale: f32) -> Exponent
         weight.at_least(V::splat(NEGLIGIBLE)).write(chunk);
     }
     tail.copy_from_slice(&padded[..tail.len()]);
-    Exponentials { max, sum: sum.sum(), moment: moment.sum() }
+    Exponentials { largest, max, sum: sum.sum(), moment: moment.sum() }
 }
 
-/// Rotates logits into the dlogp_dlogits of the target's log-prob, and returns that.
+/// Turns logits into the derivative of the target's log-prob, and returns that log-prob.
 #[inline(always)]
 fn pick<V: Lanes>(dlogp_dlogits: &mut [f32], target: usize, scale: f32) -> f32 {
     let logit = dlogp_dlogits[target];
@@ -119,41 +121,67 @@ fn cutoff<V: Lanes>(weights: &[f32], sampling: &SamplingParams) -> f32 {
     cutoff.max(sampling.min_p)
 }
 
+/// For each draw, its token and that token's log-prob, and the entropy.
 #[inline(always)]
-fn sample<V: Lanes>(logits: &[f32], draw: f32, sampling: &SamplingParams) -> (u32, [f32; 2]) {
+fn sample<V: Lanes>(
+    logits: &[f32],
+    draws: &[f32],
+    sampling: &SamplingParams,
+    weights: &mut Vec<f32>,
+) -> Vec<(u32, [f32; 2])> {
     /// The search passes over stretches of this many tokens, then over the tokens of one.
     const STRETCH: usize = 256;
+    let is_greedy = |draw: f32| sampling.is_greedy() || draw == GREEDY_DRAW;
     let scale = sampling.logit_scale();
-    let mut weights = logits.to_vec();
-    let exponentials = exponentiate::<V>(&mut weights, scale);
-    let token = if sampling.is_greedy() {
-        logits.iter().position(|&logit| logit == exponentials.max).unwrap_or(0)
-    } else {
-        let cutoff = cutoff::<V>(&weights, sampling);
-        let mut masses = Vec::with_capacity(weights.len().div_ceil(STRETCH));
+    logits.clone_into(weights);
+    let exponentials = exponentiate::<V>(weights, scale);
+    let entropy = exponentials.sum.ln() - exponentials.moment / exponentials.sum;
+    let mut least = 0.0;
+    let mut masses = Vec::new();
+    if !draws.iter().copied().all(is_greedy) {
+        least = cutoff::<V>(weights, sampling);
         for stretch in weights.chunks(STRETCH) {
-            masses.push(mass::<V>(stretch, cutoff));
+            masses.push(mass::<V>(stretch, least));
         }
-        let mass_before = |stretch: usize| masses[..stretch].iter().copied().map(f64::from).sum::<f64>();
+    }
+    let mass_before = |stretch: usize| masses[..stretch].iter().copied().map(f64::from).sum::<f64>();
+    let choose = |draw: f32| {
+        if is_greedy(draw) {
+            return logits.iter().position(|&logit| logit == exponentials.largest).unwrap_or(0);
+        }
         let goal = f64::from(draw) * mass_before(masses.len());
         let stretch = reaching(masses.iter().copied(), goal);
-        let kept = weights[stretch * STRETCH..].iter().take(STRETCH).map(|&w| if w >= cutoff { w } else { 0.0 });
+        let kept = weights[stretch * STRETCH..].iter().take(STRETCH).map(|&w| if w >= least { w } else { 0.0 });
         stretch * STRETCH + reaching(kept, goal - mass_before(stretch))
     };
-    let entropy = exponentials.sum.ln() - exponentials.moment / exponentials.sum;
-    (token as u32, [exponentials.log_probability(logits[token] * scale), entropy])
+    let tokens = draws.iter().copied().map(choose);
+    tokens.map(|token| (token as u32, [exponentials.log_probability(logits[token] * scale), entropy])).collect()
 }
 
 impl Sampler for Cpu {
     fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled> {
+        self.sample_many(logits, &vec![1; logits.dim(0)?], draws, sampling)
+    }
+
+    fn sample_many(
+        &self,
+        logits: &Tensor,
+        counts: &[usize],
+        draws: &Tensor,
+        sampling: &SamplingParams,
+    ) -> Result<Sampled> {
         let (rows, vocab) = logits.dims2()?;
         let logits: &[f32] = &read(logits)?;
         let draws: &[f32] = &read(draws)?;
-        let sample_row = |index| with_lanes!(self.isa, sample(row(logits, vocab, index), draws[index], sampling));
-        let (tokens, statistics): (Vec<u32>, Vec<[f32; 2]>) = self.map(rows, sample_row).into_iter().unzip();
+        let mut rest = draws;
+        let of_row = Vec::from_iter(counts.iter().map_while(|&count| rest.split_off(..count)));
+        let sample_row = |weights: &mut Vec<f32>, index: usize| {
+            with_lanes!(self.isa, sample(row(logits, vocab, index), of_row[index], sampling, weights))
+        };
+        let (tokens, statistics): (Vec<u32>, Vec<[f32; 2]>) = self.map(rows, sample_row).into_iter().flatten().unzip();
         Ok(Sampled {
-            tokens: Tensor::from_vec(tokens, rows, &Device::Cpu)?,
-            statistics: Tensor::from_vec(statistics.into_flattened(), (rows, 2), &Device::Cpu)?,
+            tokens: Tensor::from_vec(tokens, draws.len(), &Device::Cpu)?,
+            statistics: Tensor::from_vec(statistics.into_flattened(), (draws.len(), 2), &Device::Cpu)?,
         })
     }
 }

@@ -4,9 +4,13 @@ use candle_core::DType::{BF16, F32};
 use candle_core::{Tensor, bail};
 
 use super::choice::{HEADS_SERVED, serves};
-use super::{Gpu, expect, tables};
+use super::tables::{self, PackingTable};
+use super::{Gpu, expect};
 use crate::Result;
-use crate::ops::{Attention, AttentionOutput, BLOCK_TOKENS, Heads, KvCache, Packing, PagedAttention, Paging, Span};
+use crate::ops::{
+    Attention, AttentionGradient, AttentionInput, AttentionOutput, BLOCK_TOKENS, Heads, KvCache, PagedAttention,
+    Paging, Span,
+};
 
 const TILE_THREADS: usize = 128;
 
@@ -30,65 +34,76 @@ fn reach(window: Option<usize>) -> usize {
     window.map_or(ENDLESS, |window| window.min(ENDLESS))
 }
 
-fn packed_rows(qkv: &Tensor, packing: &Packing, heads: Heads) -> Result<usize> {
-    let rows = fused_rows(qkv, heads)?;
-    if packing.segments.last().map(|segment| segment.rows.end) != Some(rows) {
-        bail!("the segments do not cover the {rows} rows");
+/// Checks the input, and gives its number of rows.
+fn packed_rows(input: AttentionInput) -> Result<usize> {
+    fused_rows(input.qkv, input.heads)?;
+    if let Some(past) = input.past {
+        expect([past], past.dims(), BF16)?;
     }
-    Ok(rows)
+    input.rows()
 }
 
 impl Attention for Gpu {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
-        let rows = packed_rows(qkv, packing, heads)?;
+    fn forward(&self, input: AttentionInput) -> Result<AttentionOutput> {
+        let rows = packed_rows(input)?;
+        let AttentionInput { qkv, past, packing, heads, window } = input;
         let Heads { query, key_value, dim } = heads;
-        let (table, tiles) = tables::of_packing(packing, qkv.device())?;
+        let PackingTable { table, row_tiles, .. } = tables::of_packing(packing, qkv.device())?;
         let output = self.activation(rows, heads.query_width())?;
         let lse = self.output(&[rows, query], F32)?;
         let kernel = &sized("attend_packed", heads);
-        // SAFETY: the table names only rows of `qkv`.
+        // SAFETY: the table names only rows of `qkv` and of `past`.
         unsafe {
             launch!(
                 self,
                 kernel,
-                [tiles, query],
+                [row_tiles, query],
                 TILE_THREADS,
-                [&output, &lse, qkv, table, query, key_value, dim, reach(window)]
+                [&output, &lse, qkv, past, table, query, key_value, dim, reach(window)]
             )
         }?;
         Ok(AttentionOutput { output, lse })
     }
 
-    fn backward(
-        &self,
-        qkv: &Tensor,
-        packing: &Packing,
-        heads: Heads,
-        window: Option<usize>,
-        attended: &AttentionOutput,
-        dy: &Tensor,
-    ) -> Result<Tensor> {
-        let rows = packed_rows(qkv, packing, heads)?;
+    fn backward(&self, input: AttentionInput, attended: &AttentionOutput, dy: &Tensor) -> Result<AttentionGradient> {
+        let rows = packed_rows(input)?;
+        let AttentionInput { qkv, past, packing, heads, window } = input;
         let Heads { query, key_value, dim } = heads;
         let AttentionOutput { output, lse } = attended;
         expect([output, dy], &[rows, heads.query_width()], BF16)?;
         expect([lse], &[rows, query], F32)?;
-        let (table, tiles) = tables::of_packing(packing, qkv.device())?;
+        let PackingTable { table, row_tiles, key_tiles } = tables::of_packing(packing, qkv.device())?;
         let d_qkv = self.activation(rows, heads.fused_width())?;
+        let d_past = past.map(|_| self.activation(packing.past(), 2 * heads.key_width())).transpose()?;
         let delta = self.output(&[rows, query], F32)?;
-        for (kernel, head_count) in [("query_gradient", query), ("key_gradient", key_value)] {
-            // SAFETY: the table names only rows of `qkv`, and the other tensors have as many.
+        for (kernel, grid) in [("query_gradient", [row_tiles, query]), ("key_gradient", [key_tiles, key_value])] {
+            // SAFETY: the table names only rows of `qkv` and of `past`, and the other tensors have as many.
             unsafe {
                 launch!(
                     self,
                     &sized(kernel, heads),
-                    [tiles, head_count],
+                    grid,
                     TILE_THREADS,
-                    [&d_qkv, &delta, qkv, output, dy, lse, table, query, key_value, dim, reach(window)]
+                    [
+                        &d_qkv,
+                        d_past.as_ref(),
+                        &delta,
+                        qkv,
+                        past,
+                        output,
+                        dy,
+                        lse,
+                        table,
+                        key_tiles,
+                        query,
+                        key_value,
+                        dim,
+                        reach(window)
+                    ]
                 )
             }?;
         }
-        Ok(d_qkv)
+        Ok(AttentionGradient { qkv: d_qkv, past: d_past })
     }
 }
 

@@ -38,7 +38,7 @@ impl Sampler for Gpu {
         let tokens = self.output(&[rows], U32)?;
         let statistics = self.output(&[rows, 2], F32)?;
         let (draws, top_k, top_p, min_p) = match *sampling {
-            _ if sampling.is_greedy() => (None, 0, 1.0, 1.0),
+            _ if sampling.is_greedy() => (None, 0, 1.0, 0.0),
             SamplingParams { top_k, top_p, min_p, .. } => {
                 (Some(draws), if top_k < vocab { top_k } else { 0 }, top_p, min_p)
             }

@@ -34,18 +34,37 @@ fn uploaded<'a>(cell: &'a OnceLock<Tensor>, device: &Device, words: impl FnOnce(
     Ok(cell.get_or_init(|| table))
 }
 
-/// The segments' tiles, then each row's position.
-pub(super) fn of_packing<'a>(packing: &'a Packing, device: &Device) -> Result<Table<'a>> {
-    let segments = &packing.segments;
-    let words = || {
-        let of_segment = |(index, segment): (usize, &Segment)| {
-            let readers = segments[index + 1..].iter().take_while(|later| later.prefix == segment.rows);
-            let readers_end = readers.last().unwrap_or(segment).rows.end;
-            tiles(&segment.rows, segment.prefix.len(), [segment.prefix.start, segment.prefix.len(), readers_end])
-        };
-        segments.iter().enumerate().flat_map(of_segment).chain(packing.positions()).collect()
-    };
-    Ok((uploaded(&packing.table, device, words)?, tile_count(segments.iter().map(|segment| &segment.rows))))
+/// The tiles of the rows, then those of the past, then each row's position, and then what the tiles point to.
+pub(super) struct PackingTable<'a> {
+    pub table: &'a Tensor,
+    pub row_tiles: usize,
+    /// With those of the past.
+    pub key_tiles: usize,
+}
+
+pub(super) fn of_packing<'a>(packing: &'a Packing, device: &Device) -> Result<PackingTable<'a>> {
+    let row_tiles = tile_count(packing.segments().iter().map(|segment| &segment.rows));
+    let key_tiles = row_tiles + packing.past().div_ceil(TILE_ROWS);
+    let table = uploaded(&packing.table, device, || packing_words(packing, key_tiles))?;
+    Ok(PackingTable { table, row_tiles, key_tiles })
+}
+
+fn packing_words(packing: &Packing, tile_count: usize) -> Vec<u32> {
+    /// -1, as the kernels read it.
+    const IN_PAST: usize = u32::MAX as usize;
+    let past = packing.past();
+    let mut words = Vec::new();
+    let mut lists = Vec::from_iter(packing.positions().iter().map(|&position| position as usize));
+    let ends_of_past = tile_count * TILE_WORDS + lists.len();
+    lists.extend(packing.reader_ends());
+    for (Segment { rows, position }, path) in packing.segments().iter().zip(packing.paths()) {
+        let origin = tile_count * TILE_WORDS + lists.len();
+        words.extend(tiles(rows, *position, [origin, *position, ends_of_past + past]));
+        lists.extend(path[..*position].iter().map(|key| key.checked_sub(past).unwrap_or(IN_PAST)));
+    }
+    words.extend(tiles(&(0..past), 0, [IN_PAST, 0, ends_of_past]));
+    words.extend(lists.into_iter().map(|word| word as u32));
+    words
 }
 
 pub(super) fn of_paging<'a>(paging: &'a Paging, device: &Device) -> Result<Table<'a>> {

@@ -1,11 +1,10 @@
-//! Causal attention over packed sequences that share prefixes, with its gradient.
+//! Causal attention over the rows of a prefix tree, with its gradient.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use candle_core::{DType, Tensor, bail};
 
-use super::{Reference, log_sum_exp, to_f32};
+use super::{Packing, Reference, Segment, log_sum_exp, to_f32};
 use crate::Result;
 
 /// The shape of a fused projection's row: all query heads, then all key heads, then all value heads.
@@ -48,43 +47,6 @@ impl Heads {
     }
 }
 
-/// Rows that attend to all of `prefix`, and causally to each other.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Segment {
-    pub rows: Range<usize>,
-    /// Empty, or the rows of an earlier segment that has no prefix itself.
-    pub prefix: Range<usize>,
-}
-
-/// Segments that cover all rows in order. Those that share a prefix follow it directly.
-pub struct Packing {
-    pub segments: Vec<Segment>,
-    /// The same on a GPU, once a kernel has needed it.
-    pub(crate) table: OnceLock<Tensor>,
-}
-
-impl Packing {
-    pub fn new(segments: Vec<Segment>) -> Self {
-        Self { segments, table: OnceLock::new() }
-    }
-
-    pub(crate) fn check_covers(&self, rows: usize) -> Result<()> {
-        let follows = |end, Segment { rows, prefix }: &Segment| {
-            (rows.start == end && rows.end >= end && prefix.end <= end).then_some(rows.end)
-        };
-        if self.segments.iter().try_fold(0, follows) != Some(rows) {
-            bail!("the segments must cover all rows in order");
-        }
-        Ok(())
-    }
-
-    /// Each row's place in its sequence.
-    pub fn positions(&self) -> Vec<u32> {
-        let of = |segment: &Segment| segment.prefix.len() as u32..(segment.prefix.len() + segment.rows.len()) as u32;
-        self.segments.iter().flat_map(of).collect()
-    }
-}
-
 pub struct AttentionOutput {
     /// `[rows, query width]`.
     pub output: Tensor,
@@ -92,20 +54,41 @@ pub struct AttentionOutput {
     pub lse: Tensor,
 }
 
-/// With a `window`, a row sees only that many of its sequence's tokens, itself the last of them.
-pub trait Attention: Send + Sync {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput>;
+#[derive(Clone, Copy)]
+pub struct AttentionInput<'a> {
+    /// `[rows, fused width]`.
+    pub qkv: &'a Tensor,
+    /// `[packing.past(), 2 · key width]`: the keys and then the values of the tokens before the first row, if any.
+    pub past: Option<&'a Tensor>,
+    pub packing: &'a Packing,
+    pub heads: Heads,
+    /// A row sees only this many of its sequence's tokens, itself the last of them.
+    pub window: Option<usize>,
+}
 
-    /// The gradient of `qkv`. A prefix's keys and values collect it from every segment that read them.
-    fn backward(
-        &self,
-        qkv: &Tensor,
-        packing: &Packing,
-        heads: Heads,
-        window: Option<usize>,
-        attended: &AttentionOutput,
-        dy: &Tensor,
-    ) -> Result<Tensor>;
+impl AttentionInput<'_> {
+    /// Checks the shapes against the packing, and gives the number of rows.
+    pub(crate) fn rows(&self) -> Result<usize> {
+        let past = self.past.map_or(Ok((0, 2 * self.heads.key_width())), Tensor::dims2)?;
+        if self.qkv.dims2()? != (self.packing.rows(), self.heads.fused_width())
+            || past != (self.packing.past(), 2 * self.heads.key_width())
+        {
+            bail!("the rows or their past do not fit the packing");
+        }
+        Ok(self.packing.rows())
+    }
+}
+
+/// Each key and value collects its gradient from every row that read it.
+pub struct AttentionGradient {
+    pub qkv: Tensor,
+    pub past: Option<Tensor>,
+}
+
+pub trait Attention: Send + Sync {
+    fn forward(&self, input: AttentionInput) -> Result<AttentionOutput>;
+
+    fn backward(&self, input: AttentionInput, attended: &AttentionOutput, dy: &Tensor) -> Result<AttentionGradient>;
 }
 
 /// The positions that the token at `position` attends to.
@@ -143,19 +126,9 @@ impl Scores {
         Ok(Self { weights: scores.broadcast_sub(&lse)?.exp()?, q, k, v, lse })
     }
 
-    fn of_segment([q, k, v]: &[Tensor; 3], segment: &Segment, heads: Heads, window: Option<usize>) -> Result<Self> {
-        let context = context_rows(segment, q)?;
-        let q = q.narrow(0, segment.rows.start, segment.rows.len())?;
-        Self::new(&q, &k.index_select(&context, 0)?, &v.index_select(&context, 0)?, heads, window)
-    }
-
     pub(super) fn output(&self) -> Result<Tensor> {
         by_row(&self.weights.matmul(&self.v)?)
     }
-}
-
-fn context_rows(segment: &Segment, beside: &Tensor) -> Result<Tensor> {
-    Tensor::from_iter(segment.prefix.clone().chain(segment.rows.clone()).map(|row| row as u32), beside.device())
 }
 
 /// From `[heads, rows, width]` to `[rows, heads · width]`.
@@ -163,44 +136,55 @@ fn by_row(x: &Tensor) -> Result<Tensor> {
     x.transpose(0, 1)?.contiguous()?.flatten_from(1)
 }
 
+/// Each segment's scores, and which of the past's and the rows' keys it reads.
+fn segment_scores(input: AttentionInput) -> Result<Vec<(Tensor, Scores)>> {
+    let AttentionInput { qkv, past, packing, heads, window } = input;
+    input.rows()?;
+    let [q, ..] = heads.split(&to_f32(qkv)?)?;
+    let own = qkv.narrow(1, heads.query_width(), 2 * heads.key_width())?;
+    let all = to_f32(&Tensor::cat(&Vec::from_iter(past.into_iter().chain([&own])), 0)?)?.contiguous()?;
+    let of_segment = |(Segment { rows, .. }, path): (&Segment, Vec<usize>)| {
+        let path = Tensor::from_iter(path.into_iter().map(|key| key as u32), qkv.device())?;
+        let context = all.index_select(&path, 0)?.reshape(((), 2, heads.key_value, heads.dim))?;
+        let q = q.narrow(0, rows.start, rows.len())?;
+        Ok((path, Scores::new(&q, &context.get_on_dim(1, 0)?, &context.get_on_dim(1, 1)?, heads, window)?))
+    };
+    packing.segments().iter().zip(packing.paths()).map(of_segment).collect()
+}
+
 impl Attention for Reference {
-    fn forward(&self, qkv: &Tensor, packing: &Packing, heads: Heads, window: Option<usize>) -> Result<AttentionOutput> {
-        let parts = heads.split(&to_f32(qkv)?)?;
+    fn forward(&self, input: AttentionInput) -> Result<AttentionOutput> {
         let mut outputs = Vec::new();
         let mut lse = Vec::new();
-        for segment in &packing.segments {
-            let scores = Scores::of_segment(&parts, segment, heads, window)?;
+        for (_, scores) in segment_scores(input)? {
             outputs.push(scores.output()?);
             lse.push(by_row(&scores.lse)?);
         }
         Ok(AttentionOutput { output: self.rounded(&Tensor::cat(&outputs, 0)?)?, lse: Tensor::cat(&lse, 0)? })
     }
 
-    fn backward(
-        &self,
-        qkv: &Tensor,
-        packing: &Packing,
-        heads: Heads,
-        window: Option<usize>,
-        _: &AttentionOutput,
-        dy: &Tensor,
-    ) -> Result<Tensor> {
-        let parts = heads.split(&to_f32(qkv)?)?;
+    fn backward(&self, input: AttentionInput, _: &AttentionOutput, dy: &Tensor) -> Result<AttentionGradient> {
+        let AttentionInput { packing, heads, .. } = input;
         let dy = to_f32(dy)?.reshape(((), heads.query, heads.dim))?;
         let mut dq = Vec::new();
-        let mut dkv = Tensor::zeros((qkv.dim(0)?, 2 * heads.key_width()), DType::F32, qkv.device())?;
+        let keys = packing.past() + packing.rows();
+        let mut dkv = Tensor::zeros((keys, 2 * heads.key_width()), DType::F32, dy.device())?;
         let for_each_key_head =
             |x: Tensor| by_row(&x.reshape((heads.key_value, heads.group(), (), heads.dim))?.sum(1)?);
-        for segment in &packing.segments {
-            let Scores { q, k, v, weights, .. } = Scores::of_segment(&parts, segment, heads, window)?;
-            let dy = dy.narrow(0, segment.rows.start, segment.rows.len())?.transpose(0, 1)?.contiguous()?;
+        for (Segment { rows, .. }, (path, scores)) in packing.segments().iter().zip(segment_scores(input)?) {
+            let Scores { q, k, v, weights, .. } = scores;
+            let dy = dy.narrow(0, rows.start, rows.len())?.transpose(0, 1)?.contiguous()?;
             let d_weights = dy.matmul(&v.t()?)?;
             let d_scores = (d_weights.broadcast_sub(&(&d_weights * &weights)?.sum_keepdim(2)?)? * &weights)?;
             dq.push(by_row(&(d_scores.matmul(&k)? * f64::from(heads.scale()))?)?);
             let dk = for_each_key_head(d_scores.t()?.matmul(&q)?)?;
             let dv = for_each_key_head(weights.t()?.matmul(&dy)?)?;
-            dkv = dkv.index_add(&context_rows(segment, qkv)?, &Tensor::cat(&[dk, dv], 1)?.contiguous()?, 0)?;
+            dkv = dkv.index_add(&path, &Tensor::cat(&[dk, dv], 1)?.contiguous()?, 0)?;
         }
-        self.rounded(&Tensor::cat(&[Tensor::cat(&dq, 0)?, dkv], 1)?)
+        let own = dkv.narrow(0, packing.past(), packing.rows())?;
+        Ok(AttentionGradient {
+            qkv: self.rounded(&Tensor::cat(&[Tensor::cat(&dq, 0)?, own], 1)?)?,
+            past: input.past.map(|_| self.rounded(&dkv.narrow(0, 0, packing.past())?)).transpose()?,
+        })
     }
 }

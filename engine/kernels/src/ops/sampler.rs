@@ -29,6 +29,9 @@ impl SamplingParams {
     }
 }
 
+/// In place of a draw, this takes the likeliest token.
+pub const GREEDY_DRAW: f32 = -1.0;
+
 pub struct Sampled {
     /// `[rows]` in u32.
     pub tokens: Tensor,
@@ -39,12 +42,27 @@ pub struct Sampled {
 pub trait Sampler: Send + Sync {
     /// Each row's f32 draw, in [0, 1), is a place in the cumulative distribution of the kept tokens in order of id.
     fn sample(&self, logits: &Tensor, draws: &Tensor, sampling: &SamplingParams) -> Result<Sampled>;
+
+    /// The same, where each row has as many of the draws as `counts` says. The results have a row for each draw.
+    fn sample_many(
+        &self,
+        logits: &Tensor,
+        counts: &[usize],
+        draws: &Tensor,
+        sampling: &SamplingParams,
+    ) -> Result<Sampled> {
+        if counts.iter().all(|&count| count == 1) {
+            return self.sample(logits, draws, sampling);
+        }
+        let rows = (0u32..).zip(counts).flat_map(|(row, &count)| std::iter::repeat_n(row, count));
+        self.sample(&logits.index_select(&Tensor::from_iter(rows, logits.device())?, 0)?, draws, sampling)
+    }
 }
 
 fn choose(probabilities: &[f32], draw: f32, sampling: &SamplingParams) -> usize {
     let mut sorted = probabilities.to_vec();
     sorted.sort_by(|a, b| b.total_cmp(a));
-    if sampling.is_greedy() {
+    if sampling.is_greedy() || draw == GREEDY_DRAW {
         return probabilities.iter().position(|&p| p == sorted[0]).unwrap_or(0);
     }
     let mass_from = |cutoff: f32| probabilities.iter().filter(|&&p| p >= cutoff).map(|&p| f64::from(p)).sum::<f64>();

@@ -1,5 +1,7 @@
 //! Who holds which block of the KV cache.
 
+use std::ops::Range;
+
 use rollout_kernels::ops::BLOCK_TOKENS;
 
 pub(super) struct BlockPool {
@@ -17,19 +19,30 @@ impl BlockPool {
         self.free.len()
     }
 
-    /// Lengthens a table to hold `tokens`. Without enough free blocks it changes nothing, and returns false.
-    pub fn grow(&mut self, table: &mut Vec<u32>, tokens: usize) -> bool {
-        let missing = tokens.div_ceil(BLOCK_TOKENS).saturating_sub(table.len());
-        let Some(rest) = self.free.len().checked_sub(missing) else { return false };
+    /// Makes a table ready for writing the tokens at `positions`. Where the first of those lies in a block that another
+    /// table holds too, it gets a block of its own, and `copies` is told which to copy from and to.
+    ///
+    /// Without enough free blocks it changes nothing, and returns false.
+    pub fn reserve(&mut self, table: &mut Vec<u32>, positions: Range<usize>, copies: &mut Vec<(u32, u32)>) -> bool {
+        let first = positions.start / BLOCK_TOKENS;
+        let shared = table.get(first).copied().filter(|&block| self.ref_counts[block as usize] > 1);
+        let missing = positions.end.div_ceil(BLOCK_TOKENS).saturating_sub(table.len());
+        let Some(rest) = self.free.len().checked_sub(missing + usize::from(shared.is_some())) else { return false };
+        if let Some(block) = shared {
+            self.ref_counts[block as usize] -= 1;
+            table.truncate(first);
+        }
         for block in self.free.drain(rest..).rev() {
             self.ref_counts[block as usize] = 1;
             table.push(block);
         }
+        copies.extend(shared.map(|block| (block, table[first])));
         true
     }
 
-    /// A second table of the same blocks, which must be full so that nobody writes to them again.
-    pub fn share(&mut self, blocks: &[u32]) -> Vec<u32> {
+    /// A second table of the blocks that hold a table's first `tokens`.
+    pub fn share(&mut self, table: &[u32], tokens: usize) -> Vec<u32> {
+        let blocks = &table[..tokens.div_ceil(BLOCK_TOKENS)];
         blocks.iter().for_each(|&block| self.ref_counts[block as usize] += 1);
         blocks.to_vec()
     }

@@ -1,12 +1,14 @@
 //! The loop of generation: [`Generator::add_request`], and then [`Generator::step`] until it is idle.
 
+use std::mem::take;
+
 use candle_core::Tensor;
 use rollout_kernels::gpu::{DecodeGraph, DecodeInputs};
 use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampled, Span};
-use rollout_kernels::random;
 
+use super::branch::{Advanced, Branch, Member};
 use super::request::{BatchSize, Completion, GenerationOptions, Request};
-use super::scheduler::{Batch, Scheduler, SequenceState};
+use super::scheduler::{Batch, Scheduler};
 use crate::error::{Error, Result};
 use crate::model::activation_cache::{CachedPass, Extension};
 use crate::model::activations::{Activations, Save};
@@ -48,9 +50,8 @@ impl Generator<'_> {
                 self.prefill(batch)?;
             }
             let (batch, steps) = self.scheduler.next_decode(kernels.capabilities.decode_steps);
-            if batch.ids.is_empty() { Ok(()) } else { self.decode(batch, steps) }
-        })?;
-        Ok(self.scheduler.retire().iter().filter_map(SequenceState::completion).collect())
+            if batch.ids.is_empty() { Ok(Vec::new()) } else { self.decode(batch, steps) }
+        })
     }
 
     /// From now on a finished sequence stays in the cache, so that a request that extends it computes only what is new.
@@ -75,9 +76,7 @@ impl Generator<'_> {
 
     /// Puts prompts in the KV cache, all but their last tokens, which decoding reads.
     fn prefill(&mut self, batch: Batch) -> Result<()> {
-        for (from, to) in batch.copies {
-            self.cache.copy_block(from, to)?;
-        }
+        self.copy_blocks(&batch)?;
         if batch.ids.is_empty() {
             return Ok(());
         }
@@ -89,11 +88,16 @@ impl Generator<'_> {
         Ok(())
     }
 
-    /// Samples up to `steps` tokens for each running sequence. Each step reads the last one's tokens where they lie, so
-    /// a device never waits for the host.
-    fn decode(&mut self, batch: Batch, steps: usize) -> Result<()> {
+    fn copy_blocks(&self, batch: &Batch) -> Result<()> {
+        Ok(batch.copies.iter().try_for_each(|&(from, to)| self.cache.copy_block(from, to))?)
+    }
+
+    /// Samples up to `steps` tokens for each running sequence, and returns those that finished. Each step reads the
+    /// last one's tokens where they lie, so a device never waits for the host.
+    fn decode(&mut self, batch: Batch, steps: usize) -> Result<Vec<Completion>> {
+        self.copy_blocks(&batch)?;
         let device = &self.policy.kernels.device;
-        let rows = batch.ids.len();
+        self.computed_tokens += steps * batch.ids.len();
         let mut ids = Tensor::new(batch.ids, device)?;
         let mut tokens = Vec::new();
         let mut statistics = Vec::new();
@@ -101,53 +105,80 @@ impl Generator<'_> {
             let moved_on = |span: &Span| Span { cached: span.cached + step, ..span.clone() };
             let paging = Paging::new(batch.spans.iter().map(moved_on).collect());
             let angles = self.policy.decoder.angles(&paging.positions(), device)?;
-            let draw = |sequence: &SequenceState| random::uniform(sequence.key, (sequence.tokens.len() + step) as u32);
-            let draws = Tensor::from_iter(self.scheduler.running.iter().map(draw), device)?;
+            let draws = self.scheduler.running.iter().flat_map(|branch| {
+                branch.members.iter().map(move |member| member.draws.at(branch.tokens.len() + step))
+            });
+            let draws = Tensor::from_iter(draws, device)?;
             let sampled = self.decode_step(&DecodeInputs { ids, angles, draws, paging }, &batch.owners)?;
             ids = sampled.tokens.clone();
             tokens.push(sampled.tokens);
             statistics.push(sampled.statistics);
         }
-        self.computed_tokens += steps * rows;
 
         let tokens = Tensor::cat(&tokens, 0)?.to_vec1()?;
         let statistics = Tensor::cat(&statistics, 0)?.to_vec2()?;
-        for (index, (token, statistics)) in tokens.into_iter().zip(statistics).enumerate() {
-            let sequence = &mut self.scheduler.running[index % rows];
-            if sequence.finish_reason.is_none() {
-                sequence.tokens.push(token);
-                sequence.log_probs.push(statistics[0]);
-                sequence.entropies.push(statistics[1]);
-                let max_tokens = sequence.max_len - sequence.prompt_len;
-                sequence.finish_reason = self.options.finish_reason(sequence.generated(), max_tokens)?;
-            }
+        let sequences = tokens.len() / steps;
+        let mut own_samples = (0..sequences).map(|first| tokens.iter().zip(&statistics).skip(first).step_by(sequences));
+        let mut completions = Vec::new();
+        for mut branch in take(&mut self.scheduler.running) {
+            let members = take(&mut branch.members).into_iter().zip(&mut own_samples);
+            let advanced = members.map(|(member, samples)| self.advance(&mut branch, member, samples));
+            let advanced = advanced.collect::<Result<_>>()?;
+            completions.extend(self.scheduler.part(branch, advanced));
         }
-        Ok(())
+        Ok(completions)
     }
 
-    /// [`Self::sample`], as the replay of a captured graph where that is possible.
+    /// Gives a member its tokens, each with its log-prob and entropy, up to one that ends it.
+    fn advance<'s>(
+        &self,
+        branch: &mut Branch,
+        mut member: Member,
+        samples: impl Iterator<Item = (&'s u32, &'s Vec<f32>)>,
+    ) -> Result<Advanced> {
+        let common = branch.tokens.len();
+        let max_tokens = member.max_len - member.prompt_len;
+        let mut finish_reason = None;
+        for (&token, statistics) in samples {
+            branch.tokens.push(token);
+            member.log_probs.push(statistics[0]);
+            member.entropies.push(statistics[1]);
+            finish_reason = self.options.finish_reason(&branch.tokens[member.prompt_len..], max_tokens)?;
+            if finish_reason.is_some() {
+                break;
+            }
+        }
+        Ok(Advanced { member, new_tokens: branch.tokens.split_off(common), finish_reason })
+    }
+
+    /// The next token of each sequence, by the replay of a captured graph where that is possible.
     fn decode_step(&mut self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
+        let sampler = &self.policy.kernels.sampler;
+        let sampling = self.options.sampling;
         if self.policy.uses_graphs && !self.graph.as_ref().is_some_and(|graph| graph.suits(inputs)) {
             // The old one's memory goes first.
             self.graph = None;
             let max_blocks = self.options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
-            let step = |inputs: &DecodeInputs| self.sample(inputs, owners);
+            let step = |inputs: &DecodeInputs| -> Result<Sampled> {
+                let (logits, _) = self.logits(inputs)?;
+                Ok(sampler.sample(&logits, &inputs.draws, &sampling)?)
+            };
             self.graph = DecodeGraph::record(&self.policy.kernels, &self.cache, inputs, max_blocks, step)?;
         }
-        match &self.graph {
-            Some(graph) => Ok(graph.replay(inputs)?),
-            None => self.sample(inputs, owners),
+        if let Some(graph) = &self.graph {
+            return Ok(graph.replay(inputs)?);
         }
+        let (logits, activations) = self.logits(inputs)?;
+        self.cache_activations(activations, Some(&logits), &inputs.paging, owners);
+        let counts = Vec::from_iter(self.scheduler.running.iter().map(|branch| branch.members.len()));
+        Ok(sampler.sample_many(&logits, &counts, &inputs.draws, &sampling)?)
     }
 
-    /// The next token of each sequence.
-    fn sample(&self, inputs: &DecodeInputs, owners: &[usize]) -> Result<Sampled> {
+    fn logits(&self, inputs: &DecodeInputs) -> Result<(Tensor, Activations)> {
         let context = self.policy.context();
         let rows = Rows { ids: inputs.ids.clone(), angles: inputs.angles.clone() };
         let DecoderOutput { hidden, activations } = self.forward(&rows, &inputs.paging)?;
-        let logits = context.kernels.linear.logits(&hidden, self.policy.decoder.head(context.weights))?;
-        self.cache_activations(activations, Some(&logits), &inputs.paging, owners);
-        Ok(context.kernels.sampler.sample(&logits, &inputs.draws, &self.options.sampling)?)
+        Ok((context.kernels.linear.logits(&hidden, self.policy.decoder.head(context.weights))?, activations))
     }
 
     /// One pass of the decoder. It saves its activations if the activation cache has room for them.
@@ -156,16 +187,25 @@ impl Generator<'_> {
         self.policy.decoder.forward(self.policy.context(), rows, Sequences::Paged { cache: &self.cache, paging }, save)
     }
 
-    fn cache_activations(&self, activations: Activations, logits: Option<&Tensor>, paging: &Paging, owners: &[usize]) {
+    fn cache_activations(
+        &mut self,
+        activations: Activations,
+        logits: Option<&Tensor>,
+        paging: &Paging,
+        owners: &[usize],
+    ) {
         if activations.save == Save::Nothing {
             return;
         }
-        let extension = |(span, &owner): (&Span, &usize)| Extension {
-            tokens: &self.scheduler.running[owner].tokens[..span.cached + span.rows.len()],
+        let running = self.scheduler.running.iter_mut().enumerate();
+        let branches = running.filter(|(index, _)| owners.binary_search(index).is_ok());
+        let extensions = branches.zip(&paging.spans).map(|((_, branch), span)| Extension {
+            tokens: &branch.tokens[..span.cached + span.rows.len()],
             rows: span.rows.len(),
-        };
+            last: &mut branch.last_activation,
+        });
         let pass = CachedPass { activations: activations.into_tensors(), logits: logits.cloned() };
-        self.policy.activation_cache().add(pass, paging.spans.iter().zip(owners).map(extension));
+        self.policy.activation_cache().add(pass, extensions);
     }
 }
 
@@ -192,12 +232,14 @@ impl Policy {
         let blocks = wanted.min(cache_bytes / self.kv_block_bytes()).max(sequence_blocks);
         // Before the cache takes its memory.
         let prefill_rows = self.limits.pass_rows(None)?;
+        // Sequences can part only where the host sees their tokens. A device that runs ahead keeps a row for each.
+        let max_members = if self.kernels.capabilities.decode_steps == 1 { usize::MAX } else { 1 };
         let heads = self.decoder.architecture.attention_heads();
         Ok(Generator {
             policy: self,
             options,
             cache: KvCache::new(&self.kernels, blocks, self.decoder.declared.kv_layers, heads)?,
-            scheduler: Scheduler::new(blocks, max_sequences),
+            scheduler: Scheduler::new(blocks, max_sequences, max_members),
             graph: None,
             prefill_rows,
             computed_tokens: 0,

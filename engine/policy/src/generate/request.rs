@@ -1,6 +1,7 @@
 //! What generation is asked for, and what it gives back.
 
-use rollout_kernels::ops::SamplingParams;
+use rollout_kernels::ops::{GREEDY_DRAW, SamplingParams};
+use rollout_kernels::random;
 
 use crate::error::Result;
 use crate::text::tokenizer::Tokenizer;
@@ -53,8 +54,25 @@ pub struct Request {
     pub id: usize,
     pub prompt: Vec<u32>,
     pub max_new_tokens: usize,
-    /// From [`crate::random::key`].
-    pub key: u64,
+    pub draws: Draws,
+}
+
+/// How a request's tokens are chosen.
+#[derive(Clone, Copy, Debug)]
+pub enum Draws {
+    /// At random, by a key from [`crate::random::key`].
+    Keyed(u64),
+    /// The likeliest, whatever the other requests do.
+    Greedy,
+}
+
+impl Draws {
+    pub(super) fn at(self, position: usize) -> f32 {
+        match self {
+            Self::Keyed(key) => random::uniform(key, position as u32),
+            Self::Greedy => GREEDY_DRAW,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

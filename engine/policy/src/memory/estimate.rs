@@ -4,12 +4,12 @@ use rollout_kernels::MemoryKind;
 use rollout_kernels::nf4::BLOCK;
 use rollout_kernels::ops::BLOCK_TOKENS;
 
-use super::sizes::{Budgets, RowBytes, cache_capacity};
+use super::sizes::{RowBytes, cache_capacity};
 use crate::error::Result;
 use crate::model::activation_cache::CacheLevel;
 use crate::model::architecture::Architecture;
 use crate::model::decoder::Decoder;
-use crate::options::PolicyOptions;
+use crate::options::{MemoryBudgets, PolicyOptions};
 use crate::params::list::Parameter;
 use crate::params::trained::Layout;
 
@@ -55,17 +55,6 @@ impl Workload {
     fn group_rows(&self) -> usize {
         self.prompt_tokens + self.group_size * self.completion_tokens
     }
-
-    /// A pass of up to `max_rows` takes up to `max_groups` whole groups, or else whole completions of one.
-    fn pass_rows(&self, max_rows: usize, max_groups: usize) -> usize {
-        match max_rows / self.group_rows() {
-            0 => {
-                let further_completions = max_rows.saturating_sub(self.sequence_tokens()) / self.completion_tokens;
-                self.sequence_tokens() + further_completions * self.completion_tokens
-            }
-            groups => groups.min(max_groups) * self.group_rows(),
-        }
-    }
 }
 
 /// The weights as the kernels read them.
@@ -106,8 +95,8 @@ impl MemoryEstimate {
         let moment_bytes = if work.moments_in_8bit { 1 } else { size_of::<f32>() };
         let training = layout.len() * 2 * (size_of::<f32>() + moment_bytes);
         let budgets = match capabilities.memory {
-            MemoryKind::Host => Budgets::HOST,
-            MemoryKind::Device => Budgets::on_device(available_bytes.saturating_sub(weights + training)),
+            MemoryKind::Host => options.host_budgets,
+            MemoryKind::Device => MemoryBudgets::on_device(available_bytes.saturating_sub(weights + training)),
         };
 
         let kv_token_bytes =
@@ -118,25 +107,35 @@ impl MemoryEstimate {
         let kv_cache = (kv_tokens * kv_token_bytes).min(budgets.kv_cache).max(work.sequence_tokens() * kv_token_bytes);
         let mut sampling = kv_cache + running * row_bytes.logits;
 
+        let batch_rows = work.prompts * work.group_rows();
         let fitting_rows = row_bytes.pass_rows(budgets.pass, capabilities, options.checkpointing);
-        // Where results can repeat bit for bit, no pass spans two groups.
-        let max_groups = if capabilities.batch_invariant { 1 } else { work.prompts };
-        let rows = work.pass_rows(work.micro_batch_tokens.unwrap_or(fitting_rows), max_groups);
-        let checkpoints = row_bytes.checkpoints(rows, budgets.pass, options.checkpointing);
+        let rows = work.micro_batch_tokens.unwrap_or(fitting_rows).min(batch_rows);
+        // Those on the way down the tree wait with their activations, and carry keys and values with their gradient.
+        let waiting_rows = work.sequence_tokens().min(batch_rows - rows);
+        let carried = waiting_rows * row_bytes.carried;
+        let checkpoints = row_bytes.checkpoints(rows + waiting_rows, budgets.pass, options.checkpointing);
+        let activations = if row_bytes.checkpoints(rows, budgets.pass, options.checkpointing) {
+            rows * row_bytes.checkpointed + waiting_rows * row_bytes.checkpoints
+        } else if checkpoints {
+            budgets.pass + waiting_rows * row_bytes.checkpoints
+        } else {
+            (rows + waiting_rows) * row_bytes.plain
+        };
         let logits = rows.min(capabilities.max_logit_rows) * row_bytes.logits;
-        let mut pass = logits + rows * if checkpoints { row_bytes.checkpointed } else { row_bytes.plain };
+        let mut pass = logits + carried + activations;
 
         let cache = cache_capacity(&decoder, &layout, options);
-        let batch_rows = work.prompts * work.group_rows();
-        let pass_from_cache = logits + rows * row_bytes.at_work;
-        let work_with_activation_cache =
-            sampling.max(pass_from_cache) + cache.bytes_for(batch_rows.saturating_mul(work.rounds));
+        let pass_from_cache = logits + carried + rows * row_bytes.at_work;
+        let decoded_rows = work.prompts * work.group_size * work.completion_tokens;
+        let cached =
+            |rounds: usize| cache.bytes_for(batch_rows.saturating_mul(rounds), decoded_rows.saturating_mul(rounds));
+        let work_with_activation_cache = sampling.max(pass_from_cache) + cached(work.rounds);
         if batch_rows <= cache.max_rows(CacheLevel::Minimal) {
-            sampling += cache.bytes_for(batch_rows);
-            pass = pass_from_cache + cache.bytes_for(batch_rows);
+            sampling += cached(1);
+            pass = pass_from_cache + cached(1);
         }
 
-        let minimum_work = work.sequence_tokens() * row_bytes.checkpointed.max(kv_token_bytes);
+        let minimum_work = work.sequence_tokens() * (row_bytes.checkpoints + row_bytes.carried).max(kv_token_bytes);
         Ok(Self { weights, training, sampling, pass, work_with_activation_cache, minimum_work, checkpoints })
     }
 

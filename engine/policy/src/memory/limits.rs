@@ -1,19 +1,20 @@
-//! How much work is done at once: fixed amounts in the host's memory, and in a device's what is free now.
+//! How much work is done at once: in the host's memory by the budgets that it was given, and in a device's by what is free now.
 
 use rollout_kernels::Capabilities;
 
-use super::sizes::{Budgets, RowBytes};
+use super::sizes::RowBytes;
 use crate::device::GpuOptions;
 use crate::error::Result;
 use crate::model::activations::Save;
 use crate::model::decoder::Decoder;
-use crate::options::{Checkpointing, PolicyOptions};
+use crate::options::{Checkpointing, MemoryBudgets, PolicyOptions};
 
 const MAX_HALVINGS: u32 = 8;
 
 pub(crate) struct BatchLimits {
     capabilities: Capabilities,
     gpu: Option<GpuOptions>,
+    host_budgets: MemoryBudgets,
     checkpointing: Checkpointing,
     row_bytes: RowBytes,
     /// How often memory has run out.
@@ -26,6 +27,7 @@ impl BatchLimits {
         Self {
             capabilities,
             gpu: options.gpu.clone(),
+            host_budgets: options.host_budgets,
             checkpointing: options.checkpointing,
             row_bytes: RowBytes::of(decoder, capabilities),
             halvings: 0,
@@ -40,8 +42,8 @@ impl BatchLimits {
         Ok(Some(allowed.saturating_sub(memory.used).min(memory.free / 20 * 19)))
     }
 
-    fn budgets(&self) -> Result<Budgets> {
-        Ok(self.free_device_bytes()?.map_or(Budgets::HOST, Budgets::on_device))
+    fn budgets(&self) -> Result<MemoryBudgets> {
+        Ok(self.free_device_bytes()?.map_or(self.host_budgets, MemoryBudgets::on_device))
     }
 
     /// Halves every limit, after memory has run out. Returns what they are now divided by, or `None` if they are at
@@ -65,8 +67,10 @@ impl BatchLimits {
         Ok(self.reduced(chosen.unwrap_or(fitting)))
     }
 
-    /// For a training pass of so many rows.
-    pub fn what_to_save(&self, rows: usize) -> Result<Save> {
+    /// For a training pass that needs room for so many rows, while earlier ones hold all activations of `held_rows`.
+    pub fn what_to_save(&self, rows: usize, held_rows: usize) -> Result<Save> {
+        // A device's budget has shrunk by those already.
+        let rows = if self.gpu.is_some() { rows } else { rows.saturating_add(held_rows) };
         let checkpoints = self.row_bytes.checkpoints(rows, self.reduced(self.budgets()?.pass), self.checkpointing);
         Ok(if checkpoints { Save::Checkpoints } else { Save::All })
     }

@@ -8,29 +8,7 @@ use crate::model::decoder::Decoder;
 use crate::options::{Checkpointing, PolicyOptions};
 use crate::params::trained::Layout;
 
-/// In the host's memory the KV cache takes no more than this, unless a single sequence needs it.
-const HOST_KV_CACHE_BYTES: usize = 4 << 30;
-
-/// For a pass's activations in the host's memory. It is fixed, since the cut into passes decides the rounding.
-const HOST_PASS_BYTES: usize = 1536 << 20;
-
 const MAX_CHECKPOINTED_ROWS: usize = 8192;
-
-/// In bytes. Generation gives its cache back before training, so each may take nearly all that is free.
-#[derive(Clone, Copy)]
-pub(super) struct Budgets {
-    pub kv_cache: usize,
-    pub pass: usize,
-}
-
-impl Budgets {
-    pub const HOST: Self = Self { kv_cache: HOST_KV_CACHE_BYTES, pass: HOST_PASS_BYTES };
-
-    pub fn on_device(free_bytes: usize) -> Self {
-        let share = free_bytes / 4 * 3;
-        Self { kv_cache: share, pass: share }
-    }
-}
 
 /// The bytes that one token takes in a training pass.
 #[derive(Clone, Copy)]
@@ -38,7 +16,11 @@ pub(super) struct RowBytes {
     /// Its activations at the peak of the pass, without checkpointing.
     pub plain: usize,
     pub checkpointed: usize,
-    /// The part of those that belongs to the block at work.
+    /// The inputs of its blocks, which are all that checkpointing saves.
+    pub checkpoints: usize,
+    /// Its keys and values where later passes read them, with their gradient.
+    pub carried: usize,
+    /// The part of its activations that belongs to the block at work.
     pub at_work: usize,
     /// Its logits and their gradient.
     pub logits: usize,
@@ -52,10 +34,13 @@ impl RowBytes {
         let largest_block = blocks.iter().map(BlockSize::total).max().unwrap_or(0);
         // The block at work holds about one and a half times as much again as it saves.
         let temporaries = largest_block * 3 / 2;
+        let keys_and_values = decoder.declared.kv_layers * 2 * decoder.architecture.attention_heads().key_width();
         let bytes = capabilities.activation_bytes;
         Self {
             plain: (saved + temporaries) * bytes,
             checkpointed: (checkpoints + largest_block + temporaries) * bytes,
+            checkpoints: checkpoints * bytes,
+            carried: keys_and_values * (bytes + size_of::<f32>()),
             at_work: (largest_block + temporaries) * bytes,
             logits: decoder.architecture.vocab * (size_of::<f32>() + bytes),
         }
@@ -66,19 +51,19 @@ impl RowBytes {
         let max_rows = capabilities.max_pass_rows;
         let plain_rows = budget / self.plain;
         match (capabilities.memory, checkpointing) {
-            (MemoryKind::Host, Checkpointing::Off) => max_rows,
-            (MemoryKind::Host, _) if plain_rows >= max_rows => max_rows,
+            // The cut into passes decides the rounding, so here it cannot follow what is free.
+            (MemoryKind::Host, _) => max_rows,
             (MemoryKind::Device, Checkpointing::Off) => plain_rows.min(max_rows),
             (MemoryKind::Device, Checkpointing::Auto) if plain_rows >= max_rows / 4 => plain_rows.min(max_rows),
-            // Smaller passes would compute the shared prompts more often than checkpointing computes everything.
-            _ => (budget / self.checkpointed).min(MAX_CHECKPOINTED_ROWS),
+            // Smaller passes would not fill the device.
+            (MemoryKind::Device, _) => (budget / self.checkpointed).min(MAX_CHECKPOINTED_ROWS),
         }
     }
 
     /// Whether a pass of so many rows is checkpointed.
     pub fn checkpoints(self, rows: usize, budget: usize, checkpointing: Checkpointing) -> bool {
         match checkpointing {
-            Checkpointing::Auto => rows * self.plain > budget,
+            Checkpointing::Auto => rows.saturating_mul(self.plain) > budget,
             Checkpointing::On => true,
             Checkpointing::Off => false,
         }
@@ -98,7 +83,7 @@ pub(crate) fn cache_capacity(decoder: &Decoder, layout: &Layout, options: &Polic
         && options.lora_dropout == 0.0
         && options.checkpointing != Checkpointing::On;
     CacheCapacity {
-        bytes: if is_used { options.activation_cache_bytes } else { 0 },
+        bytes: if is_used { options.host_budgets.activation_cache } else { 0 },
         row_bytes: [minimal, all_activations, with_logits],
     }
 }

@@ -8,12 +8,11 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::Segment;
 
 use crate::error::Result;
 
 /// A pass of generation, and a row of it.
-type RowAddress = [u32; 2];
+pub(crate) type RowAddress = [u32; 2];
 
 /// How much of each token the cache holds. Each adds a part that spares less work for its size than those before.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -40,9 +39,11 @@ impl CacheCapacity {
         self.bytes / self.row_bytes[level as usize]
     }
 
-    /// The most that this many tokens take, or fewer.
-    pub fn bytes_for(self, rows: usize) -> usize {
-        rows.saturating_mul(self.row_bytes[CacheLevel::WithLogits as usize]).min(self.bytes)
+    /// The most that this many tokens take, or fewer. Only those that were decoded have logits.
+    pub fn bytes_for(self, rows: usize, decoded_rows: usize) -> usize {
+        let [_, activations, with_logits] = self.row_bytes;
+        let logits = decoded_rows.saturating_mul(with_logits - activations);
+        rows.saturating_mul(activations).saturating_add(logits).min(self.bytes)
     }
 }
 
@@ -60,6 +61,8 @@ pub(crate) struct Extension<'a> {
     pub tokens: &'a [u32],
     /// How many tokens at its end were rows of the pass.
     pub rows: usize,
+    /// Where the token before those lies, if that is known. It is moved on to the last token.
+    pub last: &'a mut Option<RowAddress>,
 }
 
 #[derive(Default)]
@@ -73,11 +76,13 @@ impl Entries {
     fn add<'a>(&mut self, pass: CachedPass, extensions: impl Iterator<Item = Extension<'a>>) {
         let pass_index = self.passes.len() as u32;
         let mut first_row = 0;
-        for Extension { tokens, rows } in extensions {
+        for Extension { tokens, rows, last } in extensions {
             let (earlier, new) = tokens.split_at(tokens.len() - rows);
-            if let Some(mut last) = earlier.iter().try_fold(None, |last, &token| self.after(last, token).map(Some)) {
+            let look_up = || earlier.iter().try_fold(None, |last, &token| self.after(last, token).map(Some));
+            if let Some(before) = last.map(Some).or_else(look_up) {
+                *last = before;
                 for (row, &token) in (first_row..).zip(new) {
-                    last = Some(*self.tree.entry((last, token)).or_insert([pass_index, row]));
+                    *last = Some(*self.tree.entry((*last, token)).or_insert([pass_index, row]));
                 }
             }
             first_row += rows as u32;
@@ -90,28 +95,43 @@ impl Entries {
     }
 }
 
-/// The rows of a training pass, as they lie in the cache.
+/// Rows to train on, as they lie in the cache.
 pub(crate) struct CachedRows {
     entries: Arc<Entries>,
-    addresses: Vec<RowAddress>,
+    /// The passes that hold any of them.
+    passes: Vec<u32>,
+    /// For each row, its pass among those, and its row there.
+    places: Vec<[u32; 2]>,
 }
 
 impl CachedRows {
-    /// The activation in that slot, if the cache holds it.
-    pub fn activation(&self, kernels: &Kernels, slot: usize) -> Result<Option<Tensor>> {
-        let sources: Option<Vec<_>> = self.entries.passes.iter().map(|pass| pass.activations[slot].as_ref()).collect();
-        let Some(sources) = sources else { return Ok(None) };
-        Ok(Some(kernels.elementwise.gather(&sources, &self.addresses)?))
+    fn new(entries: Arc<Entries>, addresses: &[RowAddress]) -> Self {
+        let mut passes = Vec::from_iter(addresses.iter().map(|&[pass, _]| pass));
+        passes.sort_unstable();
+        passes.dedup();
+        let place = |&[pass, row]: &RowAddress| [passes.partition_point(|&other| other < pass) as u32, row];
+        Self { places: addresses.iter().map(place).collect(), entries, passes }
     }
 
-    /// Those of some of its rows, if each was decoded.
-    pub fn logits(&self, kernels: &Kernels, rows: &[u32]) -> Result<Option<Tensor>> {
-        let addresses = || rows.iter().map(|&row| self.addresses[row as usize]);
+    pub fn select(&self, rows: impl Iterator<Item = usize>) -> Self {
+        let addresses = rows.map(|row| self.places[row]).map(|[pass, row]| [self.passes[pass as usize], row]);
+        Self::new(self.entries.clone(), &Vec::from_iter(addresses))
+    }
+
+    /// The activation in that slot, if the cache holds it.
+    pub fn activation(&self, kernels: &Kernels, slot: usize) -> Result<Option<Tensor>> {
+        self.gather(kernels, |pass| pass.activations[slot].as_ref())
+    }
+
+    /// The cache has them only for rows that were decoded.
+    pub fn logits(&self, kernels: &Kernels) -> Result<Option<Tensor>> {
+        self.gather(kernels, |pass| pass.logits.as_ref())
+    }
+
+    fn gather(&self, kernels: &Kernels, part: impl Fn(&CachedPass) -> Option<&Tensor>) -> Result<Option<Tensor>> {
         let sources: Option<Vec<_>> =
-            addresses().map(|[pass, _]| self.entries.passes[pass as usize].logits.as_ref()).collect();
-        let Some(sources) = sources else { return Ok(None) };
-        let places: Vec<_> = (0..).zip(addresses()).map(|(source, [_, row])| [source, row]).collect();
-        Ok(Some(kernels.elementwise.gather(&sources, &places)?))
+            self.passes.iter().map(|&pass| part(&self.entries.passes[pass as usize])).collect();
+        Ok(sources.map(|sources| kernels.elementwise.gather(&sources, &self.places)).transpose()?)
     }
 }
 
@@ -161,18 +181,18 @@ impl ActivationCache {
         }
     }
 
-    /// The rows of a training pass, if all of them are here.
-    pub fn find(&self, ids: &[u32], segments: &[Segment]) -> Option<CachedRows> {
+    /// The rows of a prefix tree in depth-first order, if all of them are here.
+    pub fn find(&self, ids: &[u32], positions: &[u32]) -> Option<CachedRows> {
         let entries = self.entries.clone()?;
-        let mut addresses: Vec<RowAddress> = Vec::with_capacity(ids.len());
-        for Segment { rows, prefix } in segments {
-            let mut last = prefix.clone().last().map(|row| addresses[row]);
-            for &token in &ids[rows.clone()] {
-                last = Some(entries.after(last, token)?);
-                addresses.extend(last);
-            }
+        let mut addresses = Vec::with_capacity(ids.len());
+        let mut path: Vec<RowAddress> = Vec::new();
+        for (&token, &position) in ids.iter().zip(positions) {
+            path.truncate(position as usize);
+            let address = entries.after(path.last().copied(), token)?;
+            path.push(address);
+            addresses.push(address);
         }
-        Some(CachedRows { entries, addresses })
+        Some(CachedRows::new(entries, &addresses))
     }
 
     pub fn end(&mut self) {

@@ -34,7 +34,7 @@ impl ActivationKind {
 /// The place of one activation among those of a pass.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
-    index: usize,
+    pub index: usize,
     kind: ActivationKind,
 }
 

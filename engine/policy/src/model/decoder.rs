@@ -10,6 +10,7 @@ use super::activation_cache::CachedRows;
 use super::activations::{ActivationKind, Activations, Save};
 use super::architecture::Architecture;
 use super::layers::{Attention, Backward, Context, Declarations, Forward, Mlp, Norm, Residual, Sequences};
+use super::past::Past;
 use crate::error::Result;
 use crate::params::list::{Parameter, TableId};
 use crate::params::lora::PeftNaming;
@@ -55,7 +56,7 @@ impl Block {
     fn recompute(&self, pass: &mut Backward) -> Result<()> {
         let stream = pass.activations.take_checkpoint(self.input_layernorm.input);
         pass.activations.save = Save::All;
-        let sequences = Sequences::Packed(pass.packing);
+        let sequences = Sequences::Packed { packing: pass.packing, past: pass.past };
         let mut forward =
             Forward { context: pass.context, angles: pass.angles, sequences, activations: pass.activations };
         self.forward(&mut forward, &mut Residual { stream, branch: None })
@@ -155,7 +156,10 @@ impl Decoder {
     }
 
     /// The same for rows that generation has computed. No block runs.
-    pub fn forward_from_cache(&self, context: Context, rows: CachedRows) -> Result<DecoderOutput> {
+    pub fn forward_from_cache(&self, context: Context, rows: CachedRows, past: &mut Past) -> Result<DecoderOutput> {
+        for block in &self.blocks {
+            block.self_attn.carry_from_cache(context.kernels, &rows, past)?;
+        }
         let mut activations = Activations::from_cache(&self.declared.activations, rows);
         let input = activations.take(context.kernels, self.norm.input)?;
         // Saved, so that the backward pass need not gather it a second time.
@@ -164,7 +168,14 @@ impl Decoder {
     }
 
     /// Adds to the gradient of the `trained` parameters, from that of the final hidden states.
-    pub fn backward(&self, context: Context, saved: SavedPass, d_hidden: &Tensor, trained: &Trained) -> Result<()> {
+    pub fn backward(
+        &self,
+        context: Context,
+        saved: SavedPass,
+        past: &mut Past,
+        d_hidden: &Tensor,
+        trained: &Trained,
+    ) -> Result<()> {
         let SavedPass { rows, packing, mut activations } = saved;
         let is_checkpointed = activations.save == Save::Checkpoints;
         let parameters = &self.declared.parameters;
@@ -172,6 +183,7 @@ impl Decoder {
             context,
             angles: &rows.angles,
             packing: &packing,
+            past,
             activations: &mut activations,
             parameters,
             trained,

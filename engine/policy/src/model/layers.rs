@@ -8,12 +8,15 @@
 
 use candle_core::Tensor;
 use rollout_kernels::ops::{
-    AttentionOutput, DropoutMask, HeadNorms, Heads, KvCache, LinearOutput, LoraWeights, Packing, Paging, RmsNorm,
+    AttentionInput, AttentionOutput, DropoutMask, HeadNorms, Heads, KvCache, LinearOutput, LoraWeights, Packing,
+    Paging, RmsNorm,
 };
 use rollout_kernels::{Kernels, random};
 
+use super::activation_cache::CachedRows;
 use super::activations::{ActivationKind, ActivationList, Activations, Slot};
 use super::architecture::Architecture;
+use super::past::Past;
 use crate::error::Result;
 use crate::params::list::{LinearConfig, LinearId, NormId, ParameterList};
 use crate::params::lora::LoraBackward;
@@ -48,10 +51,9 @@ pub(crate) struct Dropout {
 }
 
 /// Which rows belong to which sequence, and where their earlier tokens are.
-#[derive(Clone, Copy)]
 pub(crate) enum Sequences<'a> {
-    /// For training: whole sequences, with each shared prefix once.
-    Packed(&'a Packing),
+    /// For training: a micro-batch of a prefix tree.
+    Packed { packing: &'a Packing, past: &'a mut Past },
     /// For generation: the next tokens of sequences that are in the cache.
     Paged { cache: &'a KvCache, paging: &'a Paging },
 }
@@ -76,6 +78,7 @@ pub(super) struct Backward<'a> {
     pub context: Context<'a>,
     pub angles: &'a Tensor,
     pub packing: &'a Packing,
+    pub past: &'a mut Past,
     pub activations: &'a mut Activations,
     pub parameters: &'a ParameterList,
     pub trained: &'a Trained,
@@ -334,10 +337,28 @@ impl Attention {
         self.o_proj.forward(pass, &attn_out)
     }
 
+    /// All that is left of [`Self::forward`] for rows that generation has computed.
+    pub fn carry_from_cache(&self, kernels: &Kernels, cached: &CachedRows, past: &mut Past) -> Result<()> {
+        past.carry(self.kv_layer, self.heads, |rows| {
+            let qkv_rope =
+                cached.select(rows.iter().map(|&row| row as usize)).activation(kernels, self.qkv_rope.index)?;
+            Ok(qkv_rope.expect("the cache holds keys and values at every level"))
+        })
+    }
+
+    fn input<'a>(&self, qkv: &'a Tensor, past: Option<&'a Tensor>, packing: &'a Packing) -> AttentionInput<'a> {
+        AttentionInput { qkv, past, packing, heads: self.heads, window: self.window }
+    }
+
     fn attend(&self, pass: &mut Forward, qkv_rope: &Tensor) -> Result<Tensor> {
         let Kernels { attention, paged_attention, .. } = pass.context.kernels;
         let AttentionOutput { output, lse } = match pass.sequences {
-            Sequences::Packed(packing) => attention.forward(qkv_rope, packing, self.heads, self.window)?,
+            Sequences::Packed { packing, ref mut past } => {
+                let select = |rows: &[u32]| Ok(qkv_rope.index_select(&Tensor::new(rows, qkv_rope.device())?, 0)?);
+                past.carry(self.kv_layer, self.heads, select)?;
+                let past = past.keys_and_values(self.kv_layer)?;
+                attention.forward(self.input(qkv_rope, past.as_ref(), packing))?
+            }
             Sequences::Paged { cache, paging } if pass.activations.saves(self.lse) => {
                 paged_attention.forward_with_lse(qkv_rope, cache, self.kv_layer, paging, self.window)?
             }
@@ -356,7 +377,12 @@ impl Attention {
         let saved = AttentionOutput { output: pass.take(self.attn_out)?, lse: pass.take(self.lse)? };
         let d_attn_out = self.o_proj.backward(pass, dy, || Ok(saved.output.clone()))?;
         let qkv_rope = pass.take(self.qkv_rope)?;
-        let d_qkv_rope = attention.backward(&qkv_rope, pass.packing, self.heads, self.window, &saved, &d_attn_out)?;
+        let past = pass.past.keys_and_values(self.kv_layer)?;
+        let gradient = attention.backward(self.input(&qkv_rope, past.as_ref(), pass.packing), &saved, &d_attn_out)?;
+        if let Some(d_past) = &gradient.past {
+            pass.past.add_gradient(self.kv_layer, d_past)?;
+        }
+        let d_qkv_rope = pass.past.with_carried_gradient(self.kv_layer, self.heads, gradient.qkv)?;
         let d_qkv = match &self.qk_norm {
             Some(norm) => norm.backward(pass, self.heads, &d_qkv_rope)?,
             None => rotary.backward(&d_qkv_rope, pass.angles, self.heads, None)?,

@@ -6,3 +6,4 @@ pub(crate) mod architecture;
 pub(crate) mod checkpoint;
 pub(crate) mod decoder;
 pub(crate) mod layers;
+pub(crate) mod past;

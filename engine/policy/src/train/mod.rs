@@ -2,8 +2,8 @@
 
 mod exchange;
 mod optimiser_state;
-mod packing;
 mod step;
+mod tree;
 
-pub use packing::{Sequence, micro_batches};
-pub use step::{AdamSettings, AdamW, ForwardPass, Update};
+pub use step::{AdamSettings, AdamW, PassOptions, PassReport, Update};
+pub use tree::Sequence;

@@ -1,161 +1,249 @@
-//! One training step: [`Policy::forward`] and [`Policy::backward`] for each micro-batch, and then [`AdamW::step`].
+//! One training step: [`Policy::forward_backward`] for each batch of sequences, and then [`AdamW::step`].
 //!
-//! The loss is the caller's. It gets each trained token's log-prob, and gives back the loss's derivative with
-//! respect to it, so any
-//! objective on log-probs runs on these passes.
+//! The loss is the caller's. It gets each trained token's log-prob, and gives back the loss's derivative with respect
+//! to it, so any objective on log-probs runs on these passes.
+//!
+//! The sequences are taken as a prefix tree, and each of its rows is computed once. A large tree is cut into
+//! micro-batches. Their forward passes go down the tree and keep the keys and values that later ones read. Their
+//! backward passes come back up, each when all that read it have added to the gradient of those keys and values.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use candle_core::{DType, Tensor};
 use rollout_kernels::ops::{AdamState, AdamState8Bit, AdamStep, Moment8Bit, Packing};
+use rollout_kernels::random;
 
-use super::packing::{Packed, Sequence};
+use super::tree::{MicroBatch, PrefixTree, Sequence};
 use crate::error::{Error, Result};
 use crate::model::activation_cache::CachedRows;
 use crate::model::activations::Save;
 use crate::model::decoder::{Decoder, DecoderOutput, SavedPass};
 use crate::model::layers::{Context, Dropout, Sequences};
+use crate::model::past::Past;
 use crate::policy::Policy;
 
-/// A forward pass that waits for its backward pass.
-pub struct ForwardPass {
-    log_probs: Vec<Vec<f32>>,
-    rows: usize,
-    /// Absent when no token is trained.
-    saved: Option<Saved>,
+#[derive(Clone, Copy, Debug)]
+pub struct PassOptions {
+    /// A log-prob is `log_softmax(logits / temperature)`.
+    pub temperature: f32,
+    /// The most rows in one pass. See [`Policy::micro_batch_tokens`].
+    pub micro_batch_tokens: usize,
 }
 
-impl ForwardPass {
+/// What [`Policy::forward_backward`] did.
+#[derive(Clone, Debug, Default)]
+pub struct PassReport {
     /// For each sequence, those of its trained tokens.
-    pub fn log_probs(&self) -> &[Vec<f32>] {
-        &self.log_probs
-    }
-
+    pub log_probs: Vec<Vec<f32>>,
+    /// How many rows each micro-batch had.
+    pub micro_batches: Vec<usize>,
     /// Whether it took generation's activations, in place of computing them.
-    pub fn used_activation_cache(&self) -> bool {
-        self.saved.as_ref().is_some_and(|saved| saved.decoder.activations.cached.is_some())
-    }
-
-    /// How many distinct tokens it covers.
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
+    pub used_activation_cache: bool,
+    pub backward_time: Duration,
 }
 
-/// What the backward pass needs.
+/// A micro-batch between its forward and its backward pass.
 struct Saved {
     decoder: SavedPass,
     dropout: Option<Dropout>,
+    /// Among those of the tree.
+    targets: Range<usize>,
     head: HeadInputs,
-    /// For each trained token, the derivative of its log-prob with respect to the hidden state that predicts it.
+    /// For each target, the derivative of its log-prob with respect to the hidden state that predicts it.
     /// The backward pass has only to weigh these, so a frozen head's logits are neither saved nor computed twice.
     dlogp_dh: Vec<Tensor>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    Training,
-    /// No backward pass follows.
-    Inference,
+/// Where a forward pass gets the activations for its backward pass.
+enum Source {
+    Cache(CachedRows),
+    /// With [`Save::Nothing`], no backward pass follows.
+    Compute(Save),
+}
+
+/// The passes over one tree, in progress.
+struct Walk {
+    tree: PrefixTree,
+    temperature: f32,
+    past: Past,
+    /// Of the tree's targets so far.
+    log_probs: Vec<f32>,
+}
+
+impl Walk {
+    fn log_probs_of(&self, sequence: usize) -> Vec<f32> {
+        self.tree.targets_of[sequence].iter().map(|&target| self.log_probs[target]).collect()
+    }
+
+    fn all_log_probs(&self) -> Vec<Vec<f32>> {
+        (0..self.tree.targets_of.len()).map(|sequence| self.log_probs_of(sequence)).collect()
+    }
+
+    /// Whether the last micro-batch on the path is read by none that come after `batch`.
+    fn has_left(&self, batch: &MicroBatch) -> bool {
+        self.past.last_position().is_some_and(|position| position >= batch.next_position)
+    }
 }
 
 impl Policy {
-    /// Computes `log_softmax(logits / temperature)` at every trained token.
+    /// Computes the log-prob of every trained token, and adds to the gradient. `d_loss` gets the index and the log-probs
+    /// of each sequence that has any, in no set order, and returns the loss's derivative with respect to each.
     ///
-    /// If generation has cached the activations of these tokens, as it does on a CPU, no decoder block runs again.
+    /// If generation has cached the activations of these tokens, as it does on a CPU, no decoder block runs forwards.
     /// The cache ends with the next update of the weights.
-    pub fn forward(&self, sequences: &[Sequence], temperature: f32) -> Result<ForwardPass> {
-        let dropout = Some(self.dropout).filter(|dropout| dropout.probability > 0.0);
-        self.run_forward(Context { dropout, ..self.context() }, sequences, temperature, Mode::Training)
-    }
-
-    /// The log-probs under the weights that [`Self::freeze_reference`] froze, with no dropout and for no backward pass.
-    pub fn reference_log_probs(&self, sequences: &[Sequence], temperature: f32) -> Result<Vec<Vec<f32>>> {
-        Ok(self.run_forward(self.reference_context(), sequences, temperature, Mode::Inference)?.log_probs)
-    }
-
-    fn run_forward(
-        &self,
-        context: Context,
+    pub fn forward_backward(
+        &mut self,
         sequences: &[Sequence],
-        temperature: f32,
-        mode: Mode,
-    ) -> Result<ForwardPass> {
+        options: PassOptions,
+        mut d_loss: impl FnMut(usize, &[f32]) -> Vec<f32>,
+    ) -> Result<PassReport> {
+        let mut walk = self.begin_walk(sequences, options)?;
+        let cached = self.activation_cache().find(&walk.tree.ids, &walk.tree.positions);
+        let mut report = PassReport { used_activation_cache: cached.is_some(), ..PassReport::default() };
+        let last_targets = walk.tree.targets_of.iter().enumerate();
+        let mut unfinished = Vec::from_iter(last_targets.filter_map(|(index, own)| Some((*own.last()?, index))));
+        unfinished.sort_unstable_by(|a, b| b.cmp(a));
+        let mut d_targets = vec![0.0; walk.tree.targets.len()];
+        let mut waiting: Vec<Saved> = Vec::new();
+
+        for batch in walk.tree.micro_batches(options.micro_batch_tokens) {
+            let source = match &cached {
+                Some(cached) => Source::Cache(cached.select(batch.rows.clone())),
+                None => Source::Compute(self.what_to_save(&batch, &waiting, options)?),
+            };
+            let context = Context { dropout: self.dropout_of(&batch), ..self.context() };
+            waiting.push(self.kernels.run(|| self.forward(context, &mut walk, &batch, source))?);
+            report.micro_batches.push(batch.rows.len());
+
+            while let Some((_, sequence)) = unfinished.pop_if(|(last, _)| *last < batch.targets.end) {
+                let targets = &walk.tree.targets_of[sequence];
+                let derivatives = d_loss(sequence, &walk.log_probs_of(sequence));
+                if derivatives.len() != targets.len() {
+                    return Err(Error::Input("the loss's derivative must have one value for each log-prob".into()));
+                }
+                // A target that sequences share gets the sum.
+                targets.iter().zip(derivatives).for_each(|(&target, term)| d_targets[target] += f64::from(term));
+            }
+
+            let started = Instant::now();
+            while let Some(saved) = waiting.pop_if(|_| walk.has_left(&batch)) {
+                let d_own = &d_targets[saved.targets.clone()];
+                self.kernels.run(|| self.backward(saved, &mut walk.past, d_own))?;
+                walk.past.pop();
+            }
+            report.backward_time += started.elapsed();
+        }
+        Ok(PassReport { log_probs: walk.all_log_probs(), ..report })
+    }
+
+    /// The log-probs that [`Self::forward_backward`] would find, with its dropout.
+    pub fn log_probs(&self, sequences: &[Sequence], options: PassOptions) -> Result<Vec<Vec<f32>>> {
+        self.infer(sequences, options, |batch| Context { dropout: self.dropout_of(batch), ..self.context() })
+    }
+
+    /// The log-probs under the weights that [`Self::freeze_reference`] froze, with no dropout.
+    pub fn reference_log_probs(&self, sequences: &[Sequence], options: PassOptions) -> Result<Vec<Vec<f32>>> {
+        self.infer(sequences, options, |_| self.reference_context())
+    }
+
+    fn infer<'a>(
+        &self,
+        sequences: &[Sequence],
+        options: PassOptions,
+        context_of: impl Fn(&MicroBatch) -> Context<'a>,
+    ) -> Result<Vec<Vec<f32>>> {
+        let mut walk = self.begin_walk(sequences, options)?;
+        for batch in walk.tree.micro_batches(options.micro_batch_tokens) {
+            let context = context_of(&batch);
+            self.kernels.run(|| self.forward(context, &mut walk, &batch, Source::Compute(Save::Nothing)))?;
+            while walk.has_left(&batch) {
+                walk.past.pop();
+            }
+        }
+        Ok(walk.all_log_probs())
+    }
+
+    fn begin_walk(&self, sequences: &[Sequence], options: PassOptions) -> Result<Walk> {
         for sequence in sequences {
             self.check_tokens(sequence.tokens)?;
             sequence.check_mask()?;
         }
-        let packed = Packed::new(sequences);
-        let rows = packed.ids.len();
-        if rows == 0 {
-            return Ok(ForwardPass { log_probs: vec![Vec::new(); sequences.len()], rows, saved: None });
-        }
-        let (log_probs, saved) = self.kernels.run(|| self.forward_packed(context, packed, temperature, mode))?;
-        let mut log_probs = log_probs.into_iter();
-        let of_sequence = |sequence: &Sequence| log_probs.by_ref().take(sequence.trained_tokens()).collect();
-        Ok(ForwardPass { log_probs: sequences.iter().map(of_sequence).collect(), rows, saved })
+        let tree = PrefixTree::new(sequences);
+        Ok(Walk { tree, temperature: options.temperature, past: Past::default(), log_probs: Vec::new() })
     }
 
-    /// The log-probs of all sequences in one list, and in training what the backward pass needs.
-    fn forward_packed(
-        &self,
-        context: Context,
-        packed: Packed,
-        temperature: f32,
-        mode: Mode,
-    ) -> Result<(Vec<f32>, Option<Saved>)> {
+    fn dropout_of(&self, batch: &MicroBatch) -> Option<Dropout> {
+        let key = random::key(&[self.dropout.key, batch.rows.start as u64]);
+        (self.dropout.probability > 0.0).then_some(Dropout { key, ..self.dropout })
+    }
+
+    fn what_to_save(&self, batch: &MicroBatch, waiting: &[Saved], options: PassOptions) -> Result<Save> {
+        let whole = waiting.iter().map(|saved| &saved.decoder).filter(|pass| pass.activations.save == Save::All);
+        // One that will wait leaves room for those that read it.
+        let later_rows = if batch.carried_rows.is_empty() { 0 } else { options.micro_batch_tokens };
+        self.limits
+            .what_to_save(batch.rows.len().saturating_add(later_rows), whole.map(|pass| pass.packing.rows()).sum())
+    }
+
+    /// Adds the micro-batch's log-probs to those of the walk, and its keys and values to the past.
+    fn forward(&self, context: Context, walk: &mut Walk, batch: &MicroBatch, source: Source) -> Result<Saved> {
+        let Walk { tree, past, .. } = walk;
         let decoder = &self.decoder;
         let device = &self.kernels.device;
-        let chunk_rows = self.limits.logit_rows()?;
-        let packing = Packing::new(packed.segments);
-        let rows = decoder.rows(&packed.ids, &packing.positions(), device)?;
+        let packing = Packing::new(tree.positions[batch.rows.clone()].to_vec());
+        let rows = decoder.rows(&tree.ids[batch.rows.clone()], packing.positions(), device)?;
 
-        let compute = |save| decoder.forward(context, &rows, Sequences::Packed(&packing), save);
-        let DecoderOutput { hidden, activations } = if mode == Mode::Training {
-            let cached = self.activation_cache().find(&packed.ids, &packing.segments);
-            match cached {
-                Some(cached) => decoder.forward_from_cache(context, cached)?,
-                None => compute(self.limits.what_to_save(packed.ids.len())?)?,
+        past.push(packing.past(), batch.carried_rows.clone());
+        let DecoderOutput { hidden, activations } = match source {
+            Source::Cache(cached) => decoder.forward_from_cache(context, cached, past)?,
+            Source::Compute(save) => {
+                decoder.forward(context, &rows, Sequences::Packed { packing: &packing, past }, save)?
             }
-        } else {
-            compute(Save::Nothing)?
         };
 
-        let predictors = Tensor::new(packed.predictors, device)?;
-        let targets = Tensor::new(packed.targets, device)?;
-        let head = HeadInputs { hidden, predictors, targets, temperature, chunk_rows };
+        let targets = &tree.targets[batch.targets.clone()];
+        let head = HeadInputs {
+            hidden,
+            predictors: targets.iter().map(|target| (target.row - batch.rows.start) as u32).collect(),
+            tokens: targets.iter().map(|target| target.token).collect(),
+            temperature: walk.temperature,
+            chunk_rows: self.limits.logit_rows()?,
+        };
         let mut log_probs = Vec::new();
         let mut dlogp_dh = Vec::new();
         for chunk in head.chunks(decoder, context, activations.cached.as_ref()) {
             let chunk = chunk?;
             log_probs.push(chunk.log_probs);
-            if mode == Mode::Training {
+            if activations.save != Save::Nothing {
                 let head_weight = decoder.head(context.weights);
                 dlogp_dh.push(self.kernels.linear.backward(&chunk.dlogp_dlogits, head_weight, None)?.output);
             }
         }
-        let saved =
-            Saved { decoder: SavedPass { rows, packing, activations }, dropout: context.dropout, head, dlogp_dh };
-        Ok((Tensor::cat(&log_probs, 0)?.to_vec1()?, (mode == Mode::Training).then_some(saved)))
+        // The top of a long prompt has no target.
+        if !log_probs.is_empty() {
+            walk.log_probs.extend(Tensor::cat(&log_probs, 0)?.to_vec1::<f32>()?);
+        }
+        let decoder = SavedPass { rows, packing, activations };
+        Ok(Saved { decoder, dropout: context.dropout, targets: batch.targets.clone(), head, dlogp_dh })
     }
 
-    /// Adds to the gradient. `d_loss` is the loss's derivative with respect to each of the pass's log-probs.
-    pub fn backward(&mut self, pass: ForwardPass, d_loss: &[Vec<f32>]) -> Result<()> {
-        if !d_loss.iter().map(Vec::len).eq(pass.log_probs.iter().map(Vec::len)) {
-            return Err(Error::Input("the loss's derivative must have one value for each log-prob".into()));
-        }
-        let Some(saved) = pass.saved else { return Ok(()) };
+    /// Adds to the gradient. `d_loss` is the loss's derivative with respect to each of the micro-batch's log-probs.
+    fn backward(&self, saved: Saved, past: &mut Past, d_loss: &[f64]) -> Result<()> {
         let context = Context { dropout: saved.dropout, ..self.context() };
-        self.kernels.run(|| {
-            let d_hidden = self.head_backward(context, &saved, d_loss)?;
-            self.decoder.backward(context, saved.decoder, &d_hidden, &self.trained)?;
-            Ok(self.kernels.synchronize()?)
-        })
+        let d_hidden = self.head_backward(context, &saved, d_loss)?;
+        self.decoder.backward(context, saved.decoder, past, &d_hidden, &self.trained)?;
+        Ok(self.kernels.synchronize()?)
     }
 
     /// The gradient of each row's final hidden state. In full fine-tuning, this also adds to that of the head.
-    fn head_backward(&self, context: Context, saved: &Saved, d_loss: &[Vec<f32>]) -> Result<Tensor> {
+    fn head_backward(&self, context: Context, saved: &Saved, d_loss: &[f64]) -> Result<Tensor> {
         let head = &saved.head;
+        if d_loss.is_empty() {
+            return Ok(head.hidden.zeros_like()?);
+        }
         let device = &self.kernels.device;
-        let d_loss = Tensor::new(d_loss.concat(), device)?.unsqueeze(1)?;
+        let d_loss = Tensor::from_iter(d_loss.iter().map(|&term| term as f32), device)?.unsqueeze(1)?;
         if let Some(gradient) = self.trained.full_gradient(&self.kernels) {
             for chunk in head.chunks(&self.decoder, context, saved.decoder.activations.cached.as_ref()) {
                 let HeadChunk { first, hidden, dlogp_dlogits, .. } = chunk?;
@@ -169,23 +257,24 @@ impl Policy {
             }
         }
         let weighted = Tensor::cat(&saved.dlogp_dh, 0)?.to_dtype(DType::F32)?.broadcast_mul(&d_loss)?;
-        // A shared prompt's last row predicts a token of each of its completions, and gets their sum.
+        // A row where sequences part predicts several targets, and gets their sum.
+        let predictors = Tensor::new(head.predictors.as_slice(), device)?;
         let zeros = Tensor::zeros(head.hidden.shape(), DType::F32, device)?;
-        Ok(zeros.index_add(&head.predictors, &weighted, 0)?.to_dtype(head.hidden.dtype())?)
+        Ok(zeros.index_add(&predictors, &weighted, 0)?.to_dtype(head.hidden.dtype())?)
     }
 }
 
 /// What the head turns into log-probs. It takes a chunk at a time, since logits are as wide as the vocabulary.
 struct HeadInputs {
     hidden: Tensor,
-    /// For each trained token, the row of `hidden` that predicts it.
-    predictors: Tensor,
-    targets: Tensor,
+    /// For each target, the row of `hidden` that predicts it.
+    predictors: Vec<u32>,
+    tokens: Vec<u32>,
     temperature: f32,
     chunk_rows: usize,
 }
 
-/// Some trained tokens, from `first` on.
+/// Some targets, from `first` on.
 struct HeadChunk {
     first: usize,
     hidden: Tensor,
@@ -201,14 +290,14 @@ impl HeadInputs {
         cached: Option<&CachedRows>,
     ) -> impl Iterator<Item = Result<HeadChunk>> {
         let kernels = context.kernels;
-        let count = self.targets.elem_count();
+        let count = self.tokens.len();
         (0..count).step_by(self.chunk_rows).map(move |first| {
             let len = self.chunk_rows.min(count - first);
-            let predictors = self.predictors.narrow(0, first, len)?;
-            let targets = self.targets.narrow(0, first, len)?;
-            let hidden = self.hidden.index_select(&predictors, 0)?;
+            let predictors = &self.predictors[first..][..len];
+            let targets = Tensor::new(&self.tokens[first..][..len], &kernels.device)?;
+            let hidden = self.hidden.index_select(&Tensor::new(predictors, &kernels.device)?, 0)?;
             let cached_logits = match cached {
-                Some(rows) => rows.logits(kernels, &predictors.to_vec1()?)?,
+                Some(rows) => rows.select(predictors.iter().map(|&row| row as usize)).logits(kernels)?,
                 None => None,
             };
             let logits = match cached_logits {

@@ -1,7 +1,8 @@
 //! Generation's activations, taken up by the training pass.
 
 use rollout_policy::{
-    AdamSettings, AdamW, Checkpointing, GenerationOptions, Isa, Method, Policy, PolicyOptions, Precision, Sequence,
+    AdamSettings, AdamW, Checkpointing, GenerationOptions, Isa, Method, PassOptions, Policy, PolicyOptions, Precision,
+    Sequence,
 };
 
 use crate::generation::{PLAIN, options, serve};
@@ -31,12 +32,11 @@ fn play(policy: &Policy, cache_bytes: usize) -> Vec<Episode> {
 /// Whether the pass used the cache, and its log-probs.
 fn learn(policy: &mut Policy, episodes: &[Episode]) -> (bool, Vec<Vec<f32>>) {
     let sequences = Vec::from_iter(episodes.iter().map(|(tokens, mask)| Sequence { tokens, mask }));
-    let pass = policy.forward(&sequences, 0.8).unwrap();
-    let used_activation_cache = pass.used_activation_cache();
-    let log_probs = pass.log_probs().to_vec();
-    let d_loss = Vec::from_iter(log_probs.iter().map(|row| noise("loss").take(row.len()).collect()));
-    policy.backward(pass, &d_loss).unwrap();
-    (used_activation_cache, log_probs)
+    // Small enough that prefixes carry over between passes.
+    let options = PassOptions { temperature: 0.8, micro_batch_tokens: 48 };
+    let report =
+        policy.forward_backward(&sequences, options, |_, row| noise("loss").take(row.len()).collect()).unwrap();
+    (report.used_activation_cache, report.log_probs)
 }
 
 fn update(policy: &mut Policy) {

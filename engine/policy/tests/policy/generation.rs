@@ -1,6 +1,6 @@
 use rollout_policy::{
-    Completion, FinishReason, GenerationOptions, Generator, Policy, Precision, Request, SamplingParams, Sequence,
-    StopStrings, Tokenizer,
+    Completion, Draws, FinishReason, GenerationOptions, Generator, Policy, Precision, Request, SamplingParams,
+    Sequence, StopStrings, Tokenizer,
 };
 use serde::Deserialize;
 
@@ -21,7 +21,12 @@ fn generate(policy: &Policy, options: GenerationOptions, requests: &[(&[u32], us
 pub fn serve(mut generator: Generator, requests: &[(&[u32], usize)]) -> (Vec<Completion>, usize) {
     for (index, &(prompt, max_new_tokens)) in requests.iter().enumerate() {
         generator
-            .add_request(Request { id: index, prompt: prompt.to_vec(), max_new_tokens, key: index as u64 })
+            .add_request(Request {
+                id: index,
+                prompt: prompt.to_vec(),
+                max_new_tokens,
+                draws: Draws::Keyed(index as u64),
+            })
             .unwrap();
     }
     let mut completions = Vec::new();
@@ -64,8 +69,8 @@ fn the_sampler_records_the_log_probs_that_the_trainer_computes() {
         for ((prompt, _), completion) in requests.iter().zip(completions) {
             let tokens = [prompt, &completion.tokens[..]].concat();
             let mask = Vec::from_iter((0..tokens.len()).map(|position| position >= prompt.len()));
-            let pass = policy.forward(&[Sequence { tokens: &tokens, mask: &mask }], 0.6).unwrap();
-            assert!(worst(gaps(&completion.log_probs, &pass.log_probs()[0])) < 1e-3, "{name}");
+            let trained = policy.log_probs(&[Sequence { tokens: &tokens, mask: &mask }], uncut(0.6)).unwrap();
+            assert!(worst(gaps(&completion.log_probs, &trained[0])) < 1e-3, "{name}");
         }
     }
 }
@@ -160,7 +165,9 @@ fn a_finished_sequence_gives_its_slot_to_the_next() {
     let policy = Case::named("tiny").policy(Precision::F32, 1);
     let mut generator = policy.generator(GenerationOptions { max_sequences: 2, ..options(PLAIN) }).unwrap();
     for (id, max_new_tokens) in [40, 3, 3, 3, 3].into_iter().enumerate() {
-        generator.add_request(Request { id, prompt: vec![0, 10 + id as u32], max_new_tokens, key: 0 }).unwrap();
+        generator
+            .add_request(Request { id, prompt: vec![0, 10 + id as u32], max_new_tokens, draws: Draws::Keyed(0) })
+            .unwrap();
     }
     let mut order = Vec::new();
     while !generator.is_idle() {
@@ -246,7 +253,10 @@ fn a_request_that_cannot_be_served_is_refused() {
     let policy = Case::named("tiny").policy(Precision::F32, 1);
     let mut generator = policy.generator(options(PLAIN)).unwrap();
     for prompt in [vec![], vec![320], vec![5; 513]] {
-        assert_refused(generator.add_request(Request { id: 0, prompt, max_new_tokens: 4, key: 0 }), &[]);
+        assert_refused(
+            generator.add_request(Request { id: 0, prompt, max_new_tokens: 4, draws: Draws::Keyed(0) }),
+            &[],
+        );
     }
     assert!(generator.is_idle());
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rollout_emulator::Emulator;
-use rollout_policy::{
-    Completion, Error, FinishReason, GenerationOptions, GpuOptions, Policy, Precision, Sequence, micro_batches,
-};
+use rollout_policy::{Completion, Error, FinishReason, GenerationOptions, GpuOptions, Policy, Precision, Sequence};
 
 use crate::generation::{GREEDY, PLAIN, options, serve};
 use crate::gradients::errors_of;
 use crate::support::*;
+use crate::trees::{greedy_among_sampled, random_tree};
 
 fn policy_on(emulator: &Arc<Emulator>, case: &Case, precision: Precision, graph: bool) -> Policy {
     case.adapted(case.fresh_policy_on(
@@ -71,8 +70,8 @@ fn a_graph_samples_what_single_launches_do_and_what_the_trainer_computes() {
     for completion in &plain[..4] {
         let tokens = [prompt, &completion.tokens].concat();
         let mask = Vec::from_iter((0..tokens.len()).map(|position| position >= prompt.len()));
-        let pass = policy.forward(&[Sequence { tokens: &tokens, mask: &mask }], 1.0).unwrap();
-        assert!(worst(gaps(&completion.log_probs, &pass.log_probs()[0])) < case.bf16_errors.worst_log_prob);
+        let trained = policy.log_probs(&[Sequence { tokens: &tokens, mask: &mask }], uncut(1.0)).unwrap();
+        assert!(worst(gaps(&completion.log_probs, &trained[0])) < case.bf16_errors.worst_log_prob);
     }
 }
 
@@ -93,11 +92,8 @@ fn out_of_memory_means_a_smaller_cut_and_then_a_message() {
     let emulator = Arc::<Emulator>::default();
     let sequences = sequences(&case.batch);
     let accumulate = |policy: &mut Policy| {
-        for batch in micro_batches(&sequences, policy.micro_batch_tokens(Some(1000))?) {
-            let pass = policy.forward(&sequences[batch.clone()], case.temperature)?;
-            policy.backward(pass, &Vec::from_iter(case.batch[batch].iter().map(|row| row.d_loss.clone())))?;
-        }
-        Ok(())
+        let micro_batch_tokens = policy.micro_batch_tokens(Some(1000))?;
+        case.accumulate_in(policy, &case.batch, micro_batch_tokens).map(drop)
     };
     let mut roomy = policy_on(&emulator, &case, Precision::Bf16, true);
     let mut cramped = policy_on(&emulator, &case, Precision::Bf16, true);
@@ -117,4 +113,26 @@ fn out_of_memory_means_a_smaller_cut_and_then_a_message() {
     emulator.largest_allocation.store(512, Relaxed);
     let error = cramped.retry_on_oom(accumulate).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory) && error.to_string().contains("`max_completion_length`"));
+}
+
+#[test]
+fn a_random_tree_has_the_cpus_gradient_however_it_is_cut() {
+    let case = Case::named("qwen3");
+    let emulator = Arc::<Emulator>::default();
+    for (seed, budget) in [(1, usize::MAX), (2, 70), (5, 24)] {
+        let rows = random_tree(seed);
+        let mut cpu = case.policy(Precision::F32, 1);
+        let log_probs = case.accumulate(&mut cpu, &rows, 1.0);
+        let mut gpu = policy_on(&emulator, &case, Precision::Bf16, true);
+        let report = case.accumulate_in(&mut gpu, &rows, budget).unwrap();
+        assert_eq!(gpu.take_warnings(), [""; 0]);
+        assert!(worst(gaps(&report.log_probs.concat(), &log_probs)) < case.bf16_errors.worst_log_prob, "seed {seed}");
+        let error = worst_relative_error(&gpu.gradients().unwrap(), &cpu.gradients().unwrap());
+        assert!(error < case.bf16_errors.worst_gradient, "seed {seed}: {error}");
+    }
+}
+
+#[test]
+fn a_greedy_request_may_share_a_graph_with_sampled_ones() {
+    greedy_among_sampled(&policy_on(&Arc::default(), &Case::named("qwen3"), Precision::Bf16, true));
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use rollout_policy::{Policy, Precision, Sequence, micro_batches};
+use rollout_policy::{Policy, Precision, Sequence};
 
 use crate::support::*;
 
@@ -102,33 +102,31 @@ fn one_thread_and_two_give_the_same_bits() {
 }
 
 #[test]
-fn a_shared_prefix_is_computed_once() {
+fn each_distinct_token_is_computed_once_within_any_budget() {
     let case = Case::named("tiny");
-    let policy = case.policy(Precision::F32, 1);
-    // One prompt with four replies, and three prompts that differ in their tails.
-    for (rows, shared) in [(&case.batch[..4], 37), (&case.batch[4..7], 18)] {
-        let computed = policy.forward(&sequences(rows), 1.0).unwrap().rows();
-        let inputs = rows.iter().flat_map(|row| (1..row.tokens.len()).map(|end| &row.tokens[..end]));
-        let tails: usize = rows.iter().map(|row| row.tokens.len() - shared).sum();
-        assert!((BTreeSet::from_iter(inputs).len()..=shared + tails).contains(&computed), "{computed}");
+    let mut policy = case.policy(Precision::F32, 1);
+    // One prompt with four replies, three prompts that differ in their tails, and all together.
+    for rows in [&case.batch[..4], &case.batch[4..7], &case.batch] {
+        let read = |row: &Row| row.mask.iter().rposition(|&trained| trained).unwrap();
+        let distinct =
+            BTreeSet::from_iter(rows.iter().flat_map(|row| (1..=read(row)).map(|end| &row.tokens[..end]))).len();
+        for budget in [1, 60, 100, 160, 300, 10_000] {
+            let cuts = case.accumulate_in(&mut policy, rows, budget).unwrap().micro_batches;
+            assert_eq!(cuts.iter().sum::<usize>(), distinct);
+            assert!(cuts.iter().all(|&rows| rows <= budget) && (cuts.len() == 1) == (distinct <= budget), "{cuts:?}");
+        }
     }
 }
 
 #[test]
-fn micro_batches_cover_the_batch_and_keep_to_the_budget() {
-    let case = Case::named("tiny");
-    let policy = case.policy(Precision::F32, 1);
-    let sequences = sequences(&case.batch);
-    for budget in [1, 60, 100, 160, 300, 10_000] {
-        let cuts = micro_batches(&sequences, budget);
-        assert_eq!(Vec::from_iter(cuts.iter().cloned().flatten()), Vec::from_iter(0..sequences.len()));
-        for cut in cuts.into_iter().filter(|cut| cut.len() != 1) {
-            assert!(policy.forward(&sequences[cut], 1.0).unwrap().rows() <= budget);
-        }
+fn a_cut_tree_matches_peft() {
+    for name in ["tiny", "ragged", "qwen3"] {
+        let case = Case::named(name);
+        let mut policy = case.policy(Precision::F32, 2);
+        let log_probs = case.accumulate_in(&mut policy, &case.batch, 13).unwrap().log_probs.concat();
+        assert!(worst(gaps(&log_probs, &case.expected_log_probs())) < 1e-3, "{name}");
+        assert!(worst_relative_error(&policy.gradients().unwrap(), &expected_tensors(name)) < 1e-3, "{name}");
     }
-    assert_eq!(micro_batches(&sequences, 10_000).len(), 1);
-    // Four sequences of 265 tokens in all fit, since they share their prompt.
-    assert_eq!(micro_batches(&sequences[..4], 160).len(), 1);
 }
 
 #[test]
@@ -147,6 +145,6 @@ fn a_sequence_with_nothing_scored_adds_nothing() {
 fn a_token_beyond_the_vocabulary_is_refused() {
     let policy = Case::named("tiny").policy(Precision::F32, 1);
     for tokens in [[320, 5], [5, 320]] {
-        assert_refused(policy.forward(&[Sequence { tokens: &tokens, mask: &[false, true] }], 1.0), &["320"]);
+        assert_refused(policy.log_probs(&[Sequence { tokens: &tokens, mask: &[false, true] }], uncut(1.0)), &["320"]);
     }
 }

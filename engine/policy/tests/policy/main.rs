@@ -17,3 +17,4 @@ mod published;
 mod retained_sequences;
 mod support;
 mod text;
+mod trees;

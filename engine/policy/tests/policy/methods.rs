@@ -143,7 +143,10 @@ fn the_reference_is_the_policy_as_it_was_frozen() {
         let start = case.log_probs(&policy);
         train(&case, &mut policy, 2);
         assert!(worst(gaps(&case.log_probs(&policy), &start)) > 0.01);
-        assert_eq!(policy.reference_log_probs(&sequences(&case.batch), case.temperature).unwrap().concat(), start);
+        assert_eq!(
+            policy.reference_log_probs(&sequences(&case.batch), uncut(case.temperature)).unwrap().concat(),
+            start
+        );
     }
 }
 
@@ -153,7 +156,7 @@ fn dropout_has_the_gradient_of_its_own_forward_pass_and_spares_the_reference() {
     let case = Case::named("subset");
     let mut policy = case.adapted(case.load(&PolicyOptions { lora_dropout: 0.4, ..case.options(Precision::F32) }));
     policy.freeze_reference().unwrap();
-    let undropped = policy.reference_log_probs(&sequences(&case.batch), case.temperature).unwrap().concat();
+    let undropped = policy.reference_log_probs(&sequences(&case.batch), uncut(case.temperature)).unwrap().concat();
     assert!(worst(gaps(&undropped, &case.expected_log_probs())) < 1e-3);
     let first = case.log_probs(&policy);
     policy.set_dropout_key(1);

@@ -1,6 +1,6 @@
 //! Ended sequences that stay in the cache for their next turn.
 
-use rollout_policy::{Completion, GenerationOptions, Generator, Precision, Request};
+use rollout_policy::{Completion, Draws, GenerationOptions, Generator, Precision, Request};
 
 use crate::generation::{PLAIN, options};
 use crate::support::*;
@@ -17,7 +17,7 @@ fn play(mut generator: Generator, keep: bool, forget: bool) -> (Vec<Vec<Completi
         id,
         prompt: prompt.to_vec(),
         max_new_tokens: 3 + (id * 5 + turn * 7) % 17,
-        key: (id * TURNS + turn) as u64,
+        draws: Draws::Keyed((id * TURNS + turn) as u64),
     };
     let mut contexts = Vec::from_iter((0..EPISODES).map(|id| vec![10 + id as u32; 21 + id]));
     let mut replies = vec![Vec::new(); EPISODES];

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rollout_policy::{
-    Architecture, GpuOptions, Lora, Method, ModelFiles, Policy, PolicyOptions, Precision, Projection, Sequence,
+    Architecture, GpuOptions, Lora, Method, ModelFiles, PassOptions, PassReport, Policy, PolicyOptions, Precision,
+    Projection, Sequence,
 };
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -160,6 +161,10 @@ pub fn sequences(rows: &[Row]) -> Vec<Sequence<'_>> {
     rows.iter().map(|row| Sequence { tokens: &row.tokens, mask: &row.mask }).collect()
 }
 
+pub fn uncut(temperature: f32) -> PassOptions {
+    PassOptions { temperature, micro_batch_tokens: usize::MAX }
+}
+
 impl Case {
     pub fn named(name: &str) -> Self {
         expected(name)
@@ -212,15 +217,22 @@ impl Case {
 
     /// One forward and backward pass, with the loss times `scale`. Returns the log-probs, end to end.
     pub fn accumulate(&self, policy: &mut Policy, rows: &[Row], scale: f32) -> Vec<f32> {
-        let pass = policy.forward(&sequences(rows), self.temperature).unwrap();
-        let log_probs = pass.log_probs().concat();
-        let d_loss: Vec<Vec<f32>> = rows.iter().map(|row| row.d_loss.iter().map(|d| d * scale).collect()).collect();
-        policy.backward(pass, &d_loss).unwrap();
-        log_probs
+        let d_loss = |index: usize, _: &[f32]| rows[index].d_loss.iter().map(|d| d * scale).collect();
+        policy.forward_backward(&sequences(rows), uncut(self.temperature), d_loss).unwrap().log_probs.concat()
+    }
+
+    pub fn accumulate_in(
+        &self,
+        policy: &mut Policy,
+        rows: &[Row],
+        micro_batch_tokens: usize,
+    ) -> rollout_policy::Result<PassReport> {
+        let options = PassOptions { temperature: self.temperature, micro_batch_tokens };
+        policy.forward_backward(&sequences(rows), options, |index, _| rows[index].d_loss.clone())
     }
 
     pub fn log_probs(&self, policy: &Policy) -> Vec<f32> {
-        policy.forward(&sequences(&self.batch), self.temperature).unwrap().log_probs().concat()
+        policy.log_probs(&sequences(&self.batch), uncut(self.temperature)).unwrap().concat()
     }
 
     pub fn expected_log_probs(&self) -> Vec<f32> {

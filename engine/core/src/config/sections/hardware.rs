@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::units::optional_byte_size;
+
 /// The device, and how work is batched on it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
@@ -11,13 +13,17 @@ pub struct HardwareSettings {
     pub device: Device,
     /// The share of the card's memory that the engine plans to fill. Less means smaller batches.
     pub gpu_memory_utilization: f64,
+    /// On the CPU, the most bytes that each process plans to use. Less means more is computed twice. Unset: what is free.
+    #[serde(with = "optional_byte_size")]
+    pub max_memory: Option<u64>,
     /// Decodes by replaying a CUDA graph, which saves launching each kernel.
     pub cuda_graph: bool,
     /// Threads for the model, as many for plugins, and as many for their models. 0 is one for each core.
     pub threads: usize,
     /// The CPU kernels to use. They differ in speed, and each rounds differently.
     pub cpu_instructions: Instructions,
-    /// Tokens in one training pass. Fewer save memory and take more passes. Unset: what fits, up to 8,192.
+    /// Tokens in one training pass. Fewer save memory and take more passes. Unset: 768 on the CPU, and on a GPU
+    /// what fits, up to 8,192.
     pub micro_batch_tokens: Option<usize>,
     /// Computes activations again in the backward pass, which saves memory and costs a forward pass. Unset: where a
     /// pass would not fit otherwise.
@@ -33,6 +39,7 @@ impl Default for HardwareSettings {
         Self {
             device: Device::Auto,
             gpu_memory_utilization: 0.9,
+            max_memory: None,
             cuda_graph: true,
             threads: 0,
             cpu_instructions: Instructions::Auto,
