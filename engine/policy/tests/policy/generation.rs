@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use rollout_policy::{
     Completion, Draws, FinishReason, GenerationOptions, Generator, Policy, Precision, Request, SamplingParams,
     Sequence, StopStrings, Tokenizer,
@@ -182,8 +184,9 @@ fn a_groups_prompt_is_computed_once() {
     let prompt = &case.batch[7].tokens[..203];
     for max_sequences in [8, 3] {
         let options = GenerationOptions { max_sequences, ..options(PLAIN) };
-        let (_, computed) = generate(&case.policy(Precision::F32, 1), options, &[(prompt, 5); 8]);
-        assert!((prompt.len() + 8 * 4..2 * prompt.len()).contains(&computed), "{computed} with {max_sequences} slots");
+        let (completions, computed) = generate(&case.policy(Precision::F32, 1), options, &[(prompt, 5); 8]);
+        let distinct = BTreeSet::from_iter(completions.iter().flat_map(|one| (1..5).map(|end| &one.tokens[..end])));
+        assert!((prompt.len() + distinct.len()..=prompt.len() + 8 * 5).contains(&computed), "{computed} with {max_sequences} slots");
     }
 }
 
