@@ -5,7 +5,6 @@ Run it on an idle machine, with a Python that has tests/oracles/requirements.txt
 
 import argparse
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,30 +12,20 @@ from pathlib import Path
 from ceilings import floors
 from chart import draw
 from llama_cpp import compare_decoding
-from timing import Run, measure, paired_ratio, summarise
-from workloads import PROMPT_AND_COMPLETION_TOKENS
+from timing import QUICKSTART_MODEL, Run, engine_flags, measure, paired_ratio, summarise, trl_environment, trl_setting
+from workloads import PROMPT_AND_COMPLETION_TOKENS, SHORT_WORKLOADS
 
 HERE = Path(__file__).parent
 PROMPTS, GROUP = 2, 8
 # Which is fastest depends on the processor.
 TRL_SETTINGS = ["bfloat16:1", "bfloat16:4", "float32:1"]
-# PyTorch is faster on a CPU when glibc keeps freed memory, so TRL gets that too.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * 10**9)}
-ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
-
-
-def trl_setting(text: str) -> str:
-    if not re.fullmatch(r"(bfloat16|float32):[1-9]\d*", text):
-        raise argparse.ArgumentTypeError("give a type and a micro-batch, such as bfloat16:4")
-    return text
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="engine", help="the binary")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    workloads = list(PROMPT_AND_COMPLETION_TOKENS)
-    parser.add_argument("--workload", nargs="+", choices=workloads, default=workloads)
+    parser.add_argument("--model", default=QUICKSTART_MODEL)
+    parser.add_argument("--workload", nargs="+", choices=PROMPT_AND_COMPLETION_TOKENS, default=SHORT_WORKLOADS)
     parser.add_argument(
         "--trl",
         nargs="*",
@@ -63,7 +52,7 @@ def parse_options() -> argparse.Namespace:
 def compare_steps(engine: list[str], workload: str, options: argparse.Namespace) -> Run:
     import transformers
 
-    environment = KEEP_MEMORY | (ONLY_AVX2 if options.avx2 else {})
+    environment = trl_environment(options)
     shape = ["--workload", workload, "--prompts", str(PROMPTS), "--group", str(GROUP)]
 
     def trl(setting: str) -> Run:
@@ -107,8 +96,7 @@ def show(workload: str, result: Run) -> None:
 
 def main() -> None:
     options = parse_options()
-    engine = [options.engine, "bench", "--model", options.model, "--set", "device=cpu"]
-    engine += ["--set", "cpu_instructions=avx2"] if options.avx2 else []
+    engine = [options.engine, "bench", *engine_flags(options)]
     steps, decoding = {}, {}
     try:
         for workload in options.workload if options.trl else []:
@@ -120,9 +108,10 @@ def main() -> None:
         sys.exit(f"cannot time a program: {error}")
     for workload, result in decoding.items():
         print(f"{workload}: the engine generates {result['ratio']:.2f} times as fast as llama.cpp")
+    output = {"model": options.model, "steps": steps, "decoding": decoding}
     if options.chart:
-        options.chart.write_text(draw(f"A GRPO step on {options.model.split('/')[-1]}", steps))
-    print(json.dumps({"steps": steps, "decoding": decoding}))
+        options.chart.write_text(draw([output]))
+    print(json.dumps(output))
     for workload, least in zip(options.workload, options.at_least or [], strict=False):
         if steps[workload]["ratio"] < least:
             sys.exit(f"the ratio of {workload} is below {least}")

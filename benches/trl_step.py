@@ -21,6 +21,7 @@ import transformers
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
+from timing import QUICKSTART_MODEL, peak_rss_mib
 from workloads import PROMPT_AND_COMPLETION_TOKENS
 
 WARM_UP_STEPS = 1
@@ -128,7 +129,7 @@ def train(model: Any, options: argparse.Namespace, scratch: str) -> Stopwatch:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=PROMPT_AND_COMPLETION_TOKENS, default="prompt-heavy")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=QUICKSTART_MODEL)
     parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
     parser.add_argument("--prompts", type=int, default=2, help="prompts in a step")
     parser.add_argument("--group", type=int, default=8, help="completions of each prompt")
@@ -142,9 +143,8 @@ def main() -> None:
         parser.error("--micro-batch must divide --prompts times --group")
 
     result = time_steps(load_model(options), options)
-    # macOS counts in bytes, Linux in KiB.
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps(vars(options) | result | {"peak_rss_mib": round(peak)}))
+    peak = peak_rss_mib(resource.getrusage(resource.RUSAGE_SELF))
+    print(json.dumps(vars(options) | result | {"peak_rss_mib": peak}))
 
 
 if __name__ == "__main__":

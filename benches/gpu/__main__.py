@@ -19,7 +19,7 @@ from pathlib import Path
 from gpu.report import Report
 from gpu.session import BUNDLE, Session
 from gpu.shapes import SHAPES
-from workloads import PROMPT_AND_COMPLETION_TOKENS
+from workloads import SHORT_WORKLOADS
 
 PARTS = ["doctor", "parity", "learn", "speed"]
 
@@ -36,7 +36,6 @@ def setting(text: str) -> tuple[str, str]:
 def parse_options() -> argparse.Namespace:
     device = (BUNDLE / "device").read_text().strip()
     shapes, timeout = (["0.6b", "8b"], 180) if device == "cuda" else (["tiny"], 900)
-    workloads = list(PROMPT_AND_COMPLETION_TOKENS)
     parser = argparse.ArgumentParser("run", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="by default, all; name them before the options")
@@ -44,7 +43,7 @@ def parse_options() -> argparse.Namespace:
     add("--models", type=Path, metavar="DIR", help="keep the models here for the next call; they take 18 GB")
     add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting for the engine")
     add("--shapes", nargs="+", choices=SHAPES, default=shapes, help=f"the models to time ({' '.join(shapes)})")
-    add("--workloads", nargs="+", choices=workloads, default=workloads, help="the work to time (both)")
+    add("--workloads", nargs="+", choices=SHORT_WORKLOADS, default=SHORT_WORKLOADS, help="the work to time (both)")
     add("--steps", type=int, default=3, metavar="N", help="the engine's timed steps, after a warm-up (%(default)s)")
     add("--trl-steps", type=int, default=1, metavar="N", help="TRL's timed steps, after a warm-up (%(default)s)")
     add("--no-trl", action="store_true", help="time the engine alone")
