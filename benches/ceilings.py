@@ -30,13 +30,35 @@ def measure_rates() -> dict[str, float]:
     }
 
 
+def head_dim(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+
+
+def weights(config: Any) -> tuple[int, int]:
+    """Of the layers' projections, and of the head."""
+    heads = config.num_attention_heads + config.num_key_value_heads
+    widths = 2 * heads * head_dim(config) + 3 * config.intermediate_size
+    return config.num_hidden_layers * config.hidden_size * widths, config.vocab_size * config.hidden_size
+
+
+def group_flops(config: Any, group: int, prompt_tokens: int, completion_tokens: int) -> int:
+    """One forward and one backward pass over a group's distinct tokens, with frozen weights and without the adapter."""
+    layers, head = weights(config)
+    # A completion's last token is sampled, but nothing reads it.
+    read = completion_tokens - 1
+    rows = prompt_tokens + group * read
+    logit_rows = 1 + group * read
+    pairs = prompt_tokens * (prompt_tokens + 1) // 2 + group * (read * prompt_tokens + read * (read + 1) // 2)
+    attention = pairs * config.num_hidden_layers * config.num_attention_heads * head_dim(config)
+    # A projection is one product each way. Attention is two forwards and four backwards.
+    return int(2 * (2 * (rows * layers + logit_rows * head) + 6 * attention))
+
+
 def floors(config: Any, rates: dict[str, float], prompts: int, group: int, tokens: tuple[int, int]) -> dict[str, float]:
     """Seconds for generation, one forward and one backward pass over the distinct tokens; and to read the weights
     once for each decoding step. Attention and the adapter are left out."""
     prompt_tokens, completion_tokens = tokens
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    widths = 2 * (config.num_attention_heads + config.num_key_value_heads) * head_dim + 3 * config.intermediate_size
-    layers, head = config.num_hidden_layers * config.hidden_size * widths, config.vocab_size * config.hidden_size
+    layers, head = weights(config)
     sampled = prompts * group * completion_tokens
     one_pass = 2 * ((prompts * prompt_tokens + sampled) * layers + sampled * head)
     return {

@@ -23,6 +23,7 @@ from timing import (
     last_line,
     measure,
     peak_rss_mib,
+    positive,
     summarise,
     trl_environment,
     trl_setting,
@@ -72,12 +73,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--steps", type=positive, help="fewer steps than the quickstart's, for a trial")
     parser.add_argument("--eval-tasks", type=positive, help="fewer held-out tasks than the quickstart's, for a trial")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
 
 
 def run_engine(engine: str, options: argparse.Namespace, seed: int | None) -> tuple[Run, Work]:

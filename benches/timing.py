@@ -18,6 +18,12 @@ KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * 10**9
 ONLY_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
 def trl_setting(text: str) -> str:
     if not re.fullmatch(r"(bfloat16|float32):[1-9]\d*", text):
         raise argparse.ArgumentTypeError("give a type and a micro-batch, such as bfloat16:4")

@@ -25,7 +25,7 @@ pub struct Args {
     /// bfloat16 or float32 [default: bfloat16]
     #[arg(long)]
     dtype: Option<String>,
-    /// Tokens in a prompt [default: the workload's]
+    /// Tokens in a prompt, or in an episode's opening [default: the workload's]
     #[arg(long, value_name = "N")]
     prompt_tokens: Option<u32>,
     /// Prompts per step
@@ -41,33 +41,43 @@ pub struct Args {
     overrides: Overrides,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
     /// Prompts of 256 tokens, completions of 64
     PromptHeavy,
     /// Prompts of 64 tokens, completions of 256
     DecodeHeavy,
+    /// Prompts of 1,536 tokens, completions of 64
+    LongPrompt,
+    /// Episodes that open with 256 tokens, and have 4 replies of 32 with observations of 64 between them
+    MultiTurn,
 }
+
+/// The replies in an episode of `multi-turn`, and the tokens between two of them.
+const TURNS: usize = 4;
+const OBSERVATION_TOKENS: usize = 64;
 
 impl Workload {
     fn prompt_tokens(self) -> u32 {
         match self {
-            Self::PromptHeavy => 256,
+            Self::PromptHeavy | Self::MultiTurn => 256,
             Self::DecodeHeavy => 64,
+            Self::LongPrompt => 1536,
         }
     }
 
     fn completion_tokens(self) -> usize {
         match self {
-            Self::PromptHeavy => 64,
+            Self::PromptHeavy | Self::LongPrompt => 64,
             Self::DecodeHeavy => 256,
+            Self::MultiTurn => 32,
         }
     }
 }
 
 pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let mut builder = Config::builder().with(|settings| {
-        settings.max_completion_length(args.workload.completion_tokens());
+        settings.max_completion_length(args.workload.completion_tokens()).max_turns(TURNS);
         settings.prompts_per_step(args.prompts).num_generations(args.group);
         // The default of TRL, so that a random reward leaves the model as it is on both sides of a comparison.
         settings.learning_rate(1e-6);
@@ -82,7 +92,10 @@ pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
     let words = args.prompt_tokens.unwrap_or(args.workload.prompt_tokens());
     let prompts = RandomPrompts::new(&WORDS, words as usize);
     let mut progress = Progress::new();
-    let benchmark = Benchmark::new(config, prompts).ranks(ranks).subscribe(move |event| progress.show(event));
+    let mut benchmark = Benchmark::new(config, prompts).ranks(ranks).subscribe(move |event| progress.show(event));
+    if args.workload == Workload::MultiTurn {
+        benchmark = benchmark.episodes(OBSERVATION_TOKENS);
+    }
     let BenchmarkReport { steps, peak_gpu_bytes, .. } = benchmark.run()?;
 
     let timed = |name: &str| median(steps[1..].iter().map(|metrics| metrics[name]).collect());

@@ -27,6 +27,10 @@ pub(crate) enum RewardSource {
     Plugins,
     /// A random reward, on completions that run to their full length.
     Benchmark,
+    /// The same on episodes, in which each reply is answered with this many words.
+    BenchmarkEpisodes {
+        observation_words: usize,
+    },
 }
 
 /// Returns once all ranks hold the same weights.

@@ -4,6 +4,7 @@
 
 use rollout_policy::Policy;
 
+use super::bench::episode_rewards;
 use super::learner::ForwardBackward;
 use crate::config::Settings;
 use crate::distributed::plugins::{ReceivedPlugins, other_build};
@@ -66,6 +67,7 @@ impl Follower {
         let loader = Loader::new(HostModels::new(&settings, subscribers.notes()?))?;
         let rewards = match request.rewards {
             RewardSource::Benchmark => RewardSet::random()?,
+            RewardSource::BenchmarkEpisodes { observation_words } => episode_rewards(observation_words)?,
             RewardSource::Plugins => {
                 let plugins = plugins.load(&loader, None)?;
                 let environment = EnvironmentSource::choose(&settings, &plugins)?;
@@ -78,7 +80,7 @@ impl Follower {
         }
         let policy = model.load_policy(&settings, subscribers)?;
         let mut worker = RolloutWorker::new(model, rewards, ranks.clone(), &settings);
-        if request.rewards == RewardSource::Benchmark {
+        if request.rewards != RewardSource::Plugins {
             worker.eos_ids.clear();
         }
         Ok(Self { policy, worker, forward_backward: ForwardBackward::new(&settings), loader })
