@@ -134,3 +134,18 @@ fn a_job_shuts_down_after_a_stop_that_left_a_reply_unread() {
         assert!(matches!(trainer.step(0), Err(Error::Stopped)));
     });
 }
+
+#[test]
+fn another_rank_plays_its_share_of_a_benchmarks_episodes() {
+    let step = |ranks| {
+        let config = crate::Config::builder().with(|settings| {
+            settings.model(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama"));
+            settings.max_steps(1).prompts_per_step(2).num_generations(2).max_turns(3).max_completion_length(4);
+        });
+        let prompts = crate::RandomPrompts::new(&["a", "bc"], 5);
+        let benchmark = crate::Benchmark::new(config.unwrap().build().unwrap(), prompts).episodes(6).ranks(ranks);
+        let metrics = benchmark.run().unwrap().steps.remove(0);
+        ["step_tokens", "completions/min_length", "reward"].map(|name| metrics[name])
+    };
+    assert_eq!(on_two_ranks(step), step(ProcessGroup::default()));
+}
