@@ -14,7 +14,7 @@ use super::rowwise::{add_to, dot};
 use super::simd::{LANES, Lanes, with_lanes};
 use super::softmax::NEGLIGIBLE;
 use super::storage::{Shared, read, row, written};
-use super::tile::{Stretch, TILE_TOKENS, Tile, zero_outside};
+use super::tile::{Reader, Scratch, Stretch, TILE_TOKENS, Tile, attend, zero_outside};
 use crate::Result;
 use crate::ops::{Attention, AttentionGradient, AttentionInput, AttentionOutput, BLOCK_TOKENS, Heads, Packing};
 
@@ -72,7 +72,8 @@ struct PathMatrix {
 
 impl PathMatrix {
     fn transpose_from(&mut self, position: usize, dense: Dense, [capacity, dim]: [usize; 2]) {
-        let words = dense.along(&self.values[position * dim..]);
+        let mut scratch = Vec::new();
+        let words = dense.along(&self.values[position * dim..], &mut scratch);
         let steps = dense.steps(dim);
         self.transposed.resize(steps * capacity, 0.0);
         assert!(self.values.len() <= capacity * dim);
@@ -139,7 +140,7 @@ impl Task<'_> {
 
     /// # Safety
     /// No other thread may work on this strip's rows with this key head.
-    unsafe fn forward(&self, weights: &mut Vec<f32>, output: &Shared, lse: &Shared) {
+    unsafe fn forward(&self, scratch: &mut Scratch, output: &Shared, lse: &Shared) {
         let Self { dense, heads: Heads { dim, .. }, .. } = *self;
         let capacity = self.capacity();
         let mut keys = PathMatrix::default();
@@ -151,7 +152,7 @@ impl Task<'_> {
             let all = [Stretch { transposed_keys: &keys.transposed, values: &values.across, capacity }];
             for tile in self.tiles(branch) {
                 // SAFETY: the caller's promise.
-                unsafe { tile.attend(dense, self.qkv, &all, weights, output, lse) }
+                unsafe { attend(dense, self.qkv, &[Reader { tile, stretches: &all }], 0, scratch, [output, lse]) }
             }
         }
     }
@@ -160,7 +161,7 @@ impl Task<'_> {
     ///
     /// # Safety
     /// No other thread may work on this strip's rows with this key head.
-    unsafe fn backward(&self, scratch: &mut [Vec<f32>; 2], dy: &[f32], lse: &[f32], d_qkv: &Shared) -> Vec<Share> {
+    unsafe fn backward(&self, scratch: &mut [Vec<f32>; 3], dy: &[f32], lse: &[f32], d_qkv: &Shared) -> Vec<Share> {
         let Self { dense, heads, .. } = *self;
         let dim = heads.dim;
         let capacity = self.capacity();
@@ -168,7 +169,7 @@ impl Task<'_> {
         let mut values = PathMatrix::default();
         let mut on_path = Share { keys: Vec::new(), gradients: Default::default() };
         let mut shares = Vec::new();
-        scratch.iter_mut().for_each(|scores| scores.resize(TILE_TOKENS * heads.group() * capacity, 0.0));
+        scratch[..2].iter_mut().for_each(|scores| scores.resize(TILE_TOKENS * heads.group() * capacity, 0.0));
         for branch in self.branches {
             self.gather(branch, [&mut keys, &mut values]);
             keys.transpose_from(branch.kept, dense.unrounded(), [capacity, dim]);
@@ -198,7 +199,7 @@ impl Task<'_> {
         tile: &Tile,
         [keys, values]: [&PathMatrix; 2],
         [dy, lse]: [&[f32]; 2],
-        [weights, d_scores]: &mut [Vec<f32>; 2],
+        [weights, d_scores, words]: &mut [Vec<f32>; 3],
         [d_keys, d_values]: &mut [Vec<f32>; 2],
     ) -> Vec<f32> {
         let Self { dense, heads, .. } = *self;
@@ -210,14 +211,17 @@ impl Task<'_> {
         let width = context.next_multiple_of(BLOCK_TOKENS);
         let weights = &mut weights[..height * width];
         let d_scores = &mut d_scores[..height * width];
-        let mut queries = tile.stack(self.qkv, heads.fused_width(), heads.scale());
-        let dy = tile.stack(dy, heads.query_width(), 1.0);
+        let mut queries = Vec::with_capacity(height * dim);
+        tile.stack(self.qkv, heads.fused_width(), heads.scale(), &mut queries);
+        let mut stacked_dy = Vec::with_capacity(height * dim);
+        tile.stack(dy, heads.query_width(), 1.0, &mut stacked_dy);
+        let dy = stacked_dy;
 
         for (dense, c, a, b) in [(dense.unrounded(), &mut *weights, &queries, keys), (dense, d_scores, &dy, values)] {
-            let a = dense.along(a);
+            let a = dense.along(a, words);
             let steps = dense.steps(dim);
             let b = View(&b.transposed[skipped..], capacity);
-            let dots = Operands(Left::Plain(View(&a, steps)), b, steps, Prefetch::NOTHING);
+            let dots = Operands(Left::Plain(View(a, steps)), b, steps, Prefetch::NOTHING);
             dense.multiply((c, width), [height, width], [dots], Output::Overwrite);
         }
         let lines = weights.chunks_mut(width).zip(d_scores.chunks_mut(width));
@@ -234,9 +238,9 @@ impl Task<'_> {
                 Operands(Left::Transposed(View(&a, width)), View(&b, dim), dense.steps(height), Prefetch::NOTHING);
             dense.multiply((&mut c[skipped * dim..], dim), [context, dim], [sums], Output::Accumulate);
         }
-        let a = dense.along(d_scores);
+        let a = dense.along(d_scores, words);
         let b = View(&keys.across[dense.steps(skipped) * dim..], dim);
-        let mix = Operands(Left::Plain(View(&a, dense.steps(width))), b, dense.steps(context), Prefetch::NOTHING);
+        let mix = Operands(Left::Plain(View(a, dense.steps(width))), b, dense.steps(context), Prefetch::NOTHING);
         dense.multiply((&mut queries, dim), [height, dim], [mix], Output::Overwrite);
         queries
     }
@@ -279,7 +283,7 @@ impl Attention for Cpu {
         // SAFETY: the strips cover all rows, and a task alone has its key head of its strip.
         let output = self.with_tasks(input, |tasks| unsafe {
             written(rows * heads.query_width(), |output| {
-                self.each(tasks.len(), |weights, task| tasks[task].forward(weights, output, &shared_lse));
+                self.each(tasks.len(), |scratch, task| tasks[task].forward(scratch, output, &shared_lse));
             })
         })?;
         Ok(AttentionOutput {

@@ -5,7 +5,7 @@ use candle_core::{Device, Tensor};
 use super::Cpu;
 use super::matmul::dense::{Dense, View};
 use super::storage::{Shared, read, row, write};
-use super::tile::{Stretch, TILE_TOKENS, Tile};
+use super::tile::{Reader, Scratch, Stretch, TILE_TOKENS, Tile, attend};
 use crate::Result;
 use crate::ops::{AttentionOutput, BLOCK_TOKENS, Heads, KvCache, PagedAttention, Paging, Span};
 
@@ -22,6 +22,31 @@ fn store(dense: Dense, page: &mut [f32], slot: usize, key: &[f32], value: &[f32]
     } else {
         words[..dim].copy_from_slice(&new);
     }
+}
+
+/// How many whole blocks the spans all start with, of those that were full before this pass.
+fn common_blocks(spans: &[Span]) -> usize {
+    let common = |span: &Span| {
+        let full = span.blocks.iter().take(span.cached / BLOCK_TOKENS);
+        full.zip(&spans[0].blocks).take_while(|(own, first)| own == first).count()
+    };
+    spans.iter().map(common).min().unwrap_or(0)
+}
+
+/// Runs of up to `most` decoding spans that share most of what any two of them share, as a group does its prompt.
+fn sharing_runs(spans: &[Span], most: usize, window: Option<usize>) -> Vec<&[Span]> {
+    let may_share = |span: &Span| span.rows.len() == 1 && window.is_none_or(|window| span.cached < window);
+    let shared =
+        Vec::from_iter(spans.windows(2).map(|pair| if pair.iter().all(may_share) { common_blocks(pair) } else { 0 }));
+    let mut runs = Vec::new();
+    let mut start = 0;
+    while start < spans.len() {
+        let is_close = |&&blocks: &&usize| blocks > 0 && 2 * blocks > shared[start] && blocks < 2 * shared[start];
+        let len = 1 + shared[start..].iter().take(most - 1).take_while(is_close).count();
+        runs.push(&spans[start..start + len]);
+        start += len;
+    }
+    runs
 }
 
 impl PagedAttention for Cpu {
@@ -58,33 +83,45 @@ impl PagedAttention for Cpu {
         let mut output = vec![0.0; rows * heads.query_width()];
         let mut lse = vec![0.0; rows * heads.query];
         let shared = [Shared::new(&mut output), Shared::new(&mut lse)];
-        let run = |pool: &Shared, weights: &mut Vec<f32>, key_head: usize, span: &Span| {
-            let start = |block: u32| ((block as usize * cache.layers + layer) * heads.key_value + key_head) * head_len;
-            for (token, position) in span.rows.clone().zip(span.positions()) {
-                let new = &row(qkv, heads.fused_width(), token)[heads.query_width() + key_head * dim..];
-                // SAFETY: no other span holds a block that this one writes.
-                let page = unsafe { pool.part(start(span.blocks[position / BLOCK_TOKENS]), head_len) };
-                store(dense, page, position % BLOCK_TOKENS, &new[..dim], &new[heads.key_width()..][..dim]);
+        let start =
+            |block: u32, key_head| ((block as usize * cache.layers + layer) * heads.key_value + key_head) * head_len;
+        let run = |pool: &Shared, scratch: &mut Scratch, key_head: usize, spans: &[Span]| {
+            for span in spans {
+                for (token, position) in span.rows.clone().zip(span.positions()) {
+                    let new = &row(qkv, heads.fused_width(), token)[heads.query_width() + key_head * dim..];
+                    // SAFETY: no other span holds a block that this one writes.
+                    let page = unsafe { pool.part(start(span.blocks[position / BLOCK_TOKENS], key_head), head_len) };
+                    store(dense, page, position % BLOCK_TOKENS, &new[..dim], &new[heads.key_width()..][..dim]);
+                }
             }
             let stretch = |&block: &u32| {
                 // SAFETY: likewise, no other span writes a block that this one holds.
                 let (transposed_keys, values) =
-                    unsafe { pool.view(start(block), head_len) }.split_at(BLOCK_TOKENS * dim);
+                    unsafe { pool.view(start(block, key_head), head_len) }.split_at(BLOCK_TOKENS * dim);
                 Stretch { transposed_keys, values, capacity: BLOCK_TOKENS }
             };
-            let stretches: Vec<_> = span.blocks.iter().map(stretch).collect();
-            for (first, position) in span.rows.clone().zip(span.positions()).step_by(TILE_TOKENS) {
-                let rows = first..span.rows.end.min(first + TILE_TOKENS);
-                let tile = Tile { heads, key_head, rows, position, window };
-                // SAFETY: spans have rows of their own, and this task alone has this key head of this one.
-                unsafe { tile.attend(dense, qkv, &stretches, weights, &shared[0], &shared[1]) }
+            let stretches = Vec::from_iter(spans.iter().map(|span| Vec::from_iter(span.blocks.iter().map(stretch))));
+            let mut readers = Vec::new();
+            for (span, stretches) in spans.iter().zip(&stretches) {
+                for (first, position) in span.rows.clone().zip(span.positions()).step_by(TILE_TOKENS) {
+                    let rows = first..span.rows.end.min(first + TILE_TOKENS);
+                    readers.push(Reader { tile: Tile { heads, key_head, rows, position, window }, stretches });
+                }
+            }
+            let common = if spans.len() > 1 { common_blocks(spans) * BLOCK_TOKENS } else { 0 };
+            for readers in readers.chunks(spans.len()) {
+                // SAFETY: spans have rows of their own, and this task alone has this key head of these.
+                unsafe { attend(dense, qkv, readers, common, scratch, shared.each_ref()) }
             }
         };
+        // Short enough to leave each thread some.
+        let most = (spans.len() * heads.key_value / (2 * self.pool.current_num_threads())).clamp(1, TILE_TOKENS);
+        let runs = sharing_runs(spans, most, window);
         write(&cache.pool, |pool| {
             let pool = Shared::new(pool);
-            // By head first, so that a thread meets a group's shared blocks while they are in its cache.
-            self.each(heads.key_value * spans.len(), |weights, task| {
-                run(&pool, weights, task / spans.len(), &spans[task % spans.len()]);
+            // By head first, so that a thread meets the blocks that runs share while they are in its cache.
+            self.each(heads.key_value * runs.len(), |scratch, task| {
+                run(&pool, scratch, task / runs.len(), runs[task % runs.len()]);
             });
             Ok(())
         })?;

@@ -60,78 +60,146 @@ impl Tile {
         })
     }
 
-    /// Stacks this tile's heads from a matrix whose rows start with the query heads.
-    pub fn stack(&self, matrix: &[f32], width: usize, scale: f32) -> Vec<f32> {
-        let mut stacked = Vec::with_capacity(self.height() * self.heads.dim);
+    /// Appends this tile's heads from a matrix whose rows start with the query heads.
+    pub fn stack(&self, matrix: &[f32], width: usize, scale: f32, stacked: &mut Vec<f32>) {
         for token in self.rows.clone() {
             let group = row(row(matrix, width, token), self.heads.group() * self.heads.dim, self.key_head);
-            stacked.extend_from_slice(group);
+            stacked.extend(group.iter().map(|value| value * scale));
         }
-        stacked.iter_mut().for_each(|value| *value *= scale);
-        stacked
+    }
+}
+
+/// A tile, and the keys and values of its sequence.
+pub struct Reader<'a> {
+    pub tile: Tile,
+    pub stretches: &'a [Stretch<'a>],
+}
+
+/// What a thread keeps from one call of [`attend`] to the next.
+#[derive(Default)]
+pub struct Scratch {
+    /// The queries, and then the output.
+    stacked: Vec<f32>,
+    weights: Vec<f32>,
+    words: Vec<f32>,
+}
+
+/// Some stacked rows and some of the keys that they all read.
+struct Part<'a> {
+    rows: Range<usize>,
+    positions: Range<usize>,
+    /// The position of the first column of weights.
+    skipped: usize,
+    stretches: &'a [Stretch<'a>],
+    /// What is read next.
+    next: Option<&'a Stretch<'a>>,
+}
+
+impl<'a> Part<'a> {
+    /// Each stretch with the one after it, and where the keys start in it, where among the weights, and how many they are.
+    fn pieces(&self) -> impl Iterator<Item = (&'a Stretch<'a>, Option<&'a Stretch<'a>>, [usize; 3])> {
+        let Range { start, end } = self.positions;
+        let capacity = self.stretches[0].capacity;
+        (start / capacity..end.div_ceil(capacity)).map(move |index| {
+            let first = start.max(index * capacity);
+            let last = end.min((index + 1) * capacity);
+            let next = if last < end { self.stretches.get(index + 1) } else { self.next };
+            (&self.stretches[index], next, [first - index * capacity, first - self.skipped, last - first])
+        })
+    }
+}
+
+/// Writes the tiles' parts of `output` and of `lse`. The first `common` keys are the same for all, and are multiplied
+/// with all their rows at once, which changes no bit. They are whole blocks, and no tile skips any.
+///
+/// # Safety
+/// No other thread may work on these rows with this key head.
+pub unsafe fn attend(
+    dense: Dense,
+    qkv: &[f32],
+    readers: &[Reader],
+    common: usize,
+    scratch: &mut Scratch,
+    [output, lse]: [&Shared; 2],
+) {
+    let heads = readers[0].tile.heads;
+    let dim = heads.dim;
+    let Scratch { stacked, weights, words } = scratch;
+    stacked.clear();
+    readers.iter().for_each(|reader| reader.tile.stack(qkv, heads.fused_width(), heads.scale(), stacked));
+    let height = stacked.len() / dim;
+    let width = readers.iter().map(|reader| reader.tile.context()).max().unwrap_or(0).next_multiple_of(BLOCK_TOKENS);
+    weights.resize(weights.len().max(height * width), 0.0);
+    let weights = &mut weights[..height * width];
+
+    let mut parts = Vec::with_capacity(readers.len() + 1);
+    if common > 0 {
+        parts.push(Part {
+            rows: 0..height,
+            positions: 0..common,
+            skipped: 0,
+            stretches: readers[0].stretches,
+            next: None,
+        });
+    }
+    let mut first_row = 0;
+    for Reader { tile, stretches } in readers {
+        let skipped = tile.skipped();
+        let rows = first_row..first_row + tile.height();
+        first_row = rows.end;
+        if let Some(before) = parts.last_mut() {
+            before.next = stretches.get((skipped + common) / stretches[0].capacity);
+        }
+        parts.push(Part {
+            rows,
+            positions: skipped + common..skipped + tile.context(),
+            skipped,
+            stretches,
+            next: None,
+        });
+    }
+    let ahead = |next: Option<&[f32]>, rows: usize| {
+        next.map_or(Prefetch::NOTHING, |next| Prefetch::spread(next.as_ptr(), size_of_val(next), dense.isa, rows))
+    };
+
+    for part @ Part { rows, .. } in &parts {
+        let queries = Left::Plain(View(&stacked[rows.start * dim..], dim));
+        for (stretch, next, [offset, column, count]) in part.pieces() {
+            let keys = View(&stretch.transposed_keys[offset..], stretch.capacity);
+            let scores = Operands(queries, keys, dim, ahead(next.map(|next| next.transposed_keys), rows.len()));
+            let to = (&mut weights[rows.start * width + column..], width);
+            dense.unrounded().multiply(
+                to,
+                [rows.len(), count.next_multiple_of(BLOCK_TOKENS)],
+                [scores],
+                Output::Overwrite,
+            );
+        }
+    }
+    let all_rows = || readers.iter().flat_map(|reader| reader.tile.stacked());
+    let mut softmaxes = Vec::with_capacity(height);
+    for ((.., seen), weights) in all_rows().zip(weights.chunks_mut(width)) {
+        softmaxes.push(with_lanes!(dense.isa, exponentiate(&mut weights[seen.clone()], 1.0)));
+        zero_outside(weights, &seen);
+    }
+    let weights = dense.along(weights, words);
+    for part @ Part { rows, .. } in &parts {
+        let mixing = part.pieces().map(|(stretch, next, [offset, column, count])| {
+            let weights = Left::Plain(View(&weights[dense.steps(rows.start * width + column)..], dense.steps(width)));
+            let values = View(&stretch.values[dense.steps(offset) * dim..], dim);
+            Operands(weights, values, dense.steps(count), ahead(next.map(|next| next.values), rows.len()))
+        });
+        let mode = if part.positions.start == part.skipped { Output::Overwrite } else { Output::Accumulate };
+        dense.multiply((&mut stacked[rows.start * dim..], dim), [rows.len(), dim], mixing, mode);
     }
 
-    /// Writes this tile's part of `output` and of `lse`.
-    ///
-    /// # Safety
-    /// No other thread may work on these rows with this key head.
-    pub unsafe fn attend(
-        &self,
-        dense: Dense,
-        qkv: &[f32],
-        stretches: &[Stretch],
-        weights: &mut Vec<f32>,
-        output: &Shared,
-        lse: &Shared,
-    ) {
-        let heads = self.heads;
-        let dim = self.heads.dim;
-        let height = self.height();
-        let context = self.context();
-        let width = self.context().next_multiple_of(BLOCK_TOKENS);
-        let skipped = self.skipped();
-        let capacity = stretches[0].capacity;
-        // Each stretch with keys of the context: where they start in the context, and where in the stretch.
-        let parts = || {
-            let starts = (0..skipped + context).step_by(capacity).zip(0..).skip(skipped / capacity);
-            starts.map(|(start, index)| (start.saturating_sub(skipped), skipped.saturating_sub(start), index))
-        };
-        let ahead = |next: Option<&[f32]>| {
-            next.map_or(Prefetch::NOTHING, |next| Prefetch::spread(next.as_ptr(), size_of_val(next), dense.isa, height))
-        };
-        weights.resize(weights.len().max(height * width), 0.0);
-        let weights = &mut weights[..height * width];
-
-        let mut stacked = self.stack(qkv, heads.fused_width(), heads.scale());
-        for (first, offset, index) in parts() {
-            let keys = View(&stretches[index].transposed_keys[offset..], capacity);
-            let next = ahead(stretches.get(index + 1).map(|next| next.transposed_keys));
-            let scores = Operands(Left::Plain(View(&stacked, dim)), keys, dim, next);
-            let sizes = [height, (capacity - offset).min(width - first)];
-            dense.unrounded().multiply((&mut weights[first..], width), sizes, [scores], Output::Overwrite);
-        }
-        let mut softmaxes = Vec::with_capacity(height);
-        for ((.., seen), weights) in self.stacked().zip(weights.chunks_mut(width)) {
-            softmaxes.push(with_lanes!(dense.isa, exponentiate(&mut weights[seen.clone()], 1.0)));
-            zero_outside(weights, &seen);
-        }
-        let weights = dense.along(weights);
-        let mixing = parts().map(|(first, offset, index)| {
-            let weights = Left::Plain(View(&weights[dense.steps(first)..], dense.steps(width)));
-            let values = View(&stretches[index].values[dense.steps(offset) * dim..], dim);
-            let next = ahead(stretches.get(index + 1).map(|next| next.values));
-            Operands(weights, values, dense.steps((capacity - offset).min(context - first)), next)
-        });
-        dense.multiply((&mut stacked, dim), [height, dim], mixing, Output::Overwrite);
-
-        for (((token, head, _), attn_out), softmax) in self.stacked().zip(stacked.chunks(dim)).zip(softmaxes) {
-            let slot = token * heads.query + head;
-            let share = softmax.sum.recip();
-            // SAFETY: this token's head belongs to this tile, by the caller's promise.
-            unsafe {
-                output.copy(slot * dim, attn_out).iter_mut().for_each(|output| *output *= share);
-                lse.part(slot, 1)[0] = softmax.lse_of_row();
-            }
+    for (((token, head, _), attn_out), softmax) in all_rows().zip(stacked.chunks(dim)).zip(softmaxes) {
+        let slot = token * heads.query + head;
+        let share = softmax.sum.recip();
+        // SAFETY: this token's head belongs to this tile, by the caller's promise.
+        unsafe {
+            output.copy(slot * dim, attn_out).iter_mut().for_each(|output| *output *= share);
+            lse.part(slot, 1)[0] = softmax.lse_of_row();
         }
     }
 }

@@ -186,7 +186,10 @@ fn a_groups_prompt_is_computed_once() {
         let options = GenerationOptions { max_sequences, ..options(PLAIN) };
         let (completions, computed) = generate(&case.policy(Precision::F32, 1), options, &[(prompt, 5); 8]);
         let distinct = BTreeSet::from_iter(completions.iter().flat_map(|one| (1..5).map(|end| &one.tokens[..end])));
-        assert!((prompt.len() + distinct.len()..=prompt.len() + 8 * 5).contains(&computed), "{computed} with {max_sequences} slots");
+        assert!(
+            (prompt.len() + distinct.len()..=prompt.len() + 8 * 5).contains(&computed),
+            "{computed} with {max_sequences} slots"
+        );
     }
 }
 

@@ -1,7 +1,5 @@
 //! Matmuls of two activations, on one thread. Where the processor multiplies bf16, both are rounded to it first.
 
-use std::borrow::Cow;
-
 use super::gemm::{Gemm, Prefetch, Term, Words};
 use crate::Precision;
 use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
@@ -76,18 +74,19 @@ impl Dense {
         unsafe { to.copy_from_nonoverlapping(row.as_ptr(), row.len()) }
     }
 
-    /// The words of a matrix whose depth runs along its rows, which are of an even length.
-    pub fn along(self, matrix: &[f32]) -> Cow<'_, [f32]> {
+    /// The words of a matrix whose depth runs along its rows, which are of an even length. They may lie in `scratch`.
+    pub fn along<'a>(self, matrix: &'a [f32], scratch: &'a mut Vec<f32>) -> &'a [f32] {
         if !self.paired {
-            return matrix.into();
+            return matrix;
         }
-        let mut words = Vec::with_capacity(self.steps(matrix.len()));
+        scratch.clear();
+        scratch.reserve(self.steps(matrix.len()));
         // SAFETY: there is room for exactly the words that are written.
         unsafe {
-            self.write_along(matrix, words.as_mut_ptr());
-            words.set_len(self.steps(matrix.len()));
+            self.write_along(matrix, scratch.as_mut_ptr());
+            scratch.set_len(self.steps(matrix.len()));
         }
-        words.into()
+        scratch
     }
 
     /// The words of a matrix whose depth runs across its rows: `[steps, width]`.
