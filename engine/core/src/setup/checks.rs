@@ -90,7 +90,7 @@ impl Setup {
             }
             SetupFor::Sampling => TaskSplit::for_evaluation(&settings, &plugins, environment.as_ref(), trained),
         }?;
-        subscribers.emit(&Event::Note(&description));
+        subscribers.emit(&Event::Note(&description.to_string()));
 
         let trains = matches!(setup_for, SetupFor::Training { .. });
         let mut model = if trains { Model::locate(&settings)? } else { Model::locate_frozen(&settings)? };

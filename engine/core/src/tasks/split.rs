@@ -1,9 +1,10 @@
 //! Chooses where the tasks come from, and splits them into training and held-out tasks.
 
+use std::fmt;
 use std::path::Path;
 
 use super::held_out::HeldOutPicker;
-use super::repeats::{TaskKey, TrainedOn};
+use super::repeats::TrainedOn;
 use super::source::TaskSource;
 use super::training::TrainingTasks;
 use crate::config::{Settings, hub_name};
@@ -17,7 +18,22 @@ pub(crate) struct TaskSplit {
     pub training: TrainingTasks,
     pub held_out: Vec<Task>,
     /// What was chosen, for the start of the run.
-    pub description: String,
+    pub description: SplitDescription,
+}
+
+/// How many tasks there are and where they come from, for the user.
+pub(crate) struct SplitDescription {
+    training: Option<String>,
+    held_out: String,
+}
+
+impl fmt::Display for SplitDescription {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.training {
+            Some(training) => write!(formatter, "{training}; {}", self.held_out),
+            None => formatter.write_str(&self.held_out),
+        }
+    }
 }
 
 impl TaskSplit {
@@ -85,7 +101,8 @@ impl TaskSplit {
             Some(EnvironmentSource::Remote(_)) => "playing the OpenEnv server: ".to_owned(),
             None => String::new(),
         };
-        let description = format!("{playing}{training}; {}", picker.describe(&held_out));
+        let description =
+            SplitDescription { training: Some(format!("{playing}{training}")), held_out: picker.describe(&held_out) };
         let training = TrainingTasks::new(sources, task_key, picker.into_reserved(), settings);
         Ok(Self { training, held_out, description })
     }
@@ -97,16 +114,20 @@ impl TaskSplit {
         environment: Option<&EnvironmentSource>,
         trained: &TrainedOn,
     ) -> Result<Self> {
-        let mut picker = HeldOutPicker::new(settings, TaskKey::default(), trained);
-        let held_out = match &settings.eval.eval_data {
+        let (held_out, description) = match &settings.eval.eval_data {
             Some(path) => {
                 let named = named_columns(&settings.eval, plugins);
                 let rows =
                     TaskSource::Rows(file_tasks(path, &settings.eval.eval_split, settings, &named, environment)?);
-                picker = HeldOutPicker::new(settings, rows.task_key(environment)?, trained);
-                picker.pick(&[rows])?
+                let mut picker = HeldOutPicker::new(settings, rows.task_key(environment)?, trained);
+                let held_out = picker.pick(&[rows])?;
+                let description = picker.describe(&held_out);
+                (held_out, description)
             }
-            None => Self::choose(settings, plugins, environment, trained)?.held_out,
+            None => {
+                let split = Self::choose(settings, plugins, environment, trained)?;
+                (split.held_out, split.description.held_out)
+            }
         };
         if held_out.is_empty() {
             let (which, remedy) = if trained.is_empty() {
@@ -120,7 +141,8 @@ impl TaskSplit {
             };
             return Err(Error::bad_data(format!("no task is held out{which}")).with_remedies([other_rows, remedy]));
         }
-        Ok(Self { training: TrainingTasks::default(), description: picker.describe(&held_out), held_out })
+        let description = SplitDescription { training: None, held_out: description };
+        Ok(Self { training: TrainingTasks::default(), held_out, description })
     }
 }
 
