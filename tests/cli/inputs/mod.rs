@@ -5,6 +5,8 @@ mod configuration;
 mod data;
 mod data_formats;
 mod data_limits;
+#[cfg(target_os = "linux")]
+mod data_memory;
 mod held_out;
 mod hub;
 mod prompts;

@@ -5,12 +5,14 @@
 //! | `source` | from a setting to its files, and from a file to its tasks |
 //! | `rows`, `json`, `table`, `parquet` | from a file to rows |
 //! | `task`, `template` | from a row to a task, for every command; `prompt_template` |
+//! | `packed` | the compact form in which tasks wait in memory |
 //! | `chat`, `text_only` | messages and tools, as data sets write them |
 //! | `prompt` | what the settings add to any task's prompt, and its prefill |
 //! | `v1` | the rules of runs that began in run folder format 1 |
 
 pub(crate) mod chat;
 mod json;
+mod packed;
 #[cfg_attr(not(feature = "parquet"), path = "no_parquet.rs")]
 mod parquet;
 pub(crate) mod prompt;
@@ -22,9 +24,10 @@ mod template;
 mod text_only;
 mod v1;
 
+pub(crate) use self::packed::PackedTask;
+pub(crate) use self::rows::for_each_row;
 #[cfg(feature = "train")]
 pub(crate) use self::rows::read_rows;
-pub(crate) use self::rows::read_rows_with;
 pub(crate) use self::rows::row::Row;
 #[cfg(feature = "train")]
 pub(crate) use self::source::{PromptSource, read_tasks};

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 #[cfg(feature = "train")]
 use {
-    super::{chat, rows::read_rows_with, rows::row::Row, task::TaskReader, text_only},
-    crate::{config::TaskFormat, types::Task},
+    super::{chat, packed::PackedTask, rows::for_each_row, rows::row::Row, task::TaskReader, text_only},
+    crate::config::TaskFormat,
     serde_json::Value,
 };
 
@@ -51,7 +51,7 @@ pub(crate) fn read_tasks(
     settings: &DatasetSettings,
     named: &[&str],
     prompts: PromptSource,
-) -> Result<Vec<Task>> {
+) -> Result<Vec<PackedTask>> {
     let needs_prompts = prompts == PromptSource::Rows;
     let reader = TaskReader::new(settings, named)?;
     let required = (needs_prompts && settings.prompt_template.is_none()).then_some(settings.prompt_column.as_str());
@@ -73,5 +73,10 @@ pub(crate) fn read_tasks(
         }
         reader.task(row, path)
     };
-    read_rows_with(path, required, settings.task_format)?.into_iter().map(task).collect()
+    let mut tasks = Vec::new();
+    for_each_row(path, required, settings.task_format, &mut |row| {
+        tasks.push(PackedTask::new(&task(row)?));
+        Ok(())
+    })?;
+    Ok(tasks)
 }

@@ -1,5 +1,6 @@
 //! CSV and TSV. Cells stay text: a guess at their types would turn the answer `007` into `7`.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{Read, Take};
 use std::path::Path;
@@ -26,7 +27,7 @@ pub(super) fn read(
     chat: ChatParser,
     sink: Sink,
 ) -> Result<()> {
-    let text = text.replace("\r\n", "\n");
+    let text = if text.contains("\r\n") { Cow::Owned(text.replace("\r\n", "\n")) } else { Cow::Borrowed(text) };
     let (separator, text) = declared_separator(&text).unwrap_or_else(|| (separator(&text, usual), &text));
     let mut reader = reader(text, separator);
     let mut record = StringRecord::new();

@@ -50,7 +50,7 @@ mod tests {
     fn read(row: &Value) -> crate::Result<Prompt> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, row.to_string()).unwrap();
-        Ok(read_tasks(file.path(), &DatasetSettings::default(), &[], PromptSource::Rows)?.remove(0).prompt)
+        Ok(read_tasks(file.path(), &DatasetSettings::default(), &[], PromptSource::Rows)?[0].unpack().prompt)
     }
 
     fn with_part(part: Value) -> Value {

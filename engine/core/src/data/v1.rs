@@ -25,7 +25,7 @@ mod tests {
     use serde_json::json;
 
     use crate::config::{Settings, TaskFormat};
-    use crate::data::{PromptSource, read_tasks};
+    use crate::data::{PackedTask, PromptSource, read_tasks};
     use crate::model::loading::Model;
 
     #[test]
@@ -38,8 +38,8 @@ mod tests {
         settings.policy.model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
         settings.dataset.task_format = TaskFormat::V1;
         let model = Model::locate(&settings).unwrap();
-        let prompts =
-            model.tokenize_all(read_tasks(file.path(), &settings.dataset, &[], PromptSource::Rows).unwrap()).unwrap();
+        let tasks = read_tasks(file.path(), &settings.dataset, &[], PromptSource::Rows).unwrap();
+        let prompts = model.tokenize_all(tasks.iter().map(PackedTask::unpack).collect()).unwrap();
         let seen = prompts.iter().map(|prompt| {
             json!([
                 prompt.task.prompt,

@@ -10,7 +10,7 @@ use crate::data::prompt::{self, ModelKind};
 use crate::data::{TaskReader, named_columns};
 use crate::plugins::sources::resolve;
 use crate::plugins::{LoadedPlugin, PluginError, Plugins, load_plugins, worker_pool};
-use crate::reward::completions::{CompletionGroup, groups_of, task_of};
+use crate::reward::completions::{CompletionGroup, Grouper, task_of};
 use crate::types::{Environment, Failure, Info, Outcome, Task};
 use crate::{Config, Result};
 
@@ -104,14 +104,16 @@ impl Plugin {
         let mut groups = Vec::new();
         let mut cases = cases.into_iter().peekable();
         while let Some(Case { path, row }) = cases.next() {
-            let mut rows = vec![row];
+            let mut grouper = Grouper::new(&path, &self.plugins, &self.settings)?;
+            grouper.add(row)?;
             while let Some(case) = cases.next_if(|case| case.path == path) {
-                rows.push(case.row);
+                grouper.add(case.row)?;
             }
-            groups.extend(groups_of(rows, &path, &self.plugins, &self.settings)?);
+            groups.append(&mut grouper.groups);
         }
-        let score =
-            |CompletionGroup { task, rollouts, .. }: &CompletionGroup| self.loaded().component.evaluate(task, rollouts);
+        let score = |CompletionGroup { task, rollouts, .. }: &CompletionGroup| {
+            self.loaded().component.evaluate(&task.unpack(), rollouts)
+        };
         Ok(groups.iter().flat_map(score).collect())
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::config::Settings;
+use crate::data::PackedTask;
 use crate::data::prompt::{self, ModelKind};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{LoadedPlugin, Plugins};
@@ -19,7 +20,7 @@ pub(super) struct HostedTasks {
 }
 
 enum TaskList {
-    Rows(Vec<Task>),
+    Rows(Vec<PackedTask>),
     /// Each with its number of tasks. They follow one another.
     Plugins(Vec<(Arc<LoadedPlugin>, u64)>),
 }
@@ -40,7 +41,7 @@ impl HostedTasks {
         if trains_on_rows || settings.eval.eval_data.is_some() {
             let TaskSplit { training, held_out, .. } =
                 TaskSplit::choose(settings, plugins, Some(environment), &TrainedOn::default())?;
-            eval = TaskList::Rows(held_out);
+            eval = TaskList::Rows(held_out.iter().map(PackedTask::new).collect());
             if trains_on_rows {
                 train = TaskList::Rows(training.rows().cloned().collect());
             }
@@ -63,7 +64,7 @@ impl HostedTasks {
     /// `index` is below [`Self::count`], or else `None` for an empty task.
     pub fn get(&self, split: Split, index: Option<u64>, seed: u64) -> Result<Task, Failure> {
         let task = match (self.list(split), index) {
-            (TaskList::Rows(rows), Some(index)) => rows[index as usize].clone(),
+            (TaskList::Rows(rows), Some(index)) => rows[index as usize].unpack(),
             (TaskList::Plugins(plugins), Some(index)) => plugins_task(plugins, split, index)?,
             (_, None) => {
                 let mut task = Task::new(format!("{}-{seed}", split.as_str()), Prompt::Text(String::new()));

@@ -1,5 +1,6 @@
 //! What to say of the columns that a plugin reads and no task has.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 use rollout_sandbox::printable;
@@ -13,7 +14,7 @@ const NEAR_MISS: f64 = 0.75;
 
 impl Plugins {
     /// Refuses tasks that lack a column which a reward needs, and adds [warnings](Self::warnings) of misspelt ones.
-    pub fn check_columns<'a>(&mut self, tasks: impl IntoIterator<Item = &'a Task>) -> Result<()> {
+    pub fn check_columns(&mut self, tasks: impl IntoIterator<Item = Task>) -> Result<()> {
         let present = columns_of(tasks);
         self.rewards().try_for_each(|plugin| plugin.require_columns(&present))?;
         let warnings: Vec<String> = self.rewards().flat_map(|plugin| plugin.misspelt_columns(&present)).collect();
@@ -23,13 +24,18 @@ impl Plugins {
 }
 
 /// The names of the columns that hold a value in some of these tasks.
-pub fn columns_of<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> BTreeSet<String> {
-    let names = |task: &'a Task| {
+pub fn columns_of(tasks: impl IntoIterator<Item: Borrow<Task>>) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for task in tasks {
+        let task = task.borrow();
         let filled = task.data.iter().filter(|(_, value)| !value.is_null());
-        filled.map(|(name, _)| name.as_str()).chain(task.level.as_ref().map(|_| "level"))
-    };
-    let distinct: BTreeSet<&str> = tasks.into_iter().flat_map(names).collect();
-    distinct.into_iter().map(str::to_owned).collect()
+        for name in filled.map(|(name, _)| name.as_str()).chain(task.level.as_ref().map(|_| "level")) {
+            if !names.contains(name) {
+                names.insert(name.to_owned());
+            }
+        }
+    }
+    names
 }
 
 impl LoadedPlugin {

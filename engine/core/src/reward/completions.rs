@@ -7,17 +7,17 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::recorded::Recorded;
+use super::recorded::{GroupKey, Recorded};
 use crate::config::Settings;
 use crate::data::prompt::{self, ModelKind};
-use crate::data::{Row, TaskReader, chat, files, named_columns, read_rows_with};
+use crate::data::{PackedTask, Row, TaskReader, chat, files, for_each_row, named_columns};
 use crate::plugins::Plugins;
 use crate::types::{Rollout, Split, Task};
 use crate::{Error, Result};
 
 /// Rollouts of one task, each with the line that it came from.
 pub(crate) struct CompletionGroup {
-    pub task: Task,
+    pub task: PackedTask,
     pub lines: Vec<usize>,
     pub rollouts: Vec<Rollout>,
 }
@@ -43,13 +43,20 @@ pub(super) fn read_groups(
     let mut old_rewards = OldRewards::new();
     let files = files(source, &settings.dataset, &settings.dataset.data_split)?;
     for path in &files {
-        let rows = read_rows_with(path, Some("completion"), settings.dataset.task_format)?;
+        let mut grouper = Grouper::new(path, plugins, settings)?;
         // A line names a row only within one file, and only if it holds no other.
-        if files.len() == 1 && rows.iter().all(|row| row.item.is_none()) {
-            let recorded = rows.iter().filter(|row| Recorded::is_in(&row.columns));
-            old_rewards.extend(recorded.map(|row| (row.line, row.columns.get("reward").and_then(Value::as_f64))));
+        let mut lines_name_rows = files.len() == 1;
+        for_each_row(path, Some("completion"), settings.dataset.task_format, &mut |row| {
+            lines_name_rows &= row.item.is_none();
+            if Recorded::is_in(&row.columns) {
+                old_rewards.insert(row.line, row.columns.get("reward").and_then(Value::as_f64));
+            }
+            grouper.add(row)
+        })?;
+        if !lines_name_rows {
+            old_rewards.clear();
         }
-        groups.append(&mut groups_of(rows, path, plugins, settings)?);
+        groups.append(&mut grouper.groups);
     }
     if groups.is_empty() {
         return Err(
@@ -59,43 +66,66 @@ pub(super) fn read_groups(
     Ok((groups, old_rewards))
 }
 
-/// Each row is a group of its own, unless a reward is groupwise: then neighbours with the same task join.
-/// A run's samples keep the groups that they had.
-pub(crate) fn groups_of(
-    rows: Vec<Row>,
-    path: &Path,
-    plugins: &Plugins,
-    settings: &Settings,
-) -> Result<Vec<CompletionGroup>> {
-    let groupwise = plugins.is_groupwise();
-    let reader = TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?;
-    let model = ModelKind::without_loading(&settings.policy);
-    let mut groups = Vec::<CompletionGroup>::new();
-    let mut last_key = None;
-    for (position, mut row) in (0..).zip(rows) {
+/// Puts a file's rows into groups. Each is a group of its own, unless a reward is groupwise: then neighbours with the
+/// same task join. A run's samples keep the groups that they had.
+pub(crate) struct Grouper<'a> {
+    pub groups: Vec<CompletionGroup>,
+    path: &'a Path,
+    plugins: &'a Plugins,
+    settings: &'a Settings,
+    reader: TaskReader<'a>,
+    model: ModelKind,
+    rows: u64,
+    /// The last group's key and task, if further rows may join it.
+    open: Option<(Option<GroupKey>, Task)>,
+}
+
+impl<'a> Grouper<'a> {
+    pub fn new(path: &'a Path, plugins: &'a Plugins, settings: &'a Settings) -> Result<Self> {
+        Ok(Self {
+            groups: Vec::new(),
+            path,
+            plugins,
+            settings,
+            reader: TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?,
+            model: ModelKind::without_loading(&settings.policy),
+            rows: 0,
+            open: None,
+        })
+    }
+
+    pub fn add(&mut self, mut row: Row) -> Result<()> {
+        let path = self.path;
+        let dataset = &self.settings.dataset;
         let line = row.line;
-        let seed = rollout_seed(settings.seed, position);
+        let seed = rollout_seed(self.settings.seed, self.rows);
+        self.rows += 1;
         let (key, task, rollout) = if Recorded::is_in(&row.columns) {
             let recorded = Recorded::read(take(&mut row.columns), seed).map_err(|problem| row.error(path, &problem))?;
             (Some(recorded.group), recorded.task, recorded.rollout)
         } else {
-            reader.match_case(&mut row);
+            self.reader.match_case(&mut row);
             let rollout = take_completion(&mut row).map_err(|problem| row.error(path, &problem))?;
-            let task = prompt::for_rewards(task_of(row, path, plugins, &reader)?, &settings.dataset, model);
-            let rollout = prompt::with_prefill(rollout, &task.prompt, &settings.dataset);
+            let task = prompt::for_rewards(task_of(row, path, self.plugins, &self.reader)?, dataset, self.model);
+            let rollout = prompt::with_prefill(rollout, &task.prompt, dataset);
             (None, task, rollout.with_seed(seed))
         };
-        let may_join = groupwise && key == last_key;
-        match groups.last_mut() {
-            Some(group) if may_join && group.task.prompt == task.prompt && group.task.data == task.data => {
+        match (self.groups.last_mut(), &self.open) {
+            (Some(group), Some((open_key, open)))
+                if key == *open_key && open.prompt == task.prompt && open.data == task.data =>
+            {
                 group.lines.push(line);
                 group.rollouts.push(rollout);
             }
-            _ => groups.push(CompletionGroup { task, lines: vec![line], rollouts: vec![rollout] }),
+            _ => {
+                let group =
+                    CompletionGroup { task: PackedTask::new(&task), lines: vec![line], rollouts: vec![rollout] };
+                self.groups.push(group);
+                self.open = self.plugins.is_groupwise().then_some((key, task));
+            }
         }
-        last_key = key;
+        Ok(())
     }
-    Ok(groups)
 }
 
 /// The row's own task, or the plugin's task that it points to.

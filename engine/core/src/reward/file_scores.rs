@@ -11,15 +11,25 @@ use crate::{Config, Result};
 
 /// Enough to keep the workers busy past a slow call, and few enough that dropping the iterator soon ends the work.
 const GROUPS_AHEAD: usize = 256;
+/// Of their packed tasks, once each worker has a group. Unpacked, nested columns take many times as much.
+const BYTES_AHEAD: usize = 2 << 20;
 
 /// The scores of a data file's rows, in order, as they become ready. No policy is loaded.
 pub struct FileScores {
     plugins: Plugins,
     scorer: Scorer,
     waiting: vec::IntoIter<CompletionGroup>,
-    running: VecDeque<(Vec<usize>, PendingGroup)>,
+    running: VecDeque<RunningGroup>,
+    /// The sum of their `task_bytes`.
+    running_bytes: usize,
     ready: vec::IntoIter<ScoredRow>,
     old_rewards: OldRewards,
+}
+
+struct RunningGroup {
+    lines: Vec<usize>,
+    task_bytes: usize,
+    pending: PendingGroup,
 }
 
 /// What the plugins made of one row.
@@ -54,13 +64,14 @@ impl FileScores {
             return Err(PluginError::Usage("none of the plugins is a reward. Add one that scores".to_owned()).into());
         }
         let (groups, old_rewards) = read_groups(path.as_ref(), &plugins, settings)?;
-        plugins.check_columns(groups.iter().map(|group| &group.task))?;
+        plugins.check_columns(groups.iter().map(|group| group.task.unpack()))?;
         Ok(Self {
             waiting: groups.into_iter(),
             old_rewards,
             scorer: Scorer::new(settings.hardware.threads)?,
             plugins,
             running: VecDeque::new(),
+            running_bytes: 0,
             ready: vec::IntoIter::default(),
         })
     }
@@ -76,13 +87,22 @@ impl FileScores {
         self.plugins.warnings()
     }
 
+    fn has_room(&self) -> bool {
+        let groups = self.running.len();
+        groups < GROUPS_AHEAD && (groups <= self.scorer.threads() || self.running_bytes < BYTES_AHEAD)
+    }
+
     fn next_group(&mut self) -> Option<Vec<ScoredRow>> {
-        for CompletionGroup { task, lines, rollouts } in self.waiting.by_ref().take(GROUPS_AHEAD - self.running.len()) {
-            let mut pending = self.scorer.group(&self.plugins, task, rollouts.len());
+        while self.has_room()
+            && let Some(CompletionGroup { task, lines, rollouts }) = self.waiting.next()
+        {
+            let mut pending = self.scorer.group(&self.plugins, task.unpack(), rollouts.len());
             rollouts.into_iter().enumerate().for_each(|(index, rollout)| pending.submit(index, rollout));
-            self.running.push_back((lines, pending));
+            self.running_bytes += task.size();
+            self.running.push_back(RunningGroup { lines, task_bytes: task.size(), pending });
         }
-        let (lines, pending) = self.running.pop_front()?;
+        let RunningGroup { lines, task_bytes, pending } = self.running.pop_front()?;
+        self.running_bytes -= task_bytes;
         let specs = RewardSpec::of_plugins(&self.plugins);
         let rows = lines.into_iter().zip(pending.wait());
         Some(

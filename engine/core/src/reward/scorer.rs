@@ -11,6 +11,8 @@ use rollout_sandbox::Semaphore;
 use crate::Result;
 use crate::config::MAX_WAITING_GUESTS;
 use crate::plugins::{LoadedReward, PluginError, Plugins, worker_pool};
+#[cfg(feature = "train")]
+use crate::types::Prompt;
 use crate::types::{Outcome, Rollout, Task};
 
 /// The threads that call reward functions. A guest, which is a WASM plugin's code, never holds one of the caller's.
@@ -43,6 +45,10 @@ impl Scorer {
         let plain = worker_pool(threads)?;
         let permits = Semaphore::new(plain.current_num_threads());
         Ok(Self { workers: Arc::new(Workers { plain, waiting: OnceLock::new(), permits }) })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.plain.current_num_threads()
     }
 
     /// Whatever else calls guests takes a permit of this, so that no more of them compute than there are threads.
@@ -99,18 +105,31 @@ impl PendingGroup {
     /// # Panics
     /// If `index` is outside the group or was already submitted.
     pub fn submit(&mut self, index: usize, rollout: Rollout) {
-        self.submit_for(index, Arc::clone(&self.task), rollout);
+        self.add(index, Member { task: Arc::clone(&self.task), rollout, is_scored: true });
     }
 
     /// As [`Self::submit`], for an episode whose opening has replaced the task's prompt.
-    pub fn submit_for(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
-        self.add(index, Member { task, rollout, is_scored: true });
+    #[cfg(feature = "train")]
+    pub fn submit_for(&mut self, index: usize, prompt: &Prompt, rollout: Rollout) {
+        self.add(index, Member { task: self.task_with(prompt), rollout, is_scored: true });
     }
 
     /// As [`Self::submit_for`], but only groupwise rewards see the rollout, and [`Self::wait`] leaves it out.
     #[cfg(feature = "train")]
-    pub fn submit_peer(&mut self, index: usize, task: Arc<Task>, rollout: Rollout) {
-        self.add(index, Member { task, rollout, is_scored: false });
+    pub fn submit_peer(&mut self, index: usize, prompt: &Prompt, rollout: Rollout) {
+        self.add(index, Member { task: self.task_with(prompt), rollout, is_scored: false });
+    }
+
+    /// Episodes that opened alike share one copy of the columns.
+    #[cfg(feature = "train")]
+    fn task_with(&self, prompt: &Prompt) -> Arc<Task> {
+        let of_members = self.members.iter().flatten().map(|member| &member.task);
+        let shared = [&self.task].into_iter().chain(of_members).find(|task| task.prompt == *prompt);
+        shared.cloned().unwrap_or_else(|| {
+            let mut task = Task::clone(&self.task);
+            task.prompt = prompt.clone();
+            Arc::new(task)
+        })
     }
 
     fn add(&mut self, index: usize, member: Member) {

@@ -89,10 +89,10 @@ impl RewardSet {
             let peers = peers.get(place).unwrap_or(group);
             let mut pending = self.open_group(&group.task, own.max(peers.rollouts.len()));
             for (index, (trajectory, rollout)) in group.trajectories.iter().zip(&group.rollouts).enumerate() {
-                pending.submit_for(index, trajectory.task(&group.task), rollout.clone());
+                pending.submit_for(index, trajectory.prompt(&group.task), rollout.clone());
             }
             for (index, (trajectory, rollout)) in peers.trajectories.iter().zip(&peers.rollouts).enumerate().skip(own) {
-                pending.submit_peer(index, trajectory.task(&peers.task), rollout.clone());
+                pending.submit_peer(index, trajectory.prompt(&peers.task), rollout.clone());
             }
             pending
         };

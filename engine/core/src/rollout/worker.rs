@@ -359,7 +359,7 @@ impl<'a> RolloutLoop<'a> {
             let task = &self.requests[group].prompt.task;
             let open = || self.worker.rewards.open_group(task, self.plan.group_size);
             let pending = self.pending_scores.entry(group).or_insert_with(open);
-            pending.submit_for(id % self.plan.group_size, trajectory.task(task), rollout.clone());
+            pending.submit_for(id % self.plan.group_size, trajectory.prompt(task), rollout.clone());
         }
         self.ended.insert(id, EndedTrajectory { trajectory, rollout, outcome: episode.map(|result| result.outcome) });
     }

@@ -1,7 +1,5 @@
 //! A run's checks with no policy, and what replies that take no skill would earn.
 
-use std::sync::Arc;
-
 use rollout_policy::{Completion, FinishReason};
 
 use super::preflight::Preflight;
@@ -151,7 +149,7 @@ impl MadeUpRollouts<'_> {
         let mut pending = self.rewards.open_group(&task, self.group_size);
         for index in 0..self.group_size {
             let seed = key(self.settings.seed, Purpose::Scoring, &[nth, index as u64]);
-            pending.submit_for(index, Arc::clone(&task), rollout.clone().with_seed(seed));
+            pending.submit(index, rollout.clone().with_seed(seed));
         }
         let mut outcomes = pending.wait();
         for outcomes in &mut outcomes {

@@ -1,10 +1,11 @@
 //! `metrics.jsonl` and `samples.jsonl`, and the plugins that they name by their hashes.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::events::{Event, PluginRecord, StepReport, Subscriber};
@@ -13,6 +14,9 @@ use crate::storage::disk::{Durability, write_file};
 use crate::storage::layout::{METRICS, PLUGINS, SAMPLES, plugin_file};
 use crate::types::Sample;
 use crate::{Error, Result};
+
+/// A usual step's lines fit, and so appear in one write.
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// The one subscriber whose failure ends a run. A clone writes to the same files.
 #[derive(Clone)]
@@ -57,7 +61,7 @@ impl RunLogs {
     }
 
     fn append_samples(&self, samples: &[Sample], step: u64, phase: &str) -> Result<()> {
-        self.samples.append(samples.iter().map(|sample| sample.to_json(step, phase)))
+        self.samples.append(samples.iter().map(|sample| sample.line(step, phase)))
     }
 
     fn metrics_line(&mut self, report: &StepReport) -> Value {
@@ -124,8 +128,15 @@ impl JsonLines {
         self.file.sync_data().and_then(|()| Ok(self.file.metadata()?.len())).map_err(Error::writing(&self.path))
     }
 
-    fn append(&self, lines: impl IntoIterator<Item = Value>) -> Result<()> {
-        let text: String = lines.into_iter().map(|line| line.to_string() + "\n").collect();
-        (&*self.file).write_all(text.as_bytes()).map_err(Error::writing(&self.path))
+    fn append(&self, lines: impl IntoIterator<Item: Serialize>) -> Result<()> {
+        let write = || -> io::Result<()> {
+            let mut writer = BufWriter::with_capacity(BUFFER_BYTES, &*self.file);
+            for line in lines {
+                serde_json::to_writer(&mut writer, &line)?;
+                writer.write_all(b"\n")?;
+            }
+            writer.flush()
+        };
+        write().map_err(Error::writing(&self.path))
     }
 }

@@ -1,5 +1,6 @@
 //! All that can refuse a run before its weights are loaded. A run and a dry run share it.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::resume::{self, Continuation, WAYS_ON};
@@ -84,8 +85,9 @@ impl Preflight {
         if let Some(branch) = &branch {
             resume::check_settings(&branch.path, &setup.settings, Continuation::Branch)?;
         }
+        let rows = setup.training.rows().map(|row| Cow::Owned(row.unpack()));
         let identity = Identity::without_weights(
-            setup.training.rows().chain(setup.held_out.iter().map(|prompt| &*prompt.task)),
+            rows.chain(setup.held_out.iter().map(|prompt| Cow::Borrowed(&*prompt.task))),
             setup.settings.policy.adapter.as_deref(),
             &setup.model.small_files(),
             setup.model.tokenizer.eos_ids(),

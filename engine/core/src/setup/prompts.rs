@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use rollout_sandbox::printable;
 
 use crate::config::{LongPrompts, Settings};
+use crate::data::PackedTask;
 use crate::data::chat::tools_of;
 use crate::model::loading::Model;
 use crate::tasks::training::TrainingTasks;
@@ -33,10 +34,12 @@ pub(super) fn check_prompts(
 ) -> Result<CheckedPrompts> {
     let limit = model.prompt_limit();
     let rows = training.rows().count();
-    let tasks: Vec<&Task> = training.rows().chain(&held_out).collect();
+    let held_out_rows = Vec::from_iter(held_out.iter().map(PackedTask::new));
+    let tasks: Vec<&PackedTask> = training.rows().chain(&held_out_rows).collect();
     let lengths = if model.in_environment { vec![0; tasks.len()] } else { lengths(&tasks, model, settings)? };
     let mut warnings = Vec::from_iter(unshown_tools(&tasks, model)?);
-    let long: Vec<(&Task, usize)> = tasks.into_iter().zip(lengths.iter().copied()).filter(|it| it.1 > limit).collect();
+    let long: Vec<(&PackedTask, usize)> =
+        tasks.into_iter().zip(lengths.iter().copied()).filter(|it| it.1 > limit).collect();
 
     if let Some(&(first, length)) = long.first() {
         let list = format!("{} of {} prompts have more than {limit} tokens", long.len(), lengths.len());
@@ -52,13 +55,16 @@ pub(super) fn check_prompts(
             }
             LongPrompts::Truncate if limit > 0 => {
                 warnings.push(format!("{list}, and are truncated to their last {limit}: {named}"));
-                model.allow_truncating(long.iter().map(|(task, _)| task.id.clone()).collect());
+                model.allow_truncating(long.iter().map(|(task, _)| task.id().to_owned()).collect());
             }
             _ => {
                 let all = if long.len() > 1 { format!(". {list}: {named}") } else { String::new() };
                 let fix = if limit > 0 { r#", or set `long_prompts` to "drop" or "truncate""# } else { "" };
-                return Err(Error::bad_data(format!("{}{fix}{all}", model.too_long(first, length)))
-                    .with_settings(["max_prompt_length", "long_prompts"]));
+                return Err(Error::bad_data(format!(
+                    "{}{fix}{all}",
+                    model.too_long(&first.unpack_without_data(), length)
+                ))
+                .with_settings(["max_prompt_length", "long_prompts"]));
             }
         }
     }
@@ -75,19 +81,22 @@ pub(super) fn check_prompts(
 }
 
 /// In tokens. The error is that of the first bad task.
-fn lengths(tasks: &[&Task], model: &Model, settings: &Settings) -> Result<Vec<usize>> {
+fn lengths(tasks: &[&PackedTask], model: &Model, settings: &Settings) -> Result<Vec<usize>> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.hardware.threads).build();
     let pool = pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))?;
-    let length = |task: &&Task| Ok(model.tokenize_whole(Task::clone(task))?.ids.len());
-    let batch = |tasks: &[&Task]| pool.install(|| tasks.par_iter().map(length).collect::<Vec<Result<usize>>>());
+    let length = |task: &&PackedTask| Ok(model.tokenize_whole(task.unpack_without_data())?.ids.len());
+    let batch = |tasks: &[&PackedTask]| pool.install(|| tasks.par_iter().map(length).collect::<Vec<Result<usize>>>());
     tasks.chunks(BATCH).flat_map(batch).collect()
 }
 
 /// transformers drops them in silence.
-fn unshown_tools(tasks: &[&Task], model: &Model) -> Result<Option<String>> {
-    let first = tasks.iter().find(|task| !model.in_environment && !tools_of(task).is_empty());
+fn unshown_tools(tasks: &[&PackedTask], model: &Model) -> Result<Option<String>> {
+    let first = tasks
+        .iter()
+        .map(|task| task.unpack_without_data())
+        .find(|task| !model.in_environment && !tools_of(task).is_empty());
     let Some(task) = first else { return Ok(None) };
-    Ok(model.ignores_tools(task)?.then(|| {
+    Ok(model.ignores_tools(&task)?.then(|| {
         format!(
             "the model is not shown the `tools` of {}: that takes a list of messages, and a chat template that uses \
              tools",
@@ -96,9 +105,9 @@ fn unshown_tools(tasks: &[&Task], model: &Model) -> Result<Option<String>> {
     }))
 }
 
-fn name(long: &[(&Task, usize)], model: &Model) -> String {
+fn name(long: &[(&PackedTask, usize)], model: &Model) -> String {
     let describe =
-        |(task, length): &(&Task, usize)| format!("{} ({})", printable(&task.id), model.length_text(*length));
+        |(task, length): &(&PackedTask, usize)| format!("{} ({})", printable(task.id()), model.length_text(*length));
     let named = long.iter().take(NAMED).map(describe);
     let more = (long.len() > NAMED).then(|| format!("and {} more", long.len() - NAMED));
     named.chain(more).collect::<Vec<_>>().join(", ")

@@ -1,12 +1,13 @@
 //! Refuses a plugin that applies to no task, or needs a column that none has. One task is enough to keep it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::slice;
 
 use rollout_sandbox::printable;
 
 use crate::config::{Settings, table_name};
-use crate::data::{files, read_rows_with};
+use crate::data::{PackedTask, files, for_each_row};
 use crate::plugins::columns::columns_of;
 use crate::plugins::swap::trial_reply;
 use crate::plugins::{LoadedPlugin, Plugins};
@@ -61,10 +62,11 @@ impl Relevance<'_> {
         let wanted: Vec<&str> = wanted.iter().map(String::as_str).collect();
         let mut present = BTreeSet::new();
         for path in paths {
-            for mut row in read_rows_with(&path, None, settings.dataset.task_format)? {
+            for_each_row(&path, None, settings.dataset.task_format, &mut |mut row| {
                 row.match_case(&wanted);
                 present.extend(row.columns.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name));
-            }
+                Ok(())
+            })?;
         }
         Ok(present)
     }
@@ -78,18 +80,26 @@ impl Relevance<'_> {
         let rows = self.training.rows().count();
         let warning = |plugin: &LoadedPlugin| {
             let columns = &plugin.info().columns;
-            let is_bare =
-                |task: &&Task| columns.iter().all(|name| task.column(name).is_none_or(serde_json::Value::is_null));
+            let is_bare = |row: &&PackedTask| {
+                let task = row.unpack();
+                columns.iter().all(|name| task.column(name).is_none_or(serde_json::Value::is_null))
+            };
             let mut bare = self.training.rows().filter(is_bare);
-            let first = printable(&bare.next()?.id);
+            let first = printable(bare.next()?.id());
             let count = 1 + bare.count();
             (count < rows).then(|| {
                 format!("{count} of {rows} training rows have none of the columns {columns:?} that `{}` reads, such as {first}", plugin.name())
             })
         };
-        let present = columns_of(self.training.rows().chain(self.held_out()));
+        let mut present = columns_of(self.training.rows().map(PackedTask::unpack));
+        present.extend(columns_of(self.held_out()));
         let misspelt = plugins.iter().flat_map(|plugin| plugin.misspelt_columns(&present));
-        plugins.rewards().filter_map(warning).chain(misspelt).collect()
+        plugins
+            .rewards()
+            .filter(|plugin| !plugin.info().columns.is_empty())
+            .filter_map(warning)
+            .chain(misspelt)
+            .collect()
     }
 
     /// For a plugin that applied to nothing in `groups`, tries the model's own replies on every task.
@@ -107,14 +117,15 @@ impl Relevance<'_> {
     }
 
     fn expect_a_task(&self, plugin: &LoadedPlugin, mut suits: impl FnMut(&Task) -> bool) -> Result<()> {
-        let held_out = self.held_out().cloned().map(Ok);
+        let held_out = self.held_out().map(|task| Ok(Cow::Borrowed(task)));
+        let training = self.training.all(self.settings.training.max_steps).map(|task| task.map(Cow::Owned));
         let mut columns = BTreeSet::new();
-        for task in held_out.chain(self.training.all(self.settings.training.max_steps)) {
+        for task in held_out.chain(training) {
             let task = task?;
             if suits(&task) {
                 return Ok(());
             }
-            columns.extend(task.data.into_iter().map(|(name, _)| name));
+            columns.extend(task.data.keys().cloned());
         }
         let nearest =
             plugin.missing_columns(&columns).map(|(column, name)| format!(" The nearest to {column:?} is {name:?}."));

@@ -1,8 +1,10 @@
 //! Writes that a kill or a full disk cannot leave half done. Only files that are named are moved or deleted.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+
+use serde::Serialize;
 
 use crate::{Error, Result};
 
@@ -35,10 +37,23 @@ pub(crate) enum Durability {
 }
 
 pub(crate) fn write_file(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+    replace_file(path, durability, |mut file| file.write_all(bytes))
+}
+
+/// As [`write_file`], without holding the text in memory.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize, durability: Durability) -> Result<()> {
+    replace_file(path, durability, |file| {
+        let mut writer = BufWriter::new(file);
+        serde_json::to_writer(&mut writer, value)?;
+        writer.flush()
+    })
+}
+
+fn replace_file(path: &Path, durability: Durability, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
     let partial = partial(path);
     let write = || {
-        let mut file = File::create(&partial)?;
-        file.write_all(bytes)?;
+        let file = File::create(&partial)?;
+        fill(&file)?;
         if durability == Durability::Synced {
             file.sync_all()?;
         }

@@ -1,5 +1,6 @@
 //! Hashes that tell a run's model and data from others, wherever they have been moved.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
@@ -45,14 +46,14 @@ pub(crate) struct Identity {
 impl Identity {
     /// `tasks` are the training rows, and then the held-out tasks.
     pub fn without_weights<'a>(
-        tasks: impl Iterator<Item = &'a Task>,
+        tasks: impl Iterator<Item = Cow<'a, Task>>,
         adapter: Option<&Path>,
         model_files: &[PathBuf],
         eos_ids: &[u32],
     ) -> Result<Self> {
         let mut data = Sha256::new();
         for task in tasks {
-            data.update(json!([task.prompt, task.data]).to_string());
+            data.update(serde_json::to_vec(&(json!(task.prompt), &task.data)).expect("JSON values have a text"));
         }
         let adapter = adapter.map(adapter_folder).transpose()?;
         Ok(Self {

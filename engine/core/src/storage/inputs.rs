@@ -1,12 +1,11 @@
 //! `run-inputs.json`: what a run began with, and which tasks its weights have been trained on.
 
 use std::fs;
-use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::{Durability, write_file};
+use super::disk::{Durability, write_json};
 use super::identity::Identity;
 use super::layout::{CHECKPOINTS, INPUTS, SAMPLES, STATE};
 use super::records::{read_lines, read_summary, saved_setting};
@@ -45,9 +44,7 @@ impl Inputs {
     }
 
     pub fn write(&self, run: &Path) -> Result<()> {
-        let path = run.join(INPUTS);
-        let bytes = serde_json::to_vec(self).map_err(io::Error::from).map_err(Error::writing(&path))?;
-        write_file(&path, &bytes, Durability::Synced)
+        write_json(&run.join(INPUTS), self, Durability::Synced)
     }
 }
 

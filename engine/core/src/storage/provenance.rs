@@ -7,6 +7,7 @@ use rollout_policy::{PROVENANCE, adapter_given_as_model, model_provenance};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint;
+use super::disk::{Durability, write_json};
 use super::identity::sample_of;
 use super::inputs::{self, Inputs};
 use super::layout::{ADAPTER, MODEL, adapter_folder};
@@ -107,23 +108,26 @@ impl Provenance {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let json = fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        let json: serde_json::Value = json.map_err(Error::reading(path))?;
-        if let Some(version) = json["format_version"].as_u64().filter(|version| *version > FORMAT_VERSION.into()) {
+        #[derive(Deserialize)]
+        struct Heading {
+            #[serde(default)]
+            format_version: serde_json::Value,
+        }
+        let bytes = fs::read(path).map_err(Error::reading(path))?;
+        let heading: Heading = serde_json::from_slice(&bytes).map_err(Into::into).map_err(Error::reading(path))?;
+        if let Some(version) = heading.format_version.as_u64().filter(|version| *version > FORMAT_VERSION.into()) {
             return Err(Error::bad_run_folder(format!(
                 "{} has format version {version}. Upgrade the engine",
                 path.display()
             ))
             .with_path(path));
         }
-        Self::deserialize(json)
+        serde_json::from_slice(&bytes)
             .map_err(|error| Error::bad_run_folder(format!("cannot read {}: {error}", path.display())))
     }
 
     pub fn write(&self, weights: &Path) -> Result<()> {
-        let path = weights.join(PROVENANCE);
-        let bytes = serde_json::to_vec(self).map_err(Into::into);
-        bytes.and_then(|bytes| fs::write(&path, bytes)).map_err(Error::writing(&path))
+        write_json(&weights.join(PROVENANCE), self, Durability::Cached)
     }
 }
 

@@ -6,6 +6,7 @@ use std::slice;
 use super::repeats::{TaskKey, TrainedOn};
 use super::source::{PROBED, TaskSource};
 use crate::config::{Settings, TaskFormat};
+use crate::data::PackedTask;
 use crate::rng::{Purpose, key, shuffled};
 use crate::types::{Task, as_text};
 use crate::{Error, Result};
@@ -42,39 +43,40 @@ impl<'a> HeldOutPicker<'a> {
     }
 
     /// Takes `eval_share` of the different prompts out of `rows`, and gives the first row of each.
-    pub fn share_of(&mut self, rows: &mut Vec<Task>) -> Result<Vec<Task>> {
+    pub fn share_of(&mut self, rows: &mut Vec<PackedTask>) -> Result<Vec<Task>> {
         let keys: Vec<u64> = match self.settings.dataset.task_format {
             TaskFormat::V1 => (0..rows.len() as u64).collect(),
             TaskFormat::V2 => self.digests(rows),
         };
         let chosen = self.share(rows, &keys);
         let taken: HashSet<u64> = chosen.iter().map(|&index| keys[index]).collect();
-        let held_out: Vec<Task> = chosen.iter().map(|&index| rows[index].clone()).collect();
+        let held_out: Vec<PackedTask> = chosen.iter().map(|&index| rows[index].clone()).collect();
         self.remove_rows(rows, &keys, &taken, held_out.len());
         if self.settings.dataset.task_format == TaskFormat::V1 {
-            self.count_leaks(&held_out, rows);
+            self.count_leaks(&self.digests(&held_out), rows);
         }
-        self.filtered(held_out.into_iter().map(Ok))
+        self.filtered(held_out.iter().map(|row| Ok(row.unpack())))
     }
 
     /// All rows of `eval_data` that pass the filter are kept from training, also those past `eval_tasks`.
-    pub fn of_file(&mut self, mut rows: Vec<Task>, training: &mut [TaskSource]) -> Result<Vec<Task>> {
+    pub fn of_file(&mut self, mut rows: Vec<PackedTask>, training: &mut [TaskSource]) -> Result<Vec<Task>> {
         if self.settings.dataset.task_format == TaskFormat::V1 {
             let held_out = self.pick(&[TaskSource::Rows(rows)])?;
-            training.iter().for_each(|source| self.count_leaks(&held_out, source.rows()));
+            let digests = Vec::from_iter(held_out.iter().map(|task| self.task_key.digest(task)));
+            training.iter().for_each(|source| self.count_leaks(&digests, source.rows()));
             return Ok(held_out);
         }
-        let passing = rows.iter().filter(|row| mismatch(row, self.settings).is_none());
-        self.reserved = passing.map(|row| self.task_key.digest(row)).collect();
+        let passing = rows.iter().map(PackedTask::unpack).filter(|task| mismatch(task, self.settings).is_none());
+        self.reserved = passing.map(|task| self.task_key.digest(&task)).collect();
         let released = self.keep_from(training)?;
-        rows.retain(|row| !released.contains(&self.task_key.digest(row)));
+        rows.retain(|row| !released.contains(&self.task_key.digest_of_row(row)));
         self.pick(&[TaskSource::Rows(rows)])
     }
 
     pub fn of_plugins(&mut self, evaluation: &[TaskSource], training: &mut [TaskSource]) -> Result<Vec<Task>> {
         let mut held_out = self.pick(evaluation)?;
         if self.settings.dataset.task_format != TaskFormat::V1 && !held_out.is_empty() {
-            self.reserved = self.digests(&held_out).into_iter().collect();
+            self.reserved = held_out.iter().map(|task| self.task_key.digest(task)).collect();
             let released = self.keep_from(training)?;
             held_out.retain(|task| !released.contains(&self.task_key.digest(task)));
         }
@@ -124,19 +126,20 @@ impl<'a> HeldOutPicker<'a> {
     }
 
     /// The source's reserved tasks, if they are all of its rows or most of a plugin's tasks. Otherwise none.
-    fn crowded_out(&self, source: &TaskSource) -> Result<Vec<Task>> {
-        let is_reserved = |task: &Task| self.reserved.contains(&self.task_key.digest(task));
+    fn crowded_out(&self, source: &TaskSource) -> Result<Vec<PackedTask>> {
+        let is_reserved = |task: &PackedTask| self.reserved.contains(&self.task_key.digest_of_row(task));
         if let TaskSource::Rows(rows) = source {
             return Ok(if rows.iter().all(is_reserved) { rows.clone() } else { Vec::new() });
         }
-        let reserved_among =
-            |most| source.sample(most).map(|tasks| Vec::from_iter(tasks.into_iter().filter(is_reserved)));
+        let reserved_among = |most| {
+            source.sample(most).map(|tasks| Vec::from_iter(tasks.iter().map(PackedTask::new).filter(is_reserved)))
+        };
         let is_most = 2 * reserved_among(PROBED)?.len() as u64 > PROBED.min(source.count());
         if is_most { reserved_among(SHARED_OUT) } else { Ok(Vec::new()) }
     }
 
     /// The places of the first tasks of `eval_share` of the different keys. One key is always left.
-    fn share(&mut self, tasks: &[Task], keys: &[u64]) -> Vec<usize> {
+    fn share(&mut self, tasks: &[PackedTask], keys: &[u64]) -> Vec<usize> {
         let mut seen = HashSet::new();
         let firsts: Vec<usize> = (0..keys.len()).filter(|&index| seen.insert(keys[index])).collect();
         let wanted = (self.settings.eval.eval_share * firsts.len() as f64).round() as usize;
@@ -145,7 +148,7 @@ impl<'a> HeldOutPicker<'a> {
         let order = (0..count).map(|nth| firsts[held_out_index(count, nth) as usize]);
         let mut trained = 0;
         let is_new = |index: &usize| {
-            let is_trained = self.trained.contains(&tasks[*index], self.task_key);
+            let is_trained = self.trained.contains(&tasks[*index].unpack(), self.task_key);
             trained += usize::from(is_trained);
             !is_trained
         };
@@ -161,7 +164,7 @@ impl<'a> HeldOutPicker<'a> {
     }
 
     /// `evaluated` of the rows that go are held out, and the rest repeat them.
-    fn remove_rows(&mut self, rows: &mut Vec<Task>, keys: &[u64], taken: &HashSet<u64>, evaluated: usize) {
+    fn remove_rows(&mut self, rows: &mut Vec<PackedTask>, keys: &[u64], taken: &HashSet<u64>, evaluated: usize) {
         let mut stays = keys.iter().map(|key| !taken.contains(key));
         rows.retain(|_| stays.next() == Some(true));
         let repeats = keys.len() - rows.len() - evaluated;
@@ -170,17 +173,17 @@ impl<'a> HeldOutPicker<'a> {
         }
     }
 
-    /// A run of format 1 keeps its split, though that took no heed of repeats.
-    fn count_leaks(&mut self, held_out: &[Task], rows: &[Task]) {
+    /// A run of format 1 keeps its split, though that took no heed of repeats. `held_out` are digests.
+    fn count_leaks(&mut self, held_out: &[u64], rows: &[PackedTask]) {
         let training: HashSet<u64> = self.digests(rows).into_iter().collect();
-        let leaks = self.digests(held_out).iter().filter(|digest| training.contains(digest)).count();
+        let leaks = held_out.iter().filter(|digest| training.contains(digest)).count();
         if leaks > 0 {
             self.remarks.push(format!("{leaks} of them repeat a training prompt, which a new run would prevent"));
         }
     }
 
-    fn digests(&self, tasks: &[Task]) -> Vec<u64> {
-        tasks.iter().map(|task| self.task_key.digest(task)).collect()
+    fn digests(&self, rows: &[PackedTask]) -> Vec<u64> {
+        rows.iter().map(|row| self.task_key.digest_of_row(row)).collect()
     }
 
     /// The first `eval_tasks` that pass `eval_filter`.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::config::DatasetSettings;
+use crate::data::PackedTask;
 use crate::env::source::EnvironmentSource;
 use crate::types::{JsonObject, Prompt, Task};
 
@@ -25,26 +26,38 @@ pub(crate) enum TaskKey {
 }
 
 impl TaskKey {
-    pub fn of_environment_rows(rows: &[Task]) -> Self {
+    pub fn of_environment_rows(rows: &[PackedTask]) -> Self {
         let mut prompts = HashSet::new();
-        let has_many = rows.iter().any(|row| prompts.insert(hash(turns(&row.prompt))) && prompts.len() == FEW_PROMPTS);
-        if has_many { Self::Prompt } else { Self::of_environment_tasks(rows) }
+        let mut digests = rows.iter().map(|row| hash(turns(&row.unpack_without_data().prompt)));
+        let has_many = digests.any(|digest| prompts.insert(digest) && prompts.len() == FEW_PROMPTS);
+        if has_many { Self::Prompt } else { Self::of_environment_tasks(rows.iter().map(PackedTask::unpack)) }
     }
 
     /// Tasks that an environment makes have no columns but those that it needs.
-    pub fn of_environment_tasks(tasks: &[Task]) -> Self {
-        let mut digests = tasks.iter().map(|task| Self::PromptAndData.digest(task));
+    pub fn of_environment_tasks(tasks: impl ExactSizeIterator<Item = Task>) -> Self {
+        let count = tasks.len();
+        let mut digests = tasks.map(|task| Self::PromptAndData.digest(&task));
         let first = digests.next();
-        if tasks.len() > 1 && digests.all(|digest| Some(digest) == first) { Self::Id } else { Self::PromptAndData }
+        if count > 1 && digests.all(|digest| Some(digest) == first) { Self::Id } else { Self::PromptAndData }
     }
 
     /// Runs store these, so they must never change.
     pub fn digest(self, task: &Task) -> u64 {
         hash(match self {
             Self::Id => json!({"id": task.id, "data": task.data}),
-            Self::Prompt if task.prompt != Prompt::Text(String::new()) => turns(&task.prompt),
+            _ if self.is_by_prompt(task) => turns(&task.prompt),
             _ => json!({"prompt": turns(&task.prompt), "level": task.level, "data": task.data}),
         })
+    }
+
+    /// The same, without unpacking data that has no part in it.
+    pub fn digest_of_row(self, row: &PackedTask) -> u64 {
+        let bare = row.unpack_without_data();
+        if self.is_by_prompt(&bare) { self.digest(&bare) } else { self.digest(&row.unpack()) }
+    }
+
+    fn is_by_prompt(self, task: &Task) -> bool {
+        self == Self::Prompt && task.prompt != Prompt::Text(String::new())
     }
 }
 
@@ -73,15 +86,15 @@ pub(crate) struct TrainedOn(BTreeSet<u64>);
 
 impl TrainedOn {
     pub fn of_rows<'a>(
-        rows: impl Iterator<Item = &'a Task>,
+        rows: impl Iterator<Item = &'a PackedTask>,
         dataset: &DatasetSettings,
         environment: Option<&EnvironmentSource>,
     ) -> Self {
         let mut digests = BTreeSet::new();
-        for row in rows {
-            digests.insert(TaskKey::Prompt.digest(row));
+        for row in rows.map(PackedTask::unpack) {
+            digests.insert(TaskKey::Prompt.digest(&row));
             if environment.is_some() {
-                digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(row)));
+                digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(&row)));
             }
             // The prompt was made from these columns, and other settings would make another.
             let is_from_columns = dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column);

@@ -2,6 +2,7 @@
 
 use super::repeats::TaskKey;
 use crate::Result;
+use crate::data::PackedTask;
 use crate::env::source::EnvironmentSource;
 use crate::plugins::Plugins;
 use crate::rng::{Purpose, key, shuffled};
@@ -15,7 +16,7 @@ pub(crate) const PROBED: u64 = 16;
 
 /// One to train on is never empty.
 pub(crate) enum TaskSource {
-    Rows(Vec<Task>),
+    Rows(Vec<PackedTask>),
     /// Empty tasks, for an environment that makes its episodes from the seed alone.
     Seeded(Split),
     /// Holds its own `Plugins`, so that the tasks stay those of the version that the run began with.
@@ -28,6 +29,10 @@ pub(crate) enum TaskSource {
 }
 
 impl TaskSource {
+    pub fn of_tasks(tasks: &[Task]) -> Self {
+        Self::Rows(tasks.iter().map(PackedTask::new).collect())
+    }
+
     pub fn of_plugins(plugins: &Plugins, names: &[&str], split: Split) -> Result<Vec<Self>> {
         let mut sources = Vec::new();
         for plugin in plugins.iter().filter(|plugin| names.contains(&plugin.name())) {
@@ -44,7 +49,7 @@ impl TaskSource {
         Ok(match (environment, self) {
             (None, _) => TaskKey::Prompt,
             (Some(_), Self::Rows(rows)) => TaskKey::of_environment_rows(rows),
-            (Some(_), _) => TaskKey::of_environment_tasks(&self.sample(PROBED)?),
+            (Some(_), _) => TaskKey::of_environment_tasks(self.sample(PROBED)?.into_iter()),
         })
     }
 
@@ -53,7 +58,7 @@ impl TaskSource {
         (0..most.min(self.count())).map(|turn| self.at_turn(0, 0, turn)).collect()
     }
 
-    pub fn rows(&self) -> &[Task] {
+    pub fn rows(&self) -> &[PackedTask] {
         match self {
             Self::Rows(rows) => rows,
             _ => &[],
@@ -76,7 +81,7 @@ impl TaskSource {
 
     pub fn get(&self, index: u64) -> Result<Task> {
         match self {
-            Self::Rows(rows) => Ok(rows[index as usize].clone()),
+            Self::Rows(rows) => Ok(rows[index as usize].unpack()),
             Self::Seeded(split) => {
                 let mut task = Task::new(format!("{}-{index}", split.as_str()), Prompt::Text(String::new()));
                 task.data.insert("split".into(), split.as_str().into());

@@ -7,7 +7,7 @@ use super::repeats::{TaskKey, TrainedOn};
 use super::source::TaskSource;
 use super::training::TrainingTasks;
 use crate::config::{Settings, hub_name};
-use crate::data::{PromptSource, files, named_columns, read_tasks};
+use crate::data::{PackedTask, PromptSource, files, named_columns, read_tasks};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{LoadedPlugin, Plugins};
 use crate::types::{Split, Task};
@@ -38,7 +38,7 @@ impl TaskSplit {
                 "`data_split` and `eval_split` are the same split of {name}. Unset `eval_data` to hold out a share of it"
             )).with_settings(["data_split", "eval_split"]));
         }
-        let of_rows = |rows, origin| (vec![TaskSource::Rows(rows)], Vec::new(), origin);
+        let of_rows = |rows, origin| (vec![rows], Vec::new(), origin);
         let seeded = || {
             let origin = "training episodes are made from seeds".to_owned();
             (vec![TaskSource::Seeded(Split::Train)], vec![TaskSource::Seeded(Split::Eval)], origin)
@@ -46,12 +46,15 @@ impl TaskSplit {
         let brings_tasks = |name| plugins.get(name).map_or(Ok(0), |plugin| plugin.task_count(Split::Train));
         let (mut sources, eval_sources, origin) =
             match (&settings.dataset.data, environment.filter(|_| settings.dataset.tasks.is_empty())) {
-                (Some(path), _) => of_rows(file_tasks(path, &settings.dataset.data_split)?, path.display().to_string()),
+                (Some(path), _) => of_rows(
+                    TaskSource::Rows(file_tasks(path, &settings.dataset.data_split)?),
+                    path.display().to_string(),
+                ),
                 (None, _) if let Some(tasks) = &settings.native.tasks => {
-                    of_rows(tasks.to_vec(), "the program".to_owned())
+                    of_rows(TaskSource::of_tasks(tasks), "the program".to_owned())
                 }
                 (None, Some(EnvironmentSource::Remote(remote))) if !remote.tasks().is_empty() => {
-                    of_rows(remote.tasks().to_vec(), "the server".to_owned())
+                    of_rows(TaskSource::of_tasks(remote.tasks()), "the server".to_owned())
                 }
                 (None, Some(EnvironmentSource::Remote(_) | EnvironmentSource::Native(_))) => seeded(),
                 (None, Some(EnvironmentSource::Plugin(name))) if brings_tasks(name)? == 0 => seeded(),
@@ -130,7 +133,7 @@ fn file_tasks(
     settings: &Settings,
     named: &[&str],
     environment: Option<&EnvironmentSource>,
-) -> Result<Vec<Task>> {
+) -> Result<Vec<PackedTask>> {
     let prompts = if environment.is_some() { PromptSource::Environment } else { PromptSource::Rows };
     let mut tasks = Vec::new();
     for file in files(path, &settings.dataset, split)? {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::repeats::TaskKey;
 use super::source::{ENDLESS, TaskSource};
 use crate::config::{Settings, TrainingSettings};
+use crate::data::PackedTask;
 use crate::rng::{Purpose, key};
 use crate::types::Task;
 use crate::{Error, Result};
@@ -35,7 +36,7 @@ impl TrainingTasks {
     }
 
     pub fn of_rows(rows: Vec<Task>, settings: &Settings) -> Self {
-        Self::new(vec![TaskSource::Rows(rows)], TaskKey::default(), HashSet::new(), settings)
+        Self::new(vec![TaskSource::of_tasks(&rows)], TaskKey::default(), HashSet::new(), settings)
     }
 
     pub fn for_step(&self, step: u64) -> Result<Vec<Task>> {
@@ -119,7 +120,7 @@ impl TrainingTasks {
     }
 
     /// The tasks that came from a file. A plugin makes its own only when asked.
-    pub fn rows(&self) -> impl Iterator<Item = &Task> {
+    pub fn rows(&self) -> impl Iterator<Item = &PackedTask> {
         self.sources.iter().flat_map(TaskSource::rows)
     }
 }

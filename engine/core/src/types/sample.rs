@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{JsonObject, Message, Outcome, StopReason, Task};
+use super::{JsonObject, Message, Outcome, Prompt, StopReason, Task};
 
 /// One scored rollout: a line of `samples.jsonl`.
 #[derive(Clone, Debug)]
@@ -37,33 +38,56 @@ pub struct Sample {
     pub outcomes: Vec<(String, Outcome)>,
 }
 
+/// It borrows the task's columns, which may be far larger than all the rest.
+#[derive(Serialize)]
+struct Line<'a> {
+    step: u64,
+    phase: &'a str,
+    group: usize,
+    sample: usize,
+    task: LineTask<'a>,
+    prompt: &'a Prompt,
+    completion: &'a str,
+    prefill: &'a str,
+    seed: u64,
+    tokens: usize,
+    stop_reason: StopReason,
+    reward: Option<f64>,
+    advantage: Option<f64>,
+    plugins: JsonObject,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages: Option<&'a [Message]>,
+    #[serde(skip_serializing_if = "JsonObject::is_empty")]
+    state: &'a JsonObject,
+}
+
+#[derive(Serialize)]
+struct LineTask<'a> {
+    id: &'a str,
+    level: Option<&'a str>,
+    data: &'a JsonObject,
+}
+
 impl Sample {
-    pub(crate) fn to_json(&self, step: u64, phase: &str) -> Value {
-        let plugins: Map<_, _> =
-            self.outcomes.iter().map(|(name, outcome)| (name.clone(), outcome_json(outcome))).collect();
-        let mut line = json!({
-            "step": step,
-            "phase": phase,
-            "group": self.group,
-            "sample": self.index,
-            "task": {"id": self.task.id, "level": self.task.level, "data": self.task.data},
-            "prompt": self.task.prompt,
-            "completion": self.completion,
-            "prefill": self.prefill,
-            "seed": self.seed,
-            "tokens": self.tokens,
-            "stop_reason": self.stop_reason,
-            "reward": self.reward,
-            "advantage": self.advantage,
-            "plugins": plugins,
-        });
-        if self.messages.len() > 1 {
-            line["messages"] = json!(self.messages);
+    pub(crate) fn line<'a>(&'a self, step: u64, phase: &'a str) -> impl Serialize {
+        Line {
+            step,
+            phase,
+            group: self.group,
+            sample: self.index,
+            task: LineTask { id: &self.task.id, level: self.task.level.as_deref(), data: &self.task.data },
+            prompt: &self.task.prompt,
+            completion: &self.completion,
+            prefill: &self.prefill,
+            seed: self.seed,
+            tokens: self.tokens,
+            stop_reason: self.stop_reason,
+            reward: self.reward,
+            advantage: self.advantage,
+            plugins: self.outcomes.iter().map(|(name, outcome)| (name.clone(), outcome_json(outcome))).collect(),
+            messages: (self.messages.len() > 1).then_some(&self.messages),
+            state: &self.state,
         }
-        if !self.state.is_empty() {
-            line["state"] = json!(self.state);
-        }
-        line
     }
 }
 

@@ -48,6 +48,11 @@ pub(crate) struct Segment {
 }
 
 impl Trajectory {
+    /// `task`'s prompt as this trajectory met it.
+    pub fn prompt<'a>(&'a self, task: &'a Task) -> &'a Prompt {
+        self.opening.as_ref().unwrap_or(&task.prompt)
+    }
+
     /// `task` as this trajectory met it.
     pub fn task(&self, task: &Arc<Task>) -> Arc<Task> {
         let mut task = Arc::clone(task);

@@ -3,7 +3,7 @@
 use rollout_engine::{Error, Event, Sample, Training};
 use tempfile::TempDir;
 
-use crate::support::{jsonl, letter_share, letters, set, tiny, train, without_tasks};
+use crate::support::{jsonl, letter_share, letters, refused, set, tiny, train, without_tasks};
 
 #[test]
 fn a_closure_alone_teaches_the_model() {

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use rollout_engine::{
-    Config, Ending, Environment, Failure, FailureKind, FileScores, GroupwiseReward, Message, Opening, Reward, Rollout,
-    RolloutSampler, RolloutScorer, Score, StopReason, Task, Turn,
+    Config, Ending, Environment, Failure, FailureKind, FileScores, GroupwiseReward, Message, Opening, Prompt, Reward,
+    Rollout, RolloutSampler, RolloutScorer, Score, StopReason, Task, Turn,
 };
 
 use crate::support::{letter_share, letters, refused, set, task, tiny, train, without_tasks};
@@ -72,6 +72,25 @@ fn an_environment_gets_the_programs_tasks_its_settings_and_other_rewards_beside_
     assert_eq!(Vec::from_iter(sample.outcomes.iter().map(|(name, _)| name)), ["sees", "game"]);
     assert_eq!(sample.reward, Some(1.0));
     assert!(serde_json::json!(sample.task.prompt)[0]["content"].as_str().unwrap().starts_with(&sample.task.id));
+}
+
+#[test]
+fn episodes_that_open_alike_are_scored_with_one_copy_of_their_task() {
+    let out = tempfile::tempdir().unwrap();
+    let addresses = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&addresses);
+    let builder = tiny(out.path()).add_environment("letters", letters_env).reward("address", move |task, _| {
+        seen.lock().unwrap().push(std::ptr::from_ref(task).addr());
+        Ok(f64::from(matches!(task.prompt, Prompt::Chat(_)) && task.data.contains_key("answer")))
+    });
+    let (summary, heard) = train(set(builder, &[("max_steps", "1"), ("prompts_per_step", "1"), ("eval_tasks", "0")]));
+    summary.unwrap();
+    let addresses = addresses.lock().unwrap();
+    assert_eq!(*addresses, [addresses[0]; 4]);
+    for sample in &heard.steps[0] {
+        assert_eq!(sample.outcomes[0].1.value(), Some(1.0));
+        assert!(Arc::ptr_eq(&sample.task, &heard.steps[0][0].task));
+    }
 }
 
 #[test]

@@ -38,31 +38,57 @@ pub(crate) fn remove_nulls(value: &mut Value, kept: &[&str]) {
     }
 }
 
-/// Gives each row the columns that others have, as nulls. A row that lacks the `required` one is left to be refused.
-pub(super) fn fill_columns(path: &Path, rows: &mut [Row], required: Option<&str>, mut limit: Expansion) -> Result<()> {
-    let mut seen = HashSet::new();
-    let keys = rows.iter().flat_map(|row| row.columns.keys());
-    let names: Vec<String> = keys.filter(|name| seen.insert(*name)).cloned().collect();
+/// The columns that any row of a file has.
+#[derive(Default)]
+pub(super) struct AllColumns {
+    /// In the order in which they came, each with its spelling in lower case.
+    names: Vec<(String, String)>,
+    seen: HashSet<String>,
+    rows: usize,
+    /// What the rows' own columns would take as nulls.
+    written_bytes: usize,
+}
 
-    let size = |name: &String| Size::value(name.len()).in_memory();
-    let whole: usize = names.iter().map(size).sum();
-    if rows.iter().any(|row| limit.add(whole - row.columns.keys().map(size).sum::<usize>()).is_err()) {
-        return Err(Error::bad_data(format!(
+impl AllColumns {
+    pub fn add(&mut self, row: &Row) {
+        self.rows += 1;
+        for name in row.columns.keys() {
+            self.written_bytes += null_bytes(name);
+            if !self.seen.contains(name) {
+                self.seen.insert(name.clone());
+                self.names.push((name.clone(), name.to_lowercase()));
+            }
+        }
+    }
+
+    /// Refuses a file in which the nulls for all missing columns would pass the limit.
+    pub fn check_filling(&self, path: &Path, limit: Expansion) -> Result<()> {
+        let whole_row: usize = self.names.iter().map(|(name, _)| null_bytes(name)).sum();
+        if whole_row.saturating_mul(self.rows) - self.written_bytes <= limit.left() {
+            return Ok(());
+        }
+        Err(Error::bad_data(format!(
             "the rows of {} have {} different columns, and giving each row all of them would pass the limit on \
              expansion. Put the keys that vary in one object",
             path.display(),
-            names.len()
+            self.names.len()
         ))
-        .with_path(path));
+        .with_path(path))
     }
 
-    let lower_names: Vec<String> = names.iter().map(|name| name.to_lowercase()).collect();
-    let required = required.map(str::to_lowercase);
-    for row in rows.iter_mut().filter(|row| row.columns.len() < names.len()) {
+    /// Gives the row the columns that others have, as nulls. One that lacks the `required` one is left to be refused.
+    pub fn fill(&self, row: &mut Row, required: Option<&str>) {
+        if row.columns.len() == self.names.len() {
+            return;
+        }
         // A null must not hide a column that this row spells in another letter case.
-        let own: HashSet<String> = row.columns.keys().map(|name| name.to_lowercase()).chain(required.clone()).collect();
-        let missing = names.iter().zip(&lower_names).filter(|(_, lower)| !own.contains(*lower));
+        let own = row.columns.keys().map(String::as_str).chain(required);
+        let own: HashSet<String> = own.map(str::to_lowercase).collect();
+        let missing = self.names.iter().filter(|(_, lower)| !own.contains(lower));
         row.columns.extend(missing.map(|(name, _)| (name.clone(), Value::Null)));
     }
-    Ok(())
+}
+
+fn null_bytes(name: &str) -> usize {
+    Size::value(name.len()).in_memory()
 }

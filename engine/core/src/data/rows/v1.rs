@@ -7,36 +7,32 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::file_name::extension;
-use super::row::Row;
+use super::row::Sink;
 use super::text::decode;
 use crate::data::{json, parquet, table};
 use crate::{Error, Result};
 
-pub(super) fn read(path: &Path, required: Option<&str>) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    let sink = &mut |row| {
-        rows.push(row);
-        Ok(())
-    };
+pub(super) fn read(path: &Path, required: Option<&str>, sink: Sink) -> Result<()> {
     let text = || decode(path, fs::read(path).map_err(Error::reading(path))?);
     let chat = |cell: &str| serde_json::from_str::<Value>(cell).ok().filter(|list| list[0]["role"].is_string());
     match extension(path).as_str() {
         #[cfg(feature = "parquet")]
-        "parquet" => parquet::catching_panics(path, || read_parquet(path, sink))?,
+        "parquet" => parquet::catching_panics(path, || read_parquet(path, sink)),
         #[cfg(not(feature = "parquet"))]
-        "parquet" => parquet::read(path, &File::open(path).map_err(Error::reading(path))?, 0, sink)?,
-        "csv" => table::read(path, &text()?, b',', required, chat, sink)?,
-        "tsv" => table::read(path, &text()?, b'\t', required, chat, sink)?,
-        "json" => json::read_document(path, &text()?, sink)?,
-        _ => json::read_lines(path, &text()?, sink)?,
+        "parquet" => parquet::read(path, &File::open(path).map_err(Error::reading(path))?, 0, sink),
+        "csv" => table::read(path, &text()?, b',', required, chat, sink),
+        "tsv" => table::read(path, &text()?, b'\t', required, chat, sink),
+        "json" => json::read_document(path, &text()?, sink),
+        _ => json::read_lines(path, &text()?, sink),
     }
-    Ok(rows)
 }
 
 #[cfg(feature = "parquet")]
-fn read_parquet(path: &Path, sink: super::row::Sink) -> Result<()> {
+fn read_parquet(path: &Path, sink: Sink) -> Result<()> {
     use ::parquet::errors::ParquetError;
     use ::parquet::file::reader::{FileReader, SerializedFileReader};
+
+    use super::row::Row;
 
     let bad = |error: ParquetError| parquet::unreadable(path, &error.to_string());
     let reader = SerializedFileReader::new(File::open(path).map_err(Error::reading(path))?).map_err(bad)?;
@@ -50,11 +46,21 @@ mod tests {
 
     use super::*;
     use crate::config::TaskFormat;
-    use crate::data::read_rows_with;
+    use crate::data::for_each_row;
+
+    fn first_row_of(path: &Path) -> Value {
+        let mut rows = Vec::new();
+        let mut keep = |row| {
+            rows.push(row);
+            Ok(())
+        };
+        for_each_row(path, None, TaskFormat::V1, &mut keep).unwrap();
+        rows.remove(0).columns.into()
+    }
 
     fn first_row(name: &str) -> Value {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/data").join(name);
-        read_rows_with(&path, None, TaskFormat::V1).unwrap().remove(0).columns.into()
+        first_row_of(&path)
     }
 
     #[test]
@@ -68,7 +74,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let first = r#"{"prompt": [{"role": "user", "name": null}], "n": 100000000000000000001}"#;
         fs::write(&file, format!("{first}\n{{\"other\": 1}}")).unwrap();
-        let row = Value::from(read_rows_with(file.path(), None, TaskFormat::V1).unwrap().remove(0).columns);
+        let row = first_row_of(file.path());
         assert_eq!(row, json!({"prompt": [{"role": "user", "name": null}], "n": 1e20}));
     }
 }
