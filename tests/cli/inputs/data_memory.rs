@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Project, TINY_MODEL};
 
-const RUN: &str = "run --fresh --plugins builtin:answer --data";
-const SCORE: &str = "score --plugins builtin:answer";
+const RUN: &str = "run --fresh --data";
+const SCORE: &str = "score";
 const MOST_TIMES_THE_FILE: usize = 8;
 
 /// In bytes. It is the kernel's high-water mark, as last seen before the command ended.
@@ -38,7 +38,8 @@ fn row(number: usize, cases: usize) -> Value {
 #[track_caller]
 fn takes_little(command: &str, rows: usize, cases: usize) {
     let project = Project::empty();
-    let settings = "max_steps = 1\nmax_completion_length = 4\neval_tasks = 2\nthreads = 2";
+    let settings =
+        "plugin_paths = ['builtin:answer']\nmax_steps = 1\nmax_completion_length = 4\neval_tasks = 2\nthreads = 2";
     project.write("engine.toml", format!("model = {TINY_MODEL:?}\n{settings}"));
     let text = |rows, cases| String::from_iter((0..rows).map(|number| format!("{}\n", row(number, cases))));
     let large = text(rows, cases);

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 const MOST_EARLIER_STEPS: usize = 8;
 const MOST_SAMPLES: usize = 8;
 const HELD_OUT_TASKS: u64 = 6;
+/// In bytes. A shorter line is not worth parsing for the sake of dropping its task's columns.
+const LONG_LINE: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -55,7 +57,7 @@ impl Groups {
             }
             "eval" | "eval_rescored" if group < HELD_OUT_TASKS && sample == 0 => {
                 let is_later = step > *self.first_evaluation.get_or_insert(step) && phase == "eval";
-                self.held_out.entry(group).or_default()[usize::from(is_later)] = Some(line.to_vec());
+                self.held_out.entry(group).or_default()[usize::from(is_later)] = Some(to_keep(line));
             }
             _ => {}
         }
@@ -93,7 +95,7 @@ impl SampleGroup {
     fn add(&mut self, reward: Option<f64>, line: &[u8]) {
         self.size += 1;
         let place = self.samples.partition_point(|(other, _)| *other >= reward);
-        self.samples.insert(place, (reward, line.to_vec()));
+        self.samples.insert(place, (reward, to_keep(line)));
         if self.samples.len() > MOST_SAMPLES {
             self.samples.remove(MOST_SAMPLES / 2);
         }
@@ -114,6 +116,46 @@ impl SampleGroup {
     }
 }
 
+/// A long line loses its task's columns, which a report never shows.
+fn to_keep(line: &[u8]) -> Vec<u8> {
+    #[derive(Deserialize, Serialize)]
+    struct Shown {
+        task: ShownTask,
+        #[serde(flatten)]
+        rest: Map<String, Value>,
+    }
+    #[derive(Deserialize, Serialize)]
+    struct ShownTask {
+        id: Option<Value>,
+        level: Option<Value>,
+    }
+    if line.len() < LONG_LINE {
+        return line.to_vec();
+    }
+    let shown = serde_json::from_slice::<Shown>(line);
+    shown.and_then(|shown| serde_json::to_vec(&shown)).unwrap_or_else(|_| line.to_vec())
+}
+
 fn parse(line: &[u8]) -> Value {
     serde_json::from_slice(line).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_long_line_is_kept_whole_but_for_its_tasks_columns() {
+        let line = |phase: &str, task: &Value| json!({"step": 1, "phase": phase, "group": 0, "sample": 0, "task": task, "reward": 0.1, "seed": u64::MAX});
+        let task = json!({"id": "a:1", "level": "easy", "data": {"cases": vec![0; LONG_LINE]}});
+        let mut groups = Groups::default();
+        for phase in ["train", "eval"] {
+            groups.add(line(phase, &task).to_string().as_bytes()).unwrap();
+        }
+        let shown = json!({"id": "a:1", "level": "easy"});
+        assert_eq!(groups.chosen()[0].samples(), [line("train", &shown)]);
+        assert_eq!(groups.held_out(), [[line("eval", &shown)]]);
+    }
 }
