@@ -1,7 +1,7 @@
 //! `metrics.jsonl` and `samples.jsonl`, and the plugins that they name by their hashes.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::storage::layout::{METRICS, PLUGINS, SAMPLES, plugin_file};
 use crate::types::Sample;
 use crate::{Error, Result};
 
-/// A usual step's lines fit, and so appear in one write.
+/// Whole lines are written once they come to this much, so a usual step's appear in one write.
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// The one subscriber whose failure ends a run. A clone writes to the same files.
@@ -130,12 +130,17 @@ impl JsonLines {
 
     fn append(&self, lines: impl IntoIterator<Item: Serialize>) -> Result<()> {
         let write = || -> io::Result<()> {
-            let mut writer = BufWriter::with_capacity(BUFFER_BYTES, &*self.file);
+            let mut file = &*self.file;
+            let mut text = Vec::new();
             for line in lines {
-                serde_json::to_writer(&mut writer, &line)?;
-                writer.write_all(b"\n")?;
+                serde_json::to_writer(&mut text, &line)?;
+                text.push(b'\n');
+                if text.len() >= BUFFER_BYTES {
+                    file.write_all(&text)?;
+                    text.clear();
+                }
             }
-            writer.flush()
+            file.write_all(&text)
         };
         write().map_err(Error::writing(&self.path))
     }
