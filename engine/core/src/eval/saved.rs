@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::held_out::EvalGroups;
 use crate::storage::checkpoint::Checkpoint;
+use crate::storage::disk::{Durability, write_json};
 use crate::storage::layout::BEFORE;
-use crate::types::{Group, Outcome, Prompt, Rollout, Task, Trajectory};
+use crate::types::{Group, Outcome, Prompt, Rollout, Task, Trajectory, shared_task};
 use crate::{Error, Result};
 
 #[derive(Deserialize, Serialize)]
@@ -22,7 +23,8 @@ struct SavedEvalGroups {
 /// What it takes to score a group again.
 #[derive(Deserialize, Serialize)]
 struct SavedGroup {
-    task: Task,
+    #[serde(with = "shared_task")]
+    task: Arc<Task>,
     rollouts: Vec<Rollout>,
     outcomes: Vec<Vec<Outcome>>,
     /// By trajectory, the openings that differ from the task's prompt.
@@ -35,7 +37,7 @@ impl SavedGroup {
         let openings =
             group.trajectories.iter().enumerate().filter_map(|(index, it)| Some((index, it.opening.clone()?)));
         Self {
-            task: Task::clone(&group.task),
+            task: Arc::clone(&group.task),
             rollouts: group.rollouts.clone(),
             outcomes: group.outcomes.clone(),
             openings: openings.filter(|(_, opening)| *opening != group.task.prompt).collect(),
@@ -54,16 +56,14 @@ impl SavedGroup {
             }
         };
         let trajectories = self.rollouts.iter().enumerate().map(trajectory).collect();
-        Group { task: Arc::new(self.task), trajectories, rollouts: self.rollouts, outcomes: self.outcomes }
+        Group { task: self.task, trajectories, rollouts: self.rollouts, outcomes: self.outcomes }
     }
 }
 
 pub(crate) fn save_eval_groups(groups: &EvalGroups, checkpoint: &Path) -> Result<()> {
     let all = |groups: &Vec<Group>| groups.iter().map(SavedGroup::of).collect();
     let saved = SavedEvalGroups { sampled: all(&groups.sampled), greedy: groups.greedy.as_ref().map(all) };
-    let path = checkpoint.join(BEFORE);
-    let bytes = serde_json::to_vec(&saved).map_err(Into::into);
-    bytes.and_then(|bytes| fs::write(&path, bytes)).map_err(Error::writing(&path))
+    write_json(&checkpoint.join(BEFORE), &saved, Durability::Cached)
 }
 
 /// `None` if the run has no held-out tasks.

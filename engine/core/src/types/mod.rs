@@ -22,5 +22,5 @@ pub use rollout_sandbox::{
 #[cfg(feature = "train")]
 pub use sample::Sample;
 #[cfg(feature = "train")]
-pub(crate) use trajectory::{Group, Segment, TokenizedPrompt, Trajectory, outcomes_of};
+pub(crate) use trajectory::{Group, Segment, TokenizedPrompt, Trajectory, outcomes_of, shared_task};
 pub(crate) use values::as_text;

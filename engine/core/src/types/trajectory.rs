@@ -97,7 +97,7 @@ pub(crate) fn outcomes_of(groups: &[Group]) -> impl Iterator<Item = &Vec<Outcome
     groups.iter().flat_map(|group| &group.outcomes)
 }
 
-mod shared_task {
+pub(crate) mod shared_task {
     use serde::{Deserializer, Serializer};
 
     use super::{Arc, Deserialize, Serialize, Task};
