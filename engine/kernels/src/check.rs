@@ -302,7 +302,7 @@ fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let prompts = pass(&[(&first, 0, prompt), (&second, 0, 3)])?;
     let whole = prompt / BLOCK_TOKENS;
     fork[..whole].copy_from_slice(&first[..whole]);
-    cache.copy_block(first[whole], fork[whole])?;
+    kernels.paged_attention.copy_block(&cache, first[whole], fork[whole])?;
     let decoded = pass(&[(&first, prompt, 1), (&fork, prompt, 1), (&second, 3, 1)])?;
     let appended = pass(&[(&first, prompt + 1, 1), (&fork, prompt + 1, BLOCK_TOKENS + 5), (&second, 4, 2)])?;
     Ok(vec![prompts, decoded, appended])

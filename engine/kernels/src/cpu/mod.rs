@@ -99,7 +99,7 @@ impl Cpu {
         width: usize,
         write: impl Fn(&Shared<T>, usize) + Sync,
     ) -> Result<Tensor> {
-        let task_rows = TASK_ELEMENTS.div_ceil(width);
+        let task_rows = if rows * width < 4 * TASK_ELEMENTS { rows.max(1) } else { TASK_ELEMENTS.div_ceil(width) };
         let write_all = |output: &Shared<T>| {
             self.each(rows.div_ceil(task_rows), |(), task| {
                 (task * task_rows..rows).take(task_rows).for_each(|index| write(output, index));

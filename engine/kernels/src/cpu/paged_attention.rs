@@ -1,9 +1,11 @@
 //! Attention over the paged cache. For each key head, a page holds a [`Stretch`]: keys, then values.
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Shape, Tensor};
 
 use super::Cpu;
 use super::matmul::dense::{Dense, View};
+use super::matmul::gemm::prefetch;
+use super::simd::LANES;
 use super::storage::{Shared, read, row, write};
 use super::tile::{Reader, Scratch, Stretch, TILE_TOKENS, Tile, attend};
 use crate::Result;
@@ -54,6 +56,26 @@ impl PagedAttention for Cpu {
         (BLOCK_TOKENS + self.dense().steps(BLOCK_TOKENS)) * heads.key_width()
     }
 
+    /// Only the pages that are used take memory, and only they are cleared.
+    fn new_pool(&self, shape: Shape, dtype: DType, device: &Device) -> Result<Tensor> {
+        // SAFETY: a page is cleared for its first token, and none is read before that.
+        unsafe { Tensor::empty(shape, dtype, device) }
+    }
+
+    fn copy_block(&self, cache: &KvCache, from: u32, to: u32) -> Result<()> {
+        assert_ne!(from, to);
+        let page_len = self.page_len(cache.heads);
+        write(&cache.pool, |pool| {
+            let pool = Shared::new(pool);
+            self.each(cache.layers, |(), layer| {
+                let start = |block: u32| (block as usize * cache.layers + layer) * page_len;
+                // SAFETY: the two pages differ, and are this task's alone.
+                unsafe { pool.copy(start(to), pool.view(start(from), page_len)) };
+            });
+            Ok(())
+        })
+    }
+
     fn forward(
         &self,
         qkv: &Tensor,
@@ -87,10 +109,20 @@ impl PagedAttention for Cpu {
             |block: u32, key_head| ((block as usize * cache.layers + layer) * heads.key_value + key_head) * head_len;
         let run = |pool: &Shared, scratch: &mut Scratch, key_head: usize, spans: &[Span]| {
             for span in spans {
+                // A key is stored across all lines of its page, and each would be waited for.
+                let page = pool.pointer(start(span.blocks[span.cached / BLOCK_TOKENS], key_head), head_len);
+                (0..head_len).step_by(LANES).for_each(|at| prefetch(page.wrapping_add(at)));
                 for (token, position) in span.rows.clone().zip(span.positions()) {
                     let new = &row(qkv, heads.fused_width(), token)[heads.query_width() + key_head * dim..];
                     // SAFETY: no other span holds a block that this one writes.
-                    let page = unsafe { pool.part(start(span.blocks[position / BLOCK_TOKENS], key_head), head_len) };
+                    let page = unsafe {
+                        let page = start(span.blocks[position / BLOCK_TOKENS], key_head);
+                        if position % BLOCK_TOKENS == 0 {
+                            pool.zeros(page, head_len)
+                        } else {
+                            pool.part(page, head_len)
+                        }
+                    };
                     store(dense, page, position % BLOCK_TOKENS, &new[..dim], &new[heads.key_width()..][..dim]);
                 }
             }
@@ -100,7 +132,9 @@ impl PagedAttention for Cpu {
                     unsafe { pool.view(start(block, key_head), head_len) }.split_at(BLOCK_TOKENS * dim);
                 Stretch { transposed_keys, values, capacity: BLOCK_TOKENS }
             };
-            let stretches = Vec::from_iter(spans.iter().map(|span| Vec::from_iter(span.blocks.iter().map(stretch))));
+            let stretches = Vec::from_iter(spans.iter().map(|span| {
+                Vec::from_iter(span.blocks[..span.positions().end.div_ceil(BLOCK_TOKENS)].iter().map(stretch))
+            }));
             let mut readers = Vec::new();
             for (span, stretches) in spans.iter().zip(&stretches) {
                 for (first, position) in span.rows.clone().zip(span.positions()).step_by(TILE_TOKENS) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use candle_core::{Tensor, bail};
+use candle_core::{DType, Device, Shape, Tensor, bail};
 
 use super::attention::Scores;
 use super::{AttentionOutput, Heads, Reference, to_f32};
@@ -23,7 +23,11 @@ pub struct KvCache {
 impl KvCache {
     pub fn new(kernels: &Kernels, blocks: usize, layers: usize, heads: Heads) -> Result<Self> {
         let shape = (blocks, layers, kernels.paged_attention.page_len(heads));
-        Ok(Self { pool: Tensor::zeros(shape, kernels.activations, &kernels.device)?, heads, layers })
+        Ok(Self {
+            pool: kernels.paged_attention.new_pool(shape.into(), kernels.activations, &kernels.device)?,
+            heads,
+            layers,
+        })
     }
 
     pub fn block_bytes(kernels: &Kernels, layers: usize, heads: Heads) -> usize {
@@ -33,10 +37,6 @@ impl KvCache {
     /// The keys' and values' numbers in one block of one layer.
     pub(crate) fn page_len(heads: Heads) -> usize {
         2 * BLOCK_TOKENS * heads.key_width()
-    }
-
-    pub fn copy_block(&self, from: u32, to: u32) -> Result<()> {
-        self.pool.slice_set(&self.pool.narrow(0, from as usize, 1)?.force_contiguous()?, 0, to as usize)
     }
 }
 
@@ -79,6 +79,14 @@ pub trait PagedAttention: Send + Sync {
     /// The elements, of the activations' type, that hold one block of one layer.
     fn page_len(&self, heads: Heads) -> usize {
         KvCache::page_len(heads)
+    }
+
+    fn new_pool(&self, shape: Shape, dtype: DType, device: &Device) -> Result<Tensor> {
+        Tensor::zeros(shape, dtype, device)
+    }
+
+    fn copy_block(&self, cache: &KvCache, from: u32, to: u32) -> Result<()> {
+        cache.pool.slice_set(&cache.pool.narrow(0, from as usize, 1)?.force_contiguous()?, 0, to as usize)
     }
 
     /// Stores the rows' keys and values, then lets each row attend to its sequence so far, or to the last

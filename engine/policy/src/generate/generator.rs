@@ -89,7 +89,10 @@ impl Generator<'_> {
     }
 
     fn copy_blocks(&self, batch: &Batch) -> Result<()> {
-        Ok(batch.copies.iter().try_for_each(|&(from, to)| self.cache.copy_block(from, to))?)
+        Ok(batch
+            .copies
+            .iter()
+            .try_for_each(|&(from, to)| self.policy.kernels.paged_attention.copy_block(&self.cache, from, to))?)
     }
 
     /// Samples up to `steps` tokens for each running sequence, and returns those that finished. Each step reads the

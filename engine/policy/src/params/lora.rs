@@ -138,16 +138,18 @@ impl LoraLayout {
     /// For each linear layer, a copy of its adapters as the kernels read them.
     pub fn prepare(&self, kernels: &Kernels, parameters: &Tensor) -> Result<Vec<Option<LoraWeights>>> {
         let rank = self.lora.rank;
-        let copy_times = |scale: f32| (parameters * f64::from(scale))?.to_dtype(kernels.precision.dtype());
-        let plain = copy_times(1.0)?;
-        let scaled = copy_times(self.lora.scale())?;
+        let dtype = kernels.precision.dtype();
         let prepare = |site: &Site| -> Result<Option<LoraWeights>> {
             let Some(first) = site.targets.first() else { return Ok(None) };
             let ranks = rank * site.targets.len();
-            let down = plain.narrow(0, first.a.start, ranks * site.inputs)?.reshape((ranks, site.inputs))?;
+            let down = parameters
+                .narrow(0, first.a.start, ranks * site.inputs)?
+                .to_dtype(dtype)?
+                .reshape((ranks, site.inputs))?;
             // Block-diagonal: each projection's outputs read its own ranks alone.
             let block = |Target { b, columns, .. }: &Target| {
-                let block = scaled.narrow(0, b.start, b.len())?.reshape((rank, columns.len()))?;
+                let scaled = (parameters.narrow(0, b.start, b.len())? * f64::from(self.lora.scale()))?;
+                let block = scaled.to_dtype(dtype)?.reshape((rank, columns.len()))?;
                 block.pad_with_zeros(1, columns.start, site.outputs - columns.end)
             };
             let blocks = site.targets.iter().map(block).collect::<rollout_kernels::Result<Vec<_>>>()?;

@@ -1,5 +1,7 @@
 //! The one matmul on one thread, in register tiles. Each element is summed in order of depth.
 
+use std::hint::black_box;
+
 use crate::cpu::simd::{Isa, LANES, Lanes, with_lanes};
 
 /// What the 32-bit words of the two operands hold.
@@ -189,18 +191,21 @@ unsafe fn tile<V: Lanes, S: Step<V>, const ROWS: usize, const VECTORS: usize, co
         for &Term { a, a_row_stride, a_step_stride, b, b_stride, steps, ahead } in matmul.terms {
             let mut a = a.add(row * a_row_stride);
             let mut b = b.add(column);
+            // A 0 that the compiler cannot see. It would keep a word of `b` for its second part, in a register that
+            // AVX2 needs for the sums.
+            let part_stride = if S::PARTS > 1 { black_box(0) } else { 0 };
             let mut fetched = ahead.start.wrapping_byte_add(index * ahead.stride);
             let fetch_stride = (ahead.len as u32).div_ceil(steps.max(1) as u32) as usize;
             for _ in 0..steps {
                 prefetch(fetched);
-                // A tile this low may be the only one, and then has two cache lines to fetch for each step.
-                if ROWS < V::TILE_ROWS {
+                // A tile may be the only one, and then has two cache lines to fetch for each step.
+                if V::TILE_VECTORS == 2 || ROWS < V::TILE_ROWS {
                     prefetch(fetched.wrapping_add(LANES));
                 }
                 for part in 0..S::PARTS {
                     let mut weights = [V::splat(0.0); VECTORS];
                     for v in 0..VECTORS {
-                        weights[v] = S::part(V::load(b.add(v * LANES), count), part);
+                        weights[v] = S::part(V::load(b.add(part * part_stride + v * LANES), count), part);
                     }
                     for r in 0..ROWS {
                         let factor = V::splat(*a.add(r * a_row_stride + part));
