@@ -100,3 +100,34 @@ fn the_memory_estimate_is_within_a_quarter_of_the_peak() {
         assert!((estimate / peak - 1.0).abs() < 0.25, "{way}: {estimate} GiB against {peak}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn max_memory_lowers_the_peak_or_refuses() {
+    let project = Project::empty();
+    let bench = "bench --steps 1 --prompts 1 --group 4 --prompt-tokens 700 --set max_completion_length=4";
+    let peak_mib = |flags: &str| {
+        let output = project.succeeds(&format!("{bench} {flags}"));
+        output.stdout.parse::<serde_json::Value>().unwrap()["peak_rss_mib"].as_u64().unwrap()
+    };
+    let [free, capped] = ["", "--set max_memory=750MiB"].map(peak_mib);
+    assert!(capped <= 750 && 750 < free, "{capped} MiB with the cap and {free} without");
+    project.refuses(&format!("{bench} --set max_memory=200MiB"), &["`max_memory` has 0.20", "load_in_4bit"]);
+    project.refuses(&format!("{bench} --set max_memory=4"), &["max_memory", "GiB"]);
+}
+
+#[test]
+fn max_memory_changes_no_bit() {
+    let project = Project::empty();
+    let run = |out: &str, flags: &str| {
+        let shape = "--steps 1 --set eval_tasks=0 --set prompts_per_step=2 --set max_completion_length=24";
+        let output = project.succeeds(&format!("run --plugins builtin:sql --out {out} {shape} {flags}"));
+        assert_ne!(project.jsonl(&format!("{out}/metrics.jsonl"))[0]["grad_norm"], 0.0);
+        let adapter = std::fs::read(project.path(&format!("{out}/adapter/adapter_model.safetensors"))).unwrap();
+        (output.stderr.contains("with checkpointing"), adapter)
+    };
+    let free = run("free", "");
+    let capped = run("capped", "--set max_memory=600MiB");
+    assert_eq!((free.0, capped.0), (false, true));
+    assert!(free.1 == capped.1);
+}

@@ -181,7 +181,7 @@ mod tests {
     /// The size of the last chunk, and all that two steps leave apart from their times and from what only recomputing
     /// measures.
     fn run(settings: &str, cache_bytes: usize) -> (usize, String) {
-        let shape = "prompts_per_step = 5\nmax_completion_length = 8\nlearning_rate = 0.01";
+        let shape = "prompts_per_step = 10\nmax_completion_length = 8\nlearning_rate = 0.01";
         let mut trainer = trainer_caching(Settings::with(&format!("{shape}\n{settings}")), cache_bytes);
         trainer.worker.eos_ids = (0..1000).step_by(25).collect();
         let mut step = |step| {
@@ -206,8 +206,8 @@ mod tests {
         ];
         let tokens_in_a_gib = trainer_caching(Settings::default(), 1 << 30).policy.activation_cache_capacity()[2];
         for (is_cut, settings) in cases {
-            let [plain, whole, cut] = [0, 1 << 30, (200 << 30) / tokens_in_a_gib].map(|bytes| run(settings, bytes));
-            assert_eq!((plain.0, whole.0, cut.0 < 5), (5, 5, is_cut));
+            let [plain, whole, cut] = [0, 1 << 30, (400 << 30) / tokens_in_a_gib].map(|bytes| run(settings, bytes));
+            assert_eq!((plain.0, whole.0, cut.0 < 10), (10, 10, is_cut));
             assert!(plain.1 == whole.1 && plain.1 == cut.1);
         }
     }

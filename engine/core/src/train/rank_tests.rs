@@ -91,10 +91,10 @@ fn on_two_ranks<T>(work: impl FnOnce(ProcessGroup) -> T) -> T {
     result
 }
 
-/// Seven groups a step, so that the last chunk leaves a rank without one.
+/// Nine groups a step, so that the last chunk leaves a rank without one.
 fn trainer(ranks: ProcessGroup, cache_bytes: usize) -> Trainer {
     let mut settings = Settings::with(
-        "prompts_per_step = 7\nmax_completion_length = 8\ndtype = 'float32'\nthreads = 1\ndevice = 'cpu'\n\
+        "prompts_per_step = 9\nmax_completion_length = 8\ndtype = 'float32'\nthreads = 1\ndevice = 'cpu'\n\
          learning_rate = 0.1\nadam_epsilon = 1.0",
     );
     settings.policy.model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
@@ -120,8 +120,8 @@ fn train(ranks: ProcessGroup, cache_bytes: usize) -> (usize, Vec<f64>) {
 fn chunks_across_ranks_change_no_bit_and_two_ranks_agree_with_one() {
     let tokens_in_a_gib = trainer(ProcessGroup::default(), 1 << 30).policy.activation_cache_capacity()[2];
     let (whole_size, whole) = on_two_ranks(|ranks| train(ranks, 1 << 30));
-    let (cut_size, cut) = on_two_ranks(|ranks| train(ranks, (100 << 30) / tokens_in_a_gib));
-    assert_eq!((whole_size, cut_size), (4, 1));
+    let (cut_size, cut) = on_two_ranks(|ranks| train(ranks, (400 << 30) / tokens_in_a_gib));
+    assert_eq!((whole_size, cut_size), (5, 1));
     assert!(whole == cut);
     assert_close(&cut, &train(ProcessGroup::default(), 1 << 30).1, 1e-6);
 }
