@@ -36,6 +36,8 @@ def draw(outputs: list[Run]) -> str:
     models = {output["model"] for output in outputs}
     if len(models) != 1:
         raise ValueError(f"the results are of several models: {', '.join(sorted(models))}")
+    if len({output.get("avx2", False) for output in outputs}) != 1:
+        raise ValueError("only some of the results were held to AVX2")
     runs = [output["quickstart"] for output in outputs if "quickstart" in output]
     steps = {name: result for output in outputs for name, result in output.get("steps", {}).items()}
     pairs = [("The whole quickstart, with its evaluations", result, "seconds") for result in runs[-1:]]

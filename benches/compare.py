@@ -108,7 +108,7 @@ def main() -> None:
         sys.exit(f"cannot time a program: {error}")
     for workload, result in decoding.items():
         print(f"{workload}: the engine generates {result['ratio']:.2f} times as fast as llama.cpp")
-    output = {"model": options.model, "steps": steps, "decoding": decoding}
+    output = {"model": options.model, "avx2": options.avx2, "steps": steps, "decoding": decoding}
     if options.chart:
         options.chart.write_text(draw([output]))
     print(json.dumps(output))

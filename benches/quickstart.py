@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -105,9 +106,13 @@ def read_figures(folder: Path) -> Run:
     }
 
 
+def machine() -> str:
+    return f"{platform.node()} with {os.cpu_count()} cores"
+
+
 def run_trl(work: Work, options: argparse.Namespace) -> Run:
     """Or reads the result that an earlier call saved."""
-    label = {"work": work.fingerprint(), "setting": options.trl, "avx2": options.avx2}
+    label = {"work": work.fingerprint(), "setting": options.trl, "avx2": options.avx2, "machine": machine()}
     if options.trl_result and options.trl_result.exists():
         saved = last_line(options.trl_result.read_text())
         if other := [key for key, value in label.items() if saved.get(key) != value]:
@@ -137,7 +142,7 @@ def main() -> None:
     add = parser.add_argument
     add("--seed", type=int, help="by default, the engine's")
     add("--rounds", type=positive, default=1, help="runs of the engine, of which the median counts; TRL runs once")
-    add("--trl", type=trl_setting, default="bfloat16:8", metavar="DTYPE:MICRO_BATCH", help="(default: %(default)s)")
+    add("--trl", type=trl_setting, required=True, metavar="DTYPE:MICRO_BATCH", help="find the fastest with a trial")
     add("--trl-result", type=Path, metavar="FILE.json", help="save TRL's result here, or reuse the one that is there")
     options = parser.parse_args()
     if options.trl_result and not options.trl_result.parent.is_dir():
@@ -154,7 +159,8 @@ def main() -> None:
     print(f"quickstart: the engine is {ratio:.2f} times as fast as TRL at {options.trl}")
     print(f"  engine {describe(ours)}\n  trl    {describe(theirs)}")
     result = {"ratio": ratio, "engine": ours, "trl": theirs, "rounds": [run["seconds"] for run, _ in runs]}
-    print(json.dumps({"model": options.model, "quickstart": result}))
+    is_trial = options.steps is not None or options.eval_tasks is not None
+    print(json.dumps({"model": options.model, "avx2": options.avx2, "trial" if is_trial else "quickstart": result}))
 
 
 if __name__ == "__main__":

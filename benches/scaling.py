@@ -138,6 +138,8 @@ def main() -> None:
         for ratio in results[name].get("ratios", []):
             line = "{from:,} to {to:,}: {time:.2f} times the time, for {arithmetic:.2f} times the arithmetic"
             print(f"{name} from {line.format_map(ratio)}", flush=True)
+        if "ratios" not in results[name]:
+            print(f"{name}: {json.dumps(results[name])}", flush=True)
     print(json.dumps(results))
 
 

@@ -28,7 +28,11 @@ def test_the_chart_leads_with_the_quickstart_and_scales_each_pair_by_itself():
 
 @pytest.mark.parametrize(
     ("outputs", "problem"),
-    [([WHOLE, STEPS | {"model": "c"}], "several models"), ([STEPS | {"steps": {}}], "none of the results")],
+    [
+        ([WHOLE, STEPS | {"model": "c"}], "several models"),
+        ([WHOLE, STEPS | {"avx2": True}], "AVX2"),
+        ([STEPS | {"steps": {}}], "none of the results"),
+    ],
 )
 def test_the_chart_refuses_results_that_make_no_picture(outputs, problem):
     with pytest.raises(ValueError, match=problem):
@@ -59,6 +63,7 @@ def test_trl_gets_each_task_once_in_the_engines_order(tmp_path):
 def test_a_saved_result_of_trl_serves_only_the_same_work(tmp_path):
     work = write_run(tmp_path, [("train", 1, 0)])
     saved = {"work": work.fingerprint(), "setting": "float32:4", "avx2": False, "seconds": 7.0}
+    saved["machine"] = quickstart.machine()
     (tmp_path / "trl.json").write_text(json.dumps(saved))
     options = {"trl": "float32:4", "avx2": False, "trl_result": tmp_path / "trl.json"}
     assert quickstart.run_trl(work, Namespace(**options)) == saved

@@ -1,4 +1,4 @@
-//! Tasks as they wait in memory. As a tree of JSON values, a row of small objects takes 30 times its text.
+//! Tasks as they wait in memory. As a tree of JSON values, a row of small objects takes 15 to 35 times its text.
 
 use serde_json::{Number, Value};
 

@@ -68,10 +68,10 @@ impl Model {
             host_budgets: MemoryBudgets::on_host(0),
             seed: settings.seed,
         };
-        // For sampling alone. A run then plans more closely.
-        options.host_budgets = MemoryBudgets::on_host(MemoryBudget::of(&options, &settings.hardware)?.free / 2);
         let files = ModelFiles::locate(&settings.policy.model)?;
         let architecture = Architecture::read(&files)?;
+        // A run then plans more closely.
+        options.host_budgets = MemoryBudget::of(&options, &settings.hardware)?.for_sampling(&architecture, &options);
         if !settings.policy.use_peft && (settings.policy.load_in_4bit || architecture.stored_in_4bit) {
             return Err(Error::bad_setting(
                 "4-bit weights cannot be trained. Set `use_peft = true`, or train a model that is not quantised".into(),

@@ -1,7 +1,10 @@
 //! Tells what a run will need, and what to change if that is too much.
 
 use rollout_policy::{Architecture, Checkpointing, MemoryBudgets, MemoryEstimate, MemoryKind, PolicyOptions, Workload};
-use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System, get_current_pid};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use sysinfo::{
+    CGroupLimits, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System, get_current_pid,
+};
 
 use crate::config::{HardwareSettings, Optimizer, Settings};
 use crate::events::{Event, Subscribers};
@@ -26,19 +29,15 @@ impl MemoryBudget {
         }
         let mut system =
             System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-        let process = get_current_pid().ok().and_then(|pid| {
-            let wanted = ProcessRefreshKind::nothing().with_memory();
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
-            Some(system.process(pid)?.memory())
-        });
+        let (process, limits) = own_process(&mut system).unwrap_or_default();
         let mut total = system.total_memory() + system.total_swap();
         let mut available = system.available_memory();
-        if let Some(container) = system.cgroup_limits() {
+        // Slurm and systemd limit the process's own cgroup. In a container, its path may lead nowhere.
+        if let Some(container) = limits.or_else(|| system.cgroup_limits()) {
             total = total.min(container.total_memory);
             // Its own figure for free memory counts cached files as taken.
             available = available.min(container.total_memory.saturating_sub(container.rss));
         }
-        let process = process.unwrap_or(0);
         let ranks = hardware.placement.local_ranks as u64;
         let cap = hardware.max_memory.unwrap_or(u64::MAX);
         Ok(Self {
@@ -47,6 +46,23 @@ impl MemoryBudget {
             process: process as usize,
         })
     }
+
+    /// Half of what the weights leave, since the data is still to be read.
+    pub fn for_sampling(&self, architecture: &Architecture, options: &PolicyOptions) -> MemoryBudgets {
+        let weights = MemoryEstimate::frozen_weights(architecture, options);
+        MemoryBudgets::on_host(self.free.saturating_sub(self.process + weights) / 2)
+    }
+}
+
+/// Its resident bytes, and the limits of its cgroup and of those above it.
+fn own_process(system: &mut System) -> Option<(u64, Option<CGroupLimits>)> {
+    let pid = get_current_pid().ok()?;
+    // sysinfo raises this limit, which is the embedding program's to set.
+    let open_files = getrlimit(Resource::Nofile);
+    let wanted = ProcessRefreshKind::nothing().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    setrlimit(Resource::Nofile, open_files).ok();
+    system.process(pid).map(|process| (process.memory(), process.cgroup_limits()))
 }
 
 /// Gives up the activation cache and then switches checkpointing on, if the step needs that to fit, and refuses one
@@ -161,6 +177,15 @@ mod tests {
         let budget = MemoryBudget { total: total << 20, free: free << 20, process: 150 << 20 };
         let outcome = plan(&architecture, &mut options, &settings, Some(100), &budget, &mut subscribers);
         (outcome, said.try_iter().collect(), options.checkpointing)
+    }
+
+    #[test]
+    fn sampling_leaves_room_for_the_process_and_the_weights() {
+        let model = ModelFiles::locate(&Settings::default().policy.model).unwrap();
+        let options = PolicyOptions::new(Method::Frozen, Precision::Bf16);
+        let budget = MemoryBudget { total: 32 << 30, free: 21_000 << 20, process: 20_000 << 20 };
+        // The weights take 257 MiB of the 1,000.
+        assert_eq!(budget.for_sampling(&Architecture::read(&model).unwrap(), &options).kv_cache >> 20, 148);
     }
 
     #[test]

@@ -44,7 +44,7 @@ pub(crate) struct ChunkPlanner {
 struct ChunkProfile {
     /// On each rank.
     groups: usize,
-    /// Of one group's trajectories, how many are in a decoding pass on average.
+    /// Of one group's trajectories, or one tree's, how many are in a decoding pass on average.
     decoding_rows: f64,
     /// Each chunk would wait for its scores, where one large batch waits once.
     has_slow_rewards: bool,
@@ -104,7 +104,8 @@ impl ChunkPlanner {
         let longest_prompt = left.iter().map(|request| request.prompt.ids.len()).max()?;
         let group_tokens = self.expected_group_tokens(policy, longest_prompt);
         let groups = left.len().div_ceil(self.ranks);
-        let tree = slots_per_tree.map_or(groups, |slots| slots.div_ceil(self.ranks));
+        let may_cut = self.groups_are_independent && !self.has_environment;
+        let tree = slots_per_tree.filter(|_| may_cut).map_or(groups, |slots| slots.div_ceil(self.ranks));
 
         let first = ChunkProfile { groups: 0, decoding_rows: self.group_size as f64, has_slow_rewards: false };
         let profile = self.last.unwrap_or(first);

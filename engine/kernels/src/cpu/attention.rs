@@ -23,16 +23,16 @@ const MIN_TASKS: usize = 12;
 const MIN_STRIP_ROWS: usize = 64;
 
 /// The part of a segment that lies in one strip.
-struct Branch {
+struct StripSegment {
     rows: Range<usize>,
     position: usize,
-    /// How much of the path stays from the branch before.
+    /// How much of the path stays from the segment before.
     kept: usize,
     /// The keys that follow that, up to its last row's.
     new_keys: Vec<usize>,
 }
 
-fn strips(packing: &Packing, heads: Heads) -> Vec<Vec<Branch>> {
+fn strips(packing: &Packing, heads: Heads) -> Vec<Vec<StripSegment>> {
     let count = MIN_TASKS.div_ceil(heads.key_value);
     let strip_rows = packing.rows().div_ceil(count).max(MIN_STRIP_ROWS).next_multiple_of(TILE_TOKENS);
     let mut strips = Vec::from_iter((0..packing.rows()).step_by(strip_rows).map(|_| Vec::new()));
@@ -42,7 +42,7 @@ fn strips(packing: &Packing, heads: Heads) -> Vec<Vec<Branch>> {
             let position = segment.position + rows.start - segment.rows.start;
             let kept = if strips[index].is_empty() { 0 } else { position };
             let new_keys = path[kept..position + rows.len()].to_vec();
-            strips[index].push(Branch { rows, position, kept, new_keys });
+            strips[index].push(StripSegment { rows, position, kept, new_keys });
         }
     }
     strips
@@ -57,7 +57,7 @@ struct Task<'a> {
     heads: Heads,
     window: Option<usize>,
     key_head: usize,
-    branches: &'a [Branch],
+    segments: &'a [StripSegment],
 }
 
 /// One head's keys or values along a path, `[positions, dim]`, and the same as operands of matmuls.
@@ -106,18 +106,18 @@ impl Share {
 
 impl Task<'_> {
     fn capacity(&self) -> usize {
-        let longest = self.branches.iter().map(|branch| branch.position + branch.rows.len()).max().unwrap_or(0);
+        let longest = self.segments.iter().map(|segment| segment.position + segment.rows.len()).max().unwrap_or(0);
         // An odd number of blocks, since rows a power of two apart evict each other from the cache.
         (longest.div_ceil(BLOCK_TOKENS) | 1) * BLOCK_TOKENS
     }
 
-    /// Moves the path's keys and values on to a branch.
-    fn gather(&self, branch: &Branch, mut path: [&mut PathMatrix; 2]) {
+    /// Moves the path's keys and values on to a segment.
+    fn gather(&self, segment: &StripSegment, mut path: [&mut PathMatrix; 2]) {
         let Heads { dim, .. } = self.heads;
         let key_width = self.heads.key_width();
         let past = self.past.len() / (2 * key_width);
-        path.iter_mut().for_each(|matrix| matrix.values.truncate(branch.kept * dim));
-        for &key in &branch.new_keys {
+        path.iter_mut().for_each(|matrix| matrix.values.truncate(segment.kept * dim));
+        for &key in &segment.new_keys {
             let both = match key.checked_sub(past) {
                 Some(index) => &row(self.qkv, self.heads.fused_width(), index)[self.heads.query_width()..],
                 None => row(self.past, 2 * key_width, key),
@@ -128,12 +128,12 @@ impl Task<'_> {
         }
     }
 
-    fn tiles(&self, branch: &Branch) -> impl Iterator<Item = Tile> {
-        branch.rows.clone().step_by(TILE_TOKENS).map(|first| Tile {
+    fn tiles(&self, segment: &StripSegment) -> impl Iterator<Item = Tile> {
+        segment.rows.clone().step_by(TILE_TOKENS).map(|first| Tile {
             heads: self.heads,
             key_head: self.key_head,
-            rows: first..branch.rows.end.min(first + TILE_TOKENS),
-            position: branch.position + first - branch.rows.start,
+            rows: first..segment.rows.end.min(first + TILE_TOKENS),
+            position: segment.position + first - segment.rows.start,
             window: self.window,
         })
     }
@@ -145,12 +145,12 @@ impl Task<'_> {
         let capacity = self.capacity();
         let mut keys = PathMatrix::default();
         let mut values = PathMatrix::default();
-        for branch in self.branches {
-            self.gather(branch, [&mut keys, &mut values]);
-            keys.transpose_from(branch.kept, dense.unrounded(), [capacity, dim]);
-            values.pack_across_from(branch.kept, dense, dim);
+        for segment in self.segments {
+            self.gather(segment, [&mut keys, &mut values]);
+            keys.transpose_from(segment.kept, dense.unrounded(), [capacity, dim]);
+            values.pack_across_from(segment.kept, dense, dim);
             let all = [Stretch { transposed_keys: &keys.transposed, values: &values.across, capacity }];
-            for tile in self.tiles(branch) {
+            for tile in self.tiles(segment) {
                 // SAFETY: the caller's promise.
                 unsafe { attend(dense, self.qkv, &[Reader { tile, stretches: &all }], 0, scratch, [output, lse]) }
             }
@@ -170,17 +170,17 @@ impl Task<'_> {
         let mut on_path = Share { keys: Vec::new(), gradients: Default::default() };
         let mut shares = Vec::new();
         scratch[..2].iter_mut().for_each(|scores| scores.resize(TILE_TOKENS * heads.group() * capacity, 0.0));
-        for branch in self.branches {
-            self.gather(branch, [&mut keys, &mut values]);
-            keys.transpose_from(branch.kept, dense.unrounded(), [capacity, dim]);
-            keys.pack_across_from(branch.kept, dense, dim);
-            values.transpose_from(branch.kept, dense, [capacity, dim]);
+        for segment in self.segments {
+            self.gather(segment, [&mut keys, &mut values]);
+            keys.transpose_from(segment.kept, dense.unrounded(), [capacity, dim]);
+            keys.pack_across_from(segment.kept, dense, dim);
+            values.transpose_from(segment.kept, dense, [capacity, dim]);
             // No later row reads what leaves the path.
-            shares.push(on_path.split_off(branch.kept, dim));
-            on_path.keys.extend(&branch.new_keys);
+            shares.push(on_path.split_off(segment.kept, dim));
+            on_path.keys.extend(&segment.new_keys);
             on_path.gradients.iter_mut().for_each(|gradient| gradient.resize(keys.values.len(), 0.0));
 
-            for tile in self.tiles(branch) {
+            for tile in self.tiles(segment) {
                 let d_queries = self.tile_backward(&tile, [&keys, &values], [dy, lse], scratch, &mut on_path.gradients);
                 for ((token, head, _), d_query) in tile.stacked().zip(d_queries.chunks(dim)) {
                     // SAFETY: the caller's promise.
@@ -267,8 +267,8 @@ impl Cpu {
         let past = past.as_deref().unwrap_or_default();
         let dense = self.dense();
         let strips = strips(input.packing, heads);
-        let of_strip = |branches| {
-            (0..heads.key_value).map(move |key_head| Task { dense, qkv, past, heads, window, key_head, branches })
+        let of_strip = |segments| {
+            (0..heads.key_value).map(move |key_head| Task { dense, qkv, past, heads, window, key_head, segments })
         };
         Ok(work(&Vec::from_iter(strips.iter().map(Vec::as_slice).flat_map(of_strip))))
     }

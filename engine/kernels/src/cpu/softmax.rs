@@ -136,12 +136,12 @@ fn sample<V: Lanes>(
     logits.clone_into(weights);
     let exponentials = exponentiate::<V>(weights, scale);
     let entropy = exponentials.sum.ln() - exponentials.moment / exponentials.sum;
-    let mut least = 0.0;
+    let mut min_weight = 0.0;
     let mut masses = Vec::new();
     if !draws.iter().copied().all(is_greedy) {
-        least = cutoff::<V>(weights, sampling);
+        min_weight = cutoff::<V>(weights, sampling);
         for stretch in weights.chunks(STRETCH) {
-            masses.push(mass::<V>(stretch, least));
+            masses.push(mass::<V>(stretch, min_weight));
         }
     }
     let mass_before = |stretch: usize| masses[..stretch].iter().copied().map(f64::from).sum::<f64>();
@@ -151,7 +151,7 @@ fn sample<V: Lanes>(
         }
         let goal = f64::from(draw) * mass_before(masses.len());
         let stretch = reaching(masses.iter().copied(), goal);
-        let kept = weights[stretch * STRETCH..].iter().take(STRETCH).map(|&w| if w >= least { w } else { 0.0 });
+        let kept = weights[stretch * STRETCH..].iter().take(STRETCH).map(|&w| if w >= min_weight { w } else { 0.0 });
         stretch * STRETCH + reaching(kept, goal - mass_before(stretch))
     };
     let tokens = draws.iter().copied().map(choose);

@@ -60,7 +60,7 @@ impl Branch {
 }
 
 /// A member after a round of decoding.
-pub(super) struct Advanced {
+pub(super) struct Continuation {
     pub member: Member,
     /// What it has added to its branch's tokens.
     pub new_tokens: Vec<u32>,

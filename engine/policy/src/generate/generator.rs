@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use rollout_kernels::gpu::{DecodeGraph, DecodeInputs};
 use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampled, Span};
 
-use super::branch::{Advanced, Branch, Member};
+use super::branch::{Branch, Continuation, Member};
 use super::request::{BatchSize, Completion, GenerationOptions, Request};
 use super::scheduler::{Batch, Scheduler};
 use crate::error::{Error, Result};
@@ -125,9 +125,9 @@ impl Generator<'_> {
         let mut completions = Vec::new();
         for mut branch in take(&mut self.scheduler.running) {
             let members = take(&mut branch.members).into_iter().zip(&mut own_samples);
-            let advanced = members.map(|(member, samples)| self.advance(&mut branch, member, samples));
-            let advanced = advanced.collect::<Result<_>>()?;
-            completions.extend(self.scheduler.part(branch, advanced));
+            let continuations = members.map(|(member, samples)| self.advance(&mut branch, member, samples));
+            let continuations = continuations.collect::<Result<_>>()?;
+            completions.extend(self.scheduler.part(branch, continuations));
         }
         Ok(completions)
     }
@@ -138,7 +138,7 @@ impl Generator<'_> {
         branch: &mut Branch,
         mut member: Member,
         samples: impl Iterator<Item = (&'s u32, &'s Vec<f32>)>,
-    ) -> Result<Advanced> {
+    ) -> Result<Continuation> {
         let common = branch.tokens.len();
         let max_tokens = member.max_len - member.prompt_len;
         let mut finish_reason = None;
@@ -151,7 +151,7 @@ impl Generator<'_> {
                 break;
             }
         }
-        Ok(Advanced { member, new_tokens: branch.tokens.split_off(common), finish_reason })
+        Ok(Continuation { member, new_tokens: branch.tokens.split_off(common), finish_reason })
     }
 
     /// The next token of each sequence, by the replay of a captured graph where that is possible.

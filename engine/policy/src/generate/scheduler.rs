@@ -6,7 +6,7 @@ use std::mem::take;
 use rollout_kernels::ops::{BLOCK_TOKENS, Span};
 
 use super::blocks::BlockPool;
-use super::branch::{Advanced, Branch, Member};
+use super::branch::{Branch, Continuation, Member};
 use super::request::{Completion, Request};
 use crate::text::common_prefix;
 
@@ -70,11 +70,13 @@ impl Scheduler {
         self.waiting.is_empty() && self.running.is_empty()
     }
 
-    /// Equal requests that follow each other are admitted together, so that they decode together.
+    /// Equal requests that follow each other are admitted together, so that they decode together. A large group waits in
+    /// parts, or it would leave most slots empty until the group before it had ended.
     pub fn add_request(&mut self, request: Request) {
         let branch = Branch::new(request);
+        let max_members = self.max_members.min(self.max_sequences / 4);
         match self.waiting.back_mut() {
-            Some(last) if may_join(last, &branch, self.max_members) => last.members.extend(branch.members),
+            Some(last) if may_join(last, &branch, max_members) => last.members.extend(branch.members),
             _ => self.waiting.push_back(branch),
         }
     }
@@ -175,17 +177,17 @@ impl Scheduler {
 
     /// Puts a branch's members back after a round of decoding, in one branch for each way that they went on. Returns
     /// the completions of those that finished.
-    pub fn part(&mut self, mut branch: Branch, mut advanced: Vec<Advanced>) -> Vec<Completion> {
+    pub fn part(&mut self, mut branch: Branch, mut continuations: Vec<Continuation>) -> Vec<Completion> {
         let mut completions = Vec::new();
-        while let Some(first) = advanced.first() {
+        while let Some(first) = continuations.first() {
             let new_tokens = first.new_tokens.clone();
-            let same = Vec::from_iter(advanced.extract_if(.., |other| other.new_tokens == new_tokens));
-            let mut tokens = if advanced.is_empty() { take(&mut branch.tokens) } else { branch.tokens.clone() };
+            let same = Vec::from_iter(continuations.extract_if(.., |other| other.new_tokens == new_tokens));
+            let mut tokens = if continuations.is_empty() { take(&mut branch.tokens) } else { branch.tokens.clone() };
             tokens.extend(new_tokens);
             // Decoding has cached all but the last token, however many steps it took.
             let cached = tokens.len() - 1;
             let mut members = Vec::new();
-            for Advanced { member, finish_reason, .. } in same {
+            for Continuation { member, finish_reason, .. } in same {
                 let Some(finish_reason) = finish_reason else {
                     members.push(member);
                     continue;

@@ -58,7 +58,7 @@ impl Workload {
 }
 
 /// The weights as the kernels read them.
-fn weight_bytes(decoder: &Decoder, layout: &Layout, options: &PolicyOptions, work: &Workload) -> usize {
+fn weight_bytes(decoder: &Decoder, layout: &Layout, options: &PolicyOptions, has_reference: bool) -> usize {
     let list = &decoder.declared.parameters;
     let bytes = options.precision.dtype().size_in_bytes();
     let tables: usize = list.tables.iter().map(Parameter::len).sum();
@@ -71,7 +71,7 @@ fn weight_bytes(decoder: &Decoder, layout: &Layout, options: &PolicyOptions, wor
     let adapters = layout.lora().map_or(0, |lora| lora.prepared_len());
     // The reference has its own copy of what is trained.
     let reference = match layout {
-        _ if !work.has_reference => 0,
+        _ if !has_reference => 0,
         Layout::Full(full) => full.len,
         Layout::Lora(_) | Layout::Frozen => adapters,
     };
@@ -79,6 +79,11 @@ fn weight_bytes(decoder: &Decoder, layout: &Layout, options: &PolicyOptions, wor
 }
 
 impl MemoryEstimate {
+    /// The base model's weights alone.
+    pub fn frozen_weights(architecture: &Architecture, options: &PolicyOptions) -> usize {
+        weight_bytes(&Decoder::new(architecture), &Layout::Frozen, options, false)
+    }
+
     /// In a device's memory, `available_bytes` is what may be filled, and the batches follow it.
     pub fn of(
         architecture: &Architecture,
@@ -91,7 +96,7 @@ impl MemoryEstimate {
         let layout = decoder.layout(&options.method)?;
         let row_bytes = RowBytes::of(&decoder, capabilities);
 
-        let weights = weight_bytes(&decoder, &layout, options, work);
+        let weights = weight_bytes(&decoder, &layout, options, work.has_reference);
         let moment_bytes = if work.moments_in_8bit { 1 } else { size_of::<f32>() };
         let training = layout.len() * 2 * (size_of::<f32>() + moment_bytes);
         let budgets = match capabilities.memory {

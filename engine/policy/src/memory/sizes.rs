@@ -53,7 +53,8 @@ impl RowBytes {
         match (capabilities.memory, checkpointing) {
             // The cut into passes decides the rounding, so here it cannot follow what is free.
             (MemoryKind::Host, _) => max_rows,
-            (MemoryKind::Device, Checkpointing::Off) => plain_rows.min(max_rows),
+            // Another pass may be waiting with all of its activations.
+            (MemoryKind::Device, Checkpointing::Off) => (plain_rows / 2).min(max_rows),
             (MemoryKind::Device, Checkpointing::Auto) if plain_rows >= max_rows / 4 => plain_rows.min(max_rows),
             // Smaller passes would not fill the device.
             (MemoryKind::Device, _) => (budget / self.checkpointed).min(MAX_CHECKPOINTED_ROWS),

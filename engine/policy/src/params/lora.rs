@@ -142,8 +142,10 @@ impl LoraLayout {
         let prepare = |site: &Site| -> Result<Option<LoraWeights>> {
             let Some(first) = site.targets.first() else { return Ok(None) };
             let ranks = rank * site.targets.len();
+            // In f32 it would be a view, and a frozen reference would follow the updates.
             let down = parameters
                 .narrow(0, first.a.start, ranks * site.inputs)?
+                .force_contiguous()?
                 .to_dtype(dtype)?
                 .reshape((ranks, site.inputs))?;
             // Block-diagonal: each projection's outputs read its own ranks alone.

@@ -81,7 +81,7 @@ impl Walk {
     }
 
     /// Whether the last micro-batch on the path is read by none that come after `batch`.
-    fn has_left(&self, batch: &MicroBatch) -> bool {
+    fn is_last_finished_after(&self, batch: &MicroBatch) -> bool {
         self.past.last_position().is_some_and(|position| position >= batch.next_position)
     }
 }
@@ -127,7 +127,7 @@ impl Policy {
             }
 
             let started = Instant::now();
-            while let Some(saved) = waiting.pop_if(|_| walk.has_left(&batch)) {
+            while let Some(saved) = waiting.pop_if(|_| walk.is_last_finished_after(&batch)) {
                 let d_own = &d_targets[saved.targets.clone()];
                 self.kernels.run(|| self.backward(saved, &mut walk.past, d_own))?;
                 walk.past.pop();
@@ -157,7 +157,7 @@ impl Policy {
         for batch in walk.tree.micro_batches(options.micro_batch_tokens) {
             let context = context_of(&batch);
             self.kernels.run(|| self.forward(context, &mut walk, &batch, Source::Compute(Save::Nothing)))?;
-            while walk.has_left(&batch) {
+            while walk.is_last_finished_after(&batch) {
                 walk.past.pop();
             }
         }

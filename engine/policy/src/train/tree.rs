@@ -112,7 +112,7 @@ impl PrefixTree {
     /// Where the micro-batch from `start` ends.
     ///
     /// One that later rows read holds its activations until their backward passes are done. So a micro-batch takes whole
-    /// subtrees where it can. Otherwise it is the top of one subtree, and takes little more than the way down.
+    /// subtrees where it can. Otherwise it is the top of one subtree, and ends with the first branch that it can.
     fn cut_after(&self, start: usize, max_rows: usize) -> usize {
         let limit = self.ids.len().min(start.saturating_add(max_rows.max(1)));
         let mut least = self.position(start);

@@ -266,3 +266,19 @@ fn a_request_that_cannot_be_served_is_refused() {
     }
     assert!(generator.is_idle());
 }
+
+#[test]
+fn a_group_as_large_as_the_batch_does_not_wait_for_the_last_of_the_group_before() {
+    let policy = Case::named("tiny").policy(Precision::F32, 1);
+    let requests = (0..32).map(|index| (if index < 16 { [5, 6] } else { [7, 8] }, if index == 0 { 30 } else { 2 }));
+    let mut generator = policy.generator(options(PLAIN)).unwrap();
+    for (id, (prompt, max_new_tokens)) in requests.enumerate() {
+        let request = Request { id, prompt: prompt.to_vec(), max_new_tokens, draws: Draws::Keyed(id as u64) };
+        generator.add_request(request).unwrap();
+    }
+    let mut finished = Vec::new();
+    while !generator.is_idle() {
+        finished.extend(generator.step().unwrap().into_iter().map(|completion| completion.id));
+    }
+    assert_eq!((finished.len(), finished.last()), (32, Some(&0)));
+}

@@ -11,7 +11,7 @@ use crate::gradients::errors_of;
 use crate::support::*;
 use crate::trees::{greedy_among_sampled, random_tree};
 
-fn policy_on(emulator: &Arc<Emulator>, case: &Case, precision: Precision, graph: bool) -> Policy {
+pub fn policy_on(emulator: &Arc<Emulator>, case: &Case, precision: Precision, graph: bool) -> Policy {
     case.adapted(case.fresh_policy_on(
         Some(GpuOptions { driver: emulator.clone(), memory_share: 0.9, graph }),
         precision,

@@ -10,6 +10,7 @@ use rollout_policy::{
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::gpu::policy_on;
 use crate::gradients::sketch;
 use crate::support::*;
 
@@ -138,7 +139,11 @@ fn checkpointing_changes_no_bit() {
 #[test]
 fn the_reference_is_the_policy_as_it_was_frozen() {
     let case = Case::named("tiny");
-    for mut policy in [case.fresh_policy(Precision::F32, 1), case.policy(Precision::F32, 1), in_full(&case)] {
+    let on_gpu = |precision| policy_on(&Arc::default(), &case, precision, false);
+    let on_cpu = [case.fresh_policy(Precision::F32, 1), case.policy(Precision::F32, 1), in_full(&case)];
+    let gpu = Some(GpuOptions { driver: Arc::new(Emulator::default()), memory_share: 0.9, graph: false });
+    let in_full_on_gpu = case.load(&PolicyOptions { gpu, ..PolicyOptions::new(Method::Full, Precision::F32) });
+    for mut policy in on_cpu.into_iter().chain([on_gpu(Precision::F32), on_gpu(Precision::Bf16), in_full_on_gpu]) {
         policy.freeze_reference().unwrap();
         let start = case.log_probs(&policy);
         train(&case, &mut policy, 2);
