@@ -10,6 +10,9 @@ use crate::config::{HardwareSettings, Optimizer, Settings};
 use crate::events::{Event, Subscribers};
 use crate::{Error, Result};
 
+/// Left out of the budgets, for what a step takes beside its tensors: above all, freed blocks that the allocator keeps.
+const RESERVE_BYTES: usize = 256 << 20;
+
 /// In bytes.
 pub(super) struct MemoryBudget {
     pub total: usize,
@@ -95,7 +98,8 @@ pub(super) fn plan(
         _ => "this machine",
     };
     let MemoryEstimate { weights, training, .. } = MemoryEstimate::of(architecture, options, &work, budget.free)?;
-    options.host_budgets = MemoryBudgets::on_host(budget.free.saturating_sub(process + weights + training));
+    let left = budget.free.saturating_sub(process + weights + training);
+    options.host_budgets = MemoryBudgets::on_host(left - RESERVE_BYTES.min(left / 2));
     let mut estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     if process + estimate.upper_bound() > budget.free {
         options.host_budgets.activation_cache = 0;
@@ -106,7 +110,7 @@ pub(super) fn plan(
         estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     }
     let peak = gib(process + estimate.peak());
-    let least = gib(estimate.minimum());
+    let least = gib(process + estimate.minimum());
     let free = gib(budget.free);
     let total = gib(budget.total);
     let weights = gib(estimate.weights);
@@ -114,17 +118,17 @@ pub(super) fn plan(
     let sampling = gib(estimate.sampling);
     let pass = gib(estimate.pass);
     let checkpointing = if estimate.checkpoints { " with checkpointing" } else { "" };
-    let short = (estimate.upper_bound() > estimate.peak()).then(|| gib(process + estimate.upper_bound()));
-    let short = short.map(|most| format!("; up to {most} where activations are cached")).unwrap_or_default();
+    let most = gib(process + estimate.upper_bound());
+    let with_cache = if most == peak { String::new() } else { format!("; up to {most} where activations are cached") };
     let program = if is_on_device { String::new() } else { format!("program and data {}, ", gib(process)) };
     let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
     subscribers.emit(&Event::Note(&format!(
         "memory: {bound} {peak} GiB of {free} free ({program}weights {weights}, optimiser {training}, then sampling {sampling} or \
-         a training pass {pass}{checkpointing}){short}"
+         a training pass {pass}{checkpointing}){with_cache}"
     )));
 
-    let advice = advice(architecture, settings);
-    if estimate.minimum() > budget.total {
+    let advice = advice(architecture, settings, process > estimate.peak());
+    if process + estimate.minimum() > budget.total {
         return Err(Error::bad_model(format!(
             "this run needs at least {least} GiB, and {place} has {total}. {advice}"
         )));
@@ -138,7 +142,10 @@ pub(super) fn plan(
     Ok(())
 }
 
-fn advice(architecture: &Architecture, settings: &Settings) -> String {
+fn advice(architecture: &Architecture, settings: &Settings, is_mostly_data: bool) -> String {
+    if is_mostly_data {
+        return "Most of that is the program and its data. Give it more memory, or fewer rows or columns".into();
+    }
     let is_quantised = settings.policy.load_in_4bit || architecture.stored_in_4bit;
     let changes = [
         (!settings.policy.use_peft, "use_peft = true"),
@@ -193,17 +200,34 @@ mod tests {
         let (outcome, said, checkpointing) = planned(8000, 4000);
         assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
         let in_chunks = |free| planned_with(Settings::with("prompts_per_step = 32"), 8000, free);
-        let (_, said, _) = in_chunks(5000);
-        assert!(said.contains("activations are cached"), "{said}");
-        let (outcome, said, checkpointing) = in_chunks(2000);
-        assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("activations"), "{said}");
+        let [roomy, tight] = [5000, 2000].map(|free| {
+            let (outcome, said, checkpointing) = in_chunks(free);
+            assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto, "{said}");
+            let (with_cache, _) = said.split_once(" where activations are cached").expect(&said);
+            with_cache.rsplit(' ').next().unwrap().parse::<f64>().unwrap() * 1024.0
+        });
+        assert!(tight < 2000.0 - 256.0 && (2000.0..5000.0).contains(&roomy), "{tight} and {roomy} MiB");
+        let (outcome, said, _) = in_chunks(600);
+        assert!(outcome.is_ok() && !said.contains("activations"), "{said}");
         let (outcome, said, checkpointing) = planned(8000, 1400);
         assert!(outcome.is_ok() && checkpointing == Checkpointing::Auto && !said.contains("Warning"), "{said}");
-        let (outcome, said, checkpointing) = planned(8000, 800);
-        assert!(outcome.is_ok() && checkpointing == Checkpointing::On && !said.contains("Warning"), "{said}");
-        let (outcome, said, _) = planned(8000, 500);
+        let (outcome, said, _) = planned(8000, 800);
+        assert!(outcome.is_ok() && said.contains("with checkpointing") && !said.contains("Warning"), "{said}");
+        let (outcome, said, checkpointing) = planned(8000, 500);
+        assert_eq!(checkpointing, Checkpointing::On);
         assert!(outcome.is_ok() && said.contains("Warning") && said.contains("load_in_4bit"), "{said}");
         let refusal = planned(300, 300).0.unwrap_err();
         assert!(refusal.is_input() && refusal.to_string().contains("load_in_4bit"), "{refusal}");
+    }
+
+    #[test]
+    fn data_that_leaves_no_room_for_the_model_is_refused_and_named() {
+        let settings = Settings::default();
+        let architecture = Architecture::read(&ModelFiles::locate(&settings.policy.model).unwrap()).unwrap();
+        let mut options = PolicyOptions::new(Method::Frozen, Precision::Bf16);
+        let budget = MemoryBudget { total: 4096 << 20, free: 4096 << 20, process: 4000 << 20 };
+        let refusal = plan(&architecture, &mut options, &settings, Some(100), &budget, &mut Subscribers::default());
+        let message = refusal.unwrap_err().to_string();
+        assert!(message.contains("at least 4.") && message.contains("fewer rows"), "{message}");
     }
 }
