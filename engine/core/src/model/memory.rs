@@ -10,7 +10,7 @@ use crate::config::{HardwareSettings, Optimizer, Settings};
 use crate::events::{Event, Subscribers};
 use crate::{Error, Result};
 
-/// Left out of the budgets, for what a step takes beside its tensors: above all, freed blocks that the allocator keeps.
+/// Left out of the budgets, for what a step takes beside its tensors: plugins, tasks, and the allocator's freed blocks.
 const RESERVE_BYTES: usize = 256 << 20;
 
 /// In bytes.
@@ -98,18 +98,20 @@ pub(super) fn plan(
         _ => "this machine",
     };
     let MemoryEstimate { weights, training, .. } = MemoryEstimate::of(architecture, options, &work, budget.free)?;
+    // The allocator rounds blocks up and leaves gaps between them, which comes to about a tenth of all but the weights.
+    let resident = |bytes: usize| process + bytes + if is_on_device { 0 } else { (bytes - weights) / 10 };
     let left = budget.free.saturating_sub(process + weights + training);
     options.host_budgets = MemoryBudgets::on_host(left - RESERVE_BYTES.min(left / 2));
     let mut estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
-    if process + estimate.upper_bound() > budget.free {
+    if resident(estimate.upper_bound()) > budget.free {
         options.host_budgets.activation_cache = 0;
         estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     }
-    if process + estimate.peak() > budget.free && options.checkpointing == Checkpointing::Auto {
+    if resident(estimate.peak()) > budget.free && options.checkpointing == Checkpointing::Auto {
         options.checkpointing = Checkpointing::On;
         estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     }
-    let peak = gib(process + estimate.peak());
+    let peak = gib(resident(estimate.peak()));
     let least = gib(process + estimate.minimum());
     let free = gib(budget.free);
     let total = gib(budget.total);
@@ -118,7 +120,7 @@ pub(super) fn plan(
     let sampling = gib(estimate.sampling);
     let pass = gib(estimate.pass);
     let checkpointing = if estimate.checkpoints { " with checkpointing" } else { "" };
-    let most = gib(process + estimate.upper_bound());
+    let most = gib(resident(estimate.upper_bound()));
     let with_cache = if most == peak { String::new() } else { format!("; up to {most} where activations are cached") };
     let program = if is_on_device { String::new() } else { format!("program and data {}, ", gib(process)) };
     let bound = if prompt_tokens.is_some() { "about" } else { "up to" };
@@ -133,7 +135,7 @@ pub(super) fn plan(
             "this run needs at least {least} GiB, and {place} has {total}. {advice}"
         )));
     }
-    if process + estimate.peak() > budget.free {
+    if resident(estimate.peak()) > budget.free {
         subscribers.emit(&Event::Warning(&format!(
             "this run may need {peak} GiB, and {place} has {free} free. Lower `micro_batch_tokens` and \
              `max_concurrent_sequences`. {advice}"
