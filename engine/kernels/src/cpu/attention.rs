@@ -37,12 +37,13 @@ fn strips(packing: &Packing, heads: Heads) -> Vec<Vec<StripSegment>> {
     let strip_rows = packing.rows().div_ceil(count).max(MIN_STRIP_ROWS).next_multiple_of(TILE_TOKENS);
     let mut strips = Vec::from_iter((0..packing.rows()).step_by(strip_rows).map(|_| Vec::new()));
     for (segment, path) in packing.segments().iter().zip(packing.paths()) {
-        for index in segment.rows.start / strip_rows..segment.rows.end.div_ceil(strip_rows) {
+        let reached = strips.iter_mut().enumerate().take(segment.rows.end.div_ceil(strip_rows));
+        for (index, strip) in reached.skip(segment.rows.start / strip_rows) {
             let rows = segment.rows.start.max(index * strip_rows)..segment.rows.end.min((index + 1) * strip_rows);
             let position = segment.position + rows.start - segment.rows.start;
-            let kept = if strips[index].is_empty() { 0 } else { position };
+            let kept = if strip.is_empty() { 0 } else { position };
             let new_keys = path[kept..position + rows.len()].to_vec();
-            strips[index].push(StripSegment { rows, position, kept, new_keys });
+            strip.push(StripSegment { rows, position, kept, new_keys });
         }
     }
     strips
