@@ -18,7 +18,7 @@ PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "
 
 
 def make_case(vocab: int) -> Case:
-    """Groups that share a prompt, with lengths on both sides of the kernels' tiles."""
+    """Groups that share a prompt, with lengths on both sides of the kernels' tiles, and a tree of episodes."""
     draws = random.Random(0)
     groups = {131: [1, 17, 64, 97], 65: [33, 63, 130], 200: [5, 70], 3: [150]}
     sequences = []
@@ -26,10 +26,23 @@ def make_case(vocab: int) -> Case:
         prompt = draws.choices(range(vocab), k=prompt_length)
         for length in lengths:
             tokens = prompt + draws.choices(range(vocab), k=length)
-            mask = [False] * prompt_length + [True] * length
-            weights = [draws.gauss(0, 0.01) for _ in range(length)]
-            sequences.append({"tokens": tokens, "mask": mask, "weights": weights})
+            sequences.append({"tokens": tokens, "mask": [False] * prompt_length + [True] * length})
+    sequences += episodes(draws, vocab)
+    for sequence in sequences:
+        sequence["weights"] = [draws.gauss(0, 0.01) for _ in range(sum(sequence["mask"]))]
     return {"temperature": TEMPERATURE, "sequences": sequences}
+
+
+def episodes(draws: random.Random, vocab: int) -> list[dict[str, Any]]:
+    """Each parts from an earlier one at some depth. Their distinct tokens are too many for one pass on a GPU."""
+    opening, turns = 300, ([True] * 150 + [False] * 50) * 2
+    tree: list[dict[str, Any]] = [{"tokens": draws.choices(range(vocab), k=opening), "mask": [False] * opening}]
+    for _ in range(24):
+        parent = draws.choice(tree)
+        depth = draws.randint(opening, len(parent["tokens"]))
+        tokens = parent["tokens"][:depth] + draws.choices(range(vocab), k=len(turns))
+        tree.append({"tokens": tokens, "mask": parent["mask"][:depth] + turns})
+    return tree[1:]
 
 
 def load(model: Path, dtype: str, device: str) -> Any:
