@@ -117,13 +117,7 @@ impl<'a> Benchmark<'a> {
 
         let mut model = Model::locate(&settings)?;
         model.in_environment = observation_words.is_some();
-        let mut planned = settings.clone();
-        if let Some(words) = observation_words {
-            let turn = settings.sampling.max_completion_length + words;
-            let episode = prompts.words + settings.environment.max_turns.saturating_mul(turn);
-            planned.environment.max_episode_tokens = settings.environment.max_episode_tokens.min(episode);
-        }
-        model.plan_memory(&planned, observation_words.is_none().then_some(prompts.words), &mut subscribers)?;
+        model.plan_memory(&settings, observation_words.is_none().then_some(prompts.words), &mut subscribers)?;
         let (rewards, source) = match observation_words {
             None => (RewardSet::random()?, RewardSource::Benchmark),
             Some(observation_words) => {
