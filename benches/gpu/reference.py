@@ -21,7 +21,7 @@ def make_case(vocab: int) -> Case:
     """Groups that share a prompt, with lengths on both sides of the kernels' tiles, and a tree of episodes."""
     draws = random.Random(0)
     groups = {131: [1, 17, 64, 97], 65: [33, 63, 130], 200: [5, 70], 3: [150]}
-    sequences = []
+    sequences: list[dict[str, Any]] = []
     for prompt_length, lengths in groups.items():
         prompt = draws.choices(range(vocab), k=prompt_length)
         for length in lengths:
