@@ -145,7 +145,9 @@ impl<'a> Reader<'a> {
     }
 
     fn byte(&mut self) -> u8 {
-        self.take(1)[0]
+        let [byte, rest @ ..] = self.0 else { unreachable!("only what was written is read") };
+        self.0 = rest;
+        *byte
     }
 
     fn integer(&mut self) -> u64 {

@@ -82,7 +82,15 @@ fn hash(mut value: Value) -> u64 {
 
 /// Digests of tasks, under each way in which one may be met again.
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(from = "Vec<u64>")]
 pub(crate) struct TrainedOn(BTreeSet<u64>);
+
+/// Building the set at once is several times faster than inserting millions of digests.
+impl From<Vec<u64>> for TrainedOn {
+    fn from(digests: Vec<u64>) -> Self {
+        Self(BTreeSet::from_iter(digests))
+    }
+}
 
 impl TrainedOn {
     pub fn of_rows<'a>(
@@ -90,19 +98,19 @@ impl TrainedOn {
         dataset: &DatasetSettings,
         environment: Option<&EnvironmentSource>,
     ) -> Self {
-        let mut digests = BTreeSet::new();
+        let mut digests = Vec::new();
         for row in rows.map(PackedTask::unpack) {
-            digests.insert(TaskKey::Prompt.digest(&row));
+            digests.push(TaskKey::Prompt.digest(&row));
             if environment.is_some() {
                 digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(&row)));
             }
             // The prompt was made from these columns, and other settings would make another.
             let is_from_columns = dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column);
             if is_from_columns && !row.data.is_empty() {
-                digests.insert(row_digest(&row.data));
+                digests.push(row_digest(&row.data));
             }
         }
-        Self(digests)
+        digests.into()
     }
 
     /// For a task as `samples.jsonl` has it: `system_prompt` may have been added, or an environment's opening put in.
