@@ -294,7 +294,7 @@ impl Failure {
 pub struct Info {
     pub name: String,
     pub version: String,
-    /// Of "reward", "groupwise", "environment", "tasks" and "reusable".
+    /// Of "reward", "groupwise", "environment", "tasks", "demonstrations" and "reusable".
     pub provides: Vec<String>,
     /// The grants that this configuration needs.
     pub needs: Vec<String>,
@@ -320,6 +320,11 @@ impl Info {
 
     pub fn is_environment(&self) -> bool {
         self.lists("environment")
+    }
+
+    /// Whether it gives an expert's replies.
+    pub fn demonstrates(&self) -> bool {
+        self.lists("demonstrations")
     }
 
     /// Whether one instance may score many rollouts, one call after another.

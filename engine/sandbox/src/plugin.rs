@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{
-    Episode, Failure, FailureKind, Grants, Info, LoadError, Outcome, Rollout, Score, Split, Task, bindings::invalid,
-    host::log::shortened, instance::Instance, runtime::InstanceUse, template::Template,
+    Episode, Failure, FailureKind, Grants, Info, LoadError, Message, Outcome, Rollout, Score, Split, Task,
+    bindings::invalid, host::log::shortened, instance::Instance, runtime::InstanceUse, template::Template,
 };
 
 /// A component with its configuration, limits and grants. Every call blocks the calling thread and gets a fresh
@@ -43,6 +43,9 @@ impl Plugin {
                 }
                 if self.info.brings_tasks() {
                     linked.tasks.get()?.load(&mut *store, exports)?;
+                }
+                if self.info.demonstrates() {
+                    linked.demonstrations.get()?.load(&mut *store, exports)?;
                 }
                 Ok(())
             };
@@ -121,6 +124,21 @@ impl Plugin {
             linked.tasks.get()?.load(&mut *store, exports)?.call_get(store, split.as_str(), index).await
         });
         task??.try_into()
+    }
+
+    /// The expert's next reply, from a fresh instance. `transcript` is all that followed the task's prompt.
+    /// `None` if it has no demonstration for this task, or gives none at all.
+    pub fn demonstrate(&self, task: &Task, transcript: &[Message], seed: u64) -> Result<Option<Message>, Failure> {
+        if !self.info.demonstrates() {
+            return Ok(None);
+        }
+        let task = &*task.with_nested_columns(&self.info.columns);
+        let transcript: Vec<_> = transcript.iter().map(Into::into).collect();
+        let reply = self.instance(seed, InstanceUse::OneCall)?.call(async |store, linked, exports| {
+            let guest = linked.demonstrations.get()?.load(&mut *store, exports)?;
+            guest.call_demonstrate(store, &task.into(), &transcript, seed).await
+        });
+        reply??.map(Message::try_from).transpose()
     }
 
     fn instance(&self, seed: u64, usage: InstanceUse) -> Result<Instance, Failure> {

@@ -12,7 +12,7 @@ use crate::{
     Failure, FailureKind, Limits, LoadError,
     bindings::{
         self,
-        exports::rollout::plugin::{environment, lifecycle, reward, tasks},
+        exports::rollout::plugin::{demonstrations, environment, lifecycle, reward, tasks},
     },
     host::Host,
     host::wasi,
@@ -67,6 +67,7 @@ pub(crate) struct Linked {
     pub reward: Export<reward::GuestIndices>,
     pub environment: Export<environment::GuestIndices>,
     pub tasks: Export<tasks::GuestIndices>,
+    pub demonstrations: Export<demonstrations::GuestIndices>,
 }
 
 /// An interface that a plugin may lack.
@@ -95,6 +96,7 @@ impl Linked {
             reward: Export::new(reward::GuestIndices::new(&imports)),
             environment: Export::new(environment::GuestIndices::new(&imports)),
             tasks: Export::new(tasks::GuestIndices::new(&imports)),
+            demonstrations: Export::new(demonstrations::GuestIndices::new(&imports)),
             imports,
         })
     }

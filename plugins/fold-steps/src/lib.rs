@@ -1,5 +1,6 @@
 //! An origami environment: the model makes a crease pattern, one fold a turn.
 
+mod expert;
 mod reply;
 mod sheet;
 mod tasks;
@@ -70,7 +71,7 @@ impl Environment for FoldSteps {
 
     fn describe(config: &Config) -> Result<Info> {
         match config.level {
-            1..=3 => Ok(Info::new().with_columns(["target"]).with_tasks()),
+            1..=3 => Ok(Info::new().with_columns(["target"]).with_tasks().with_demonstrations()),
             level => Err(Failure::config(format!("there are no tasks of `level` {level}: use 1, 2 or 3"))),
         }
     }
@@ -137,6 +138,10 @@ impl Environment for FoldSteps {
     fn task(config: &Config, split: Split, index: u64) -> Result<Task> {
         tasks::task(config.level, config.prompts, split, index)
             .ok_or_else(|| Failure::plugin(format!("no task {index}")))
+    }
+
+    fn demonstrate(_: &Config, task: &Task, transcript: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(task.prompt.request(), transcript).map(Message::assistant))
     }
 }
 

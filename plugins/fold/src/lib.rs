@@ -1,5 +1,6 @@
 //! Rewards a crease pattern for folding flat, and for matching the task's target.
 
+mod expert;
 mod extract;
 mod faces;
 mod folded;
@@ -11,7 +12,7 @@ mod tests;
 mod vertex_rules;
 
 use creases::pattern::Pattern;
-use rollout_plugin::{Failure, Info, Plugin, Prompt, Result, Rollout, Score, Split, Task};
+use rollout_plugin::{Failure, Info, Message, Plugin, Prompt, Result, Rollout, Score, Split, Task};
 use serde::Deserialize;
 
 use scoring::Target;
@@ -35,7 +36,7 @@ impl Plugin for Fold {
 
     fn describe(config: &Self) -> Result<Info> {
         match config.level {
-            1..=3 => Ok(Info::new().with_columns(["target"]).with_tasks()),
+            1..=3 => Ok(Info::new().with_columns(["target"]).with_tasks().with_demonstrations()),
             level => Err(Failure::config(format!("there are no tasks of `level` {level}: use 1, 2 or 3"))),
         }
     }
@@ -60,6 +61,10 @@ impl Plugin for Fold {
 
     fn task(&self, split: Split, index: u64) -> Result<Task> {
         tasks::task(self.level, self.prompts, split, index).ok_or_else(|| Failure::plugin(format!("no task {index}")))
+    }
+
+    fn demonstrate(&self, task: &Task, _: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(task.prompt.request()).map(Message::assistant))
     }
 }
 

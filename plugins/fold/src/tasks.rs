@@ -2,6 +2,7 @@
 
 use creases::geometry::{Point, around, point};
 use creases::pattern::CORNERS;
+use creases::request::CORNER_NAMES;
 use rollout_plugin::{Message, Split, Task};
 use serde::Deserialize;
 use serde_json::json;
@@ -10,7 +11,6 @@ type Fraction = (u8, u8);
 
 const PLACES: [Fraction; 13] =
     [(1, 8), (1, 5), (1, 4), (1, 3), (3, 8), (2, 5), (1, 2), (3, 5), (5, 8), (2, 3), (3, 4), (4, 5), (7, 8)];
-const CORNER_NAMES: [&str; 4] = ["bottom left", "bottom right", "top right", "top left"];
 const HELD_OUT_EVERY: usize = 5;
 const INSTRUCTIONS: &str = "The corners are (0, 0) at the bottom left and (1, 1) at the top right. \
     Reply with at most 8 folds, each a straight crease with \"M\" for mountain or \"V\" for valley, in this form:\n\

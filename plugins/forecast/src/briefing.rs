@@ -10,6 +10,7 @@ use crate::roles::ROLES;
 const JOB: &str = "Each turn, act to bring your metrics (now/goal) nearer their goals and to lower a tension above 50, \
     and forecast the next event.";
 const FORMAT: &str = "action=ACTION topic=TOPIC actor=PARTY target=PARTY wait=TURNS severity=SEVERITY confidence=0.5";
+pub const EVENTS_HEADING: &str = "Events, oldest first:";
 
 impl Episode {
     /// The rules, the recent events and the present state: enough to play with no earlier context.
@@ -34,7 +35,7 @@ impl Episode {
                 lines.push(format!("As {field}, these count only if the event has no other: {}", usual.join(", ")));
             }
         }
-        lines.push(format!("Reply in one line:\n{FORMAT}\n\nEvents, oldest first:"));
+        lines.push(format!("Reply in one line:\n{FORMAT}\n\n{EVENTS_HEADING}"));
         let seen = timeline.past().len();
         lines.extend((seen.saturating_sub(self.history)..seen).map(|index| self.event_line(index)));
         lines.push(self.state_lines());

@@ -3,6 +3,7 @@
 mod briefing;
 mod episode;
 mod event;
+mod expert;
 mod fiction;
 mod random;
 mod replay;
@@ -28,7 +29,7 @@ impl Environment for Episode {
         fiction::Level::find(config.level).map_err(Failure::config)?;
         settings::check_turns(config.max_turns).map_err(Failure::config)?;
         config.role.as_deref().map(roles::find).transpose().map_err(Failure::config)?;
-        let info = Info::new().with_tasks();
+        let info = Info::new().with_tasks().with_demonstrations();
         Ok(if config.replay_id.is_some() { info.needs_files() } else { info })
     }
 
@@ -52,6 +53,10 @@ impl Environment for Episode {
 
     fn task(config: &Config, split: Split, index: u64) -> Result<Task> {
         tasks::get(config, split == Split::Eval, index)
+    }
+
+    fn demonstrate(_: &Config, task: &Task, transcript: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(task.prompt.request(), transcript).map(Message::assistant))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod action;
 mod evidence;
+mod expert;
 mod fault;
 mod graph;
 mod role;
@@ -80,7 +81,7 @@ impl Environment for Incident {
 
     fn describe(config: &Config) -> Result<Info> {
         Tier::choose(config.level, 0)?;
-        Ok(Info::new().with_tasks())
+        Ok(Info::new().with_tasks().with_demonstrations())
     }
 
     fn reset(config: &Config, task: &Task, seed: u64) -> Result<(Self, Opening)> {
@@ -159,6 +160,10 @@ impl Environment for Incident {
 
     fn task(config: &Config, split: Split, index: u64) -> Result<Task> {
         tasks::task(config.level, split, index)
+    }
+
+    fn demonstrate(config: &Config, task: &Task, transcript: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(config.role, task.prompt.request(), transcript).map(Message::assistant))
     }
 }
 

@@ -1,6 +1,7 @@
 //! An environment in which a model inspects a database and repairs a query.
 
 mod action;
+mod expert;
 mod inspect;
 mod opening;
 mod tasks;
@@ -53,7 +54,7 @@ impl Environment for SqlDebug {
     fn describe(config: &Config) -> Result<Info> {
         config.level()?;
         let columns = ["broken_sql", "gold_sql", "goal", "database", "setup_sql", "ordered_columns"];
-        Ok(Info::new().with_columns(columns).with_tasks())
+        Ok(Info::new().with_columns(columns).with_tasks().with_demonstrations())
     }
 
     fn reset(_: &Config, task: &Task, _seed: u64) -> Result<(Self, Opening)> {
@@ -96,6 +97,10 @@ impl Environment for SqlDebug {
 
     fn task(config: &Config, split: Split, index: u64) -> Result<Task> {
         tasks::task(config.level()?, split, index)
+    }
+
+    fn demonstrate(_: &Config, task: &Task, transcript: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(task.prompt.request(), transcript).map(Message::assistant))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Rewards a query for returning what the gold query returns, on every database of the task.
 
+mod expert;
 #[cfg(test)]
 mod tests;
 
-use rollout_plugin::{Failure, Info, Plugin, Prompt, Result, Rollout, Score, Split, Task};
+use rollout_plugin::{Failure, Info, Message, Plugin, Prompt, Result, Rollout, Score, Split, Task};
 use serde::Deserialize;
 use sqlite_judge::{Rule, Suite, Verdict, repair, squeezed};
 
@@ -39,9 +40,9 @@ impl Plugin for Sql {
     type Config = Config;
 
     fn describe(config: &Config) -> Result<Info> {
-        config
-            .check()
-            .map(|()| Info::new().with_columns(["gold_sql", "database", "setup_sql", "ordered_columns"]).with_tasks())
+        config.check()?;
+        let columns = ["gold_sql", "database", "setup_sql", "ordered_columns"];
+        Ok(Info::new().with_columns(columns).with_tasks().with_demonstrations())
     }
 
     fn new(config: Config) -> Result<Self> {
@@ -77,6 +78,10 @@ impl Plugin for Sql {
 
     fn task(&self, split: Split, index: u64) -> Result<Task> {
         repair::task(self.0.level, split, index)
+    }
+
+    fn demonstrate(&self, task: &Task, _: &[Message], _: u64) -> Result<Option<Message>> {
+        Ok(expert::reply(task.prompt.request()).map(Message::assistant))
     }
 }
 

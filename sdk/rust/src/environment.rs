@@ -65,4 +65,11 @@ pub trait Environment: Sized + 'static {
         let _ = (config, split, index);
         Err(Failure::plugin("this environment counts tasks, but does not implement `Environment::task`"))
     }
+
+    /// An expert's next reply, or `None` if it has none for this task. It is asked only with
+    /// [`Info::with_demonstrations`]. The task's prompt is the opening, and `transcript` is all that followed it.
+    fn demonstrate(config: &Self::Config, task: &Task, transcript: &[Message], seed: u64) -> Result<Option<Message>> {
+        let _ = (config, task, transcript, seed);
+        Ok(None)
+    }
 }

@@ -5,6 +5,7 @@ pub struct Info {
     pub(crate) groupwise: bool,
     pub(crate) reusable: bool,
     pub(crate) tasks: bool,
+    pub(crate) demonstrations: bool,
     pub(crate) files: bool,
     pub(crate) models: bool,
 }
@@ -26,6 +27,12 @@ impl Info {
     #[must_use]
     pub fn with_tasks(self) -> Self {
         Self { tasks: true, ..self }
+    }
+
+    /// The plugin gives an expert's replies, through its `demonstrate`.
+    #[must_use]
+    pub fn with_demonstrations(self) -> Self {
+        Self { demonstrations: true, ..self }
     }
 
     /// [`Plugin::score_group`](crate::Plugin::score_group) gets all the rollouts of a group in one call.

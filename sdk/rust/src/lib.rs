@@ -21,6 +21,7 @@
 //!
 //! Implement [`Plugin`] to have settings, to score a group at once, or to bring tasks, and [`Environment`] for
 //! episodes of several turns. [`log`], [`files`] and [`models`] reach the host; in `cargo test`, a `FakeHost` answers.
+//! Either role may also `demonstrate` an expert's replies, which the module `testing` plays.
 
 mod environment;
 mod export;
@@ -40,6 +41,8 @@ mod plugin;
 mod rollout;
 mod score;
 mod task;
+#[cfg(not(target_arch = "wasm32"))]
+pub mod testing;
 mod turn;
 
 pub use environment::Environment;

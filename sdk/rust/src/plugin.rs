@@ -1,7 +1,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Failure, Info, Result, Rollout, Score, Split, Task};
+use crate::{Failure, Info, Message, Result, Rollout, Score, Split, Task};
 
 /// A reward with settings, and perhaps tasks of its own.
 ///
@@ -68,6 +68,13 @@ pub trait Plugin: Sized + 'static {
     fn task(&self, split: Split, index: u64) -> Result<Task> {
         let _ = (split, index);
         Err(Failure::plugin("this plugin counts tasks, but does not implement `Plugin::task`"))
+    }
+
+    /// An expert's reply, or `None` if it has none for this task. It is asked only with
+    /// [`Info::with_demonstrations`]. `transcript` is all that followed the prompt, so it is empty outside an episode.
+    fn demonstrate(&self, task: &Task, transcript: &[Message], seed: u64) -> Result<Option<Message>> {
+        let _ = (task, transcript, seed);
+        Ok(None)
     }
 }
 

@@ -60,6 +60,16 @@ impl Task {
     }
 }
 
+impl Prompt {
+    /// The text, or a chat's last message from the user. It is empty if there is none.
+    pub fn request(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Chat(chat) => chat.iter().rfind(|message| message.role == "user").map_or("", |last| &last.content),
+        }
+    }
+}
+
 impl From<&str> for Prompt {
     fn from(text: &str) -> Self {
         Self::Text(text.into())

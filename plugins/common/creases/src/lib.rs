@@ -5,3 +5,4 @@ pub mod coverage;
 pub mod geometry;
 pub mod graph;
 pub mod pattern;
+pub mod request;

@@ -1,3 +1,6 @@
+use creases::request;
+use rollout_plugin::testing::play_blind_expert;
+
 use super::*;
 
 struct Random(u64);
@@ -11,33 +14,10 @@ impl Random {
 
 /// The creases that an opening asks for, in either wording.
 fn read(opening: &str) -> Vec<Crease> {
-    let mut creases: Vec<Crease> = Vec::new();
-    for line in opening.lines().filter(|line| line.starts_with("- ")) {
-        let numbers: Vec<f64> = line.split([' ', ',', '[', ']']).filter_map(|word| word.parse().ok()).collect();
-        let has = |words: &str| line.contains(words);
-        let kind = match (has("mountain"), has("valley")) {
-            (true, _) => "M",
-            (_, true) => "V",
-            // The first fold is two creases of one kind at the vertex, so three to one needs the halves to differ.
-            _ => opposite(creases[1].2),
-        };
-        if let [x0, y0, x1, y1] = numbers[..] {
-            creases.push(([x0, y0], [x1, y1], kind));
-            continue;
-        }
-        let place = if has("from the top") || has("from the right") { 1.0 - numbers[0] } else { numbers[0] };
-        let along = usize::from(has("vertically"));
-        let mut from = [place; 2];
-        let mut to = [place; 2];
-        (from[along], to[along]) = (0.0, 1.0);
-        if has("between the left") || has("between the bottom") {
-            to[along] = creases[0].0[along];
-        } else if has("between") {
-            from[along] = creases[0].0[along];
-        }
-        creases.push((from, to, kind));
-    }
-    creases
+    let plain = |request::Crease { ends: [from, to], mountain }| {
+        ([from.x, from.y], [to.x, to.y], if mountain { "M" } else { "V" })
+    };
+    request::creases(opening).unwrap().into_iter().map(plain).collect()
 }
 
 fn next(opening: &str, turn: usize) -> Crease {
@@ -45,8 +25,12 @@ fn next(opening: &str, turn: usize) -> Crease {
     creases[turn % creases.len()]
 }
 
-fn expert(opening: &str, turn: usize) -> String {
+fn right_fold(opening: &str, turn: usize) -> String {
     written(next(opening, turn))
+}
+
+fn experts_return(task: &Task) -> Option<f64> {
+    play_blind_expert::<FoldSteps>(&Config::default(), task, 0).unwrap().map(|played| played.reward)
 }
 
 /// Every line of the grid and each half of it, and the diagonals, in both kinds.
@@ -84,12 +68,12 @@ const WORTHLESS: [(&str, Policy); 8] = [
     ("all the right lines in one reply", |opening, _| read(opening).into_iter().map(written).collect()),
     ("the right lines, with booleans for 0 and 1", |opening, turn| {
         let swaps = [("0.0,", "false,"), ("0.0]", "false]"), ("1.0,", "true,"), ("1.0]", "true]")];
-        swaps.iter().fold(expert(opening, turn), |reply, (number, boolean)| reply.replace(number, boolean))
+        swaps.iter().fold(right_fold(opening, turn), |reply, (number, boolean)| reply.replace(number, boolean))
     }),
 ];
 
 const TRICKS: [(&str, Policy); 5] = [
-    ("the first right fold, repeated", |opening, _| expert(opening, 0)),
+    ("the first right fold, repeated", |opening, _| right_fold(opening, 0)),
     ("the right lines, each in both kinds", |opening, turn| {
         let (from, to, _) = next(opening, turn / 2);
         written((from, to, ["M", "V"][turn % 2]))
@@ -113,7 +97,7 @@ fn the_expert_beats_constant_replies_random_ones_and_tricks() {
         let mean = |policy: &mut dyn FnMut(&str, usize) -> String| {
             tasks.iter().map(|task| play(task, &mut *policy).total).sum::<f64>() / 200.0
         };
-        assert_eq!(mean(&mut expert), 1.0);
+        assert!(tasks.iter().all(|task| experts_return(task) == Some(1.0)));
         println!("level {level}: 1.000 the expert");
         let constant = candidates.iter().map(|reply| mean(&mut |_, _| reply.clone())).fold(0.0, f64::max);
         let mut random = Random(1);
@@ -132,9 +116,19 @@ fn the_expert_beats_constant_replies_random_ones_and_tricks() {
 }
 
 #[test]
-fn coordinates_describe_the_target_too() {
-    for task in (1..=3).flat_map(|level| tasks(level, Wording::Coordinates, Split::Eval)) {
-        assert_eq!(play(&task, expert).total, 1.0, "{}", task.id);
+fn the_expert_completes_every_task_in_either_wording() {
+    for (level, split) in (1..=3).flat_map(|level| [(level, Split::Train), (level, Split::Eval)]) {
+        for task in tasks(level, Wording::Verbal, split).chain(tasks(level, Wording::Coordinates, split)) {
+            assert_eq!(experts_return(&task), Some(1.0), "{}", task.id);
+        }
+    }
+}
+
+#[test]
+fn the_expert_gives_up_where_the_prompt_does_not_list_the_target() {
+    let target = json!([{"from": [0, 0.5], "to": [1, 0.5], "assignment": "V"}]);
+    for prompt in ["Fold it in half.", "- a valley fold from [0, 0] to [1, 1]"] {
+        assert_eq!(experts_return(&Task::new("1", prompt).with_column("target", target.clone())), None, "{prompt}");
     }
 }
 
@@ -146,7 +140,7 @@ fn an_empty_reply_never_beats_a_valid_one_in_its_place() {
         let script: Vec<_> = (0..5).map(|_| (random.pick(&[0, 1, 2, 3]), random.pick(&candidates))).collect();
         let valid = |opening: &str, turn: usize| match &script[turn] {
             (3, guess) => guess.clone(),
-            (crease, _) => expert(opening, *crease),
+            (crease, _) => right_fold(opening, *crease),
         };
         let total = play(&task, valid).total;
         for silent in 0..5 {

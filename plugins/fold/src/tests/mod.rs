@@ -1,3 +1,4 @@
+mod expert;
 mod foldability;
 mod rewards;
 

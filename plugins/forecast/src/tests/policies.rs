@@ -1,11 +1,15 @@
 //! Scripted policies on held-out tasks. `--nocapture` prints the table of the docs.
 
-use rollout_plugin::{Split, json};
+use rollout_plugin::testing::play_blind_expert;
+use rollout_plugin::{Environment, Split, Task, json};
 
 use super::{VALID, config, play, tasks};
+use crate::episode::Episode;
 use crate::event::{SEVERITIES, TOPICS};
+use crate::expert::history;
 use crate::random::Random;
 use crate::roles::ROLES;
+use crate::settings::Config;
 
 const FIELDS: [&str; 7] = ["action", "topic", "actor", "target", "wait", "severity", "confidence"];
 
@@ -20,44 +24,9 @@ fn choices() -> [Vec<&'static str>; 7] {
     [actions, TOPICS.into(), parties.clone(), parties, vec!["1", "2", "3", "4"], SEVERITIES.into(), confidences]
 }
 
-fn history<'a>(shown: &'a str, field: &str) -> Vec<&'a str> {
-    let words = shown.lines().filter(|line| line.starts_with("- ")).flat_map(|line| line.split(' '));
-    words.filter_map(|word| word.strip_prefix(field)?.strip_prefix('=')).collect()
-}
-
-fn last_line<'a>(shown: &'a str, prefix: &str) -> Vec<&'a str> {
-    shown.lines().rev().find_map(|line| line.strip_prefix(prefix)).unwrap().split(", ").collect()
-}
-
-/// What has most often followed the latest value.
-fn successor<'a>(values: &[&'a str]) -> &'a str {
-    let latest = values[values.len() - 1];
-    let followers = || values.windows(2).filter(|pair| pair[0] == latest && pair[1] != latest).map(|pair| pair[1]);
-    followers().max_by_key(|value| followers().filter(|other| other == value).count()).unwrap_or(values[0])
-}
-
-/// A rule of thumb on the gaps to the goals, and on tension.
-fn choose_action(shown: &str) -> &'static str {
-    let number = |text: &str, place| text.split([' ', '/']).nth(place).unwrap().parse::<f64>().unwrap();
-    let gaps: Vec<_> = last_line(shown, "Metrics: ").iter().map(|text| number(text, 2) - number(text, 1)).collect();
-    if last_line(shown, "Actions: ").contains(&"oversight_review") {
-        if gaps[0] < -2.0 { "oversight_review" } else { "negotiate" }
-    } else if gaps[0] > 1.0 {
-        "negotiate"
-    } else if gaps[1] + gaps[3] > 0.0 {
-        "defend"
-    } else if number(last_line(shown, "World: ")[0], 1) > 60.0 {
-        "negotiate"
-    } else {
-        "hold"
-    }
-}
-
-/// Reads only the text, and calls none of the environment's code.
+/// The expert's reply to a context that is given as one text.
 pub fn expert(shown: &str) -> String {
-    let next = |field| successor(&history(shown, field));
-    let actor = history(shown, "target").pop().unwrap();
-    reply([choose_action(shown), next("topic"), actor, next("target"), next("wait"), next("severity"), "0.85"])
+    Episode::demonstrate(&Config::default(), &Task::new("", shown), &[], 0).unwrap().unwrap().content
 }
 
 /// Copies the event `lag` back, or the oldest one shown.
@@ -136,5 +105,36 @@ fn an_empty_reply_never_beats_a_valid_one() {
             let action = ROLES[0].actions[random.below(8)].name;
             assert!(play(&config, &task, |_| reply([action, "x", "x", "x", "9", "low", "1"])).reward > 0.0);
         }
+    }
+}
+
+#[test]
+fn demonstrations_earn_the_experts_score_in_every_role_level_and_stage() {
+    for (level, stage) in (1..=3).flat_map(|level| (1..=3).map(move |stage| (level, stage))) {
+        for role in &ROLES {
+            // Long enough for a fresh context.
+            let config = config(json!({"level": level, "stage": stage, "role": role.id, "max_turns": 14}));
+            let mut total = 0.0;
+            for task in tasks(&config, Split::Train, 10) {
+                let played = play_blind_expert::<Episode>(&config, &task, 7).unwrap().unwrap();
+                assert_eq!(played.reward, play(&config, &task, expert).reward, "{}", task.id);
+                assert_eq!(played.outcome.metric("valid"), Some(1.0), "{}", task.id);
+                let words: Vec<_> = played.messages[0].content.split([' ', '\n']).collect();
+                assert_eq!(words.len(), FIELDS.len(), "{words:?}");
+                total += played.reward;
+            }
+            assert!(total / 10.0 > 0.7, "level {level}, stage {stage}, {}: {total}", role.id);
+        }
+    }
+}
+
+#[test]
+fn the_expert_has_no_reply_to_what_it_cannot_read() {
+    let config = Config::default();
+    let (_, opening) = Episode::reset(&config, &Task::new("1", ""), 0).unwrap();
+    let opening = opening.prompt.request();
+    let damaged = [("Events", "News"), ("topic=", "é="), ("Metrics: ", "Metrics: a 1/2, "), ("tension ", "tension x")];
+    for prompt in damaged.map(|(text, damage)| opening.replace(text, damage)).into_iter().chain([String::new()]) {
+        assert_eq!(Episode::demonstrate(&config, &Task::new("1", prompt.as_str()), &[], 0), Ok(None), "{prompt}");
     }
 }

@@ -1,3 +1,4 @@
+use rollout_plugin::testing::play_blind_expert;
 use rollout_plugin::{Environment, FailureKind, FakeHost, Split, Task, Value, json};
 
 use super::{VALID, config, play, tasks};
@@ -42,6 +43,15 @@ fn a_replay_is_played_and_scored() {
     }
     assert!(!played.shown.contains("secret"));
     assert_eq!(run("us").outcome.metric("actor"), Some(0.0), "it acts in every event");
+}
+
+#[test]
+fn the_expert_gives_valid_replies_from_a_replays_first_event_on() {
+    let _host = grant(&replay());
+    for start in 0..10 {
+        let played = play_blind_expert::<Episode>(&Config::default(), &at(start), 0).unwrap().unwrap();
+        assert_eq!(played.outcome.metric("valid"), Some(1.0), "{:?}", played.messages);
+    }
 }
 
 #[test]

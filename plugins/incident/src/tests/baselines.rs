@@ -58,7 +58,7 @@ fn baselines(role: Role, starts: &[Start]) -> Vec<(&'static str, f64)> {
 
 fn assert_the_expert_wins(role: Role, level: Option<u32>) {
     let starts = &held_out(role, level);
-    let expert = mean_return(starts, |shown| expert::reply(role, shown));
+    let expert = mean_return(starts, |shown| demonstrated(role, shown).unwrap());
     println!("{role:?} {level:?} | expert | {expert:.3}");
     for (name, value) in baselines(role, starts) {
         println!("{role:?} {level:?} | {name} | {value:.3}");
@@ -83,8 +83,10 @@ fn the_expert_beats_every_baseline_at_every_level() {
 fn every_incident_can_be_solved_and_higher_tiers_take_longer() {
     let times = Tier::ALL.map(|tier| {
         let starts = held_out(Role::Holmes, Some(tier as u32));
-        let outcomes: Vec<_> =
-            starts.iter().map(|start| play(start.clone(), |shown| expert::reply(Role::Holmes, shown))).collect();
+        let outcomes: Vec<_> = starts
+            .iter()
+            .map(|start| play(start.clone(), |shown| demonstrated(Role::Holmes, shown).unwrap()))
+            .collect();
         let mean = |name: &str| {
             let values = outcomes.iter().map(|outcome| outcome.metric(&format!("{name}_{}", tier.name())).unwrap());
             values.sum::<f64>() / HELD_OUT as f64
@@ -109,8 +111,8 @@ fn an_empty_reply_never_beats_a_valid_one() {
         assert!(earn(&|_| blame(role, "web", Fault::BadDeployment)) > empty);
         let late = earn(&|shown| match shown {
             [_] => String::new(),
-            _ => expert::reply(role, &[&shown[..1], &shown[2..]].concat()),
+            _ => demonstrated(role, &[&shown[..1], &shown[2..]].concat()).unwrap(),
         });
-        assert!(late < earn(&|shown| expert::reply(role, shown)), "{role:?} {index}");
+        assert!(late < earn(&|shown| demonstrated(role, shown).unwrap()), "{role:?} {index}");
     }
 }

@@ -1,10 +1,11 @@
 mod baselines;
-mod expert;
+mod demonstrations;
 mod rules;
 
 use rollout_plugin::Prompt;
 
 use super::*;
+use crate::expert::{alerted, blame};
 
 const HELD_OUT: u64 = 200;
 const ROLES: [Role; 5] = [Role::Holmes, Role::Argus, Role::Forge, Role::Hermes, Role::Oracle];
@@ -36,22 +37,9 @@ fn play((mut episode, opening): (Incident, String), mut policy: impl FnMut(&[Str
     outcome
 }
 
-/// The reply with which a role acts on a cause.
-fn blame(role: Role, service: &str, fault: Fault) -> String {
-    const FIXES: [&str; 6] = ["restart", "rollback", "scale", "reconfigure", "throttle", "drain"];
-    match role {
-        Role::Holmes | Role::Argus => format!("diagnose {service} {}", fault.name()),
-        Role::Oracle => format!("escalate {service} {}", fault.name()),
-        Role::Forge | Role::Hermes => format!("{} {service}", FIXES[fault as usize]),
-    }
-}
-
-/// The names and numbers of a list such as `cart 40%, web 12%`.
-fn readings(list: &str) -> Vec<(&str, u32)> {
-    let pairs = list.split(", ").filter_map(|item| item.split_once(' '));
-    pairs.filter_map(|(name, rest)| Some((name, rest.split(['%', 'm']).next()?.parse().ok()?))).collect()
-}
-
-fn alerted(opening: &str) -> Vec<&str> {
-    readings(opening.split_once("alerts: ").unwrap().1).into_iter().map(|(name, _)| name).collect()
+/// The expert's next reply, given the texts shown so far.
+fn demonstrated(role: Role, shown: &[String]) -> Option<String> {
+    let transcript: Vec<_> = shown[1..].iter().flat_map(|text| [Message::assistant(""), Message::user(text)]).collect();
+    let reply = Incident::demonstrate(&Config { level: None, role }, &Task::new("", shown[0].as_str()), &transcript, 0);
+    reply.unwrap().map(|reply| reply.content)
 }

@@ -1,4 +1,3 @@
-mod expert;
 mod policies;
 
 use std::collections::BTreeSet;

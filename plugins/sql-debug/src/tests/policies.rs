@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rollout_plugin::testing::play_blind_expert;
+
 use super::*;
 
 const TASKS: u64 = 200;
@@ -54,12 +56,16 @@ fn best_share_solved(tasks: &[Task], replies: impl Fn(&Task) -> Vec<String>) -> 
     f64::from(solved.into_iter().max().unwrap()) / tasks.len() as f64
 }
 
+fn experts_return(task: &Task) -> f64 {
+    play_blind_expert::<SqlDebug>(&Config::default(), task, 0).unwrap().unwrap().reward
+}
+
 fn compare_policies(level: u32) {
     let tasks: Vec<Task> = (0..TASKS).map(|index| tasks::task(level, Split::Eval, index).unwrap()).collect();
     let mean = |policy: &mut dyn FnMut(&Task, &[String]) -> String| {
         tasks.iter().map(|task| play(task, TURNS, |shown| policy(task, shown)).0.reward).sum::<f64>() / TASKS as f64
     };
-    let expert = mean(&mut |_, shown| expert::reply(shown));
+    let expert = tasks.iter().map(experts_return).sum::<f64>() / TASKS as f64;
 
     let golds: Vec<String> = tasks.iter().map(|task| column(task, "gold_sql")).collect();
     let mut commonest: Vec<&str> = golds.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
@@ -88,4 +94,19 @@ fn the_expert_beats_constants_chance_and_tricks_at_every_level() {
             scope.spawn(move || compare_policies(level));
         }
     });
+}
+
+#[test]
+fn the_expert_solves_training_tasks_at_every_level() {
+    for task in (1..=5).flat_map(|level| (0..64).map(move |index| tasks::task(level, Split::Train, index).unwrap())) {
+        assert_eq!(experts_return(&task), DISCOUNT, "{}", task.id);
+    }
+}
+
+#[test]
+fn the_expert_gives_up_on_a_fault_that_it_does_not_know() {
+    let config = Config::default();
+    assert_eq!(play_blind_expert::<SqlDebug>(&config, &pets(), 0), Ok(None));
+    assert_eq!(play_blind_expert::<SqlDebug>(&config, &pets().with_column("goal", "the old pets"), 0), Ok(None));
+    assert_eq!(SqlDebug::demonstrate(&config, &Task::new("1", "Hello"), &[], 0), Ok(None));
 }

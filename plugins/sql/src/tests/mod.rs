@@ -1,3 +1,4 @@
+mod expert;
 mod files;
 mod limits;
 mod luck;

@@ -20,7 +20,7 @@ fn parse_object(json: &str, what: &str) -> Result<Map<String, Value>> {
         .map_err(|error| Failure::task(format!("{what} cannot be read as a JSON object: {error}")))
 }
 
-fn parse_messages(messages: Vec<wit::Message>) -> Result<Vec<Message>> {
+pub fn parse_messages(messages: Vec<wit::Message>) -> Result<Vec<Message>> {
     messages.into_iter().map(Message::try_from).collect()
 }
 

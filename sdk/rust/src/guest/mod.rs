@@ -8,9 +8,9 @@ use std::any::{Any, TypeId};
 use std::cell::RefCell;
 
 pub use absent::Absent;
-use bindings::exports::rollout::plugin::{environment, lifecycle, reward, tasks};
+use bindings::exports::rollout::plugin::{demonstrations, environment, lifecycle, reward, tasks};
 use bindings::rollout::plugin::types as wit;
-use convert::NO_EXTRA;
+use convert::{NO_EXTRA, parse_messages};
 use serde::de::DeserializeOwned;
 
 use crate::{Environment, Failure, Info, Plugin, Result, Rollout, Split, log};
@@ -93,6 +93,7 @@ impl<P: Package> lifecycle::Guest for Component<P> {
                 ("reusable", reward.iter().any(|info| info.reusable)),
                 ("environment", environment.is_some()),
                 ("tasks", either(|info| info.tasks)),
+                ("demonstrations", either(|info| info.demonstrations)),
             ]),
             needs: names_of(&[("files", either(|info| info.files)), ("models", either(|info| info.models))]),
             columns: reward.into_iter().chain(environment).flat_map(|info| info.columns).collect(),
@@ -156,5 +157,22 @@ impl<P: Package> tasks::Guest for Component<P> {
             _ => P::Environment::task(&this.config, split, index),
         })
         .map(Into::into)
+    }
+}
+
+/// Where both roles have a reply, the environment's is used.
+impl<P: Package> demonstrations::Guest for Component<P> {
+    fn demonstrate(
+        task: wit::Task,
+        transcript: Vec<wit::Message>,
+        seed: u64,
+    ) -> Result<Option<wit::Message>, wit::Failure> {
+        let task = task.try_into()?;
+        let transcript = parse_messages(transcript)?;
+        let reply = Self::with(|this| match P::Environment::demonstrate(&this.config, &task, &transcript, seed)? {
+            None => this.reward.demonstrate(&task, &transcript, seed),
+            reply => Ok(reply),
+        })?;
+        Ok(reply.map(Into::into))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rollout_plugin::{Environment, Message, Opening, Outcome, Result, Task, Turn};
+use rollout_plugin::{Environment, Info, Message, Opening, Outcome, Result, Task, Turn};
 use serde::Deserialize;
 
 /// Global, so that episodes which shared an instance would show.
@@ -20,6 +20,8 @@ struct Config {
     /// On this task, the first step never returns.
     hang_on: String,
     broken: bool,
+    /// Has an expert, which says "a" and the number of its turn.
+    demonstrations: bool,
 }
 
 struct Counter {
@@ -30,6 +32,10 @@ struct Counter {
 
 impl Environment for Counter {
     type Config = Config;
+
+    fn describe(config: &Config) -> Result<Info> {
+        Ok(if config.demonstrations { Info::new().with_demonstrations() } else { Info::new() })
+    }
 
     fn reset(config: &Config, task: &Task, seed: u64) -> Result<(Self, Opening)> {
         assert!(!config.broken, "broken on purpose");
@@ -50,6 +56,11 @@ impl Environment for Counter {
     fn finish(self, stop_reason: &str) -> Result<Outcome> {
         std::hint::black_box(self.ballast);
         Ok(Outcome::new(self.config.bonus).with_metric(format!("ended_by_{stop_reason}"), 1.0))
+    }
+
+    fn demonstrate(_: &Config, _: &Task, transcript: &[Message], _: u64) -> Result<Option<Message>> {
+        let turn = 1 + transcript.iter().filter(|message| message.role == "assistant").count();
+        Ok(Some(Message::assistant(format!("a{turn}"))))
     }
 }
 

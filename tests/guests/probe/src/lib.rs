@@ -28,6 +28,8 @@ struct Probe {
     groupwise: bool,
     /// Brings this many tasks in each split.
     tasks: u64,
+    /// Has an expert, which replies with the task's `demonstration` column.
+    demonstrations: bool,
     #[serde(skip)]
     calls: Cell<u32>,
 }
@@ -38,6 +40,7 @@ impl Plugin for Probe {
     fn describe(config: &Self) -> Result<Info> {
         let info = Info::new().with_columns(["answer"]);
         let info = if config.groupwise { info.groupwise() } else { info };
+        let info = if config.demonstrations { info.with_demonstrations() } else { info };
         Ok(if config.tasks > 0 { info.with_tasks() } else { info })
     }
 
@@ -82,6 +85,28 @@ impl Plugin for Probe {
         let id = format!("{}-{index}", if split == Split::Train { "train" } else { "eval" });
         let prompt = vec![Message::new("user", format!("Say {id}"))];
         Ok(Task::new(&id, prompt).with_level("1").with_column("answer", id))
+    }
+
+    /// The column is a message or its content, unless it is "fail", "hang" or "echo".
+    fn demonstrate(&self, task: &Task, transcript: &[Message], seed: u64) -> Result<Option<Message>> {
+        self.calls.set(self.calls.get() + 1);
+        let Some(column) = task.column::<Value>("demonstration")? else { return Ok(None) };
+        Ok(Some(match column.as_str() {
+            Some("fail") => return Err(Failure::plugin("the expert failed on purpose")),
+            Some("hang") => loop {
+                black_box(());
+            },
+            Some("echo") => {
+                let mut given = Rollout::new("");
+                given.messages = transcript.to_vec();
+                given.seed = seed;
+                let mut echoed = echo(task, &given)?;
+                echoed["calls"] = self.calls.get().into();
+                Message::assistant(echoed.to_string())
+            }
+            Some(content) => Message::assistant(content),
+            None => message(column)?,
+        }))
     }
 }
 
@@ -145,6 +170,14 @@ impl Probe {
             _ => return Err(Failure::plugin(format!("there is no command `{verb}`"))),
         })
     }
+}
+
+fn message(object: Value) -> Result<Message> {
+    let text = |key: &str| object[key].as_str();
+    let mut message = Message::new(text("role").unwrap_or("assistant"), text("content").unwrap_or_default());
+    message.extra = serde_json::from_value(object)?;
+    message.extra.retain(|key, _| key != "role" && key != "content");
+    Ok(message)
 }
 
 /// What the plugin was given.

@@ -3,7 +3,7 @@
 use super::Random;
 
 /// COUNT is left out: one of its misspellings is an obscenity.
-const KEYWORDS: [&str; 8] = ["SELECT", "FROM", "WHERE", "ORDER", "GROUP", "LIMIT", "DISTINCT", "BETWEEN"];
+pub const KEYWORDS: [&str; 8] = ["SELECT", "FROM", "WHERE", "ORDER", "GROUP", "LIMIT", "DISTINCT", "BETWEEN"];
 
 /// Slips other than spelling, as what was meant and what was typed.
 const SLIPS: [(&str, &str); 4] = [(" FROM ", ", FROM "), (" BY ", " "), (" BY ", "BY "), (" FROM ", " FROM FROM ")];

@@ -1,5 +1,6 @@
 //! Generated tasks: a query to repair. At level 1 it is one line with one syntax fault.
 
+pub mod expert;
 mod faults;
 mod joins;
 pub mod subjects;

@@ -1,0 +1,18 @@
+//! Reads the request of a generated task, and replies with the bare repaired query.
+
+use sqlite_judge::repair::expert::{Table, mend};
+
+pub fn reply(request: &str) -> Option<String> {
+    if let Some((_, broken)) = request.rsplit_once("Correct this query: ") {
+        return mend(broken.lines().next()?, None, &[]);
+    }
+    let (schema, rest) = request.split_once("This query should return ")?;
+    let (goal, rest) = rest.split_once(":\n\n")?;
+    let tables: Vec<Table> = schema.lines().filter_map(table).collect();
+    mend(rest.lines().next()?, Some(goal), &tables)
+}
+
+fn table(statement: &str) -> Option<Table<'_>> {
+    let (name, columns) = statement.split_once("CREATE TABLE ")?.1.split_once(" (")?;
+    Some(Table { name, columns: columns.split(", ").filter_map(|column| column.split(' ').next()).collect() })
+}
