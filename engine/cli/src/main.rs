@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    bench, completions, doctor, eval, export, generate, init, play, plugin, report, run, score, serve,
+    bench, completions, doctor, eval, export, generate, init, play, plugin, report, run, score, serve, sft,
 };
 use crate::error::report_failure;
 
@@ -40,6 +40,8 @@ enum Command {
     Init(init::Args),
     /// Train, and evaluate before and after
     Run(run::Args),
+    /// Train on examples or on the plugins' demonstrations, with no GRPO
+    Sft(sft::Args),
     /// Score a model, with or without an adapter, on held-out tasks
     Eval(eval::Args),
     /// Draw a run's report again, or compare runs
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Init(args) => init::execute(args),
         Command::Run(args) => ranks::lead(|group| run::execute(args, group)),
+        Command::Sft(args) => ranks::lead(|group| sft::execute(args, group)),
         Command::Eval(args) => ranks::lead(|group| eval::execute(args, group)),
         Command::Report(args) => report::execute(args),
         Command::Generate(args) => generate::execute(args),

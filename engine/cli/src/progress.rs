@@ -15,8 +15,10 @@ pub struct Progress {
     bar: ProgressBar,
     downloading: bool,
     max_steps: u64,
+    /// How many of the first are supervised.
+    sft_steps: u64,
     training_since: Instant,
-    /// Made before `training_since`, by a run that was resumed.
+    /// Made before `training_since`: by a run that was resumed, or in the supervised phase.
     earlier_steps: u64,
     /// How many lines each plugin has logged since the last report.
     logged: BTreeMap<String, usize>,
@@ -29,6 +31,7 @@ impl Progress {
             bar,
             downloading: false,
             max_steps: 0,
+            sft_steps: 0,
             training_since: Instant::now(),
             earlier_steps: 0,
             logged: BTreeMap::new(),
@@ -70,15 +73,21 @@ impl Progress {
                 let results = sampled + &greedy.unwrap_or_default();
                 self.line(&format!("held-out reward at step {}{how}: {results}", report.step));
                 if report.step < self.max_steps {
-                    self.show_steps(format!("reward - | step {}/{}", report.step, self.max_steps), report.step);
+                    self.show_steps(report.step);
                 }
+                self.restart_clock_after_sft(report.step);
             }
-            Event::Training { max_steps, steps_done, .. } => {
+            Event::LossEvaluated(measured) => {
+                self.line(&format!("held-out loss at step {}: {}", measured.step, number(measured.loss)));
+            }
+            Event::Training { max_steps, sft_steps, steps_done, .. } => {
                 self.max_steps = max_steps;
+                self.sft_steps = sft_steps;
                 self.earlier_steps = steps_done;
                 self.training_since = Instant::now();
-                self.show_steps(format!("reward - | step {steps_done}/{max_steps}"), steps_done);
+                self.show_steps(steps_done);
             }
+            Event::CheckpointSaved { step, .. } => self.restart_clock_after_sft(step),
             Event::Stepped(report) if self.bar.is_hidden() => self.line(&self.status(report)),
             Event::Stepped(report) => {
                 self.bar.set_message(self.status(report));
@@ -107,21 +116,37 @@ impl Progress {
         }
     }
 
-    /// Reward leads. The loss is left out: in GRPO it says nothing of how well the run goes.
-    fn status(&self, StepReport { step, metrics, .. }: &StepReport) -> String {
+    /// The steps of the two phases take different times.
+    fn restart_clock_after_sft(&mut self, step: u64) {
+        if step == self.sft_steps {
+            self.earlier_steps = step;
+            self.training_since = Instant::now();
+        }
+    }
+
+    /// In GRPO the reward leads, and the loss is left out: there it says nothing of how well the run goes.
+    fn status(&self, StepReport { step, metrics, is_supervised, .. }: &StepReport) -> String {
         let per_step = self.training_since.elapsed().as_secs_f64() / (step - self.earlier_steps) as f64;
-        let left = (per_step * (self.max_steps - step) as f64).round() as u64;
+        let last = if *is_supervised { self.sft_steps } else { self.max_steps };
+        let left = (per_step * (last - step) as f64).round() as u64;
+        let left = format!("{}m{:02}s left", left / 60, left % 60);
+        if *is_supervised {
+            let loss = number(Some(metrics["loss"]));
+            return format!("loss {loss} | {left} | supervised step {step}/{last} | {per_step:.1} s/step");
+        }
         format!(
-            "reward {} | {}m{:02}s left | step {step}/{} | length {:.0} | {per_step:.1} s/step",
+            "reward {} | {left} | step {step}/{} | length {:.0} | {per_step:.1} s/step",
             number(Some(metrics["reward"])),
-            left / 60,
-            left % 60,
             self.max_steps,
             metrics["completions/mean_length"],
         )
     }
 
-    fn show_steps(&self, message: String, step: u64) {
+    fn show_steps(&self, step: u64) {
+        let message = match step < self.sft_steps {
+            true => format!("loss - | supervised step {step}/{}", self.sft_steps),
+            false => format!("reward - | step {step}/{}", self.max_steps),
+        };
         self.restyle("{msg} {wide_bar}", &message, self.max_steps);
         self.bar.set_position(step);
     }

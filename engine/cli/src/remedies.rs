@@ -26,6 +26,7 @@ fn phrase(remedy: &Remedy) -> String {
         }
         Remedy::ChooseEnvironment => "pick one with --env NAME".into(),
         Remedy::GiveData => "give tasks with --data FILE".into(),
+        Remedy::GiveExamples => "give examples with `engine sft --data FILE`, or as `data` under [sft]".into(),
         Remedy::GiveEvalData => "evaluate the rows of a file with --file".into(),
         Remedy::IncludeTrainedTasks => "pass --include-trained".into(),
         Remedy::ChangeOutputDir => "choose another folder with --out".into(),

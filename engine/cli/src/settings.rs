@@ -23,6 +23,15 @@ impl ConfigArgs {
         let builder = self.settings.builder()?;
         Ok(if self.plugins.is_empty() { builder } else { builder.plugins(&self.plugins) })
     }
+
+    /// Has `--set KEY=` mean `--set TABLE.KEY=`, for each pair of names.
+    pub fn rename(&mut self, names: &[(&str, &str)]) {
+        for (key, _) in &mut self.settings.overrides.set {
+            if let Some((_, meant)) = names.iter().find(|(given, _)| given == key) {
+                *key = (*meant).to_owned();
+            }
+        }
+    }
 }
 
 #[derive(clap::Args)]

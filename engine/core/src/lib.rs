@@ -1,4 +1,4 @@
-//! Trains a language model with GRPO, from rewards that are sandboxed WASM components.
+//! Trains a language model with GRPO, from rewards that are sandboxed WASM components. Supervised steps may come first.
 //!
 //! Start with a [`Config`]. Beside plugins, it may hold rewards and environments in plain Rust: a closure, a
 //! [`Reward`], a [`GroupwiseReward`] or an [`Environment`].
@@ -80,11 +80,11 @@ pub use types::{
 pub use {
     distributed::{communicator::Communicator, process_group::ProcessGroup},
     eval::sampler::RolloutSampler,
-    events::{Evaluation, EvaluationReport, Event, PluginSwap, RunStatus, Scores, StepReport, Stopper},
+    events::{Evaluation, EvaluationReport, Event, HeldOutLoss, PluginSwap, RunStatus, Scores, StepReport, Stopper},
     plugins::swap::Swapper,
     run::{dry_run::TrivialReply, handle::Run, training::Training},
     stats::Estimate,
-    storage::summary::{BeforeAndAfter, HeldOutReward, Summary, TrainingReward},
+    storage::summary::{BeforeAndAfter, HeldOutReward, SftSummary, Summary, TrainingReward},
     train::follower::follow,
     types::Sample,
 };

@@ -17,6 +17,8 @@ pub(crate) enum Purpose {
     Resampling = 9,
     Dropout = 10,
     Redraw = 11,
+    ExampleOrder = 12,
+    Demonstration = 13,
 }
 
 pub(crate) fn key(seed: u64, purpose: Purpose, place: &[u64]) -> u64 {

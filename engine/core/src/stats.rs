@@ -75,6 +75,13 @@ impl Estimate {
         });
         Some(Self { mean, interval, tasks: count })
     }
+
+    /// With the interval of the paired t-test.
+    pub(crate) fn of_differences(differences: &[f64]) -> Option<Self> {
+        let Spread { count, mean, std, .. } = Spread::of(differences.iter().copied())?;
+        let radius = std.map(|std| student_t(count - 1) * std / (count as f64).sqrt());
+        Some(Self { mean, interval: radius.map(|radius| [mean - radius, mean + radius]), tasks: count })
+    }
 }
 
 /// The chance that `k` of `tries`, drawn without replacement, hold one of the `passes`: 1 - C(n - c, k) / C(n, k).

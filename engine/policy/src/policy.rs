@@ -108,6 +108,8 @@ impl Policy {
 
     /// Keeps the policy as it is now, for [`Self::reference_log_probs`].
     pub fn freeze_reference(&mut self) -> Result<()> {
+        // An earlier one's memory goes first.
+        self.reference = Reference::default();
         let Self { kernels, decoder, trained, .. } = self;
         self.reference = kernels.run(|| -> Result<Reference> {
             let weights = match trained.master_weights(kernels) {

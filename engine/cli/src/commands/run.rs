@@ -1,7 +1,9 @@
 //! `engine run`: trains, and prints the summary.
 
 use anyhow::Result;
-use rollout_engine::{HeldOutReward, ProcessGroup, Summary, Training, TrainingReward};
+use rollout_engine::{
+    ConfigBuilder, Estimate, HeldOutLoss, HeldOutReward, ProcessGroup, SftSummary, Summary, Training, TrainingReward,
+};
 
 use crate::output::print_result;
 use crate::progress::Progress;
@@ -11,23 +13,30 @@ use crate::table;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-    /// A name on the Hugging Face hub, or a folder
-    #[arg(long)]
-    model: Option<String>,
     /// Tasks, as JSONL [default: those that the plugins bring]
     #[arg(long, value_name = "FILE")]
     data: Option<String>,
+    /// How many steps of GRPO to train
+    #[arg(long, value_name = "N")]
+    steps: Option<String>,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+/// The flags that `engine sft` has too.
+#[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub config: ConfigArgs,
+    /// A name on the Hugging Face hub, or a folder
+    #[arg(long)]
+    model: Option<String>,
     /// The environment to play: a plugin's name, or the address of an OpenEnv server
     #[arg(long, value_name = "NAME|URL")]
     env: Option<String>,
     /// The run folder [default: runs/default]
     #[arg(long, value_name = "DIR")]
     out: Option<String>,
-    /// How many steps to train
-    #[arg(long, value_name = "N")]
-    steps: Option<String>,
     /// Branch from a checkpoint into a new folder
     #[arg(long, value_name = "CHECKPOINT")]
     from: Option<std::path::PathBuf>,
@@ -40,39 +49,44 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, ranks: ProcessGroup) -> Result<()> {
-    let mut builder = args.config.builder()?;
-    let flags = [
-        ("model", args.model),
-        ("data", args.data),
-        ("env", args.env),
-        ("output_dir", args.out),
-        ("max_steps", args.steps),
-    ];
-    for (key, value) in flags {
-        builder = with_flag(builder, key, value.as_deref())?;
+    let builder = with_flag(args.run.builder()?, "data", args.data.as_deref())?;
+    args.run.train(with_flag(builder, "max_steps", args.steps.as_deref())?, ranks)
+}
+
+impl RunArgs {
+    pub fn builder(&self) -> Result<ConfigBuilder> {
+        let mut builder = self.config.builder()?;
+        for (key, value) in [("model", &self.model), ("env", &self.env), ("output_dir", &self.out)] {
+            builder = with_flag(builder, key, value.as_deref())?;
+        }
+        Ok(builder)
     }
-    let mut progress = Progress::new();
-    let mut training =
-        Training::new(builder.build()?).fresh(args.fresh).ranks(ranks).subscribe(move |event| progress.show(event));
-    if let Some(checkpoint) = args.from {
-        training = training.branch_from(checkpoint);
+
+    pub fn train(self, builder: ConfigBuilder, ranks: ProcessGroup) -> Result<()> {
+        let mut progress = Progress::new();
+        let mut training =
+            Training::new(builder.build()?).fresh(self.fresh).ranks(ranks).subscribe(move |event| progress.show(event));
+        if let Some(checkpoint) = self.from {
+            training = training.branch_from(checkpoint);
+        }
+        if self.dry_run {
+            return dry_run(training);
+        }
+        // Until the model is loaded there is nothing to save, and a signal ends the program at once.
+        let stopper = training.stopper();
+        let run = training.start()?;
+        let signals = Signals::stop(stopper)?;
+        let summary = run.finish()?;
+        if !summary.is_finished() {
+            return Err(signals.into_error(summary.steps).into());
+        }
+        Ok(print_result(&describe(&summary))?)
     }
-    if args.dry_run {
-        return dry_run(training);
-    }
-    // Until the model is loaded there is nothing to save, and a signal ends the program at once.
-    let stopper = training.stopper();
-    let run = training.start()?;
-    let signals = Signals::stop(stopper)?;
-    let summary = run.finish()?;
-    if !summary.is_finished() {
-        return Err(signals.into_error(summary.steps).into());
-    }
-    Ok(print_result(&describe(&summary))?)
 }
 
 fn describe(summary: &Summary) -> String {
     let mut lines = vec![format!("Finished {} steps in {:.0} s.", summary.steps, summary.seconds)];
+    lines.extend(summary.sft.as_ref().map(describe_sft));
     if let TrainingReward { first: Some(first), best: Some(best), last_ten: Some(last), .. } = summary.reward {
         lines.push(format!("Reward in training: first {first:.3}, best {best:.3}, mean of the last ten {last:.3}."));
     }
@@ -93,17 +107,39 @@ fn describe(summary: &Summary) -> String {
         lines.push("The rewards changed during the run. Before and after are both scored with the final ones.".into());
     }
     if let (Some(before), Some(after)) = (&summary.eval.before, &summary.eval.after) {
-        let mut rows = table::rows("sampled ", &[&before.sampled, &after.sampled]);
-        if let (Some(before), Some(after)) = (&before.greedy, &after.greedy) {
-            rows.extend(table::rows("greedy ", &[before, after]));
+        let has_grpo = summary.sft.as_ref().is_some_and(|sft| sft.steps < summary.steps);
+        let between = summary.eval.after_sft.as_ref().filter(|_| has_grpo).map(|results| ("after SFT", results));
+        let columns = [Some(("before", before)), between, Some(("after", after))];
+        let (names, evaluations): (Vec<_>, Vec<_>) = columns.into_iter().flatten().unzip();
+        let mut rows = table::rows("sampled ", &Vec::from_iter(evaluations.iter().map(|results| &results.sampled)));
+        if let Some(greedy) = evaluations.iter().map(|results| results.greedy.as_ref()).collect::<Option<Vec<_>>>() {
+            rows.extend(table::rows("greedy ", &greedy));
         }
-        lines.push(table::draw(&format!("{} held-out tasks", after.sampled.tasks), &["before", "after"], rows));
+        lines.push(table::draw(&format!("{} held-out tasks", after.sampled.tasks), &names, rows));
+    }
+    if let Some(Estimate { mean, interval, .. }) = summary.eval.grpo_gain {
+        let interval = interval.map(|[low, high]| format!(" [{low:+.3}, {high:+.3}]")).unwrap_or_default();
+        lines.push(format!("GRPO changed the warm start's sampled reward by {mean:+.3}{interval}, paired by task."));
     }
     lines.join("\n")
 }
 
+fn describe_sft(sft: &SftSummary) -> String {
+    let mut text = format!("{} were supervised, on {} examples.", sft.steps, sft.examples);
+    if let (Some(first), Some(last)) = (sft.first_loss, sft.last_loss) {
+        text += &format!(" Loss in training: first {first:.3}, last {last:.3}.");
+    }
+    if let [HeldOutLoss { loss: Some(before), .. }, .., HeldOutLoss { loss: Some(after), .. }] = sft.held_out_loss[..] {
+        text += &format!(" Held-out loss: before {before:.3}, after {after:.3}.");
+    }
+    text
+}
+
 fn dry_run(training: Training) -> Result<()> {
     let replies = training.dry_run()?;
+    if replies.is_empty() {
+        return Ok(print_result("The checks passed.")?);
+    }
     let names: Vec<_> = replies.iter().map(|reply| reply.name).collect();
     let scores: Vec<_> = replies.iter().map(|reply| &reply.scores).collect();
     let corner = format!("{} tasks", scores[0].tasks);

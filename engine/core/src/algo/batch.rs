@@ -17,6 +17,18 @@ pub(crate) struct TrainBatch {
     pub segments: Vec<TrainSegment>,
     /// How many consecutive slots of the step make one prefix tree. `None` is all.
     pub slots_per_tree: Option<usize>,
+    pub loss: LossKind,
+}
+
+/// What is computed of a batch.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+pub(crate) enum LossKind {
+    #[default]
+    PolicyGradient,
+    /// Minus each trained token's log-prob.
+    CrossEntropy,
+    /// The same with no dropout and no gradient.
+    HeldOutCrossEntropy,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -55,9 +67,19 @@ impl TrainBatch {
         batch
     }
 
+    /// Each supervised example fills a slot.
+    pub fn of_examples<'a>(examples: impl IntoIterator<Item = &'a Vec<Segment>>) -> Self {
+        let mut batch = Self { loss: LossKind::CrossEntropy, ..Self::default() };
+        for (group, segments) in examples.into_iter().enumerate() {
+            let tokens = segments.iter().flat_map(|segment| &segment.mask).filter(|&&is_trained| is_trained).count();
+            batch.push(TrainTrajectory { group, advantage: 0.0, tokens, segments: 0..0 }, segments.iter());
+        }
+        batch
+    }
+
     /// The groups whose slot in the step is wanted.
     pub fn shard(&self, is_wanted: impl Fn(usize) -> bool) -> Self {
-        let mut shard = Self { slots_per_tree: self.slots_per_tree, ..Self::default() };
+        let mut shard = Self { slots_per_tree: self.slots_per_tree, loss: self.loss, ..Self::default() };
         for trajectory in self.trajectories.iter().filter(|trajectory| is_wanted(trajectory.group)) {
             let segments = self.segments[trajectory.segments.clone()].iter();
             shard.push(trajectory.clone(), segments.map(|segment| &segment.tokens));

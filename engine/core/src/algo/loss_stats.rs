@@ -46,6 +46,10 @@ impl LossStats {
         self.backward_time += later.backward_time;
     }
 
+    pub fn loss(&self) -> f64 {
+        self.trajectories.iter().map(|trajectory| trajectory.loss).sum()
+    }
+
     pub fn tokens(&self) -> f64 {
         self.trajectories.iter().map(|trajectory| trajectory.tokens).sum()
     }

@@ -27,6 +27,12 @@ impl LearningRateSchedule {
         }
     }
 
+    /// The same shape over the supervised steps, with a peak of its own.
+    pub fn supervised(optimizer: &OptimizerSettings, peak: Option<f64>, steps: u64) -> Self {
+        let training = TrainingSettings { max_steps: steps, ..TrainingSettings::default() };
+        Self { peak: peak.unwrap_or(optimizer.learning_rate), ..Self::new(optimizer, &training) }
+    }
+
     /// The rate of one of a step's updates, both counted from 0.
     pub fn at(&self, step: u64, iteration: u64) -> f64 {
         self.peak * rate_factor(self.scheduler, self.warmup, step * self.updates_per_step + iteration, self.updates)

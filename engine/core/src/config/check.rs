@@ -37,6 +37,9 @@ fn known_setting(key: &[String], value: Value) -> Result<Table, String> {
     if key == ["models", "judge"] && !value.is_table() {
         return Err("`models.judge` is a table: give the judge's `url` and `model` under [models.judge]".to_owned());
     }
+    if key == ["sft"] && !value.is_table() {
+        return Err("`sft` is a table: give its file as `sft.data`, or its length as `sft.steps`".to_owned());
+    }
     if key == ["openenv"] && !value.is_table() {
         return Err("`openenv` is a table: give the server's address as `env`".to_owned());
     }

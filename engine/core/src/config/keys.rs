@@ -5,7 +5,7 @@ mod trl;
 use rollout_sandbox::printable;
 use serde::Serialize;
 
-use super::sections::{HostModelSettings, OpenEnvSettings, PluginSettings};
+use super::sections::{HostModelSettings, OpenEnvSettings, PluginSettings, SftSettings};
 use super::settings::Settings;
 use crate::Remedy;
 
@@ -52,6 +52,21 @@ fn equivalent(key: &str) -> Option<&'static str> {
     })
 }
 
+/// Names from TRL's `SFTConfig`.
+fn equivalent_in_sft(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "max_steps" => "the setting is `sft.steps`",
+        "per_device_train_batch_size" | "gradient_accumulation_steps" => "set `sft.batch_size`, the examples in a step",
+        "max_seq_length" => "the setting is `sft.max_length`",
+        "assistant_only_loss" | "completion_only_loss" => "not needed: the loss is always on the replies alone",
+        "packing" | "padding_free" => "not needed: examples are packed and never padded",
+        _ if field_names(&Settings::default()).iter().any(|name| name == key) => {
+            "both phases share it, so put it above the first table"
+        }
+        _ => return None,
+    })
+}
+
 pub(super) struct UnknownKey {
     pub message: String,
     pub remedy: Option<Remedy>,
@@ -75,6 +90,7 @@ pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
         [openenv, key, ..] if openenv == "openenv" => {
             (key, field_names(&OpenEnvSettings::default()), (key == "url").then_some("the server's address is `env`"))
         }
+        [sft, key, ..] if sft == "sft" => (key, field_names(&SftSettings::default()), equivalent_in_sft(key)),
         [key, ..] => (key, field_names(&Settings::default()), equivalent(key)),
         [] => return Ok(()),
     };
@@ -83,7 +99,7 @@ pub(super) fn check(path: &[String]) -> Result<(), UnknownKey> {
     }
     let likeness = |name: &String| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), name);
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).cloned().unwrap_or_default();
-    let is_top_level = !["plugins", "models", "openenv"].contains(&path[0].as_str());
+    let is_top_level = !["plugins", "models", "openenv", "sft"].contains(&path[0].as_str());
     let from_trl = trl::advice(key).filter(|_| is_top_level);
     let hint = match (advice, from_trl) {
         (Some(advice), _) => format!(": {advice}"),

@@ -91,19 +91,33 @@ pub(super) fn resolve(layers: &[Layer]) -> Result<Settings> {
         merge(&mut table, layer.table.clone());
     }
     let mut settings = parse(table).map_err(Error::bad_setting)?;
-    if length_is_in_steps(layers) {
+    if length_is_in_steps(layers, |table| Some(table), "max_steps") == Some(true) {
         settings.training.num_train_epochs = None;
+    }
+    if let Some(sft) = &mut settings.sft {
+        match length_is_in_steps(layers, |table| table.get("sft")?.as_table(), "steps") {
+            Some(true) => sft.num_train_epochs = None,
+            Some(false) => sft.steps = None,
+            None => {}
+        }
+    }
+    settings.sft.take_if(|sft| sft.steps == Some(0));
+    if settings.training.max_steps == 0 && settings.sft.is_none() {
+        let problem = "max_steps = 0: it must be 1 or more, unless `[sft]` gives the run supervised steps";
+        return Err(Error::bad_setting(problem.into()).with_setting("max_steps"));
     }
     Ok(settings)
 }
 
 /// The last source to give a run's length decides. If it gives both, the steps win, as in TRL.
-fn length_is_in_steps(layers: &[Layer]) -> bool {
-    let gives = |source: &[Layer], key| source.iter().any(|layer| layer.table.contains_key(key));
+fn length_is_in_steps(layers: &[Layer], section: fn(&Table) -> Option<&Table>, steps: &str) -> Option<bool> {
+    let gives = |source: &[Layer], key: &str| {
+        source.iter().filter_map(|layer| section(&layer.table)).any(|table| table.contains_key(key))
+    };
     // Variables and `set` make a layer for each key, so a row of them is one source.
     let mut sources = layers.chunk_by(|a, b| a.source == b.source && a.source != LayerSource::Setter);
-    let last = sources.rfind(|source| gives(source, "max_steps") || gives(source, "num_train_epochs"));
-    last.is_some_and(|source| gives(source, "max_steps"))
+    let last = sources.rfind(|source| gives(source, steps) || gives(source, "num_train_epochs"));
+    last.map(|source| gives(source, steps))
 }
 
 fn read_file(path: &Path) -> Result<Table> {
@@ -128,7 +142,7 @@ fn read_file(path: &Path) -> Result<Table> {
 pub(super) fn is_table(key: &[String]) -> bool {
     matches!(
         key.iter().map(String::as_str).collect::<Vec<_>>()[..],
-        ["plugins" | "models" | "openenv"] | ["plugins", _] | ["models", "judge"]
+        ["plugins" | "models" | "openenv" | "sft"] | ["plugins", _] | ["models", "judge"]
     )
 }
 

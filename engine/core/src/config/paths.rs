@@ -16,7 +16,7 @@ pub(super) fn rebase(key: &[String], value: &mut Value, folder: &Path) {
         _ => return,
     };
     let is_path = match key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["data" | "eval_data"] => hub_name(Path::new(text)).is_none(),
+        ["data" | "eval_data"] | ["sft", "data" | "eval_data"] => hub_name(Path::new(text)).is_none(),
         ["adapter"] => text.starts_with('.') || folder.join(&text).parent().is_some_and(Path::is_dir),
         ["output_dir"] | ["plugins", _, "files"] => true,
         ["plugin_paths"] => !text.starts_with("builtin:"),
@@ -47,6 +47,10 @@ impl Settings {
         settings.plugin_paths = self.plugin_paths.iter().map(if_local).collect();
         settings.dataset.data = self.dataset.data.as_deref().map(data);
         settings.eval.eval_data = self.eval.eval_data.as_deref().map(data);
+        if let Some(sft) = &mut settings.sft {
+            sft.data = sft.data.as_deref().map(data);
+            sft.eval_data = sft.eval_data.as_deref().map(data);
+        }
         settings.output.output_dir = absolute(&self.output.output_dir);
         for plugin in settings.plugins.values_mut() {
             *plugin = plugin.with_absolute_paths();

@@ -37,7 +37,6 @@ impl Settings {
             ),
             count(self.environment.max_turns, 1, 65_536),
             count(self.environment.max_episode_tokens, 2, 1 << 24),
-            rule(self.training.max_steps > 0, "it must be 1 or more"),
             count(self.training.prompts_per_step, 1, 65_536),
             count(self.training.num_generations, 2, 4096),
             count(self.sampling.max_completion_length, 1, 1 << 20),
@@ -82,6 +81,19 @@ impl Settings {
             count(self.hardware.threads, 0, 1024),
             rule(self.hardware.micro_batch_tokens != Some(0), "it must be 1 or more"),
             count(self.hardware.max_concurrent_sequences, 0, 65_536),
+            self.sft.as_ref().and_then(|sft| {
+                let rules = [
+                    rule(!sft.completion_column.is_empty(), "it must name a column"),
+                    sft.max_length.and_then(|length| count(length, 2, 1 << 24)),
+                    rule(sft.steps.is_none_or(|steps| steps <= u32::MAX.into()), "it must be below 2^32"),
+                    sft.num_train_epochs.and_then(positive),
+                    count(sft.batch_size, 1, 65_536),
+                    sft.learning_rate.and_then(not_negative),
+                    rule(sft.min_reward.is_none_or(f64::is_finite), "it must be a finite number"),
+                    sft.eval_examples.and_then(|examples| count(examples, 0, 1_000_000)),
+                ];
+                rules.into_iter().flatten().next()
+            }),
             self.models.broken_rule(),
             self.environment.env.as_deref().and_then(openenv::broken_address_rule),
             self.openenv.broken_rule(),

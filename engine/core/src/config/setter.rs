@@ -42,6 +42,11 @@ impl<'a> Setter<'a> {
         self.inner(&["plugins", name])
     }
 
+    /// The table `[sft]`. Setting any of its keys gives the run supervised steps.
+    pub fn sft(&mut self) -> Setter<'_, SftSettings> {
+        self.inner(&["sft"])
+    }
+
     /// The table `[models]`.
     pub fn models(&mut self) -> Setter<'_, HostModelSettings> {
         self.inner(&["models"])
@@ -95,7 +100,7 @@ setters! { Settings, Settings {
     seed: u64,
 } except
     policy, dataset, environment, training, sampling, loss, optimizer, eval, output, hardware, tracking, hub,
-    models, openenv, plugins, native
+    sft, models, openenv, plugins, native
 }
 
 setters! { Settings, PolicySettings {
@@ -137,7 +142,7 @@ setters! { Settings, TrainingSettings {
     num_generations: usize,
     num_iterations: usize,
     max_resamples: usize,
-} }
+} except sft_steps }
 
 setters! { Settings, SamplingSettings {
     max_completion_length: usize,
@@ -241,6 +246,21 @@ setters! { PluginSettings, PluginSettings {
     timeout: Duration,
     memory: u64,
     config: JsonObject,
+} }
+
+setters! { SftSettings, SftSettings {
+    data: Option<PathBuf>,
+    data_subset: Option<String>,
+    data_split: impl Into<String>,
+    completion_column: impl Into<String>,
+    max_length: Option<usize>,
+    steps: Option<u64>,
+    num_train_epochs: Option<f64>,
+    batch_size: usize,
+    learning_rate: Option<f64>,
+    min_reward: Option<f64>,
+    eval_data: Option<PathBuf>,
+    eval_examples: Option<usize>,
 } }
 
 setters! { HostModelSettings, HostModelSettings {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::native::Native;
 use super::sections::{
     DatasetSettings, EnvironmentSettings, EvalSettings, HardwareSettings, HostModelSettings, HubSettings, LossSettings,
-    OpenEnvSettings, OptimizerSettings, OutputSettings, PluginSettings, PolicySettings, SamplingSettings,
+    OpenEnvSettings, OptimizerSettings, OutputSettings, PluginSettings, PolicySettings, SamplingSettings, SftSettings,
     TrackingSettings, TrainingSettings,
 };
 use super::units::duration;
@@ -65,6 +65,8 @@ pub struct Settings {
     pub swap_wait: Duration,
     /// Decides the adapter's start, the order of tasks and every sample.
     pub seed: u64,
+    /// Supervised training before GRPO, if there is to be any.
+    pub sft: Option<SftSettings>,
     /// The models that the `models` grant gives to plugins.
     pub models: HostModelSettings,
     /// The OpenEnv server that `env` names.
@@ -73,6 +75,21 @@ pub struct Settings {
     pub plugins: BTreeMap<String, PluginSettings>,
     #[serde(skip)]
     pub(crate) native: Native,
+}
+
+#[cfg(feature = "train")]
+impl Settings {
+    /// Whether a run can do without a reward, as it only trains on a file of examples.
+    pub(crate) fn is_only_supervised(&self) -> bool {
+        self.training.max_steps == 0 && self.sft.as_ref().is_some_and(|sft| sft.data.is_some())
+    }
+
+    /// The file of the held-out loss. Without rewards, `eval_data` can mean nothing else.
+    pub(crate) fn sft_eval_data(&self) -> Option<&std::path::Path> {
+        let has_rewards =
+            !self.plugin_paths.is_empty() || !self.native.names().is_empty() || self.environment.env.is_some();
+        self.sft.as_ref()?.eval_data.as_deref().or(self.eval.eval_data.as_deref().filter(|_| !has_rewards))
+    }
 }
 
 impl Default for Settings {
@@ -93,6 +110,7 @@ impl Default for Settings {
             plugin_paths: Vec::new(),
             swap_wait: Duration::from_secs(5),
             seed: 42,
+            sft: None,
             models: HostModelSettings::default(),
             openenv: OpenEnvSettings::default(),
             plugins: BTreeMap::new(),

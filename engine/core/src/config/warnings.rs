@@ -13,9 +13,10 @@ impl Settings {
             "cispo caps each ratio at `epsilon_high` itself, here {high}, and ratios start at 1: every token gets the \
              same weight. Set `epsilon_high` above 1, such as 5"
         );
+        let sft_rate = self.sft.as_ref().and_then(|sft| sft.learning_rate).unwrap_or(0.0);
         let checks = [
             (
-                !self.policy.use_peft && self.optimizer.learning_rate > 1e-4,
+                !self.policy.use_peft && self.optimizer.learning_rate.max(sft_rate) > 1e-4,
                 "this `learning_rate` suits LoRA, and may wreck a model that is trained in full. Try 1e-6 to 2e-5",
             ),
             (cispo && high < 1.0, low_cap.as_str()),

@@ -81,6 +81,15 @@ pub(crate) fn prefill<'a>(prompt: &'a Prompt, settings: &DatasetSettings) -> Opt
     }
 }
 
+#[cfg(feature = "train")]
+pub(crate) fn last_message(prompt: &Prompt) -> &str {
+    match prompt {
+        Prompt::Text(text) => text,
+        Prompt::Chat(messages) => messages.last().map_or("", |message| &message.content),
+        _ => "",
+    }
+}
+
 /// Gives a ready-made rollout of one reply the prefill that a run would, unless it has one.
 pub(crate) fn with_prefill(rollout: Rollout, prompt: &Prompt, settings: &DatasetSettings) -> Rollout {
     match prefill(prompt, settings) {

@@ -14,7 +14,7 @@ use crate::types::{JsonObject, Message, Prompt, Task, as_text};
 
 /// This column means what it does in TRL. Any other `prompt_column` is raw material.
 pub(super) const PROMPT: &str = "prompt";
-const ANSWER: &str = "answer";
+pub(super) const ANSWER: &str = "answer";
 
 pub(crate) struct TaskReader<'a> {
     settings: &'a DatasetSettings,
@@ -50,12 +50,17 @@ impl<'a> TaskReader<'a> {
         self.template.as_ref()?.fill(text)
     }
 
-    /// The task's id is `FILE:LINE`. Its prompt is empty if the row has none.
-    pub fn task(&self, mut row: Row, path: &Path) -> Result<Task> {
-        self.match_case(&mut row);
+    /// `FILE:LINE`.
+    pub fn id(row: &Row, path: &Path) -> String {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let item = row.item.map(|item| format!("#{item}")).unwrap_or_default();
-        let id = format!("{file}:{}{item}", row.line);
+        format!("{file}:{}{item}", row.line)
+    }
+
+    /// The task's prompt is empty if the row has none.
+    pub fn task(&self, mut row: Row, path: &Path) -> Result<Task> {
+        self.match_case(&mut row);
+        let id = Self::id(&row, path);
         let columns = std::mem::take(&mut row.columns);
         self.task_of_columns(id, columns).map_err(|problem| row.error(path, &problem))
     }

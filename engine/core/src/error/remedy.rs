@@ -19,6 +19,8 @@ pub enum Remedy {
     ChooseEnvironment,
     /// Give the tasks as `data`.
     GiveData,
+    /// Give supervised examples as `sft.data`.
+    GiveExamples,
     /// Evaluate the whole of a file, given as `eval_data`.
     GiveEvalData,
     /// Evaluate the tasks that the model was trained on too.
@@ -85,6 +87,7 @@ impl fmt::Display for Remedy {
             }
             Self::ChooseEnvironment => "name one as `env`",
             Self::GiveData => "give tasks as `data`",
+            Self::GiveExamples => "give a file of examples as `sft.data`",
             Self::GiveEvalData => "evaluate the rows of a file, given as `eval_data`",
             Self::IncludeTrainedTasks => "include the tasks that it was trained on",
             Self::ChangeOutputDir => "choose another `output_dir`",

@@ -1,4 +1,4 @@
-//! The first evaluation's replies, to and from a checkpoint, so that a resumed run can score them again.
+//! The replies of the first evaluation and of the warm start's, to and from a checkpoint, so that a resumed run can score them again.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::held_out::EvalGroups;
 use crate::storage::checkpoint::Checkpoint;
 use crate::storage::disk::{Durability, write_json};
-use crate::storage::layout::BEFORE;
 use crate::types::{Group, Outcome, Prompt, Rollout, Task, Trajectory, shared_task};
 use crate::{Error, Result};
 
@@ -60,15 +59,15 @@ impl SavedGroup {
     }
 }
 
-pub(crate) fn save_eval_groups(groups: &EvalGroups, checkpoint: &Path) -> Result<()> {
+pub(crate) fn save_eval_groups(groups: &EvalGroups, file: &Path) -> Result<()> {
     let all = |groups: &Vec<Group>| groups.iter().map(SavedGroup::of).collect();
     let saved = SavedEvalGroups { sampled: all(&groups.sampled), greedy: groups.greedy.as_ref().map(all) };
-    write_json(&checkpoint.join(BEFORE), &saved, Durability::Cached)
+    write_json(file, &saved, Durability::Cached)
 }
 
-/// `None` if the run has no held-out tasks.
-pub(crate) fn load_eval_groups(checkpoint: &Checkpoint) -> Result<Option<EvalGroups>> {
-    let path = checkpoint.path.join(BEFORE);
+/// `None` if the checkpoint has no file of this `name`.
+pub(crate) fn load_eval_groups(checkpoint: &Checkpoint, name: &str) -> Result<Option<EvalGroups>> {
+    let path = checkpoint.path.join(name);
     if !path.exists() {
         return Ok(None);
     }

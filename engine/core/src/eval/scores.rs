@@ -47,6 +47,16 @@ pub(crate) fn mean_scores(groups: &[Group], accounting: &Accounting, settings: &
     }
 }
 
+/// The mean over the tasks of how much the reward has risen. Each task is compared with itself, so their spread cancels.
+pub(crate) fn paired_gain(earlier: &[Group], later: &[Group], accounting: &Accounting) -> Option<Estimate> {
+    let reward = |group: &Group| {
+        let rewards = group.outcomes.iter().filter_map(|outcomes| accounting.reward(outcomes));
+        Spread::of(rewards).filter(|_| !accounting.drops(&group.outcomes)).map(|spread| spread.mean)
+    };
+    let gains = earlier.iter().zip(later).filter_map(|(earlier, later)| Some(reward(later)? - reward(earlier)?));
+    Estimate::of_differences(&Vec::from_iter(gains))
+}
+
 fn estimates(means: BTreeMap<String, Vec<f64>>, range: impl Fn(Spread) -> ScoreRange) -> BTreeMap<String, Estimate> {
     let estimate = |means: Vec<f64>| Estimate::of(&means, range(Spread::of(means.iter().copied())?));
     means.into_iter().filter_map(|(name, means)| Some((name, estimate(means)?))).collect()

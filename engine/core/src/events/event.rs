@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::reports::{EvaluationReport, StepReport};
+use super::reports::{EvaluationReport, HeldOutLoss, StepReport};
 use super::swap::PluginSwap;
 use crate::Remedy;
 use crate::types::LogLine;
@@ -31,10 +31,15 @@ pub enum Event<'a> {
         tasks: usize,
     },
     Evaluated(&'a EvaluationReport),
+    /// The loss on the held-out supervised examples was measured.
+    LossEvaluated(&'a HeldOutLoss),
     /// The steps begin.
     #[non_exhaustive]
     Training {
+        /// With the supervised ones.
         max_steps: u64,
+        /// How many of the first are supervised.
+        sft_steps: u64,
         /// Above 0 in a run that was resumed.
         steps_done: u64,
     },

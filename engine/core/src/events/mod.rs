@@ -16,7 +16,7 @@ pub(crate) use notes::Notes;
 #[cfg(feature = "train")]
 pub use {
     event::{Event, RunStatus},
-    reports::{Evaluation, EvaluationReport, Scores, StepReport},
+    reports::{Evaluation, EvaluationReport, HeldOutLoss, Scores, StepReport},
     stopper::Stopper,
     swap::PluginSwap,
 };

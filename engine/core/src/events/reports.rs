@@ -11,8 +11,10 @@ use crate::types::Sample;
 /// One finished step.
 #[derive(Debug)]
 pub struct StepReport {
-    /// Counted from 1.
+    /// Counted from 1, through the supervised steps and on.
     pub step: u64,
+    /// A supervised step has a `loss` that should fall, a `reward` that is NaN, and no samples.
+    pub is_supervised: bool,
     /// The figures of `metrics.jsonl`. NaN stands for its `null`.
     pub metrics: BTreeMap<String, f64>,
     /// The versions that scored it.
@@ -29,6 +31,16 @@ pub struct EvaluationReport {
     pub rescored: bool,
     pub results: Evaluation,
     pub(crate) samples: EvaluationSamples,
+}
+
+/// The mean cross-entropy of the held-out examples' replies, in nats for each token.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct HeldOutLoss {
+    /// How many steps came before it.
+    pub step: u64,
+    /// `None` if it is not finite.
+    pub loss: Option<f64>,
 }
 
 /// A version of a plugin, as the run folder records it.

@@ -196,6 +196,7 @@ const ALWAYS_COUNTED: usize = 16_384;
 /// Past this many tokens a text is of no use, so the rest of it is not tokenised.
 fn max_tokens_counted(settings: &Settings, positions: usize) -> Option<usize> {
     let longest = settings.dataset.max_prompt_length.unwrap_or(positions).max(settings.environment.max_episode_tokens);
+    let longest = longest.max(settings.sft.as_ref().map_or(0, |sft| sft.max_length.unwrap_or(positions)));
     (settings.dataset.task_format != TaskFormat::V1).then_some(longest.min(positions).max(ALWAYS_COUNTED))
 }
 

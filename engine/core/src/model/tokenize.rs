@@ -61,7 +61,12 @@ impl Model {
     }
 
     fn encode(&self, prompt: &Prompt, tools: &[Value]) -> Result<ChatPrompt> {
-        let prefill = prompt::prefill(prompt, &self.dataset);
+        self.encode_for(prompt, tools, true)
+    }
+
+    /// Unless it `may_continue`, a chat that ends with the assistant is answered in a new turn.
+    pub(super) fn encode_for(&self, prompt: &Prompt, tools: &[Value], may_continue: bool) -> Result<ChatPrompt> {
+        let prefill = prompt::prefill(prompt, &self.dataset).filter(|_| may_continue);
         let messages = match prompt {
             Prompt::Text(text) => {
                 let ids = self.tokenizer.encode_with_one_bos(text)?;
@@ -157,7 +162,7 @@ impl Model {
     }
 }
 
-fn shortened(text: &str) -> String {
+pub(crate) fn shortened(text: &str) -> String {
     let characters: Vec<char> = text.chars().collect();
     let left_out = characters.len().saturating_sub(2 * SHOWN);
     if left_out == 0 {

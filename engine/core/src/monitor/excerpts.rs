@@ -3,8 +3,9 @@
 use rollout_sandbox::printable;
 
 use crate::config::OutputSettings;
+use crate::data::prompt::last_message;
 use crate::events::StepReport;
-use crate::types::{Prompt, Sample};
+use crate::types::Sample;
 
 const PROMPT_CHARACTERS: usize = 100;
 const REPLY_CHARACTERS: usize = 200;
@@ -34,12 +35,4 @@ fn lines(sample: &Sample) -> [String; 2] {
     let reward = sample.reward.map_or("-".into(), |reward| format!("{reward:.3}"));
     [format!("  prompt: {prompt}"), format!("  reply ({reward}): {reply:.REPLY_CHARACTERS$}{cut}")]
         .map(|line| printable(&line))
-}
-
-pub(crate) fn last_message(prompt: &Prompt) -> &str {
-    match prompt {
-        Prompt::Text(text) => text,
-        Prompt::Chat(messages) => messages.last().map_or("", |message| &message.content),
-        _ => "",
-    }
 }

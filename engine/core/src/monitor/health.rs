@@ -19,6 +19,8 @@ const LOW_ENTROPY: (f64, f64) = (0.1, 0.2);
 
 #[derive(Default)]
 pub(crate) struct Health {
+    /// They come before the steps that have rewards.
+    sft_steps: u64,
     flat_steps: u64,
     skipped_updates: u64,
     masked_steps: u64,
@@ -66,11 +68,21 @@ impl Streak {
 }
 
 impl Health {
-    pub fn after_step(&mut self, report: &StepReport, loss: &LossSettings) -> Vec<String> {
+    pub fn after(sft_steps: u64) -> Self {
+        Self { sft_steps, ..Self::default() }
+    }
+
+    /// `why_flat` is asked only when a warning of equal rewards is due, since it calls the plugins.
+    pub fn after_step(
+        &mut self,
+        report: &StepReport,
+        loss: &LossSettings,
+        why_flat: &dyn Fn() -> String,
+    ) -> Vec<String> {
         let step = report.step;
         let metric = |name: &str| report.metrics[name];
         self.remember(report);
-        let mut warnings = Vec::from_iter(self.equal_rewards(report));
+        let mut warnings = Vec::from_iter(self.equal_rewards(report, why_flat));
         warnings.extend(self.mostly_cut_off(report));
         warnings.extend(self.collapsed_entropy(report));
         if loss.mask_truncated_completions
@@ -83,14 +95,20 @@ impl Health {
                 so_far(self.masked_steps)
             ));
         }
-        if metric("update_skipped") > 0.0 && is_due(&mut self.skipped_updates) {
-            warnings.push(format!(
-                "step {step} had a gradient that is not finite{}, so the weights were left as they were. \
-                 If that goes on, lower `learning_rate`",
-                so_far(self.skipped_updates)
-            ));
-        }
+        warnings.extend(self.skipped_update(report));
         warnings
+    }
+
+    pub fn skipped_update(&mut self, report: &StepReport) -> Option<String> {
+        let rate = if report.is_supervised { "sft.learning_rate" } else { "learning_rate" };
+        (report.metrics["update_skipped"] > 0.0 && is_due(&mut self.skipped_updates)).then(|| {
+            format!(
+                "step {} had a gradient that is not finite{}, so the weights were left as they were. If that goes \
+                 on, lower `{rate}`",
+                report.step,
+                so_far(self.skipped_updates)
+            )
+        })
     }
 
     /// Compares with the best evaluation so far.
@@ -139,7 +157,7 @@ impl Health {
         }
     }
 
-    fn equal_rewards(&mut self, report: &StepReport) -> Option<String> {
+    fn equal_rewards(&mut self, report: &StepReport, why_flat: &dyn Fn() -> String) -> Option<String> {
         let step = report.step;
         let metric = |name: &str| report.metrics[name];
         // Dropped groups have their own warning.
@@ -149,22 +167,26 @@ impl Health {
             return None;
         }
         let mut outcomes = report.samples.iter().flat_map(|sample| &sample.outcomes);
-        let cause = if outcomes.any(|(_, outcome)| outcome.failure().is_some()) {
-            "plugins failed, and the scores that were left did not differ within any group: see samples.jsonl"
-        } else if metric("reward").is_nan() {
-            "no completion got a reward. Check that the plugins apply to these tasks: see samples.jsonl"
-        } else if in_a_row < step && (in_a_row < 3 || is_solved(report)) {
-            // A run that has had something to learn from meets such steps by chance, and when it has learnt it all.
+        let has_failures = outcomes.any(|(_, outcome)| outcome.failure().is_some());
+        // A run that has had something to learn from meets such steps by chance, and when it has learnt it all.
+        let is_expected = in_a_row < step - self.sft_steps && (in_a_row < 3 || is_solved(report));
+        if (is_expected && !has_failures && !metric("reward").is_nan()) || !is_due(&mut self.flat_steps) {
             return None;
+        }
+        let cause = if has_failures {
+            "plugins failed, and the scores that were left did not differ within any group: see samples.jsonl".into()
+        } else if metric("reward").is_nan() {
+            "no completion got a reward. Check that the plugins apply to these tasks: see samples.jsonl".into()
         } else if metric("completions/clipped_ratio") > 0.5 && !is_solved(report) {
-            "within each group, all completions got the same reward, and most were cut off. If they need more room \
-             to earn one, raise `max_completion_length`"
+            format!(
+                "within each group, all completions got the same reward, and most were cut off. If they need more room \
+                 to earn one, raise `max_completion_length`. {}",
+                why_flat()
+            )
         } else {
-            "within each group, all completions got the same reward. If that goes on, the tasks are too hard or \
-             too easy for the model: change them, give partial credit, or raise `temperature` or `num_generations`"
+            format!("within each group, all completions got the same reward. {}", why_flat())
         };
-        is_due(&mut self.flat_steps)
-            .then(|| format!("step {step} had nothing to learn from{}: {cause}", so_far(self.flat_steps)))
+        Some(format!("step {step} had nothing to learn from{}: {cause}", so_far(self.flat_steps)))
     }
 
     fn mostly_cut_off(&mut self, report: &StepReport) -> Option<String> {

@@ -2,4 +2,5 @@
 
 pub(crate) mod excerpts;
 pub(crate) mod failures;
+pub(crate) mod flat_rewards;
 pub(crate) mod health;

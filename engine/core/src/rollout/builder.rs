@@ -1,5 +1,7 @@
 //! A trajectory under way: its tokens, its transcript and its limits. Ids are only ever appended.
 
+use std::sync::Arc;
+
 use rollout_policy::{ChatPrompt, Completion, FinishReason, Reply, tool_calls};
 use serde_json::{Value, json};
 
@@ -8,7 +10,8 @@ use crate::data::prompt::{prefill, with_system_prompt};
 use crate::env::episode::{Action, Observation};
 use crate::model::loading::Model;
 use crate::types::{
-    Failure, FailureKind, Message, Opening, Prompt, Rollout, Segment, StopReason, TokenizedPrompt, Trajectory, Turn,
+    Failure, FailureKind, Message, Opening, Prompt, Rollout, Segment, StopReason, Task, TokenizedPrompt, Trajectory,
+    Turn,
 };
 
 pub(crate) struct TrajectoryBuilder<'a> {
@@ -47,6 +50,16 @@ impl<'a> TrajectoryBuilder<'a> {
     /// What the model reads before its next reply.
     pub fn context(&self) -> &[u32] {
         self.trajectory.segments.last().map_or(&[], |segment| &segment.ids)
+    }
+
+    /// `task` as this trajectory met it.
+    pub fn task(&self, task: &Arc<Task>) -> Arc<Task> {
+        self.trajectory.task(task)
+    }
+
+    /// All that has followed the prompt.
+    pub fn transcript(&self) -> &[Message] {
+        &self.rollout.messages
     }
 
     /// How many replies the model has given.

@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::baselines::Baselines;
 use super::logs::RunLogs;
 use crate::config::{PolicySettings, Settings};
-use crate::eval::held_out::EvalGroups;
-use crate::eval::saved::save_eval_groups;
 use crate::plugins::Plugins;
 use crate::storage::checkpoint::{self, Checkpoint, CheckpointState};
 use crate::storage::disk::{Durability, files_below, write_file, write_folder};
@@ -62,7 +61,7 @@ impl RunFolder {
         &mut self,
         state: &mut CheckpointState,
         trainer: &Trainer,
-        first_evaluation: Option<&EvalGroups>,
+        baselines: &Baselines,
         settings: &Settings,
     ) -> Result<Option<PathBuf>> {
         self.logs.sync(&mut state.logs)?;
@@ -79,17 +78,14 @@ impl RunFolder {
             for name in [CONFIG, INPUTS] {
                 fs::copy(self.path().join(name), partial.join(name)).map_err(Error::writing(&partial.join(name)))?;
             }
-            if let Some(groups) = first_evaluation {
-                save_eval_groups(groups, partial)?;
-            }
-            Ok(())
+            baselines.save(partial)
         })?;
         Ok(Some(self.newest_checkpoint.insert(checkpoint).path.clone()))
     }
 
-    /// Keeps the newest `limit`, and the best.
+    /// Keeps the newest `limit`, the best and the warm start.
     pub fn prune_checkpoints(&self, limit: usize, summary: &Summary) -> Result<()> {
-        checkpoint::prune(self.path(), limit, &summary.best_steps())
+        checkpoint::prune(self.path(), limit, &summary.kept_steps())
     }
 
     pub fn write_summary(&self, summary: &Summary) -> Result<()> {
@@ -114,15 +110,20 @@ impl RunFolder {
     }
 }
 
-/// Gives the trainer a checkpoint's weights and optimiser. The KL term's reference stays the policy that was loaded.
+/// Gives the trainer a checkpoint's weights and optimiser. The KL term's reference stays as it is.
 pub(super) fn restore_trainer(trainer: &mut Trainer, checkpoint: &Checkpoint, settings: &PolicySettings) -> Result<()> {
+    load_weights(trainer, checkpoint, settings)?;
+    trainer.num_tokens = checkpoint.state().tokens;
+    Ok(trainer.learner.optimizer.restore(&checkpoint.path.join(OPTIMIZER))?)
+}
+
+/// On every rank.
+pub(super) fn load_weights(trainer: &mut Trainer, checkpoint: &Checkpoint, settings: &PolicySettings) -> Result<()> {
     let weights = checkpoint.path.join(result_name(settings));
     if settings.use_peft {
         trainer.policy.load_adapter(&weights)?;
     } else {
         trainer.policy.load_model(&weights)?;
     }
-    trainer.worker.ranks.broadcast_parameters(&trainer.policy)?;
-    trainer.num_tokens = checkpoint.state().tokens;
-    Ok(trainer.learner.optimizer.restore(&checkpoint.path.join(OPTIMIZER))?)
+    trainer.worker.ranks.broadcast_parameters(&trainer.policy)
 }

@@ -60,13 +60,16 @@ impl RunLogs {
         Ok(())
     }
 
-    fn append_samples(&self, samples: &[Sample], step: u64, phase: &str) -> Result<()> {
+    pub fn append_samples(&self, samples: &[Sample], step: u64, phase: &str) -> Result<()> {
         self.samples.append(samples.iter().map(|sample| sample.line(step, phase)))
     }
 
     fn metrics_line(&mut self, report: &StepReport) -> Value {
         let metrics = report.metrics.iter().map(|(name, value)| (name.as_str(), json!(value)));
         let mut line: Value = [("step", json!(report.step))].into_iter().chain(metrics).collect();
+        if report.is_supervised {
+            line["phase"] = "sft".into();
+        }
         line["plugins"] = by_plugin(report, |plugin| json!(plugin.sha256));
         let settings = plugin_settings(report);
         if settings != self.plugin_settings {

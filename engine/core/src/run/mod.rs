@@ -6,10 +6,13 @@
 //! | `preflight`, `resume` | all that can refuse a run; what may be carried on |
 //! | `start` | from the settings to a run that is ready for its next step |
 //! | `state` | the run's loop: swaps, steps, evaluations and checkpoints |
+//! | `warm_start` | going on from a checkpoint of a run with supervised steps |
+//! | `baselines` | the evaluations that the last one is compared with |
 //! | `event_bus` | who is told of each event |
 //! | `folder`, `logs` | writing the run folder; its `metrics.jsonl` and `samples.jsonl` |
 //! | `dry_run` | a run's checks, with no policy |
 
+mod baselines;
 pub(crate) mod dry_run;
 mod event_bus;
 mod folder;
@@ -20,3 +23,4 @@ mod resume;
 mod start;
 mod state;
 pub(crate) mod training;
+mod warm_start;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::resume::{self, Continuation, WAYS_ON};
+use super::warm_start;
 use crate::events::Subscribers;
 use crate::model::weights::check_starting_weights;
 use crate::setup::checks::{Setup, SetupFor};
@@ -69,7 +70,10 @@ impl Preflight {
         let pinned =
             earlier.checkpoint.as_ref().map(|checkpoint| resume::task_plugins(&out, checkpoint)).transpose()?;
         let setup_for = SetupFor::Training { task_plugins: pinned.as_deref() };
-        let setup = Setup::check(config, setup_for, &trained_before, subscribers)?;
+        let mut setup = Setup::check(config, setup_for, &trained_before, subscribers)?;
+        let origin = earlier.checkpoint.as_ref().or(branch.as_ref());
+        let made = earlier.finished().or(origin.map(|checkpoint| &checkpoint.state().summary));
+        warm_start::carry_on(&mut setup.settings, made, origin)?;
         tracking::check_keys(&setup.settings)?;
         match upload::check_access(&setup.settings.hub) {
             // An outage of the hub must not keep a run from resuming.
@@ -86,12 +90,13 @@ impl Preflight {
             resume::check_settings(&branch.path, &setup.settings, Continuation::Branch)?;
         }
         let rows = setup.training.rows().map(|row| Cow::Owned(row.unpack()));
-        let identity = Identity::without_weights(
+        let mut identity = Identity::without_weights(
             rows.chain(setup.held_out.iter().map(|prompt| Cow::Borrowed(&*prompt.task))),
             setup.settings.policy.adapter.as_deref(),
             &setup.model.small_files(),
             setup.model.tokenizer.eos_ids(),
         )?;
+        identity.examples = setup.examples_hash.take();
         let mut preflight = Self { lock, earlier, branch, setup, identity, trained_before };
         preflight.check_steps()?;
         let has_record = preflight.origin().is_some() || preflight.earlier.finished().is_some();
@@ -100,9 +105,9 @@ impl Preflight {
         } else {
             preflight.check_identity()?;
         }
-        if preflight.earlier.finished_at(preflight.setup.settings.training.max_steps).is_some() {
-            let Setup { settings, plugins, .. } = &preflight.setup;
-            resume::check_plugins(settings, preflight.earlier.checkpoint.as_ref(), plugins)?;
+        if preflight.earlier.finished_at(preflight.setup.settings.training.last_step()).is_some() {
+            let Setup { settings, rewards, .. } = &preflight.setup;
+            resume::check_plugins(settings, preflight.earlier.checkpoint.as_ref(), rewards.plugins())?;
         }
         Ok(preflight)
     }
@@ -145,24 +150,29 @@ impl Preflight {
                 Err(refusal("`data`, `eval_data` or the server's list has other tasks than it was made with")
                     .with_remedies(WAYS_ON))
             }
+            (true, None) if !self.identity.has_same_examples(&saved) => {
+                Err(refusal("`[sft]` has other examples than it was made with").with_remedies(WAYS_ON))
+            }
             (true, _) => Ok(()),
         }
     }
 
     fn check_steps(&self) -> Result<()> {
-        let wanted = self.setup.settings.training.max_steps;
+        let wanted = self.setup.settings.training.last_step();
         let finished = self.earlier.finished();
         let out = self.lock.path.display();
         let done = finished.map(|summary| summary.steps).or(self.origin().map(Checkpoint::step)).unwrap_or(0);
         let from_adapter = Remedy::StartFromAdapter { adapter: self.lock.path.clone() };
+        let sft_steps = self.setup.settings.training.sft_steps;
+        let after_sft = if sft_steps > 0 { format!(" less the {sft_steps} supervised ones") } else { String::new() };
         let (problem, remedies) = if self.branch.is_some() && wanted <= done {
             (
-                format!("the branch starts after step {done}, so `max_steps` must be above that"),
+                format!("the branch starts after step {done}, so `max_steps` must be above that{after_sft}"),
                 vec![Remedy::RaiseMaxSteps],
             )
         } else if wanted < done {
             (
-                format!("{out} has made {done} steps, more than `max_steps`"),
+                format!("{out} has made {} steps, more than `max_steps`", done - sft_steps),
                 vec![Remedy::RaiseMaxSteps, Remedy::StartFresh],
             )
         } else if finished.is_some() && wanted > done && self.origin().is_none() {
@@ -209,8 +219,8 @@ impl Earlier {
     }
 
     /// The summary, if the run has nothing left to do.
-    pub fn finished_at(&self, max_steps: u64) -> Option<&Summary> {
-        self.finished().filter(|summary| summary.steps == max_steps)
+    pub fn finished_at(&self, last_step: u64) -> Option<&Summary> {
+        self.finished().filter(|summary| summary.steps == last_step)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{Error, Remedy, Result};
 
 /// These change neither what is sampled nor what is learnt, beyond rounding. Plugins may change as in a swap, and
 /// models and data are compared by their contents.
-const FREE: [&str; 25] = [
+const FREE: [&str; 29] = [
     "model",
     "adapter",
     "data",
@@ -44,6 +44,10 @@ const FREE: [&str; 25] = [
     "project",
     "push_to_hub",
     "swap_wait",
+    "sft.data",
+    "sft.eval_data",
+    "sft.steps",
+    "sft.num_train_epochs",
 ];
 const FREE_PREFIXES: [&str; 5] = ["save_", "plugin", "hub_", "wandb_", "trackio_"];
 /// In `[openenv]` and `[models.judge]`: how a server is reached.
@@ -86,6 +90,7 @@ pub(super) fn check_settings(folder: &Path, settings: &Settings, continuation: C
         "model" => !Path::new(&settings.policy.model).is_dir(),
         "models.embedding" => !Path::new(&settings.models.embedding).is_dir(),
         "models.entailment" => !Path::new(&settings.models.entailment).is_dir(),
+        _ if key.starts_with("sft.") => !FREE.contains(&key),
         _ if let Some((_, last)) = key.rsplit_once('.') => !CONNECTION.contains(&last),
         _ => !FREE.contains(&key) && !FREE_PREFIXES.iter().any(|prefix| key.starts_with(prefix)),
     };
@@ -104,10 +109,10 @@ pub(super) fn check_settings(folder: &Path, settings: &Settings, continuation: C
     Err(error.with_settings(keys).with_path(folder))
 }
 
-/// The settings of `[openenv]` and `[models]` go by dotted keys.
+/// The settings of `[sft]`, `[openenv]` and `[models]` go by dotted keys.
 fn by_key(settings: &Settings) -> Map<String, Value> {
     let Value::Object(mut all) = json!(settings) else { return Map::new() };
-    for table in ["openenv", "models", "models.judge"] {
+    for table in ["sft", "openenv", "models", "models.judge"] {
         if let Some(Value::Object(inner)) = all.shift_remove(table) {
             all.extend(inner.into_iter().map(|(key, value)| (format!("{table}.{key}"), value)));
         }

@@ -7,12 +7,14 @@ use super::folder::{RunFolder, restore_trainer};
 use super::handle::Run;
 use super::preflight::{Preflight, absolute};
 use super::state::{RunParts, RunState};
+use super::warm_start::restore_reference;
 use crate::config::Settings;
 use crate::distributed::process_group::ProcessGroup;
 use crate::eval::held_out::HeldOutEvaluator;
 use crate::events::{Event, Stopper, Subscribers};
 use crate::plugins::swap::{Swapper, Version, Watcher};
 use crate::setup::checks::{Loaded, Setup};
+use crate::setup::demonstrations::Demonstrations;
 use crate::storage::checkpoint::{self, Checkpoint, CheckpointState, LogPosition};
 use crate::storage::identity::Identity;
 use crate::storage::inputs::Inputs;
@@ -40,18 +42,22 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let mut preflight = Preflight::check(config, &origin, &mut subscribers)?;
     preflight.lock.acquire()?;
     preflight.check_weights(&mut subscribers)?;
-    let Preflight { lock, earlier, branch, setup, identity, trained_before } = preflight;
+    let Preflight { lock, earlier, branch, mut setup, identity, trained_before } = preflight;
     let out = lock.path.display();
-    if let Some(summary) = earlier.finished_at(setup.settings.training.max_steps) {
+    if let Some(summary) = earlier.finished_at(setup.settings.training.last_step()) {
         subscribers.emit(&Event::Note(&format!("{out} is finished already")));
         subscribers.emit(&Event::Remedies(&[Remedy::RaiseMaxSteps, Remedy::StartFresh]));
         return send_again(&setup.settings, summary.clone(), &mut subscribers).map(Run::ended);
     }
 
     let made_up = setup.made_up_groups()?;
-    let training_rows = TrainedOn::of_rows(setup.training.rows(), &setup.settings.dataset, setup.environment.as_ref());
+    let training_rows = TrainedOn::of_rows(setup.training.rows(), &setup.settings.dataset, setup.rewards.environment());
     let task_format = setup.settings.dataset.task_format;
-    let inputs = Inputs { task_format, identity: identity.clone(), trained_before, training_rows };
+    let examples = match &earlier.checkpoint {
+        Some(checkpoint) => Inputs::read(&checkpoint.path)?.map(|inputs| inputs.examples).unwrap_or_default(),
+        None => TrainedOn::default(),
+    };
+    let mut inputs = Inputs { task_format, identity: identity.clone(), trained_before, training_rows, examples };
     let mut state = match &earlier.checkpoint {
         Some(checkpoint) => CheckpointState { identity, ..checkpoint.state().clone() },
         None => first_state(&setup, identity, branch.as_ref().zip(origin.branch_from.as_deref()))?,
@@ -62,10 +68,32 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
         state.summary.run_id.clone_from(&summary.run_id);
     }
 
+    // The held-out loss may still be due at the last supervised step.
+    let sft_steps = setup.settings.training.sft_steps;
+    let is_supervised = state.summary.steps <= sft_steps;
+    let mut supervision = setup.supervision.take().filter(|_| is_supervised);
+    let mut demonstrated = Vec::new();
+    if is_supervised && let Some(played) = setup.demonstrations(sft_steps, &mut subscribers)? {
+        let Demonstrations { kept, rejected, warnings, .. } = played;
+        supervision = Some(played.supervision);
+        if earlier.checkpoint.is_none() {
+            state.summary.count_warnings(warnings);
+            demonstrated = vec![(kept, "demonstration"), (rejected, "demonstration_left_out")];
+        }
+    }
+
     let Loaded { settings, policy, mut worker, training, held_out, reloader } = setup.load(ranks, &mut subscribers)?;
     worker.stopper = stopper;
     let mut trainer = Trainer::new(policy, worker, training, &settings)?;
+    if let Some(supervision) = supervision {
+        let sft = state.summary.sft.get_or_insert_default();
+        sft.examples = supervision.examples.training.len();
+        sft.left_out = supervision.left_out;
+        inputs.examples.merge(supervision.trained_on);
+        trainer.examples = Some(supervision.examples);
+    }
     if let Some(checkpoint) = earlier.checkpoint.as_ref().or(branch.as_ref()) {
+        restore_reference(&mut trainer, checkpoint, &settings)?;
         restore_trainer(&mut trainer, checkpoint, &settings.policy)?;
         subscribers.emit(&Event::Note(&format!("going on from {}", checkpoint.path.display())));
     } else if lock.found == Found::RunToResume {
@@ -78,6 +106,9 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     }
     earlier.damaged.iter().try_for_each(|path| checkpoint::set_aside(path))?;
     let folder = RunFolder::open(lock, &settings, &inputs, trainer.worker.rewards.plugins(), earlier.checkpoint)?;
+    for (samples, phase) in demonstrated {
+        folder.logs().append_samples(&samples, state.summary.steps, phase)?;
+    }
     let watcher = Watcher::start(reloader, made_up, swapper)?;
     let events = EventBus::start(folder.logs(), subscribers, &settings, &state.summary);
     let evaluator = HeldOutEvaluator::new(held_out, &settings);
@@ -99,10 +130,10 @@ fn send_again(settings: &Settings, mut summary: Summary, subscribers: &mut Subsc
 }
 
 fn first_state(setup: &Setup, identity: Identity, branch: Option<(&Checkpoint, &Path)>) -> Result<CheckpointState> {
-    let plugins = Version::all(&setup.plugins);
+    let plugins = Version::all(setup.rewards.plugins());
     let mut task_plugins = Vec::new();
     if setup.settings.dataset.data.is_none() {
-        for (plugin, version) in setup.plugins.iter().zip(&plugins) {
+        for (plugin, version) in setup.rewards.plugins().iter().zip(&plugins) {
             if plugin.task_count(Split::Train)? > 0 {
                 task_plugins.push(version.clone());
             }
@@ -117,12 +148,18 @@ fn first_state(setup: &Setup, identity: Identity, branch: Option<(&Checkpoint, &
         before_plugins: plugins.clone(),
         plugins,
         task_plugins,
+        after_sft_plugins: Vec::new(),
+        warm_start: None,
         payments: None,
     };
     if let Some((checkpoint, path_as_given)) = branch {
         state.summary.steps = checkpoint.step();
         state.summary.eval.before_step = checkpoint.step();
         state.summary.branched_from = Some(absolute(path_as_given));
+        state.summary.sft.clone_from(&checkpoint.state().summary.sft);
+        if checkpoint.step() >= setup.settings.training.sft_steps {
+            state.warm_start = checkpoint.warm_start().map(|path| absolute(&path).into());
+        }
         state.tokens = checkpoint.state().tokens;
         state.payments = checkpoint.state().payments;
     }

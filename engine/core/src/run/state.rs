@@ -3,6 +3,7 @@
 use std::mem::{replace, take};
 use std::time::Instant;
 
+use super::baselines::Baselines;
 use super::event_bus::EventBus;
 use super::folder::RunFolder;
 use super::logs::plugin_settings;
@@ -11,13 +12,15 @@ use crate::distributed::plugins::replace_on_followers;
 use crate::env::openenv::Payments;
 use crate::env::source::EnvironmentSource;
 use crate::eval::held_out::{EvalGroups, HeldOutEvaluator};
-use crate::eval::saved::load_eval_groups;
-use crate::events::{Evaluation, EvaluationReport, Event, RunStatus, StepReport};
+use crate::eval::scores::paired_gain;
+use crate::events::{Evaluation, EvaluationReport, Event, HeldOutLoss, RunStatus, StepReport};
 use crate::monitor::excerpts;
 use crate::monitor::failures::Failures;
+use crate::monitor::flat_rewards;
 use crate::monitor::health::Health;
 use crate::plugins::swap::{Recent, Version, Watcher, changes};
 use crate::reward::set::RewardSet;
+use crate::rollout::scripted::ScriptedRollouts;
 use crate::setup::relevance::Relevance;
 use crate::storage::checkpoint::{Checkpoint, CheckpointState};
 use crate::storage::layout::result_name;
@@ -30,8 +33,7 @@ pub(super) struct RunState {
     settings: Settings,
     trainer: Trainer,
     evaluator: HeldOutEvaluator,
-    /// The first evaluation's replies, which a changed reward scores again.
-    before: Option<EvalGroups>,
+    baselines: Baselines,
     watcher: Watcher,
     /// The rollouts that the watcher has yet to be given, to try new versions of plugins on.
     recent: Vec<Recent>,
@@ -67,7 +69,7 @@ enum ScoredBy {
 impl RunState {
     pub fn new(parts: RunParts) -> Result<Self> {
         let RunParts { settings, mut trainer, evaluator, watcher, mut state, folder, events } = parts;
-        state.summary.restart(settings.with_absolute_paths().policy.model, settings.training.max_steps);
+        state.summary.restart(settings.with_absolute_paths().policy.model, &settings.training);
         let rewards = &mut trainer.worker.rewards;
         rewards.seen_scores = state.summary.score_ranges.clone();
         if let Some(payments) = rewards.environment().and_then(EnvironmentSource::payments)
@@ -75,26 +77,29 @@ impl RunState {
         {
             payments.add(paid);
         }
-        let before = folder.newest_checkpoint().map(load_eval_groups).transpose()?.flatten();
+        let mut baselines = folder.newest_checkpoint().map(Baselines::load).transpose()?.unwrap_or_default();
+        // The supervised steps may have been extended.
+        baselines.after_sft.take_if(|_| state.summary.eval.after_sft.is_none());
         let mut failures = Failures::default();
-        if let Some(before) = &before
+        if let Some(before) = &baselines.before
             && state.summary.eval.before_original.is_none()
             && give_same_outcomes(&state.before_plugins, &state.plugins)
             && give_same_outcomes(&state.plugins, &Version::all(rewards.plugins()))
         {
             failures.record_scored(&before.sampled, rewards.specs());
         }
+        let health = Health::after(settings.training.sft_steps);
         let mut run = Self {
             settings,
             trainer,
             evaluator,
-            before,
+            baselines,
             watcher,
             recent: Vec::new(),
             state,
             folder,
             events,
-            health: Health::default(),
+            health,
             failures,
             has_announced_steps: false,
             counted_until: Instant::now(),
@@ -111,14 +116,15 @@ impl RunState {
     /// One step, with what is due around it. `None` if there is none to make.
     pub fn advance(&mut self) -> Result<Option<StepReport>> {
         let step = self.summary().steps;
-        let max_steps = self.settings.training.max_steps;
+        let max_steps = self.settings.training.last_step();
+        let sft_steps = self.settings.training.sft_steps;
         if self.trainer.worker.stopper.is_stopped() || step == max_steps {
             return Ok(None);
         }
         // The first evaluation is due here, as is one that a stop kept from following its step.
         self.evaluate_and_save_if_due()?;
         if !replace(&mut self.has_announced_steps, true) {
-            self.events.emit(&Event::Training { max_steps, steps_done: step })?;
+            self.events.emit(&Event::Training { max_steps, sft_steps, steps_done: step })?;
         }
         self.swap_plugins()?;
         let report = self.step(step)?;
@@ -134,7 +140,7 @@ impl RunState {
     pub fn end(&mut self, trained: Result<()>) -> Result<()> {
         self.watcher.close();
         let saved = if self.summary().steps > 0 { self.save_result() } else { Ok(()) };
-        let is_complete = self.summary().steps == self.settings.training.max_steps;
+        let is_complete = self.summary().steps == self.settings.training.last_step();
         let status = trained.and(saved).and_then(|()| match is_complete.then(|| self.evaluate_last()) {
             Some(Ok(())) => Ok(RunStatus::Finished),
             None | Some(Err(Error::Stopped)) => Ok(RunStatus::Stopped),
@@ -194,7 +200,9 @@ impl RunState {
 
     fn step(&mut self, step: u64) -> Result<StepReport> {
         let FinishedStep { report, groups } = self.trainer.step(step)?;
-        self.recent = Recent::of_groups(&groups);
+        if !report.is_supervised {
+            self.recent = Recent::of_groups(&groups);
+        }
         self.events.emit_logs(&report.samples);
         self.events.emit(&Event::Stepped(&report))?;
         self.state.summary.count_step(&report, &mut self.state.last_rewards);
@@ -208,35 +216,55 @@ impl RunState {
 
     /// Warns of a step that went badly, and ends a run whose plugins are of no use.
     fn monitor(&mut self, report: &StepReport, groups: &[Group]) -> Result<()> {
+        self.events.warn(self.trainer.policy.take_warnings());
+        if report.is_supervised {
+            self.events.warn(self.health.skipped_update(report));
+            return Ok(());
+        }
         let rewards = &self.trainer.worker.rewards;
-        if report.step == 1 {
+        if report.step == self.settings.training.sft_steps + 1 {
             let held_out = self.evaluator.tasks().collect();
             let relevance = Relevance { settings: &self.settings, training: &self.trainer.tasks, held_out };
             relevance.check_after_first_step(rewards.plugins(), groups)?;
         }
-        self.events.warn(self.trainer.policy.take_warnings());
         self.events.warn(self.failures.first_of_their_kind(&report.samples));
         self.events.warn(self.health.dropped_groups(report.step, groups, rewards.specs()));
-        self.events.warn(self.health.after_step(report, &self.settings.loss));
+        let scripted = ScriptedRollouts { settings: &self.settings, model: &self.trainer.worker.model, rewards };
+        let why_flat = || flat_rewards::explain(&scripted, groups);
+        self.events.warn(self.health.after_step(report, &self.settings.loss, &why_flat));
         self.events.warn(self.failures.after_step(groups, rewards)?);
         Ok(())
     }
 
     fn evaluate_and_save_if_due(&mut self) -> Result<()> {
         let step = self.summary().steps;
-        let is_due = |every: u64| step > 0 && step < self.settings.training.max_steps && step.is_multiple_of(every);
+        let is_between = step > 0 && step < self.settings.training.last_step();
+        let is_due = |every: u64| is_between && step.is_multiple_of(every);
+        let ends_sft = is_between && step == self.settings.training.sft_steps;
         let is_evaluated = self.summary().eval.during.last().is_some_and(|last| last.step == step);
-        let evaluation_is_due = is_due(self.settings.eval.eval_steps) && !is_evaluated;
+        let evaluation_is_due = match ends_sft {
+            true => self.baselines.after_sft.is_none(),
+            false => is_due(self.settings.eval.eval_steps) && !is_evaluated,
+        };
+        let loss_is_due = step == self.summary().eval.before_step || ends_sft || is_due(self.settings.eval.eval_steps);
         let last_saved = self.folder.newest_checkpoint().map(Checkpoint::step);
         // A branch gets a checkpoint of its own at once.
         let is_new_branch = step > 0 && last_saved.is_none() && self.summary().branched_from.is_some();
         let mut checkpoint_is_due =
-            is_new_branch || (is_due(self.settings.output.save_steps) && last_saved != Some(step));
+            is_new_branch || ((ends_sft || is_due(self.settings.output.save_steps)) && last_saved != Some(step));
 
-        if self.before.is_none() {
-            (self.before, self.state.summary.eval.before) = self.evaluate()?.unzip();
+        if loss_is_due {
+            self.evaluate_loss()?;
+        }
+        if self.baselines.before.is_none() {
+            (self.baselines.before, self.state.summary.eval.before) = self.evaluate()?.unzip();
         } else if evaluation_is_due && let Some((groups, results)) = self.evaluate()? {
             checkpoint_is_due |= self.count_evaluation(&groups, &results);
+            if ends_sft {
+                self.baselines.after_sft = Some(groups);
+                self.state.summary.eval.after_sft = Some(results);
+                self.state.after_sft_plugins = self.state.plugins.clone();
+            }
         }
         if checkpoint_is_due { self.save_checkpoint() } else { Ok(()) }
     }
@@ -245,31 +273,64 @@ impl RunState {
         if self.summary().eval.after.is_some() {
             return Ok(());
         }
+        self.evaluate_loss()?;
         self.rescore_first_evaluation()?;
         if let Some((groups, results)) = self.evaluate()? {
             self.count_evaluation(&groups, &results);
+            self.compare_with_warm_start(&groups)?;
+            if self.settings.training.max_steps == 0 {
+                self.state.summary.eval.after_sft = Some(results.clone());
+            }
             self.state.summary.eval.after = Some(results);
         }
         // Worse scores may be known by now, and a failed call must count the same before and after.
-        if let Some(before) = &self.before {
+        if let Some(before) = &self.baselines.before {
             self.state.summary.eval.before = Some(self.evaluator.measure(before, self.rewards())?);
         }
         self.save_checkpoint()
     }
 
+    /// Until GRPO begins, and once for each step.
+    fn evaluate_loss(&mut self) -> Result<()> {
+        let step = self.summary().steps;
+        let Some(sft) = &mut self.state.summary.sft else { return Ok(()) };
+        if sft.held_out_loss.last().is_none_or(|last| last.step < step)
+            && let Some(loss) = self.trainer.held_out_loss()?
+        {
+            let measured = HeldOutLoss { step, loss: Some(loss).filter(|loss| loss.is_finite()) };
+            sft.held_out_loss.push(measured);
+            self.events.emit(&Event::LossEvaluated(&measured))?;
+        }
+        Ok(())
+    }
+
+    /// The warm start's replies are scored again if the rewards have changed.
+    fn compare_with_warm_start(&mut self, last: &EvalGroups) -> Result<()> {
+        let Some(warm_start) = &mut self.baselines.after_sft else { return Ok(()) };
+        let rewards = &mut self.trainer.worker.rewards;
+        if !give_same_outcomes(&self.state.after_sft_plugins, &self.state.plugins) {
+            warm_start.rescore(rewards);
+            warm_start.record_scores(rewards);
+        }
+        let eval = &mut self.state.summary.eval;
+        eval.after_sft = Some(self.evaluator.measure(warm_start, rewards)?);
+        eval.grpo_gain = paired_gain(&warm_start.sampled, &last.sampled, &rewards.accounting());
+        Ok(())
+    }
+
     /// If the rewards have changed, so that before and after still compare.
     fn rescore_first_evaluation(&mut self) -> Result<()> {
         let has_changed = !give_same_outcomes(&self.state.before_plugins, &self.state.plugins);
-        if let Some(mut before) = self.before.take_if(|_| has_changed) {
+        if let Some(mut before) = self.baselines.before.take_if(|_| has_changed) {
             before.rescore(self.rewards());
             before.record_scores(&mut self.trainer.worker.rewards);
             let rescored = self.report_evaluation(&before, self.summary().eval.before_step, ScoredBy::LaterRewards)?;
             let eval = &mut self.state.summary.eval;
             let replaced = eval.before.replace(rescored);
             eval.before_original = eval.before_original.take().or(replaced);
-            self.before = Some(before);
+            self.baselines.before = Some(before);
             self.state.before_plugins = self.state.plugins.clone();
-        } else if let Some(before) = &mut self.before
+        } else if let Some(before) = &mut self.baselines.before
             && self.state.summary.eval.before_original.is_some()
         {
             // A run's last checkpoint is written before they are scored again, and so has their first scores.
@@ -298,11 +359,11 @@ impl RunState {
         let results = self.report_evaluation(&groups, step, ScoredBy::RewardsOfItsStep)?;
 
         self.events.warn(self.health.after_evaluation(step, &results));
-        let is_first = self.before.is_none();
+        let is_first = self.baselines.before.is_none();
         if is_first {
             self.events.warn(self.evaluator.missing_pass_metric(&results));
         }
-        if is_first || step == self.settings.training.max_steps {
+        if is_first || step == self.settings.training.last_step() {
             self.events.warn(groups.unknown_ranges(self.rewards()));
         }
         Ok(Some((groups, results)))
@@ -326,8 +387,7 @@ impl RunState {
         self.update_summary();
         self.state.tokens = self.trainer.num_tokens;
         self.state.payments = self.rewards().environment().and_then(EnvironmentSource::payments).map(Payments::so_far);
-        let written =
-            self.folder.save_checkpoint(&mut self.state, &self.trainer, self.before.as_ref(), &self.settings)?;
+        let written = self.folder.save_checkpoint(&mut self.state, &self.trainer, &self.baselines, &self.settings)?;
         if let Some(path) = &written {
             self.events.emit(&Event::CheckpointSaved { step: self.summary().steps, path })?;
         }

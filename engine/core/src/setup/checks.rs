@@ -1,9 +1,12 @@
 //! All that is checked before the weights are loaded, the quickest first.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use rollout_policy::Policy;
 
+use super::demonstrations::{Demonstrations, Demonstrator};
+use super::examples::{ExampleFiles, Supervision, show_first};
 use super::load::{RewardSource, load_on_all_ranks};
 use super::prompts::{CheckedPrompts, check_prompts};
 use super::relevance::Relevance;
@@ -17,11 +20,12 @@ use crate::plugins::Plugins;
 use crate::plugins::models::HostModels;
 use crate::plugins::swap::{Pinned, RECENT_CALLS, Recent, Reloader, trial_reply};
 use crate::reward::set::RewardSet;
+use crate::rollout::scripted::ScriptedRollouts;
 use crate::rollout::worker::RolloutWorker;
 use crate::storage::records::saved_settings;
 use crate::tasks::repeats::TrainedOn;
 use crate::tasks::split::TaskSplit;
-use crate::tasks::training::TrainingTasks;
+use crate::tasks::training::{TrainingTasks, steps_of_epochs};
 use crate::types::{FailureKind, Task, TokenizedPrompt};
 use crate::{Config, Error, Remedy, Result};
 
@@ -39,11 +43,14 @@ pub(crate) struct Setup {
     /// With the number of steps, and what an adapter decides, filled in.
     pub settings: Settings,
     pub reloader: Reloader,
-    pub plugins: Plugins,
-    pub environment: Option<EnvironmentSource>,
+    pub rewards: RewardSet,
     pub training: TrainingTasks,
     pub held_out: Vec<TokenizedPrompt>,
     pub model: Model,
+    /// Of `sft.data`. Demonstrations are played only once nothing else can refuse the run.
+    pub supervision: Option<Supervision>,
+    /// For the run's identity.
+    pub examples_hash: Option<String>,
 }
 
 pub(crate) struct Loaded {
@@ -76,12 +83,15 @@ impl Setup {
             return Err(Error::bad_input(problem.into()));
         }
         let environment = EnvironmentSource::choose(&settings, &plugins)?;
-        if !plugins.gives_reward() && environment.is_none() {
+        let trains = matches!(setup_for, SetupFor::Training { .. });
+        let has_rewards = plugins.gives_reward() || environment.is_some();
+        if !(has_rewards || trains && settings.is_only_supervised()) {
             return Err(
                 Error::bad_plugin("none of the plugins gives a reward".into()).with_remedies([Remedy::AddPlugin])
             );
         }
         let TaskSplit { training, held_out, description } = match setup_for {
+            _ if !has_rewards => Ok(TaskSplit::default()),
             SetupFor::Training { task_plugins: Some(pinned) } => {
                 TaskSplit::choose(&settings, &reloader.pin(pinned)?, environment.as_ref(), trained)
             }
@@ -90,9 +100,11 @@ impl Setup {
             }
             SetupFor::Sampling => TaskSplit::for_evaluation(&settings, &plugins, environment.as_ref(), trained),
         }?;
-        subscribers.emit(&Event::Note(&description.to_string()));
+        if has_rewards {
+            subscribers.emit(&Event::Note(&description.to_string()));
+        }
+        let reserved = training.reserved_prompts(&held_out);
 
-        let trains = matches!(setup_for, SetupFor::Training { .. });
         let mut model = if trains { Model::locate(&settings)? } else { Model::locate_frozen(&settings)? };
         model.in_environment = environment.is_some();
         let CheckedPrompts { training, held_out, longest_prompt, warnings } =
@@ -120,16 +132,67 @@ impl Setup {
         if plugins.iter().any(|plugin| plugin.settings().models) {
             models.check_judge()?;
         }
+        let rewards = RewardSet::new(plugins, environment, settings.hardware.threads)?;
+        let mut setup =
+            Self { settings, reloader, rewards, training, held_out, model, supervision: None, examples_hash: None };
         if trains {
-            subscribers.warn(&settings.warnings());
-            if held_out.is_empty() && settings.eval.eval_tasks > 0 {
+            setup.check_supervision(reserved, trained, subscribers)?;
+            subscribers.warn(&setup.settings.warnings());
+            if has_rewards && setup.held_out.is_empty() && setup.settings.eval.eval_tasks > 0 {
                 subscribers.emit(&Event::Warning(
                     "no task is held out, so nothing will be evaluated. Set `eval_data`, or `eval_tasks = 0`",
                 ));
             }
-            model.plan_memory(&settings, environment.is_none().then_some(longest_prompt), subscribers)?;
+            // The longest example is planned for as a prompt and its completion.
+            let longest_example = setup.supervision.as_ref().map_or(0, |it| it.examples.longest());
+            let longest =
+                longest_example.saturating_sub(setup.settings.sampling.max_completion_length).max(longest_prompt);
+            setup.model.plan_memory(&setup.settings, (!setup.model.in_environment).then_some(longest), subscribers)?;
         }
-        Ok(Self { settings, reloader, plugins, environment, training, held_out, model })
+        Ok(setup)
+    }
+
+    /// Reads `sft.data`, and works out how many supervised steps there are.
+    fn check_supervision(
+        &mut self,
+        reserved: HashSet<u64>,
+        trained: &TrainedOn,
+        subscribers: &mut Subscribers,
+    ) -> Result<()> {
+        let Some(mut sft) = self.settings.sft.clone() else { return Ok(()) };
+        let steps = match &sft.data {
+            Some(data) => {
+                let files = ExampleFiles { settings: &self.settings, sft: &sft, model: &self.model, reserved, trained };
+                let (supervision, hash) = files.check(data, subscribers)?;
+                show_first(&supervision.examples, &self.model, subscribers)?;
+                let count = supervision.examples.training.len();
+                let epochs = sft.num_train_epochs.unwrap_or(1.0);
+                self.supervision = Some(supervision);
+                self.examples_hash = Some(hash);
+                sft.steps
+                    .map_or_else(|| steps_of_epochs(epochs, count as u64, sft.batch_size.min(count), "sft."), Ok)?
+            }
+            None => {
+                self.examples_hash = Some(String::new());
+                Demonstrator { scripted: self.scripted(), sft: &sft, tasks: &self.training }.steps()?
+            }
+        };
+        sft.steps = Some(steps);
+        self.settings.training.sft_steps = steps;
+        self.settings.sft = Some(sft);
+        Ok(())
+    }
+
+    pub fn scripted(&self) -> ScriptedRollouts<'_> {
+        ScriptedRollouts { settings: &self.settings, model: &self.model, rewards: &self.rewards }
+    }
+
+    /// Those for so many steps, or `None` unless the supervised steps train on demonstrations.
+    pub fn demonstrations(&self, steps: u64, subscribers: &mut Subscribers) -> Result<Option<Demonstrations>> {
+        let Some(sft) = self.settings.sft.as_ref().filter(|sft| sft.data.is_none()) else { return Ok(None) };
+        let played = Demonstrator { scripted: self.scripted(), sft, tasks: &self.training }.play(steps, subscribers)?;
+        show_first(&played.supervision.examples, &self.model, subscribers)?;
+        Ok(Some(played))
     }
 
     /// What new versions of plugins are tried on until the model has replied.
@@ -142,8 +205,7 @@ impl Setup {
 
     /// The long part.
     pub fn load(self, ranks: ProcessGroup, subscribers: &mut Subscribers) -> Result<Loaded> {
-        let Self { settings, reloader, plugins, environment, training, held_out, model } = self;
-        let rewards = RewardSet::new(plugins, environment, settings.hardware.threads)?;
+        let Self { settings, reloader, rewards, training, held_out, model, .. } = self;
         let worker = RolloutWorker::new(model, rewards, ranks, &settings);
         let policy = load_on_all_ranks(&worker, &settings, RewardSource::Plugins, subscribers)?;
         Ok(Loaded { settings, policy, worker, training, held_out, reloader })

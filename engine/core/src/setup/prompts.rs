@@ -82,11 +82,15 @@ pub(super) fn check_prompts(
 
 /// In tokens. The error is that of the first bad task.
 fn lengths(tasks: &[&PackedTask], model: &Model, settings: &Settings) -> Result<Vec<usize>> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.hardware.threads).build();
-    let pool = pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))?;
+    let pool = thread_pool(settings)?;
     let length = |task: &&PackedTask| Ok(model.tokenize_whole(task.unpack_without_data())?.ids.len());
     let batch = |tasks: &[&PackedTask]| pool.install(|| tasks.par_iter().map(length).collect::<Vec<Result<usize>>>());
     tasks.chunks(BATCH).flat_map(batch).collect()
+}
+
+pub(super) fn thread_pool(settings: &Settings) -> Result<rayon::ThreadPool> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.hardware.threads).build();
+    pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))
 }
 
 /// transformers drops them in silence.

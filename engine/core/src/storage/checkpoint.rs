@@ -32,6 +32,12 @@ pub(crate) struct CheckpointState {
     pub plugins: Vec<Version>,
     pub before_plugins: Vec<Version>,
     pub task_plugins: Vec<Version>,
+    /// Those that scored `eval.after_sft`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after_sft_plugins: Vec<Version>,
+    /// In a branch that began at or after the end of the supervised steps, the checkpoint of that step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm_start: Option<PathBuf>,
     /// What an OpenEnv server has been seen to pay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payments: Option<Paid>,
@@ -58,7 +64,7 @@ pub(crate) enum Unusable {
 impl Checkpoint {
     /// `fill` writes all files but the state.
     pub fn write(run: &Path, state: CheckpointState, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Self> {
-        let path = run.join(CHECKPOINTS).join(format!("step-{}", state.summary.steps));
+        let path = run.join(CHECKPOINTS).join(name_of(state.summary.steps));
         let mut contents = Contents { state, files: BTreeMap::new() };
         write_folder(&path, STATE, |partial| {
             fill(partial)?;
@@ -107,6 +113,16 @@ impl Checkpoint {
     pub fn step(&self) -> u64 {
         self.state().summary.steps
     }
+
+    /// Where the weights are that the supervised steps ended with, if they have ended.
+    pub fn warm_start(&self) -> Option<PathBuf> {
+        let sft = self.state().summary.sft.as_ref().filter(|sft| sft.steps == sft.max_steps)?;
+        Some(match &self.state().warm_start {
+            Some(of_parent) => of_parent.clone(),
+            None if self.step() == sft.steps => self.path.clone(),
+            None => self.path.with_file_name(name_of(sft.steps)),
+        })
+    }
 }
 
 impl Contents {
@@ -135,8 +151,12 @@ fn step_folders(run: &Path) -> BTreeMap<u64, PathBuf> {
     names.filter_map(|name| Some((step_of(&name)?, folder.join(name)))).collect()
 }
 
+fn name_of(step: u64) -> String {
+    format!("step-{step}")
+}
+
 fn step_of(name: &str) -> Option<u64> {
-    name.strip_prefix("step-")?.parse().ok().filter(|step| name == format!("step-{step}"))
+    name.strip_prefix("step-")?.parse().ok().filter(|step| name == name_of(*step))
 }
 
 /// A run's checkpoints by step, whether or not they are whole. A folder with only a user's files left is none.

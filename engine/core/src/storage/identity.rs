@@ -41,6 +41,9 @@ pub(crate) struct Identity {
     model_files: BTreeMap<String, String>,
     #[serde(default)]
     eos_ids: Option<Vec<u32>>,
+    /// Of the tokens of `sft.data`, or empty for demonstrations, which change with their plugin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub examples: Option<String>,
 }
 
 impl Identity {
@@ -62,6 +65,7 @@ impl Identity {
             data: format!("{:x}", data.finalize()),
             model_files: hash_parts(model_files)?,
             eos_ids: Some(eos_ids.to_vec()),
+            examples: None,
         })
     }
 
@@ -101,6 +105,11 @@ impl Identity {
             changes.push("`adapter` has other weights".to_owned());
         }
         changes
+    }
+
+    /// Also true if either has none.
+    pub fn has_same_examples(&self, saved: &Self) -> bool {
+        self.examples.as_ref().zip(saved.examples.as_ref()).is_none_or(|(new, old)| new == old)
     }
 
     pub fn has_same_tasks(&self, saved: &Self) -> bool {

@@ -22,6 +22,9 @@ pub(crate) struct Inputs {
     pub trained_before: TrainedOn,
     /// Empty where tasks are made on demand.
     pub training_rows: TrainedOn,
+    /// The prompts of the supervised examples.
+    #[serde(default, skip_serializing_if = "TrainedOn::is_empty")]
+    pub examples: TrainedOn,
 }
 
 impl Inputs {
@@ -36,6 +39,7 @@ impl Inputs {
 
     /// `samples` is the run or the checkpoint whose samples tell the tasks, where they were made on demand.
     pub fn into_trained_on(mut self, samples: Option<&Path>) -> Result<TrainedOn> {
+        self.trained_before.merge(self.examples);
         self.trained_before.merge(match samples {
             Some(folder) if self.training_rows.is_empty() => sampled_tasks(folder)?,
             _ => self.training_rows,

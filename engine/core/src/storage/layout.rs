@@ -17,6 +17,7 @@ pub(crate) const INPUTS: &str = "run-inputs.json";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
 pub(crate) const OPTIMIZER: &str = "optimizer.safetensors";
 pub(crate) const BEFORE: &str = "before.json";
+pub(crate) const AFTER_SFT: &str = "after_sft.json";
 pub(crate) const STATE: &str = "state.json";
 /// The state's name while its checkpoint is being deleted, so that half of one is never taken for a damaged one.
 pub(crate) const DISCARDED: &str = ".being-deleted";

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::disk::{Durability, is_file_or_link, names_in, write_file};
 use super::inputs::task_format;
 use super::layout::{
-    ADAPTER, ADAPTER_WEIGHTS, BEFORE, CHECKPOINTS, CONFIG, DISCARDED, INPUTS, METRICS, MODEL, OPTIMIZER, PLUGINS,
-    SAMPLES, SHARD_INDEX, STATE, SUMMARY,
+    ADAPTER, ADAPTER_WEIGHTS, AFTER_SFT, BEFORE, CHECKPOINTS, CONFIG, DISCARDED, INPUTS, METRICS, MODEL, OPTIMIZER,
+    PLUGINS, SAMPLES, SHARD_INDEX, STATE, SUMMARY,
 };
 use super::records::saved_setting;
 use crate::Result;
@@ -82,7 +82,10 @@ pub(crate) fn checkpoint_files(checkpoint: &Path) -> Vec<String> {
     let state = [STATE, DISCARDED].into_iter().find_map(|name| read_json(&checkpoint.join(name))).unwrap_or_default();
     let mut names = match state["contents"]["files"].as_object() {
         Some(listed) => inner_paths(listed.keys().map(String::as_str)),
-        None => [usual_result_files(checkpoint), [OPTIMIZER, BEFORE, INPUTS, CONFIG].map(String::from).into()].concat(),
+        None => {
+            [usual_result_files(checkpoint), [OPTIMIZER, BEFORE, AFTER_SFT, INPUTS, CONFIG].map(String::from).into()]
+                .concat()
+        }
     };
     // Weights that the user has moved and linked stay where they are.
     for result in [ADAPTER, MODEL].into_iter().filter(|result| checkpoint.join(result).is_symlink()) {

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::disk::{Durability, write_file};
 use super::layout::SUMMARY;
 use crate::Result;
-use crate::events::{Evaluation, RunStatus, StepReport};
+use crate::config::TrainingSettings;
+use crate::events::{Evaluation, HeldOutLoss, RunStatus, StepReport};
 use crate::reward::accounting::{Accounting, RewardParts, SeenScores};
+use crate::stats::Estimate;
 
 /// Of the run folder.
 pub(crate) const FORMAT_VERSION: u32 = 2;
@@ -32,8 +34,11 @@ pub struct Summary {
     pub(crate) model: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) branched_from: Option<String>,
-    /// How many steps were made.
+    /// How many steps were made, the supervised ones among them.
     pub steps: u64,
+    /// `None` in a run with no supervised steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sft: Option<SftSummary>,
     /// From when the weights were loaded, over all the times that the run was resumed.
     pub seconds: f64,
     pub reward: TrainingReward,
@@ -45,6 +50,26 @@ pub struct Summary {
     pub(crate) score_ranges: SeenScores,
     pub eval: BeforeAndAfter,
     pub(crate) warnings: Vec<String>,
+}
+
+/// The supervised steps of a run, which are its first.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct SftSummary {
+    /// How many were made.
+    pub steps: u64,
+    /// How many there are to be.
+    pub max_steps: u64,
+    /// How many examples they draw on.
+    pub examples: usize,
+    /// How many rows or demonstrations were of no use. The warnings say why.
+    pub left_out: usize,
+    /// The training loss of the first step.
+    pub first_loss: Option<f64>,
+    /// The training loss of the latest.
+    pub last_loss: Option<f64>,
+    /// Before them, every `eval_steps`, and after them. Empty if no example is held out.
+    pub held_out_loss: Vec<HeldOutLoss>,
 }
 
 /// The mean reward of steps. Each is `None` until a step has had a reward.
@@ -63,7 +88,13 @@ pub struct TrainingReward {
 pub struct BeforeAndAfter {
     /// Scored with the same rewards as `after`, once there is one.
     pub before: Option<Evaluation>,
+    /// Between the supervised steps and GRPO's, and scored with the same rewards too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_sft: Option<Evaluation>,
     pub after: Option<Evaluation>,
+    /// What GRPO added to the warm start: the sampled reward of `after` less that of `after_sft`, paired by task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grpo_gain: Option<Estimate>,
     /// What `before` was with the rewards that the run began with, if they have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_original: Option<Evaluation>,
@@ -105,6 +136,7 @@ impl Summary {
             model,
             branched_from: None,
             steps: 0,
+            sft: None,
             seconds: 0.0,
             reward: TrainingReward::default(),
             failures: BTreeMap::new(),
@@ -117,6 +149,13 @@ impl Summary {
 
     pub(crate) fn count_step(&mut self, report: &StepReport, last_rewards: &mut Vec<f64>) {
         self.steps = report.step;
+        if report.is_supervised {
+            let sft = self.sft.get_or_insert_default();
+            sft.steps = report.step;
+            sft.last_loss = Some(report.metrics["loss"]).filter(|loss| loss.is_finite());
+            sft.first_loss = sft.first_loss.or(sft.last_loss);
+            return;
+        }
         self.dropped_groups += report.metrics["dropped_groups"] as u64;
         let outcomes = report.samples.iter().flat_map(|sample| &sample.outcomes);
         for (plugin, _) in outcomes.filter(|(_, outcome)| outcome.failure().is_some()) {
@@ -164,9 +203,14 @@ impl Summary {
         self.eval.earlier_best = self.eval.best.take().or(self.eval.earlier_best);
     }
 
-    /// Those whose checkpoints are never pruned.
-    pub(crate) fn best_steps(&self) -> Vec<u64> {
-        self.eval.best.iter().chain(&self.eval.earlier_best).map(|best| best.step).collect()
+    /// Those whose checkpoints are never pruned: the best, and the warm start, which is the KL term's reference.
+    pub(crate) fn kept_steps(&self) -> Vec<u64> {
+        let best = self.eval.best.iter().chain(&self.eval.earlier_best).map(|best| best.step);
+        best.chain(self.sft.as_ref().map(|sft| sft.max_steps)).collect()
+    }
+
+    pub(crate) fn sft_steps(&self) -> u64 {
+        self.sft.as_ref().map_or(0, |sft| sft.steps)
     }
 
     /// Returns whether that changed anything.
@@ -181,13 +225,20 @@ impl Summary {
         }
     }
 
-    /// For a run that begins, or goes on towards `max_steps`.
-    pub(crate) fn restart(&mut self, model: String, max_steps: u64) {
+    /// For a run that begins, or goes on towards its last step.
+    pub(crate) fn restart(&mut self, model: String, training: &TrainingSettings) {
         self.status = RunStatus::Running;
         self.error = None;
         self.model = model;
-        if self.steps < max_steps {
+        if training.sft_steps > 0 {
+            self.sft.get_or_insert_default().max_steps = training.sft_steps;
+        }
+        if self.steps < training.sft_steps {
+            self.eval.after_sft = None;
+        }
+        if self.steps < training.last_step() {
             self.eval.after = None;
+            self.eval.grpo_gain = None;
         }
     }
 

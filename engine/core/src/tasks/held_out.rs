@@ -219,6 +219,6 @@ fn mismatch<'a>(task: &Task, settings: &'a Settings) -> Option<(&'a String, Opti
 }
 
 /// The seed has no say in what is held out, so that runs compare.
-fn held_out_index(count: u64, position: u64) -> u64 {
+pub(crate) fn held_out_index(count: u64, position: u64) -> u64 {
     shuffled(key(0, Purpose::HeldOut, &[]), count, position)
 }

@@ -98,19 +98,24 @@ impl TrainedOn {
         dataset: &DatasetSettings,
         environment: Option<&EnvironmentSource>,
     ) -> Self {
-        let mut digests = Vec::new();
-        for row in rows.map(PackedTask::unpack) {
-            digests.push(TaskKey::Prompt.digest(&row));
-            if environment.is_some() {
-                digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(&row)));
-            }
-            // The prompt was made from these columns, and other settings would make another.
-            let is_from_columns = dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column);
-            if is_from_columns && !row.data.is_empty() {
-                digests.push(row_digest(&row.data));
-            }
+        Vec::from_iter(rows.flat_map(|row| Self::digests_of_row(&row.unpack(), dataset, environment))).into()
+    }
+
+    pub fn digests_of_row(row: &Task, dataset: &DatasetSettings, environment: Option<&EnvironmentSource>) -> Vec<u64> {
+        let mut digests = vec![TaskKey::Prompt.digest(row)];
+        if environment.is_some() {
+            digests.extend([TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(row)));
         }
-        digests.into()
+        // The prompt was made from these columns, and other settings would make another.
+        let is_from_columns = dataset.prompt_template.is_some() || row.data.contains_key(&dataset.prompt_column);
+        if is_from_columns && !row.data.is_empty() {
+            digests.push(row_digest(&row.data));
+        }
+        digests
+    }
+
+    pub fn add_task(&mut self, task: &Task) {
+        self.0.extend([TaskKey::Prompt, TaskKey::PromptAndData, TaskKey::Id].map(|task_key| task_key.digest(task)));
     }
 
     /// For a task as `samples.jsonl` has it: `system_prompt` may have been added, or an environment's opening put in.

@@ -8,12 +8,13 @@ use super::repeats::TrainedOn;
 use super::source::TaskSource;
 use super::training::TrainingTasks;
 use crate::config::{Settings, hub_name};
-use crate::data::{PackedTask, PromptSource, files, named_columns, read_tasks};
+use crate::data::{ExampleReader, PackedTask, PromptSource, Replies, files, named_columns, read_tasks};
 use crate::env::source::EnvironmentSource;
 use crate::plugins::{LoadedPlugin, Plugins};
-use crate::types::{Split, Task};
+use crate::types::{Prompt, Split, Task};
 use crate::{Error, Remedy, Result};
 
+#[derive(Default)]
 pub(crate) struct TaskSplit {
     pub training: TrainingTasks,
     pub held_out: Vec<Task>,
@@ -22,6 +23,7 @@ pub(crate) struct TaskSplit {
 }
 
 /// How many tasks there are and where they come from, for the user.
+#[derive(Default)]
 pub(crate) struct SplitDescription {
     training: Option<String>,
     held_out: String,
@@ -60,12 +62,22 @@ impl TaskSplit {
             (vec![TaskSource::Seeded(Split::Train)], vec![TaskSource::Seeded(Split::Eval)], origin)
         };
         let brings_tasks = |name| plugins.get(name).map_or(Ok(0), |plugin| plugin.task_count(Split::Train));
+        let mut of_examples = if environment.is_none() { tasks_of_examples(settings, plugins, &named)? } else { None };
+        let eval_file = match (&settings.eval.eval_data, &settings.sft) {
+            (eval_data, Some(sft)) if of_examples.is_some() => {
+                let reader = ExampleReader { dataset: &settings.dataset, sft, named: &named };
+                let source = eval_data.as_ref().or(sft.eval_data.as_ref());
+                source.map(|source| example_tasks(&reader, source, &settings.eval.eval_split)).transpose()?
+            }
+            _ => None,
+        };
         let (mut sources, eval_sources, origin) =
             match (&settings.dataset.data, environment.filter(|_| settings.dataset.tasks.is_empty())) {
                 (Some(path), _) => of_rows(
                     TaskSource::Rows(file_tasks(path, &settings.dataset.data_split)?),
                     path.display().to_string(),
                 ),
+                (None, _) if let Some((rows, origin)) = of_examples.take() => of_rows(TaskSource::Rows(rows), origin),
                 (None, _) if let Some(tasks) = &settings.native.tasks => {
                     of_rows(TaskSource::of_tasks(tasks), "the program".to_owned())
                 }
@@ -89,6 +101,7 @@ impl TaskSplit {
         let task_key = sources[0].task_key(environment)?;
         let mut picker = HeldOutPicker::new(settings, task_key, trained);
         let held_out = match (&settings.eval.eval_data, &mut sources[..]) {
+            (_, sources) if let Some(rows) = eval_file => picker.of_file(rows, sources)?,
             (Some(path), sources) => picker.of_file(file_tasks(path, &settings.eval.eval_split)?, sources)?,
             (None, [TaskSource::Rows(rows)]) => picker.share_of(rows)?,
             (None, sources) => picker.of_plugins(&eval_sources, sources)?,
@@ -165,6 +178,45 @@ fn file_tasks(
         let path = path.display();
         let column = &settings.dataset.prompt_column;
         return Err(Error::bad_data(format!("there are no tasks in {path}. Add a row with the column {column:?}")));
+    }
+    Ok(tasks)
+}
+
+/// The rows of `sft.data` and its name, where they are the tasks too: if there are no others, or if the run is only
+/// supervised and a plugin reads their columns.
+fn tasks_of_examples(
+    settings: &Settings,
+    plugins: &Plugins,
+    named: &[&str],
+) -> Result<Option<(Vec<PackedTask>, String)>> {
+    let has_tasks =
+        settings.dataset.data.is_some() || settings.native.tasks.is_some() || !settings.dataset.tasks.is_empty();
+    let Some(sft) = settings.sft.as_ref().filter(|_| !has_tasks) else { return Ok(None) };
+    let Some(source) = &sft.data else { return Ok(None) };
+    let mut plugins_bring_tasks = false;
+    for plugin in plugins.iter() {
+        plugins_bring_tasks |= plugin.task_count(Split::Train)? > 0;
+    }
+    if plugins_bring_tasks && !settings.is_only_supervised() {
+        return Ok(None);
+    }
+    let rows = example_tasks(&ExampleReader { dataset: &settings.dataset, sft, named }, source, &sft.data_split)?;
+    let first = rows[0].unpack();
+    let is_read = plugins.iter().flat_map(|plugin| &plugin.info().columns).any(|name| first.column(name).is_some());
+    Ok((!plugins_bring_tasks || is_read).then(|| (rows, source.display().to_string())))
+}
+
+/// At least one.
+fn example_tasks(reader: &ExampleReader, source: &Path, split: &str) -> Result<Vec<PackedTask>> {
+    let mut tasks = Vec::new();
+    reader.read(source, split, Replies::Optional, &mut |example| {
+        if example.task.prompt != Prompt::Text(String::new()) {
+            tasks.push(PackedTask::new(&example.task));
+        }
+        Ok(())
+    })?;
+    if tasks.is_empty() {
+        return Err(Error::bad_data(format!("{} has no example with a prompt", source.display())).with_path(source));
     }
     Ok(tasks)
 }

@@ -79,27 +79,34 @@ impl TrainingTasks {
     /// How many steps the run has: `max_steps`, unless it is given in epochs.
     pub fn steps(&self, settings: &TrainingSettings) -> Result<u64> {
         let Some(epochs) = settings.num_train_epochs else { return Ok(settings.max_steps) };
-        let count = self.sources.iter().map(TaskSource::count).fold(0, u64::saturating_add);
-        if count >= ENDLESS {
-            return Err(Error::bad_setting(
-                "`num_train_epochs` counts passes through the tasks, but these are made from seeds and have no end. \
-                 Set `max_steps` instead"
-                    .into(),
-            )
-            .with_setting("num_train_epochs"));
+        steps_of_epochs(epochs, self.count(), settings.prompts_per_step, "")
+    }
+
+    pub fn count(&self) -> u64 {
+        self.sources.iter().map(TaskSource::count).fold(0, u64::saturating_add)
+    }
+
+    /// Demonstrations have a sequence of their own, so that GRPO does not begin on the tasks that were just shown.
+    pub fn to_demonstrate(&self, position: u64) -> Result<Task> {
+        self.at(key(self.seed, Purpose::Demonstration, &[]), position)
+    }
+
+    /// The same for a task and its repeats.
+    pub fn digest(&self, task: &Task) -> u64 {
+        self.task_key.digest(task)
+    }
+
+    /// The digests of the prompts that nothing may train on. None where tasks are not told apart by their prompts.
+    pub fn reserved_prompts(&self, held_out: &[Task]) -> HashSet<u64> {
+        if self.task_key != TaskKey::Prompt {
+            return HashSet::new();
         }
-        // So that 1.1 epochs of 50 tasks are 55, though the product is a little more.
-        let steps = (epochs * count as f64 / settings.prompts_per_step as f64 * (1.0 - 1e-12)).ceil().max(1.0);
-        if steps >= ENDLESS as f64 {
-            return Err(Error::bad_setting(format!("`num_train_epochs` comes to {steps:.1e} steps. Lower it"))
-                .with_setting("num_train_epochs"));
-        }
-        Ok(steps as u64)
+        held_out.iter().map(|task| self.digest(task)).chain(self.held_out.iter().copied()).collect()
     }
 
     /// Every row of a file, or every task that the plugins will be asked for in this run.
     pub fn all(&self, max_steps: u64) -> impl Iterator<Item = Result<Task>> {
-        let in_run = max_steps.saturating_mul(self.per_step);
+        let in_run = max_steps.max(1).saturating_mul(self.per_step);
         self.sources.iter().zip(0..).flat_map(move |(source, which)| {
             let wanted = match source {
                 TaskSource::Rows(_) => source.count(),
@@ -123,4 +130,25 @@ impl TrainingTasks {
     pub fn rows(&self) -> impl Iterator<Item = &PackedTask> {
         self.sources.iter().flat_map(TaskSource::rows)
     }
+}
+
+/// `table` is that of the setting `num_train_epochs`, with its dot.
+pub(crate) fn steps_of_epochs(epochs: f64, count: u64, per_step: usize, table: &str) -> Result<u64> {
+    let setting = format!("{table}num_train_epochs");
+    if count >= ENDLESS {
+        let steps = if table.is_empty() { "max_steps" } else { "sft.steps" };
+        return Err(Error::bad_setting(format!(
+            "`{setting}` counts passes through the tasks, but these are made from seeds and have no end. Set \
+             `{steps}` instead"
+        ))
+        .with_setting(&setting));
+    }
+    // So that 1.1 epochs of 50 tasks are 55, though the product is a little more.
+    let steps = (epochs * count as f64 / per_step as f64 * (1.0 - 1e-12)).ceil().max(1.0);
+    if steps >= ENDLESS as f64 {
+        return Err(
+            Error::bad_setting(format!("`{setting}` comes to {steps:.1e} steps. Lower it")).with_setting(&setting)
+        );
+    }
+    Ok(steps as u64)
 }

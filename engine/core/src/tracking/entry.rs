@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::events::{EvaluationReport, StepReport};
+use crate::events::{EvaluationReport, HeldOutLoss, StepReport};
 use crate::types::{Prompt, Sample};
 
 const SAMPLES: usize = 4;
@@ -11,7 +11,9 @@ const MAX_TEXT_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
+    Sft,
     Train,
+    EvalLoss,
     Eval,
 }
 
@@ -19,8 +21,9 @@ impl Phase {
     /// The first part of each metric's name.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Sft => "sft",
             Self::Train => "train",
-            Self::Eval => "eval",
+            Self::EvalLoss | Self::Eval => "eval",
         }
     }
 }
@@ -50,7 +53,12 @@ pub(super) struct SampleExcerpt {
 
 impl Entry {
     pub fn of_step(report: &StepReport, samples: &[Sample]) -> Self {
-        Self::new(Position { step: report.step, phase: Phase::Train }, &json!(report.metrics), samples)
+        let phase = if report.is_supervised { Phase::Sft } else { Phase::Train };
+        Self::new(Position { step: report.step, phase }, &json!(report.metrics), samples)
+    }
+
+    pub fn of_loss(measured: &HeldOutLoss) -> Self {
+        Self::new(Position { step: measured.step, phase: Phase::EvalLoss }, &json!({"loss": measured.loss}), &[])
     }
 
     pub fn of_evaluation(report: &EvaluationReport, samples: &[Sample]) -> Self {
@@ -61,8 +69,9 @@ impl Entry {
     pub fn of_line(line: &str) -> Option<Self> {
         let mut metrics: serde_json::Map<_, _> = serde_json::from_str(line).ok()?;
         let step = metrics.remove("step")?.as_u64()?;
+        let phase = if metrics.get("phase").is_some_and(|phase| phase == "sft") { Phase::Sft } else { Phase::Train };
         metrics.retain(|_, value| value.is_number());
-        Some(Self::new(Position { step, phase: Phase::Train }, &metrics.into(), &[]))
+        Some(Self::new(Position { step, phase }, &metrics.into(), &[]))
     }
 
     /// From an evaluation in `summary.json`, which is null until it is made.

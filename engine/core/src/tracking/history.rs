@@ -6,9 +6,11 @@ use std::io::{BufRead, BufReader};
 use std::iter;
 use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::entry::{Entry, Position};
+use crate::events::HeldOutLoss;
 
 /// The steps and evaluations up to `last`, in order and without samples.
 pub(super) fn entries(folder: &Path, last: Position) -> impl Iterator<Item = Entry> + use<> {
@@ -29,7 +31,12 @@ fn evaluations(folder: &Path) -> BTreeMap<Position, Entry> {
     let during = eval["during"].as_array().into_iter().flatten().map(|results| (&results["step"], results));
     let before = eval.get("before_original").unwrap_or(&eval["before"]);
     // The last evaluation is also among `during`, with fewer metrics.
-    let all = during.chain([(&eval["before_step"], before), (&summary["steps"], &eval["after"])]);
+    let all = during.chain([
+        (&eval["before_step"], before),
+        (&summary["sft"]["max_steps"], &eval["after_sft"]),
+        (&summary["steps"], &eval["after"]),
+    ]);
+    let losses = Vec::<HeldOutLoss>::deserialize(&summary["sft"]["held_out_loss"]).unwrap_or_default();
     let entries = all.filter_map(|(step, results)| Entry::of_results(step.as_u64()?, results));
-    entries.map(|entry| (entry.position, entry)).collect()
+    entries.chain(losses.iter().map(Entry::of_loss)).map(|entry| (entry.position, entry)).collect()
 }

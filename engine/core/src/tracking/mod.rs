@@ -105,6 +105,7 @@ impl Trackers {
                 let samples = if self.steps_between_samples.is_some_and(is_due) { &report.samples[..] } else { &[] };
                 Some(Entry::of_step(report, samples))
             }
+            Event::LossEvaluated(measured) => Some(Entry::of_loss(measured)),
             // A rescored evaluation belongs to step 0, which the trackers have long had.
             Event::Evaluated(report) if !report.rescored => {
                 let samples = if self.steps_between_samples.is_some() { &report.samples.sampled[..] } else { &[] };

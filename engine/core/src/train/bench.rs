@@ -129,7 +129,7 @@ impl<'a> Benchmark<'a> {
         let policy = load_on_all_ranks(&worker, &settings, source, &mut subscribers)?;
         let mut trainer = Trainer::new(policy, worker, tasks, &settings)?;
 
-        subscribers.emit(&Event::Training { max_steps, steps_done: 0 });
+        subscribers.emit(&Event::Training { max_steps, sft_steps: 0, steps_done: 0 });
         let mut steps = Vec::new();
         for step in 0..max_steps {
             let report = trainer.step(step)?.report;

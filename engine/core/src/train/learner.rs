@@ -8,7 +8,7 @@ use rollout_policy::{AdamSettings, AdamW, PassOptions, PassReport, Policy, Seque
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::algo::batch::{TrainBatch, TrainSegment};
+use crate::algo::batch::{LossKind, TrainBatch, TrainSegment};
 use crate::algo::loss::{FixedLogProbs, LogProbs, Objective};
 use crate::algo::loss_stats::LossStats;
 use crate::algo::schedule::LearningRateSchedule;
@@ -23,6 +23,9 @@ pub(crate) struct Learner {
     pub steps_begun: u64,
     forward_backward: ForwardBackward,
     schedule: LearningRateSchedule,
+    sft_schedule: LearningRateSchedule,
+    /// They come first, and count in every `step`.
+    sft_steps: u64,
     num_iterations: u64,
     ranks: ProcessGroup,
     /// The last that was accumulated, for the step's later iterations.
@@ -68,6 +71,12 @@ impl Learner {
             steps_begun: 0,
             forward_backward: ForwardBackward::new(settings),
             schedule: LearningRateSchedule::new(&settings.optimizer, &settings.training),
+            sft_schedule: LearningRateSchedule::supervised(
+                &settings.optimizer,
+                settings.sft.as_ref().and_then(|sft| sft.learning_rate),
+                settings.training.sft_steps,
+            ),
+            sft_steps: settings.training.sft_steps,
             num_iterations: settings.training.num_iterations as u64,
             ranks,
             batch: TrainBatch::default(),
@@ -97,6 +106,35 @@ impl Learner {
         Ok(updates)
     }
 
+    /// One update on a batch of examples.
+    pub fn supervised_update(&mut self, policy: &mut Policy, step: u64, batch: TrainBatch) -> Result<UpdateStats> {
+        self.accumulate(policy, step, batch)?;
+        self.optimizer_step(policy, step, 0)
+    }
+
+    /// The summed loss of a batch of examples. Neither the weights nor their gradient change.
+    pub fn cross_entropy(&mut self, policy: &mut Policy, batch: TrainBatch) -> Result<LossStats> {
+        self.accumulate(policy, 0, TrainBatch { loss: LossKind::HeldOutCrossEntropy, ..batch })?;
+        self.waiting_time = Duration::ZERO;
+        Ok(self.take_stats())
+    }
+
+    /// Makes the policy as it is now the KL term's reference, on every rank.
+    pub fn freeze_reference(&self, policy: &mut Policy) -> Result<()> {
+        if self.objective().has_kl() {
+            self.ranks.command(Command::FreezeReference)?;
+            policy.freeze_reference()?;
+        }
+        Ok(())
+    }
+
+    fn take_stats(&mut self) -> LossStats {
+        let mut stats = take(&mut self.stats);
+        // So that the loss is summed in one order, however the step was shared out.
+        stats.trajectories.sort_by_key(|trajectory| trajectory.group);
+        stats
+    }
+
     /// Each rank takes the groups that it sampled.
     fn accumulate_on_all_ranks(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<()> {
         let own = self.ranks.scatter(Command::Accumulate, |rank| {
@@ -116,16 +154,18 @@ impl Learner {
 
     /// Normalises the summed gradient, clips it and applies AdamW. A gradient that is not finite changes nothing.
     fn optimizer_step(&mut self, policy: &mut Policy, step: u64, iteration: u64) -> Result<UpdateStats> {
-        let mut stats = take(&mut self.stats);
-        // So that the loss is summed in one order, however the step was shared out.
-        stats.trajectories.sort_by_key(|trajectory| trajectory.group);
+        let stats = self.take_stats();
         let reducing = Instant::now();
         self.ranks.reduce_gradient(policy)?;
         let reduce_time = (self.ranks.size() > 1).then_some(take(&mut self.waiting_time) + reducing.elapsed());
 
         let started = Instant::now();
-        let divisor = self.objective().divisor(stats.trajectories.len(), stats.tokens());
-        let learning_rate = self.schedule.at(step, iteration);
+        let (divisor, learning_rate) = match step.checked_sub(self.sft_steps) {
+            Some(step) => {
+                (self.objective().divisor(stats.trajectories.len(), stats.tokens()), self.schedule.at(step, iteration))
+            }
+            None => (stats.tokens(), self.sft_schedule.at(step, 0)),
+        };
         self.steps_begun = step + 1;
         let update = self.optimizer.step(policy, learning_rate, divisor)?;
         self.ranks.broadcast_parameters(policy)?;
@@ -165,7 +205,37 @@ impl ForwardBackward {
             self.log_probs = FixedLogProbs::default();
         }
         // A retry starts from a cleared gradient. Only a GPU has retries, and there a step is a single chunk.
-        Ok(policy.retry_on_oom(|policy| self.passes(policy, request))?)
+        Ok(policy.retry_on_oom(|policy| match request.batch.loss {
+            LossKind::PolicyGradient => self.passes(policy, request),
+            LossKind::CrossEntropy | LossKind::HeldOutCrossEntropy => self.supervised_passes(policy, request),
+        })?)
+    }
+
+    /// All of the examples are one prefix tree.
+    fn supervised_passes(&self, policy: &mut Policy, request: &AccumulateRequest) -> rollout_policy::Result<LossStats> {
+        let batch = &request.batch;
+        let mut stats = LossStats::for_batch(batch);
+        // A rank may have no share of a small batch.
+        if batch.segments.is_empty() {
+            return Ok(stats);
+        }
+        let sequences: Vec<Sequence> = batch.segments.iter().map(|segment| segment.sequence()).collect();
+        let micro_batch_tokens = policy.micro_batch_tokens(self.micro_batch_tokens, &sequences)?;
+        let options = PassOptions { temperature: 1.0, micro_batch_tokens };
+        let started = Instant::now();
+        let log_probs = if batch.loss == LossKind::HeldOutCrossEntropy {
+            policy.eval_log_probs(&sequences, options)?
+        } else {
+            policy.set_dropout_key(key(self.seed, Purpose::Dropout, &[request.step, 0, batch.group_of(0) as u64]));
+            let report = policy.forward_backward(&sequences, options, |_, log_probs| vec![-1.0; log_probs.len()])?;
+            stats.backward_time = report.backward_time;
+            report.log_probs
+        };
+        for (segment, log_probs) in batch.segments.iter().zip(widen(&log_probs)) {
+            stats.trajectories[segment.trajectory].loss -= log_probs.iter().sum::<f64>();
+        }
+        stats.forward_time = started.elapsed() - stats.backward_time;
+        Ok(stats)
     }
 
     fn passes(&mut self, policy: &mut Policy, request: &AccumulateRequest) -> rollout_policy::Result<LossStats> {

@@ -38,9 +38,21 @@ impl Metrics {
         metrics
     }
 
+    /// `tokens` counts the prompts' too. `reward` is NaN, since every step gives one.
+    pub fn of_supervised_update(update: &UpdateStats, tokens: usize, epoch: f64) -> Self {
+        let mut metrics = Self::default();
+        metrics.add_update(update);
+        metrics.set("loss", update.loss.loss() / update.divisor);
+        metrics.set("reward", f64::NAN);
+        metrics.set("epoch", epoch);
+        metrics.set("step_tokens", tokens as f64);
+        metrics.set("reply_tokens", update.loss.tokens());
+        metrics
+    }
+
     /// As in TRL's logs, the norm and the rate are the last update's, and the loss's figures the means of all.
     pub fn add_updates(&mut self, updates: &[UpdateStats], settings: &LossSettings) {
-        for UpdateStats { loss, divisor, learning_rate, update, reduce_time, update_time } in updates {
+        for update @ UpdateStats { loss, divisor, .. } in updates {
             for (name, value) in loss_figures(loss, *divisor, settings) {
                 self.add(name, value / updates.len() as f64);
             }
@@ -48,16 +60,20 @@ impl Metrics {
                 self.set("sampling/sampling_logp_difference/mean", gap.mean);
                 self.set("sampling/sampling_logp_difference/max", gap.max);
             }
-            self.set("grad_norm", update.grad_norm);
-            self.set("learning_rate", *learning_rate);
-            self.add("update_skipped", f64::from(!update.applied));
-            self.add("time/forward", loss.forward_time.as_secs_f64());
-            self.add("time/backward", loss.backward_time.as_secs_f64());
-            if let Some(reduce_time) = reduce_time {
-                self.add("time/reduce", reduce_time.as_secs_f64());
-            }
-            self.add("time/update", update_time.as_secs_f64());
+            self.add_update(update);
         }
+    }
+
+    fn add_update(&mut self, UpdateStats { loss, learning_rate, update, reduce_time, update_time, .. }: &UpdateStats) {
+        self.set("grad_norm", update.grad_norm);
+        self.set("learning_rate", *learning_rate);
+        self.add("update_skipped", f64::from(!update.applied));
+        self.add("time/forward", loss.forward_time.as_secs_f64());
+        self.add("time/backward", loss.backward_time.as_secs_f64());
+        if let Some(reduce_time) = reduce_time {
+            self.add("time/reduce", reduce_time.as_secs_f64());
+        }
+        self.add("time/update", update_time.as_secs_f64());
     }
 
     pub fn count_tokens(&mut self, so_far: &mut f64) {

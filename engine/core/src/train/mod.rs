@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `trainer` | one step |
 //! | `learner` | the forward and backward passes, and the update |
+//! | `supervised` | a supervised step, and the held-out loss |
 //! | `chunks` | cutting a large step so that its activations fit the cache |
 //! | `metrics` | a step's figures |
 //! | `follower` | the ranks other than 0, which do their share of each step |
@@ -14,6 +15,7 @@ mod chunks;
 pub(crate) mod follower;
 mod learner;
 mod metrics;
+mod supervised;
 pub(crate) mod trainer;
 
 #[cfg(test)]

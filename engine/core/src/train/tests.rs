@@ -104,7 +104,13 @@ fn learn(trainer: &mut Trainer, groups: &[Group], advantages: &[Vec<f64>]) -> St
     let mut metrics =
         Metrics::of_groups(groups, advantages, &Accounting::within([], &rewards), &EvalSettings::default());
     update(trainer, 0, groups, advantages, &mut metrics);
-    StepReport { step: 1, metrics: metrics.into_values(), plugins: Vec::new(), samples: Vec::new() }
+    StepReport {
+        step: 1,
+        is_supervised: false,
+        metrics: metrics.into_values(),
+        plugins: Vec::new(),
+        samples: Vec::new(),
+    }
 }
 
 /// A fingerprint of the weights.

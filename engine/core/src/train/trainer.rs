@@ -8,6 +8,7 @@ use rollout_policy::Policy;
 use super::chunks::{Chunk, ChunkPlanner};
 use super::learner::{Learner, UpdateStats};
 use super::metrics::Metrics;
+use super::supervised;
 use crate::Result;
 use crate::algo::advantages::{advantages, has_signal};
 use crate::algo::batch::TrainBatch;
@@ -16,6 +17,7 @@ use crate::events::StepReport;
 use crate::reward::samples::samples_of;
 use crate::rng::{Purpose, key};
 use crate::rollout::worker::{GroupRequest, RolloutPlan, RolloutWorker, ScoredGroups};
+use crate::tasks::examples::Examples;
 use crate::tasks::training::TrainingTasks;
 use crate::types::Group;
 
@@ -26,6 +28,8 @@ pub(crate) struct Trainer {
     pub policy: Policy,
     pub worker: RolloutWorker,
     pub tasks: TrainingTasks,
+    /// For the supervised steps, until GRPO begins.
+    pub examples: Option<Examples>,
     /// How many tokens all steps so far have had.
     pub num_tokens: f64,
     pub(super) chunks: ChunkPlanner,
@@ -49,6 +53,7 @@ impl Trainer {
             policy,
             worker,
             tasks,
+            examples: None,
             num_tokens: 0.0,
             seed: settings.seed,
             training: settings.training.clone(),
@@ -56,10 +61,17 @@ impl Trainer {
         })
     }
 
-    /// `step` counts from 0. Reward plugins are swapped only between steps, never within one.
+    /// `step` counts from 0, through the supervised steps and on. Plugins are swapped only between steps.
     pub fn step(&mut self, step: u64) -> Result<FinishedStep> {
+        let sft_steps = self.training.sft_steps;
+        if step < sft_steps {
+            return self.supervised_step(step);
+        }
+        if step == sft_steps && step > 0 {
+            self.end_warm_start()?;
+        }
         let started = Instant::now();
-        let prompts = self.worker.model.tokenize_all(self.tasks.for_step(step)?)?;
+        let prompts = self.worker.model.tokenize_all(self.tasks.for_step(step - sft_steps)?)?;
         let requests = GroupRequest::for_prompts(prompts);
         let slots_per_tree = self.chunks.slots_per_tree(&self.policy, &requests);
         let mut all_scored = ScoredGroups::default();
@@ -80,6 +92,33 @@ impl Trainer {
         let updates = self.learner.update(&mut self.policy, step)?;
 
         Ok(self.report(step, all_scored, all_advantages, &updates, started))
+    }
+
+    /// `None` if no supervised example is held out.
+    pub fn held_out_loss(&mut self) -> Result<Option<f64>> {
+        let Some(examples) = &self.examples else { return Ok(None) };
+        supervised::held_out_loss(&mut self.learner, &mut self.policy, examples, &self.worker.stopper)
+    }
+
+    fn supervised_step(&mut self, step: u64) -> Result<FinishedStep> {
+        let examples = self.examples.as_ref().expect("a run has examples until its supervised steps are over");
+        let mut metrics = supervised::step(&mut self.learner, &mut self.policy, examples, step)?;
+        metrics.count_tokens(&mut self.num_tokens);
+        let report = StepReport {
+            step: step + 1,
+            is_supervised: true,
+            metrics: metrics.into_values(),
+            plugins: self.worker.rewards.plugins().records(),
+            samples: Vec::new(),
+        };
+        Ok(FinishedStep { report, groups: Vec::new() })
+    }
+
+    /// GRPO starts as it would from the saved weights: they are its reference, and AdamW's moments are new.
+    fn end_warm_start(&mut self) -> Result<()> {
+        self.examples = None;
+        self.learner.optimizer.reset(&self.policy)?;
+        self.learner.freeze_reference(&mut self.policy)
     }
 
     /// Samples and scores one group for each of the chunk's prompts.
@@ -148,6 +187,7 @@ impl Trainer {
         advantages.resize(groups.len(), vec![0.0; self.training.num_generations]);
         let report = StepReport {
             step: step + 1,
+            is_supervised: false,
             metrics: metrics.into_values(),
             plugins: rewards.plugins().records(),
             samples: samples_of(&groups, Some(&advantages), rewards.specs()),

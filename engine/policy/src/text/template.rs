@@ -75,6 +75,11 @@ impl ChatTemplate {
         self.render_for(messages, tools, Reply::New)
     }
 
+    /// The conversation, with the end of its last turn and no more.
+    pub fn render_finished(&self, messages: &[Value]) -> Result<String, Error> {
+        self.render_for(messages, &[], Reply::Continued)
+    }
+
     /// The conversation up to the end of its last message's text, as transformers' `continue_final_message` has it.
     pub fn render_continued(&self, messages: &[Value], tools: &[Value]) -> Result<String, Error> {
         /// With a space after it, which shows whether the template trims the message.

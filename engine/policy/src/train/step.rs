@@ -147,6 +147,11 @@ impl Policy {
         self.infer(sequences, options, |batch| Context { dropout: self.dropout_of(batch), ..self.context() })
     }
 
+    /// The log-probs with no dropout, as for a held-out loss.
+    pub fn eval_log_probs(&self, sequences: &[Sequence], options: PassOptions) -> Result<Vec<Vec<f32>>> {
+        self.infer(sequences, options, |_| self.context())
+    }
+
     /// The log-probs under the weights that [`Self::freeze_reference`] froze, with no dropout.
     pub fn reference_log_probs(&self, sequences: &[Sequence], options: PassOptions) -> Result<Vec<Vec<f32>>> {
         self.infer(sequences, options, |_| self.reference_context())
@@ -358,6 +363,15 @@ impl AdamW {
             Moments::In32Bit { first: parameters.zeros_like()?, second: parameters.zeros_like()? }
         };
         Ok(Self { settings, updates: 0.0, moments })
+    }
+
+    /// Starts afresh, as for another objective.
+    pub fn reset(&mut self, policy: &Policy) -> Result<()> {
+        // The old moments' memory goes first.
+        let placeholder = Tensor::zeros(1, DType::F32, &policy.kernels.device)?;
+        self.moments = Moments::In32Bit { first: placeholder.clone(), second: placeholder };
+        *self = Self::new(policy, self.settings)?;
+        Ok(())
     }
 
     /// Divides the policy's summed gradient by `divisor`, which normalises the loss. Then clips, applies and clears it.

@@ -13,6 +13,7 @@ pub(super) mod output;
 pub(super) mod plugin;
 pub(super) mod policy;
 pub(super) mod sampling;
+pub(super) mod sft;
 pub(super) mod tracking;
 pub(super) mod training;
 
@@ -29,5 +30,6 @@ pub use self::output::OutputSettings;
 pub use self::plugin::{OnFailure, PluginSettings};
 pub use self::policy::{Dtype, PolicySettings};
 pub use self::sampling::SamplingSettings;
+pub use self::sft::SftSettings;
 pub use self::tracking::{Tracker, TrackingSettings};
 pub use self::training::TrainingSettings;

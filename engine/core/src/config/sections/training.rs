@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 #[non_exhaustive]
 pub struct TrainingSettings {
-    /// How many batches to sample and learn from. A run's time grows in proportion.
+    /// How many batches to sample and learn from. A run's time grows in proportion. With `[sft]` it may be 0.
     pub max_steps: u64,
     /// Passes through the tasks. Where this is set it decides, and a run works out `max_steps` from it.
     pub num_train_epochs: Option<f64>,
@@ -19,6 +19,17 @@ pub struct TrainingSettings {
     pub num_iterations: usize,
     /// Rounds in which a step replaces the groups whose rewards are all equal. Each samples again.
     pub max_resamples: usize,
+    /// The supervised steps that come first, once a run has worked them out. They count in its step numbers.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
+    pub(crate) sft_steps: u64,
+}
+
+#[cfg(feature = "train")]
+impl TrainingSettings {
+    pub(crate) fn last_step(&self) -> u64 {
+        self.sft_steps.saturating_add(self.max_steps)
+    }
 }
 
 impl Default for TrainingSettings {
@@ -30,6 +41,7 @@ impl Default for TrainingSettings {
             num_generations: 8,
             num_iterations: 1,
             max_resamples: 0,
+            sft_steps: 0,
         }
     }
 }

@@ -16,7 +16,10 @@ fn step(health: &mut Health, step: u64, [reward, entropy, flat, cut_off]: Figure
         ("update_skipped", 0.0),
     ];
     let metrics = metrics.map(|(name, value)| (name.to_owned(), value)).into();
-    health.after_step(&StepReport { step, metrics, plugins: Vec::new(), samples: Vec::new() }, &LossSettings::default())
+    health.after_step(
+        &StepReport { step, is_supervised: false, metrics, plugins: Vec::new(), samples: Vec::new() },
+        &LossSettings::default(),
+    )
 }
 
 /// The steps, of 200, that get a warning with these words.

@@ -52,7 +52,8 @@ impl Reloader {
     pub fn load(config: Config, models: Arc<HostModels>) -> Result<(Self, Plugins)> {
         let arguments = &config.settings.plugin_paths;
         let has_server = config.settings.environment.server().is_some();
-        let needs_plugin = !has_server && config.settings.native.names().is_empty();
+        let is_only_supervised = config.settings.is_only_supervised();
+        let needs_plugin = !has_server && config.settings.native.names().is_empty() && !is_only_supervised;
         let sources = if !needs_plugin && arguments.is_empty() { Vec::new() } else { resolve(arguments)? };
         let loader = Loader::new(models)?;
         let plugins = loader.load_all(&sources, &config.settings)?;
@@ -76,7 +77,7 @@ impl Reloader {
             tables: config.settings.plugins.keys().cloned().collect(),
             settings: WatchedSettings::new(config),
             slots: sources.into_iter().map(slot).collect(),
-            needs_reward: !has_server && played.is_none() && plugins.native().is_empty(),
+            needs_reward: !has_server && played.is_none() && plugins.native().is_empty() && plugins.gives_reward(),
             played,
             folders,
             parents,

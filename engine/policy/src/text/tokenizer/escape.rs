@@ -53,7 +53,7 @@ impl Spellings {
         values.iter().map(|value| self.escape_json(value)).collect()
     }
 
-    fn escape_json(&self, value: &Value) -> Value {
+    pub fn escape_json(&self, value: &Value) -> Value {
         match value {
             Value::String(text) => self.escape(text).into(),
             Value::Array(items) => self.escape_all(items).into(),

@@ -2,6 +2,7 @@
 
 mod escape;
 mod long;
+mod replies;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -41,6 +42,8 @@ pub struct Tokenizer {
     has_template: bool,
     limit: Option<usize>,
     eos_ids: Vec<u32>,
+    /// The one that the tokenizer names.
+    own_eos: Option<u32>,
     spellings: Spellings,
     files: ModelFiles,
 }
@@ -69,7 +72,8 @@ impl Tokenizer {
             None => Err("it has no chat template".to_owned()),
         };
 
-        let mut eos_ids = Vec::from_iter(special_tokens.get("eos_token").and_then(|text| inner.token_to_id(text)));
+        let own_eos = special_tokens.get("eos_token").and_then(|text| inner.token_to_id(text));
+        let mut eos_ids = Vec::from_iter(own_eos);
         for file in [CONFIG, GENERATION_CONFIG] {
             let EosSetting { eos_token_id, text_config } = files.json_or_default(file)?;
             for ids in eos_token_id.into_iter().chain(text_config.and_then(|text| text.eos_token_id)) {
@@ -82,7 +86,7 @@ impl Tokenizer {
         eos_ids.sort_unstable();
         eos_ids.dedup();
         let spellings = turns::spellings(&inner, template.as_ref().ok(), &eos_ids);
-        Ok(Self { inner, template, has_template, limit: None, eos_ids, spellings, files: files.clone() })
+        Ok(Self { inner, template, has_template, limit: None, eos_ids, own_eos, spellings, files: files.clone() })
     }
 
     /// Whether the model has a chat template, from its smallest files alone.
@@ -164,7 +168,11 @@ impl Tokenizer {
             Reply::New => self.template()?.render(messages, tools),
             Reply::Continued => self.template()?.render_continued(messages, tools),
         };
-        text.map_err(|error| Error::Input(format!("the model's chat template refuses these messages: {error}")))
+        text.map_err(Self::refused)
+    }
+
+    fn refused(error: minijinja::Error) -> Error {
+        Error::Input(format!("the model's chat template refuses these messages: {error}"))
     }
 
     /// Leaves out EOS ids only. Think and tool tags are special tokens in some models, and rewards must see them.

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::text::template::{ChatTemplate, Reply};
 
 /// These stand for text in a dummy conversation. Escaped text cannot hold them.
-const REPLY: &str = "\u{fdd0}reply";
+pub(super) const REPLY: &str = "\u{fdd0}reply";
 const MESSAGE: &str = "\u{fdd0}message";
 
 impl Tokenizer {
@@ -106,12 +106,12 @@ impl Tokenizer {
         Ok(())
     }
 
-    fn first_eos(&self, text: &str) -> Option<(usize, usize)> {
+    pub(super) fn first_eos(&self, text: &str) -> Option<(usize, usize)> {
         let tokens = self.eos_ids.iter().filter_map(|id| self.inner.id_to_token(*id));
         tokens.filter_map(|token| text.find(&token).map(|at| (at, at + token.len()))).min()
     }
 
-    fn encode_escaped(&self, escaped: &str, place: Place) -> Result<Vec<u32>> {
+    pub(super) fn encode_escaped(&self, escaped: &str, place: Place) -> Result<Vec<u32>> {
         self.within_limit(escaped, |text| escape::encode(&self.inner, text, place))
     }
 }
