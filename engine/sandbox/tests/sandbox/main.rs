@@ -4,6 +4,7 @@ mod calls;
 #[cfg(target_os = "linux")]
 #[path = "../../../../tests/cli/plugins/limits/costly.rs"]
 mod costly;
+mod demonstrations;
 mod episodes;
 #[cfg(unix)]
 mod files;
