@@ -29,7 +29,7 @@ function entry({ main, name, version }) {
     import { entries, size, read } from "rollout:plugin/files@0.1.0";
     import { embed, entail, judge } from "rollout:plugin/models@0.1.0";
     await warmUp(write);
-    export const { lifecycle, reward, environment, tasks } = component(
+    export const { lifecycle, reward, environment, tasks, demonstrations } = component(
       plugin,
       { name: ${quote(name)}, version: ${quote(version)}, locations: ${LOCATIONS} },
       { log: { write }, files: { entries, size, read }, models: { embed, entail, judge } },

@@ -61,3 +61,11 @@ export { Rollout, Task } from "./task.js";
  * @property {(split: "train" | "eval", index: number, config: Config)
  *   => import("./task.js").Task | Promise<import("./task.js").Task>} get
  */
+
+/**
+ * An expert's next reply, or `null` if it has none for this task. The transcript is all that followed the task's
+ * prompt, which for an environment is its opening.
+ * @template [Config=unknown]
+ * @typedef {(task: import("./task.js").Task, transcript: Message[], seed: bigint, config: Config)
+ *   => string | Message | null | Promise<string | Message | null>} Demonstrate
+ */

@@ -1,8 +1,10 @@
-// Stand-ins for the host's capabilities, for `node --test`.
+// For `node --test`: stand-ins for the host's capabilities, and ways to try an expert.
 
 import { Failure } from "./failure.js";
 import { readMessage, writeMessage } from "./guest/convert.js";
 import { host } from "./host.js";
+
+export { playExpert, scoreExpert } from "./playing.js";
 
 /** @import * as wit from "./guest/wit.js" */
 /** @import { Claim, Entailment, Options } from "./models.js" */

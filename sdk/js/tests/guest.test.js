@@ -36,6 +36,7 @@ test("describe follows the exports and the settings", async () => {
     groupwiseReward() {},
     Environment: class {},
     tasks: { count() {}, get() {} },
+    demonstrate() {},
     reusable: true,
     config: { column: "answer", anything: null },
     columns: ({ column }) => [column],
@@ -44,7 +45,7 @@ test("describe follows the exports and the settings", async () => {
   assert.deepEqual(lifecycle.describe('{"column": "gold", "anything": [1]}').val, {
     name: "mine",
     version: "1",
-    provides: ["reward", "groupwise", "environment", "tasks", "reusable"],
+    provides: ["reward", "groupwise", "environment", "tasks", "demonstrations", "reusable"],
     needs: ["files"],
     columns: ["gold"],
     extra,
@@ -58,6 +59,11 @@ test("wrong exports are refused", async () => {
   await assert.rejects(start({ reward: 1 }), /`reward` must be a function, not 1/);
   await assert.rejects(start({ tasks: { count() {} } }), /`tasks.get` must be a function/);
   await assert.rejects(start({ reward() {}, groupwiseReward() {} }), /not both/);
+  await assert.rejects(start({ reward() {}, demonstrate: "yes" }), /`demonstrate` must be a function/);
+  class Environment {
+    demonstrate() {}
+  }
+  await assert.rejects(start({ Environment }), /export function demonstrate/);
 });
 
 test("init is awaited, and gets the settings", async () => {
@@ -160,6 +166,23 @@ test("an episode's opening, turns and outcome reach the host", async () => {
     extra,
   });
   assert.deepEqual(environment.finish("turns").val, { reward: 2, metrics: [], state: '{"stopReason":"turns"}', extra });
+});
+
+test("a demonstration is a string, a message or null, and no slip passes for one", async () => {
+  const demonstrated = async (demonstrate) => {
+    const { demonstrations } = await start({ reward() {}, demonstrate, config: { tone: "dry" } });
+    return demonstrations.demonstrate(task, [message("tool", "oak", { name: "look" })], 7n);
+  };
+  const echo = async ({ prompt }, [{ name, content }], seed, { tone }) => [prompt, name, content, seed, tone].join();
+  assert.deepEqual((await demonstrated(echo)).val, message("assistant", "Hi,look,oak,7,dry"));
+  const call = await demonstrated(() => ({ role: "assistant", content: "", tool_calls: [1] }));
+  assert.deepEqual(call.val, message("assistant", "", { tool_calls: [1] }));
+  for (const none of [() => null, undefined]) assert.deepEqual(await demonstrated(none), { tag: "ok", val: undefined });
+  for (const slip of [undefined, 4, ["a"], { content: "a" }]) {
+    assert.equal((await demonstrated(() => slip)).val.kind, "plugin");
+  }
+  const draw = () => `${random()}`;
+  assert.deepEqual(await demonstrated(draw), await demonstrated(draw));
 });
 
 test("random draws depend on the rollout's seed alone, and on each of its bits", async () => {

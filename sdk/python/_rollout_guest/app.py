@@ -11,11 +11,11 @@ import rollout_plugin as sdk
 
 from . import BuildError, archive, host, native, wire
 from .discovery import Definition
-from .exports import Environment, Lifecycle, Loaded, Reward, Tasks
+from .exports import Demonstrations, Environment, Lifecycle, Loaded, Reward, Tasks
 from .loading import load
 from .settings import Settings
 
-__all__ = ["Environment", "Lifecycle", "Reward", "Tasks"]
+__all__ = ["Demonstrations", "Environment", "Lifecycle", "Reward", "Tasks"]
 
 # build.py puts the manifest here, and looks here for an error.
 _STAGE = Path(__file__).parent.parent

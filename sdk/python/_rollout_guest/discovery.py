@@ -9,7 +9,7 @@ from typing import Any, cast
 from rollout_plugin import Environment, Reward, Rollout, Task
 from rollout_plugin._plugin import Plugin
 
-from . import BuildError, trl
+from . import BuildError, expert, trl
 from .coroutines import resolve
 from .settings import Settings, parameters_of
 
@@ -36,11 +36,14 @@ class Definition:
             provides.append("environment")
         if self.plugin.task_count is not Plugin.task_count:
             provides.append("tasks")
+        if self.plugin.demonstrate is not Plugin.demonstrate:
+            provides.append("demonstrations")
         return provides
 
 
 def discover(module: ModuleType) -> Definition:
     definition = _find(module)
+    definition.plugin = expert.attach(definition.plugin, vars(module).get("demonstrate"), definition.settings)
     for attribute in ("columns", "needs"):
         names = getattr(definition.plugin, attribute)
         if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):

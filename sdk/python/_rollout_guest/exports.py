@@ -7,6 +7,7 @@ from componentize_py_types import Err, Ok
 from wit_world.imports import types as wit
 
 import rollout_plugin as sdk
+from rollout_plugin._expert import as_reply
 from rollout_plugin._plugin import Plugin
 
 from . import wire
@@ -112,6 +113,16 @@ class Tasks:
     def get(self, split: str, index: int) -> wit.Task:
         reseed(index << 1 | (split == "eval"))
         return wire.write_task(_with_tasks().task(_split(split), index))
+
+
+class Demonstrations:
+    @_exported
+    def demonstrate(self, task: wit.Task, transcript: list[wit.Message], seed: int) -> wit.Message | None:
+        plugin: Plugin = _instance(Plugin, "demonstrations")
+        messages = [wire.read_message(message) for message in transcript]
+        reseed(seed)
+        reply = as_reply(resolve(plugin.demonstrate(wire.read_task(task), messages, seed)))
+        return None if reply is None else wire.write_messages([reply])[0]
 
 
 def _with_tasks() -> Plugin:

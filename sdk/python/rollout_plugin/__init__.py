@@ -5,7 +5,8 @@ The smallest plugin is one function named `reward`:
     def reward(task: Task, rollout: Rollout) -> float:
         return float(rollout.reply.strip() == task.column("answer", str))
 
-Derive from `Reward` or `Environment` for more. `rollout_plugin.testing` fakes the host in unit tests.
+Derive from `Reward` or `Environment` for more. `rollout_plugin.testing` fakes the host in unit tests, and plays
+a plugin's expert.
 """
 
 from . import files, models

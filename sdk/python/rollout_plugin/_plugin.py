@@ -31,6 +31,14 @@ class Plugin:
         """The task at an index below `task_count`. The same index must give the same task."""
         raise Failure.plugin("this plugin counts tasks, but does not define `task`")
 
+    def demonstrate(self, task: Task, transcript: Sequence[Message], seed: int) -> Message | str | None:
+        """Override this to give an expert's next reply, or `None` if it has none for this task.
+
+        `transcript` is all that followed the task's prompt, which for an environment is its opening. Each call gets a
+        fresh instance, on which `reset` has not run.
+        """
+        return None
+
 
 class Reward(Plugin):
     """A reward with settings or tasks of its own. Each call gets a fresh instance, so keep `__init__` cheap."""

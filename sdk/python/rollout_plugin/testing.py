@@ -1,4 +1,4 @@
-"""Fakes of the engine's `files` and `models`, for unit tests. Each is a context manager."""
+"""For unit tests: fakes of the engine's `files` and `models`, as context managers, and ways to try an expert."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -7,10 +7,11 @@ from typing import Any
 
 from . import _host
 from ._failure import Failure
+from ._playing import Demonstration, play_expert, score_expert
 from ._records import Message
 from .models import Entailment
 
-__all__ = ["fake_files", "fake_models"]
+__all__ = ["Demonstration", "fake_files", "fake_models", "play_expert", "score_expert"]
 
 
 def fake_files(contents: Mapping[str, str | bytes]) -> AbstractContextManager[None]:

@@ -130,6 +130,11 @@ def test_a_file_for_trl_builds_unchanged_and_gets_its_group(for_trl):
     assert [score["metrics"]["seen"] for score in for_trl.score(rows, "config.groupwise=false")] == [1, 1, 1]
 
 
+def test_only_a_file_that_defines_an_expert_lists_demonstrations(for_trl, probe):
+    assert "reward, groupwise, demonstrations\n" in for_trl.engine("plugin", "inspect", for_trl.file).stdout
+    assert "reward, environment, tasks\n" in probe.engine("plugin", "inspect", probe.file).stdout
+
+
 def test_a_function_whose_column_is_in_no_row_is_refused_by_every_command(for_trl):
     rows = [
         {"prompt": [{"role": "user", "content": f"{n} + 2?"}], "answers": "4", "completion": "4"} for n in range(40)

@@ -9,6 +9,7 @@ from rollout_plugin import Failure, Rollout, Task
 SCORES = "    def score(self, task, rollout): return 1\n"
 PLAYS = "    def reset(self, task, seed): ...\n    def step(self, reply, stop_reason): ...\n"
 BRINGS = "    def task_count(self, split): ...\n    def task(self, split, index): ...\n"
+SHOWS = "def demonstrate(task, transcript, seed): ...\n"
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,11 @@ BRINGS = "    def task_count(self, split): ...\n    def task(self, split, index)
         (f"class A(Environment):\n{PLAYS}{BRINGS}", ["environment", "tasks"]),
         (f"class A(Reward):\n{SCORES}class B(A, Environment):\n{PLAYS}", ["reward", "environment"]),
         (f"class A(Reward):\n{SCORES}class B(Environment):\n{PLAYS}plugin = B", ["environment"]),
+        (f"{SHOWS}def reward(task, rollout): ...", ["reward", "demonstrations"]),
+        (f"{SHOWS}def mine(completions, **columns): ...", ["reward", "groupwise", "demonstrations"]),
+        (f"{SHOWS}class A(Environment):\n{PLAYS}", ["environment", "demonstrations"]),
+        (f"class A(Reward):\n{SCORES}    def demonstrate(self, *given): ...", ["reward", "demonstrations"]),
+        (f"class A(Reward):\n{SCORES}    @staticmethod\n    {SHOWS}", ["reward", "demonstrations"]),
     ],
 )
 def test_a_plugin_provides_what_it_defines(source, provides):
@@ -41,6 +47,10 @@ def test_a_plugin_provides_what_it_defines(source, provides):
         ("def reward(completions, environments): ...", "`rollout_plugin.Environment`"),
         ("reward_funcs = ['org/reward-model']", "`rollout_plugin.models`"),
         ("reward_funcs = [lambda completions: []]\nreward_weights = [1, 2]", "a number for each"),
+        (SHOWS, "there is no plugin"),
+        ("def reward(t, r): ...\ndef demonstrate(task): ...", r"must take `\(task, transcript, seed\)`"),
+        (f"class A(Reward):\n{SCORES}    {SHOWS}", r"must take `\(self, task, transcript, seed\)`"),
+        ("def reward(t, r, tone=1): ...\ndef demonstrate(t, m, s, tone): ...", "a default for `tone`"),
     ],
 )
 def test_a_mistake_comes_with_its_fix(source, message):
@@ -51,6 +61,21 @@ def test_a_mistake_comes_with_its_fix(source, message):
 def test_a_groupwise_function_gets_the_list_and_its_settings():
     source = "@options(groupwise=True)\ndef reward(task, rollouts, scale=1): return [scale * len(rollouts)] * 2"
     assert define(source).plugin(scale=3).score_group(Task("1", ""), [Rollout("a"), Rollout("b")]) == [6, 6]
+
+
+def test_a_function_that_demonstrates_gets_the_settings_that_it_names():
+    source = (
+        "def reward(task, rollout, word, scale=1): return scale * (rollout.reply == word)\n"
+        "def demonstrate(task, transcript, seed, word, end='.'): return f'{task.id} {transcript} {seed} {word}{end}'"
+    )
+    plugin = define(source).plugin(word="oak", scale=3)
+    assert plugin.demonstrate(Task("1", ""), [], 7) == "1 [] 7 oak."
+    assert plugin.score(Task("1", ""), Rollout("oak")) == 3
+
+
+def test_a_method_that_demonstrates_goes_before_the_modules_function():
+    source = f"def demonstrate(): return 'a'\nclass A(Reward):\n{SCORES}    def demonstrate(self, *given): return 'b'"
+    assert define(source).plugin().demonstrate(Task("1", ""), [], 0) == "b"
 
 
 SETTINGS = """

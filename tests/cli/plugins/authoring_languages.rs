@@ -4,8 +4,10 @@
 use std::{fs, thread};
 
 use assert_cmd::Command;
+use rollout_sandbox::{Prompt, Task};
 use serde_json::{Value, json};
 
+use super::experts;
 use crate::support::{Project, TINY_MODEL, column};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -58,6 +60,11 @@ fn the_environment_template_works_in_each_language() {
         let steps = project.jsonl(&format!("runs/{name}/metrics.jsonl"));
         assert_eq!(column(&steps, &format!("/rewards~1{name}~1failures")), [0.0, 0.0]);
         assert!(steps.iter().all(|step| step[format!("plugins/{name}/guesses")].as_f64() > Some(2.0)), "{steps:?}");
+
+        let game = experts::load(&fs::read(project.path(&format!("{name}/{name}.wasm"))).unwrap(), &json!({}));
+        let (guesses, earned) = experts::play(&game, &Task::new("1", Prompt::Text(String::new())), 41);
+        assert_eq!(guesses, ["50", "25", "37", "43", "40", "41", "42"], "{name}");
+        assert_eq!(earned, 1.0);
     }
 
     // `test` builds what has changed, and a mistake in it is the author's.

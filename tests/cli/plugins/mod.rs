@@ -4,6 +4,7 @@ mod authoring;
 mod authoring_languages;
 mod builtin_plugins;
 mod coherence;
+mod experts;
 mod failed_calls;
 mod failures;
 mod grants;

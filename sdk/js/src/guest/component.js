@@ -27,7 +27,7 @@ function splitNamed(name) {
  */
 export function component(plugin, { name, version, locations }, imports) {
   const roles = provides(plugin);
-  const { reward, groupwiseReward, Environment, tasks, init, config: defaults = {} } = plugin;
+  const { reward, groupwiseReward, Environment, tasks, demonstrate, init, config: defaults = {} } = plugin;
   /** @type {Config} */
   let config;
   /** @type {Episode | undefined} */
@@ -149,6 +149,19 @@ export function component(plugin, { name, version, locations }, imports) {
           },
           (task) => convert.writeTask(task, `${split}-${index}`),
         ),
+    },
+
+    demonstrations: {
+      demonstrate: (
+        /** @type {wit.Task} */ task,
+        /** @type {wit.Message[]} */ transcript,
+        /** @type {bigint} */ seed,
+      ) =>
+        attempt(() => {
+          if (!demonstrate) return null;
+          reseed(seed);
+          return demonstrate(convert.readTask(task), transcript.map(convert.readMessage), seed, config);
+        }, convert.writeDemonstration),
     },
   };
 }

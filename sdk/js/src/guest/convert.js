@@ -165,3 +165,11 @@ export function writeCount(count) {
   if (!Number.isSafeInteger(count) || Number(count) < 0) throw wrong("a count of tasks", "a whole number", count);
   return BigInt(Number(count));
 }
+
+/** @type {(reply: unknown) => wit.Message | undefined} */
+export function writeDemonstration(reply) {
+  if (reply === null) return undefined;
+  if (typeof reply === "string") return { role: "assistant", content: reply, extra: NO_EXTRA };
+  if (typeof reply !== "object") throw wrong("a demonstration", "a string, a message or null", reply);
+  return writeMessage(reply);
+}

@@ -3,7 +3,7 @@
 import { Failure } from "../failure.js";
 import { flag, list, record, show, text, wrong } from "./convert.js";
 
-/** @import { GroupwiseReward, Message, Reward, Task, Tasks } from "../index.js" */
+/** @import { Demonstrate, GroupwiseReward, Message, Reward, Task, Tasks } from "../index.js" */
 /** @typedef {Record<string, unknown>} Config */
 
 /**
@@ -19,6 +19,7 @@ import { flag, list, record, show, text, wrong } from "./convert.js";
  * @property {GroupwiseReward} [groupwiseReward]
  * @property {new (config: Config) => Episode} [Environment]
  * @property {Tasks} [tasks]
+ * @property {Demonstrate} [demonstrate]
  * @property {Config} [config]
  * @property {(config: Config) => unknown} [init]
  * @property {string[] | ((config: Config) => string[])} [columns]
@@ -29,7 +30,7 @@ import { flag, list, record, show, text, wrong } from "./convert.js";
 /** What the plugin provides, in the contract's words. It throws if the exports are wrong.
  * @param {Definition} plugin */
 export function provides(plugin) {
-  const { reward, groupwiseReward, Environment, tasks, init } = plugin;
+  const { reward, groupwiseReward, Environment, tasks, demonstrate, init } = plugin;
   if (!(reward || groupwiseReward || Environment || tasks)) {
     const found = Object.keys(plugin).join(", ") || "nothing";
     throw Failure.plugin(
@@ -39,7 +40,14 @@ export function provides(plugin) {
   }
   if (reward && groupwiseReward) throw Failure.plugin("export either `reward` or `groupwiseReward`, not both");
 
-  const optional = Object.entries({ reward, groupwiseReward, Environment, init }).filter(([, f]) => f !== undefined);
+  if (!demonstrate && Environment?.prototype?.demonstrate) {
+    throw Failure.plugin(
+      "an expert has no episode: write `export function demonstrate(task, transcript)`, not a method",
+    );
+  }
+
+  const functions = { reward, groupwiseReward, Environment, demonstrate, init };
+  const optional = Object.entries(functions).filter(([, f]) => f !== undefined);
   const required = tasks ? Object.entries({ "tasks.count": tasks.count, "tasks.get": tasks.get }) : [];
   for (const [name, value] of [...optional, ...required]) {
     if (typeof value !== "function") throw wrong(`\`${name}\``, "a function", value);
@@ -48,7 +56,8 @@ export function provides(plugin) {
 
   const reusable = flag("`reusable`", plugin.reusable);
   const roles = { reward: reward ?? groupwiseReward, groupwise: groupwiseReward, environment: Environment, tasks };
-  return Object.entries({ ...roles, reusable }).flatMap(([role, offered]) => (offered ? [role] : []));
+  const offers = { ...roles, demonstrations: demonstrate, reusable };
+  return Object.entries(offers).flatMap(([role, offered]) => (offered ? [role] : []));
 }
 
 /** @type {(plugin: Definition, name: "columns" | "needs", config: Config) => string[]} */

@@ -1,4 +1,4 @@
-/** @import { Message, Opening, Outcome, Task, Turn } from "#rollout-plugin" */
+/** @import { Demonstrate, Message, Opening, Outcome, Task, Turn } from "#rollout-plugin" */
 
 /** The model guesses a number. One instance plays one episode. */
 export class Environment {
@@ -31,4 +31,19 @@ export class Environment {
   finish() {
     return { metrics: { guesses: this.guesses } };
   }
+}
+
+/**
+ * Optional: an expert's next reply, for `engine sft`. It halves the range at each hint.
+ * @type {Demonstrate}
+ */
+export function demonstrate(_task, transcript) {
+  let low = 1;
+  let high = 100;
+  const middle = () => Math.floor((low + high) / 2);
+  for (const { content } of transcript) {
+    if (content === "Higher.") low = middle() + 1;
+    if (content === "Lower.") high = middle() - 1;
+  }
+  return String(middle());
 }

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { Task } from "#rollout-plugin";
-import { Environment } from "./plugin.js";
+import { playExpert } from "#rollout-plugin/testing";
+import { demonstrate, Environment } from "./plugin.js";
 
 test("the hints lead to the secret", () => {
   const game = new Environment();
@@ -14,4 +15,11 @@ test("the hints lead to the secret", () => {
   assert.equal(guess("50").messages[0].content, "Lower.");
   assert.deepEqual(guess("42"), { reward: 1, done: true });
   assert.deepEqual(game.finish(), { metrics: { guesses: 4 } });
+});
+
+test("the expert finds every secret in seven guesses", async () => {
+  for (let seed = 0n; seed < 100n; seed++) {
+    const { reward, outcome } = await playExpert({ Environment, demonstrate }, new Task(), { seed });
+    assert.ok(reward === 1 && outcome.metrics.guesses <= 7);
+  }
 });

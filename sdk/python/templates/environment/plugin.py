@@ -1,4 +1,5 @@
 import re
+from collections.abc import Sequence
 
 from rollout_plugin import Environment, Message, Opening, Outcome, Task, Turn
 
@@ -21,3 +22,14 @@ class GuessMyNumber(Environment):
 
     def finish(self, stop_reason: str) -> Outcome:
         return Outcome(metrics={"guesses": self.guesses})
+
+    def demonstrate(self, task: Task, transcript: Sequence[Message], seed: int) -> str:
+        """Optional: an expert's next reply, for `engine sft`. It halves the range at each hint."""
+        low = 1
+        high = 100
+        for message in transcript:
+            if message.content == "Higher.":
+                low = (low + high) // 2 + 1
+            elif message.content == "Lower.":
+                high = (low + high) // 2 - 1
+        return str((low + high) // 2)

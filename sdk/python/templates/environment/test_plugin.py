@@ -1,5 +1,6 @@
 from plugin import GuessMyNumber
 from rollout_plugin import Message, Task, Turn
+from rollout_plugin.testing import play_expert
 
 
 def start(secret):
@@ -23,3 +24,9 @@ def test_the_right_guess_ends_the_episode():
     assert not say(game, "41").done
     assert say(game, "42") == Turn(reward=1.0, done=True)
     assert game.finish("stop").metrics == {"guesses": 2}
+
+
+def test_the_expert_finds_every_secret_in_seven_guesses():
+    for seed in range(100):
+        played = play_expert(GuessMyNumber, Task("1", ""), seed)
+        assert played.reward == 1 and played.outcome.metrics["guesses"] <= 7

@@ -15,5 +15,9 @@ async def accuracy_reward(completions, answer, log_metric, **kwargs):
     return [float(extract(each[0]["content"]) == expected) for each, expected in zip(completions, answer, strict=True)]
 
 
+def demonstrate(task, transcript, seed):
+    return f"<answer>{task.columns['answer']}</answer>"
+
+
 reward_funcs = [format_reward, accuracy_reward]
 reward_weights = [0.25, 1.0]

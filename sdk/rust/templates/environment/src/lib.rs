@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use rollout_plugin::{Environment, Message, NoConfig, Opening, Outcome, Result, Task, Turn};
+use rollout_plugin::{Environment, Info, Message, NoConfig, Opening, Outcome, Result, Task, Turn};
 
 /// One episode of guessing a number.
 struct Guess {
@@ -10,6 +10,10 @@ struct Guess {
 
 impl Environment for Guess {
     type Config = NoConfig;
+
+    fn describe(_config: &NoConfig) -> Result<Info> {
+        Ok(Info::new().with_demonstrations())
+    }
 
     fn reset(_config: &NoConfig, _task: &Task, seed: u64) -> Result<(Self, Opening)> {
         let secret = seed % 100 + 1;
@@ -32,6 +36,25 @@ impl Environment for Guess {
     fn finish(self, _stop_reason: &str) -> Result<Outcome> {
         Ok(Outcome::new(0.0).with_metric("guesses", self.guesses.into()))
     }
+
+    /// Optional: an expert's next reply, for `engine sft`. It halves the range at each hint.
+    fn demonstrate(
+        _config: &NoConfig,
+        _task: &Task,
+        transcript: &[Message],
+        _seed: u64,
+    ) -> Result<Option<Message>> {
+        let mut low = 1;
+        let mut high = 100;
+        for message in transcript {
+            match message.content.as_str() {
+                "Higher." => low = (low + high) / 2 + 1,
+                "Lower." => high = (low + high) / 2 - 1,
+                _ => {}
+            }
+        }
+        Ok(Some(Message::assistant(((low + high) / 2).to_string())))
+    }
 }
 
 fn first_number(text: &str) -> Option<u64> {
@@ -45,6 +68,8 @@ rollout_plugin::export!(environment Guess);
 
 #[cfg(test)]
 mod tests {
+    use rollout_plugin::testing::play_expert;
+
     use super::*;
 
     fn start(seed: u64) -> Guess {
@@ -69,5 +94,15 @@ mod tests {
     fn a_reply_without_a_number_earns_nothing() {
         let turn = answer(&mut start(0), "No idea.");
         assert_eq!(turn, Turn::say("Reply with a number."));
+    }
+
+    #[test]
+    fn the_expert_finds_every_secret_in_seven_guesses() {
+        for seed in 0..100 {
+            let played = play_expert::<Guess>(&NoConfig::default(), &Task::new("1", ""), seed);
+            let played = played.unwrap().unwrap();
+            assert_eq!(played.reward, 1.0);
+            assert!(played.outcome.metric("guesses").unwrap() <= 7.0);
+        }
     }
 }
