@@ -68,3 +68,19 @@ fn a_checkpoint_resumes_under_any_number_of_ranks() {
     }
     assert!(on_ranks(&project, 2, "run --out mixed").stderr.contains("finished already"));
 }
+
+/// The last of four ranks gets no example of a step.
+#[test]
+fn a_warm_start_is_learnt_alike_and_is_every_ranks_reference() {
+    let sft = "beta = 0.1\nsft = { steps = 2, batch_size = 3, min_reward = 0 }";
+    let project = project(Project::counting("done_at = 2, demonstrations = true"), sft);
+    project.write("engine.toml", project.read("engine.toml").replace("max_steps = 4", "max_steps = 2\nsave_steps = 1"));
+    agree(&project, &[2, 4], ADAPTER);
+    let loss = |run: &str| project.json(&format!("{run}/summary.json"))["sft"]["held_out_loss"][1]["loss"].as_f64();
+    assert!((loss("on-4").unwrap() - loss("alone").unwrap()).abs() < 1e-4);
+
+    fs::remove_dir_all(project.path("on-2/checkpoints/step-4")).unwrap();
+    project.write("on-2/summary.json", project.read("on-2/summary.json").replace("\"finished\"", "\"running\""));
+    assert!(on_ranks(&project, 2, "run --out on-2").stderr.contains("checkpoints/step-3"));
+    assert_same_runs(&project, ["on-2", "alone"], ADAPTER);
+}

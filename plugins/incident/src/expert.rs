@@ -1,4 +1,7 @@
 //! A policy that reads only what it is shown.
+//!
+//! It goes through the readings before each command. A small model soon learns to copy a list and to judge the number
+//! that it has just written, but needs far more examples to pick the largest at a glance.
 
 use rollout_plugin::Message;
 
@@ -20,18 +23,29 @@ pub fn reply(role: Role, opening: &str, transcript: &[Message]) -> Option<String
     let (service, finding) = observation.content.split_once(": ")?;
     graph::find(service)?;
     if let Some((own, calls)) = finding.split_once(", calls ") {
-        let slowest = readings(calls).into_iter().max_by_key(|(_, ms)| *ms).filter(|(_, ms)| *ms > SLOW_MS);
-        return Some(match slowest {
-            Some((dependency, _)) => format!("trace {dependency}"),
-            None if readings(own).first()?.1 > SLOW_MS => format!("metrics {service}"),
-            None => format!("trace {next_alert}"),
-        });
+        if readings(own).first()?.1 <= SLOW_MS {
+            return Some(format!("It is fast.\ntrace {next_alert}"));
+        }
+        let mut checked = Vec::new();
+        for (dependency, ms) in readings(calls) {
+            checked.push(format!("{dependency} {ms}ms"));
+            if ms > SLOW_MS {
+                return Some(format!("It calls {} (slow).\ntrace {dependency}", checked.join(", ")));
+            }
+        }
+        let calls = if checked.is_empty() { "nothing".into() } else { checked.join(", ") };
+        return Some(format!("It calls {calls}. None is slow.\nmetrics {service}"));
     }
     if finding.contains("hidden") {
         return Some(format!("logs {service}"));
     }
-    let fault = if finding.starts_with("cpu ") { from_metrics(finding) } else { from_logs(finding) };
-    Some(blame(role, service, fault?))
+    if !finding.starts_with("cpu ") {
+        return Some(blame(role, service, from_logs(finding)?));
+    }
+    let [cpu, memory, saturation, ..] = readings(finding)[..] else { return None };
+    let judged = [cpu, memory, saturation].map(|(name, percent)| format!("{name} {percent}% {}", load(percent)));
+    let (sign, fault) = from_metrics([cpu, memory, saturation].map(|(_, percent)| load(percent)));
+    Some(format!("It has {}. So {sign}: {}.\n{}", judged.join(", "), fault.name(), blame(role, service, fault)))
 }
 
 /// The reply with which a role acts on a cause.
@@ -55,16 +69,24 @@ fn readings(list: &str) -> Vec<(&str, u32)> {
     pairs.filter_map(|(name, rest)| Some((name, rest.split(['%', 'm']).next()?.parse().ok()?))).collect()
 }
 
-fn from_metrics(finding: &str) -> Option<Fault> {
-    let [(_, cpu), (_, memory), (_, saturation), ..] = readings(finding)[..] else { return None };
-    Some(match (cpu, memory, saturation) {
-        (_, 80.., _) => Fault::MemoryLeak,
-        (80.., _, 80..) => Fault::CacheMissStorm,
-        (80.., _, _) => Fault::CpuSpike,
-        (_, _, 80..) => Fault::PoolExhaustion,
-        (..10, _, _) => Fault::NetworkPartition,
-        _ => Fault::BadDeployment,
-    })
+fn load(percent: u32) -> &'static str {
+    match percent {
+        ..10 => "low",
+        10..80 => "normal",
+        80.. => "high",
+    }
+}
+
+/// What stands out in the load of the CPU, the memory and the connections, and the fault that it shows.
+fn from_metrics(loads: [&str; 3]) -> (&'static str, Fault) {
+    match loads {
+        [_, "high", _] => ("memory is high", Fault::MemoryLeak),
+        ["high", _, "high"] => ("both are high", Fault::CacheMissStorm),
+        ["high", _, _] => ("cpu is high", Fault::CpuSpike),
+        [_, _, "high"] => ("saturation is high", Fault::PoolExhaustion),
+        ["low", _, _] => ("traffic is low", Fault::NetworkPartition),
+        _ => ("all is normal", Fault::BadDeployment),
+    }
 }
 
 fn from_logs(finding: &str) -> Option<Fault> {

@@ -1,4 +1,4 @@
-//! Reads the request of a generated task, and replies with the bare repaired query.
+//! Reads the request of a generated task, and replies with the repaired query: in a block if it asks for one.
 
 use sqlite_judge::repair::expert::{Table, mend};
 
@@ -9,7 +9,8 @@ pub fn reply(request: &str) -> Option<String> {
     let (schema, rest) = request.split_once("This query should return ")?;
     let (goal, rest) = rest.split_once(":\n\n")?;
     let tables: Vec<Table> = schema.lines().filter_map(table).collect();
-    mend(rest.lines().next()?, Some(goal), &tables)
+    let query = mend(rest.lines().next()?, Some(goal), &tables)?;
+    Some(if rest.contains("```sql") { format!("```sql\n{query}\n```") } else { query })
 }
 
 fn table(statement: &str) -> Option<Table<'_>> {

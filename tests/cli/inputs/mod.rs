@@ -7,6 +7,7 @@ mod data_formats;
 mod data_limits;
 #[cfg(target_os = "linux")]
 mod data_memory;
+pub mod examples;
 mod held_out;
 mod hub;
 mod prompts;

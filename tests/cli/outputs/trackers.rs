@@ -312,3 +312,16 @@ fn a_missing_key_or_an_unknown_tracker_is_refused() {
     }
     assert!(unused.requests().is_empty() && !project.path("runs/default/metrics.jsonl").exists());
 }
+
+#[test]
+fn the_supervised_steps_have_curves_of_their_own_on_the_same_axis() {
+    let project = crate::runs::sft::with_examples("report_to = 'tensorboard'");
+    project.succeeds("run");
+    let output = python("read_tensorboard.py").arg(project.path("runs/default/tensorboard")).output().unwrap();
+    let loaded: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let steps = |name: &str| column(loaded["scalars"][name].as_array().expect(name), "/0");
+    assert_eq!(steps("sft/loss"), [1, 2, 3, 4]);
+    assert_eq!(steps("train/loss"), [5, 6]);
+    assert_eq!(steps("eval/loss"), [0, 4]);
+    assert_eq!(steps("eval/reward"), [0, 4, 6]);
+}

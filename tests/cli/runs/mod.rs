@@ -2,8 +2,10 @@
 
 mod dry_run;
 mod environments;
+mod flat_rewards;
 mod health;
 mod methods;
 pub mod resume;
+pub mod sft;
 mod trained;
 mod training;

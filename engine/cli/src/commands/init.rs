@@ -17,6 +17,9 @@ pub struct Args {
     /// What to start from
     #[arg(long, value_enum, default_value_t = Recipe::Quickstart)]
     recipe: Recipe,
+    /// The recipe's form for a CPU, with SmolLM2-135M-Instruct
+    #[arg(long)]
+    small: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,35 +39,49 @@ enum Recipe {
 }
 
 struct Contents {
-    settings: &'static str,
+    /// For a GPU, and for a CPU.
+    settings: [&'static str; 2],
     plugins: &'static [&'static str],
-    /// A file's name and text.
-    data: Option<(&'static str, &'static str)>,
+    /// Each file's name and text.
+    data: &'static [(&'static str, &'static str)],
+}
+
+macro_rules! both_forms {
+    ($name:literal) => {
+        [
+            include_str!(concat!("../../recipes/", $name, ".toml")),
+            include_str!(concat!("../../recipes/", $name, "-small.toml")),
+        ]
+    };
 }
 
 impl Recipe {
     fn contents(self) -> Contents {
-        let without_data = |settings, plugins| Contents { settings, plugins, data: None };
+        let without_data = |settings, plugins| Contents { settings, plugins, data: &[] };
         match self {
-            Self::Quickstart => without_data(include_str!("../../recipes/quickstart.toml"), &["sql"]),
-            Self::Sql => without_data(include_str!("../../recipes/sql.toml"), &["sql"]),
-            Self::Origami => without_data(include_str!("../../recipes/origami.toml"), &["fold"]),
-            Self::Forecast => without_data(include_str!("../../recipes/forecast.toml"), &["forecast"]),
-            Self::Incident => without_data(include_str!("../../recipes/incident.toml"), &["incident"]),
+            Self::Quickstart => without_data([include_str!("../../recipes/quickstart.toml"); 2], &["sql"]),
+            Self::Sql => without_data(both_forms!("sql"), &["sql"]),
+            Self::Origami => without_data(both_forms!("origami"), &["fold"]),
+            Self::Forecast => without_data(both_forms!("forecast"), &["forecast"]),
+            Self::Incident => without_data(both_forms!("incident"), &["incident"]),
             Self::Reasoning => Contents {
-                settings: include_str!("../../recipes/reasoning.toml"),
+                settings: both_forms!("reasoning"),
                 plugins: &["format", "coherence"],
-                data: Some(("questions.jsonl", include_str!("../../recipes/reasoning.jsonl"))),
+                data: &[
+                    ("questions.jsonl", include_str!("../../recipes/reasoning.jsonl")),
+                    ("demonstrations.jsonl", include_str!("../../recipes/reasoning-demonstrations.jsonl")),
+                ],
             },
         }
     }
 }
 
-pub fn execute(Args { dir, recipe }: Args) -> Result<()> {
-    let Contents { settings, plugins, data } = recipe.contents();
+pub fn execute(Args { dir, recipe, small }: Args) -> Result<()> {
+    let Contents { settings: [for_gpu, for_cpu], plugins, data } = recipe.contents();
     let rewards = dir.join("rewards");
+    let settings = if small { for_cpu } else { for_gpu };
     let mut files = vec![(dir.join(DEFAULT_FILE), settings.as_bytes())];
-    files.extend(data.map(|(name, text)| (dir.join(name), text.as_bytes())));
+    files.extend(data.iter().map(|(name, text)| (dir.join(name), text.as_bytes())));
     for name in plugins {
         let component = builtin_plugin(name).with_context(|| format!("this build lacks the plugin {name}"))?;
         files.push((rewards.join(format!("{name}.wasm")), component));

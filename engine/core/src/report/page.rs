@@ -13,11 +13,15 @@ const FEW_ROWS: usize = 12;
 pub(super) fn of_run(record: &Record) -> String {
     let folder = record.folder.canonicalize().unwrap_or_else(|_| record.folder.clone());
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let mut large = Vec::from_iter(plots::supervised_loss(record));
+    if large.is_empty() || !record.held_out().is_empty() || record.steps.first_reward.is_some() {
+        large.extend([plots::reward(record), plots::before_and_after(record)]);
+    }
     let parts = [
         heading(record, &name),
         notices(record),
         tiles(record),
-        charts("charts large", &[plots::reward(record), plots::before_and_after(record)]),
+        charts("charts large", &large),
         charts("charts", &plots::figures(record)),
         element("p", "hint", &reading_hint(record)),
         details(record),
@@ -29,10 +33,12 @@ pub(super) fn of_run(record: &Record) -> String {
 fn heading(record: &Record, name: &str) -> String {
     let status = record.status();
     let class = if ["finished", "failed"].contains(&status) { format!("status {status}") } else { "status".into() };
-    let planned = record.config.get("max_steps").and_then(toml::Value::as_integer).filter(|steps| *steps > 0);
+    let planned = record.config.get("max_steps").and_then(toml::Value::as_integer).and_then(|it| u64::try_from(it).ok());
+    let planned = planned.map(|steps| steps.saturating_add(record.sft_steps())).filter(|steps| *steps > 0);
     let facts = [
         record.summary["model"].as_str().map(str::to_owned),
         Some(format!("step {}{}", record.steps.last, planned.map_or(String::new(), |steps| format!(" of {steps}")))),
+        (record.sft_steps() > 0).then(|| format!("the first {} are supervised", record.sft_steps())),
         record.summary["seconds"].as_f64().map(|seconds| html::duration(Some(seconds))),
     ];
     wrap("h1", "", &(element("span", "", name) + &element("span", &class, status)))
@@ -72,12 +78,21 @@ fn tiles(record: &Record) -> String {
     let latest = record.held_out().pop_last().filter(|(step, _)| *step > record.before_step() && after.is_none());
     let steps = &record.steps;
     let training = format!("first step {} · best {}", optional(steps.first_reward), optional(steps.best_reward));
+    let between = record.stages().into_iter().find(|(name, _)| *name == "after SFT");
+    let loss = match record.held_out_loss()[..] {
+        [(_, first), .., (_, last)] => Some(tile("Held-out loss", &number(last), &format!("before: {}", number(first)))),
+        _ => None,
+    };
+    let has_rewards = record.sft_steps() == 0 || steps.first_reward.is_some();
     let tiles = [
+        loss,
         held_out("Held out, before", before),
+        between.and_then(|(_, results)| held_out("Held out, after SFT", RecordedEstimate::of(results))),
         held_out("Held out, after", after),
+        held_out("Added by GRPO, paired", RecordedEstimate::of(record.evaluation("grpo_gain"))),
         latest.and_then(|(step, estimate)| held_out(&format!("Held out, at step {step}"), Some(estimate))),
         held_out(&format!("Held out, best: step {}", record.evaluation("best")["step"]), best),
-        Some(tile("Training, last ten steps", &optional(steps.last_ten_reward()), &training)),
+        has_rewards.then(|| tile("Training, last ten steps", &optional(steps.last_ten_reward()), &training)),
     ];
     wrap("div", "tiles", &tiles.into_iter().flatten().collect::<String>())
 }
@@ -107,11 +122,13 @@ fn details(record: &Record) -> String {
     let swaps = swaps.map(|swap| vec![swap.step.to_string(), swap.plugin.clone(), swap.change.clone()]);
     let metrics = plots::plugin_metrics(record);
     let settings = comparison::settings(record).into_iter().map(|(key, value)| vec![key, value]);
+    let stages = record.stages().into_iter().map(|(name, _)| name);
+    let header = Vec::from_iter(["metric"].into_iter().chain(stages).chain(["change"]));
     let parts = [
         folded("Plugin swaps", &["from step", "plugin", "change"], swaps.collect(), Fold::Open),
         folded(
             "Held-out metrics, with 95% intervals",
-            &["metric", "before", "after", "change"],
+            &header,
             changes(record),
             Fold::Open,
         ),
@@ -123,13 +140,16 @@ fn details(record: &Record) -> String {
 }
 
 fn changes(record: &Record) -> Vec<Vec<String>> {
-    let pair = ["before", "after"].map(|which| record.evaluation(which));
+    let evaluations = Vec::from_iter(record.stages().into_iter().map(|(_, results)| results));
     let mut rows = Vec::new();
     for (table, prefix) in [("pass_at_k", "pass@"), ("metrics", "")] {
-        for key in plots::keys_under(&pair, table).into_iter().take(MOST_ROWS) {
-            let [before, after] = pair.map(|evaluation| RecordedEstimate::of(&evaluation[table][key]));
-            let change = before.zip(after).map_or(html::ABSENT.into(), |(old, new)| signed(new.mean - old.mean));
-            rows.push(vec![format!("{prefix}{key}"), with_interval(before), with_interval(after), change]);
+        for key in plots::keys_under(&evaluations, table).into_iter().take(MOST_ROWS) {
+            let estimate = |results: &serde_json::Value| RecordedEstimate::of(&results[table][key]);
+            let [before, after] = ["before", "after"].map(|which| estimate(record.evaluation(which)));
+            let mut row = vec![format!("{prefix}{key}")];
+            row.extend(evaluations.iter().map(|results| with_interval(estimate(results))));
+            row.push(before.zip(after).map_or(html::ABSENT.into(), |(old, new)| signed(new.mean - old.mean)));
+            rows.push(row);
         }
     }
     rows

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::chart::{self, ChartSize, GREY, IntervalRow, Marks, PALETTE, Series};
 use super::picture::{Colour, Picture};
-use super::record::{FIGURES, Record, RecordedEstimate, reward_name};
+use super::record::{FIGURES, Record, RecordedEstimate, SFT_LOSS, reward_name};
 
 const MOST_EVALUATIONS: usize = 60;
 const MOST_LEVELS: usize = 20;
@@ -16,9 +16,25 @@ pub(super) fn reward(record: &Record) -> Picture {
 }
 
 pub(super) fn before_and_after(record: &Record) -> Picture {
-    let pair = ["before", "after"].map(|which| record.evaluation(which));
-    let legend = [("before", GREY), ("after", PALETTE[0])];
-    chart::intervals("Held-out reward, with 95% intervals", &legend, &by_level(&pair))
+    let colour = |name| match name {
+        "before" => GREY,
+        "after" => PALETTE[0],
+        _ => PALETTE[1],
+    };
+    let stages = record.stages().into_iter();
+    let (legend, evaluations): (Vec<_>, Vec<_>) = stages.map(|(name, results)| ((name, colour(name)), results)).unzip();
+    chart::intervals("Held-out reward, with 95% intervals", &legend, &by_level(&evaluations))
+}
+
+/// `None` in a run with no supervised steps.
+pub(super) fn supervised_loss(record: &Record) -> Option<Picture> {
+    let mut series = vec![curve(record, SFT_LOSS, "training", PALETTE[0])?];
+    let measured = record.held_out_loss();
+    if !measured.is_empty() {
+        let points = measured.into_iter().map(|(step, mean)| (step as f64, RecordedEstimate { mean, interval: None }));
+        series.push(Series { name: "held out".into(), colour: PALETTE[1], marks: Marks::Estimates(points.collect()) });
+    }
+    Some(chart::curves("Supervised loss", ChartSize::Large, &series, record.sft_steps().min(record.steps.last), &[]))
 }
 
 /// The reward's parts, and then the other figures that the run has.
@@ -26,8 +42,9 @@ pub(super) fn figures(record: &Record) -> Vec<Picture> {
     let parts = record.steps.curves.keys().filter_map(|key| Some((key, reward_name(key, "mean")?)));
     let parts =
         parts.zip(PALETTE.into_iter().cycle()).filter_map(|((key, name), colour)| curve(record, key, name, colour));
-    let parts = over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect());
-    [parts].into_iter().chain(FIGURES.iter().filter_map(|(key, title)| single(record, key, title))).collect()
+    let has_grpo = record.sft_steps() == 0 || record.steps.last > record.sft_steps();
+    let parts = has_grpo.then(|| over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect()));
+    parts.into_iter().chain(FIGURES.iter().filter_map(|(key, title)| single(record, key, title))).collect()
 }
 
 pub(super) fn plugin_metrics(record: &Record) -> Vec<Picture> {

@@ -26,6 +26,8 @@ pub(super) const FIGURES: [(&str, &str); 6] = [
     ("completions/clipped_ratio", "Share of completions cut off"),
     ("grad_norm", "Gradient norm"),
 ];
+/// The curve of the supervised steps. The `loss` of GRPO says nothing of how well a run goes, and has none.
+pub(super) const SFT_LOSS: &str = "sft/loss";
 /// A plugin may give new metric names for ever.
 const MOST_PLUGIN_METRICS: usize = 48;
 const MOST_SWAPS: usize = 50;
@@ -146,11 +148,31 @@ impl Record {
         self.summary["eval"]["before_step"].as_u64().unwrap_or(0)
     }
 
+    /// How many supervised steps the run is to have.
+    pub fn sft_steps(&self) -> u64 {
+        self.summary["sft"]["max_steps"].as_u64().unwrap_or(0)
+    }
+
+    /// The evaluations that are compared, with their names. The warm start's is the last if no GRPO followed it.
+    pub fn stages(&self) -> Vec<(&'static str, &Value)> {
+        let has_between = !self.evaluation("after_sft").is_null() && self.steps.last > self.sft_steps();
+        let between = has_between.then(|| ("after SFT", self.evaluation("after_sft")));
+        let stages = [Some(("before", self.evaluation("before"))), between, Some(("after", self.evaluation("after")))];
+        stages.into_iter().flatten().collect()
+    }
+
+    /// The loss on the held-out examples, with its step.
+    pub fn held_out_loss(&self) -> Vec<(u64, f64)> {
+        let all = self.summary["sft"]["held_out_loss"].as_array().into_iter().flatten();
+        all.filter_map(|measured| measured["step"].as_u64().zip(measured["loss"].as_f64())).collect()
+    }
+
     /// The held-out reward by step.
     pub fn held_out(&self) -> BTreeMap<u64, RecordedEstimate> {
         let during = self.evaluation("during").as_array().into_iter().flatten();
         let during = during.filter_map(|evaluation| Some((evaluation["step"].as_u64()?, evaluation)));
-        let ends = [(self.before_step(), self.evaluation("before")), (self.steps.last, self.evaluation("after"))];
+        let ends = [(self.before_step(), "before"), (self.sft_steps(), "after_sft"), (self.steps.last, "after")];
+        let ends = ends.map(|(step, which)| (step, self.evaluation(which)));
         during.chain(ends).filter_map(|(step, evaluation)| Some((step, RecordedEstimate::of(evaluation)?))).collect()
     }
 }
@@ -185,6 +207,12 @@ impl Steps {
             if self.curves.contains_key(key) || self.admit(key) {
                 self.curves.entry(key.clone()).or_default().push(self.last, value);
             }
+        }
+        if line.get("phase").is_some_and(|phase| phase == "sft")
+            && let Some(loss) = line.get("loss").and_then(Value::as_f64)
+        {
+            self.curves.entry(SFT_LOSS.into()).or_default().push(self.last, loss);
+            return Some(());
         }
         if let Some(reward) = line.get("reward").and_then(Value::as_f64) {
             self.first_reward.get_or_insert(reward);

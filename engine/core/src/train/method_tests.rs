@@ -17,7 +17,7 @@ use crate::config::Settings;
 use crate::reward::spec::RewardSpec;
 use crate::types::{Group, Outcome, Score, Segment, Trajectory};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+pub(super) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 const EOS: u32 = 1;
 const BUCKETS: usize = 48;
 
@@ -91,16 +91,21 @@ impl Run {
 
     #[track_caller]
     fn assert_near(&self, found: &[f64], expected: &[f64]) {
-        let squares = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>();
-        let gaps = squares(&mut found.iter().zip(expected).map(|(a, b)| a - b));
-        let error = (gaps / squares(&mut expected.iter().copied())).sqrt();
-        println!("relative error {error:.1e}");
+        let error = relative_error(found, expected);
         assert!(error < 1e-3, "off by {error} with {}", self.settings);
     }
 }
 
+pub(super) fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
+    let squares = |values: &mut dyn Iterator<Item = f64>| values.map(|value| value * value).sum::<f64>();
+    let gaps = squares(&mut found.iter().zip(expected).map(|(a, b)| a - b));
+    let error = (gaps / squares(&mut expected.iter().copied())).sqrt();
+    println!("relative error {error:.1e}");
+    error
+}
+
 /// A count sketch, which keeps the distance between two vectors.
-fn sketch(tensors: BTreeMap<String, Vec<f32>>) -> Vec<f64> {
+pub(super) fn sketch(tensors: BTreeMap<String, Vec<f32>>) -> Vec<f64> {
     let mut sums = vec![0.0; BUCKETS];
     let mut state = 0u64;
     for value in tensors.into_values().flatten() {

@@ -23,4 +23,6 @@ mod method_tests;
 #[cfg(test)]
 mod rank_tests;
 #[cfg(test)]
+mod supervised_tests;
+#[cfg(test)]
 pub(crate) mod tests;

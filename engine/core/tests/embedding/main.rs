@@ -14,5 +14,6 @@ mod sampling;
 mod scoring;
 mod settings;
 mod stepping;
+mod supervised;
 mod support;
 mod traits;

@@ -170,3 +170,16 @@ fn an_environment() {
     assert!(trained_rows(report, model) > 2 * 64 * (4 * 31 + 3 * 64));
     check_passes(report, model);
 }
+
+#[test]
+fn supervised_steps_and_their_held_out_loss() {
+    let model = QWEN3_0_6B;
+    let project = Project::new(model, Settings::default());
+    let row = |index| format!(r#"{{"prompt": "{index}{}", "completion": "{}"}}"#, " a".repeat(200), " b".repeat(100));
+    project.write("rows.jsonl", Vec::from_iter((0..20).map(row)).join("\n"));
+    let outcome = project.run("sft --data rows.jsonl --steps 2", "");
+    outcome.ends_with(0).says("held-out loss at step 2");
+    assert!(!outcome.output.contains("reference"), "{}", outcome.output);
+    assert!(trained_rows(&outcome.report, model) > 2 * 8 * 100);
+    check_passes(&outcome.report, model);
+}

@@ -24,6 +24,21 @@ pub fn creases(request: &str) -> Option<Vec<Crease>> {
     (!creases.is_empty()).then_some(creases)
 }
 
+/// For each crease that is placed by a fraction, a line that works out where it lies.
+pub fn working(request: &str) -> Vec<String> {
+    let line = |item: &str| {
+        let (direction, rest) = item.split_once(" fold running ")?.1.split_once(", ")?;
+        let (fraction, edge) = rest.split_once(" of the way from the ")?;
+        let axis = match direction {
+            "vertically" if edge.starts_with("left") => 'x',
+            "horizontally" if edge.starts_with("bottom") => 'y',
+            _ => return None,
+        };
+        Some(format!("It runs {direction}, so {axis} = {fraction} = {}.", rounded(number(fraction)?)))
+    };
+    request.lines().filter_map(|item| line(item.strip_prefix("- ")?)).collect()
+}
+
 fn crease(item: &str, earlier: &[Crease]) -> Option<Crease> {
     let (kind, place) = item.split_once(" fold ")?;
     let (mountain, place) = match (kind, earlier) {
@@ -58,8 +73,7 @@ fn across(place: &str, first: Option<&Crease>) -> Option<[Point; 2]> {
         "right" | "top" => [meeting?, 1.0],
         _ => return None,
     };
-    // Three decimals are well within the tolerance, and keep a third short.
-    let at = (at * 1e3).round() / 1e3;
+    let at = rounded(at);
     Some(span.map(|end| if vertical { point(at, end) } else { point(end, at) }))
 }
 
@@ -81,6 +95,11 @@ fn off_a_corner(place: &str) -> Option<[Point; 2]> {
 fn corner(words: &str) -> Option<usize> {
     let name = words.strip_prefix("the ")?.strip_suffix(" corner")?;
     CORNER_NAMES.iter().position(|known| *known == name)
+}
+
+/// Three decimals are well within the tolerance, and keep a third short.
+fn rounded(value: f64) -> f64 {
+    (value * 1e3).round() / 1e3
 }
 
 /// A decimal or a fraction.

@@ -27,6 +27,7 @@ fn a_demonstration_has_the_form_that_the_prompt_shows() {
     let request = "- a valley fold running horizontally, 1/3 of the way from the bottom edge\n\
         - a mountain fold from (0, 0.5) to (1, 0.5)";
     let reply = concat!(
+        "It runs horizontally, so y = 1/3 = 0.333.\n",
         r#"<folds>[{"from": [0, 0.333], "to": [1, 0.333], "assignment": "V"}, "#,
         r#"{"from": [0, 0.5], "to": [1, 0.5], "assignment": "M"}]</folds>"#,
     );

@@ -13,7 +13,9 @@ fn below_level_4_the_expert_undoes_the_faults_and_changes_nothing_else() {
     for (level, split) in (1..=3).flat_map(|level| [(level, Split::Train), (level, Split::Eval)]) {
         for task in (0..count(split)).map(|index| task(level, split, index).unwrap()) {
             let gold: String = task.column("gold_sql").unwrap().unwrap();
-            assert_eq!(demonstration(task.prompt), Some(gold + ";"), "{}", task.id);
+            // Only level 1 asks for no block.
+            let expected = if level == 1 { format!("{gold};") } else { format!("```sql\n{gold};\n```") };
+            assert_eq!(demonstration(task.prompt), Some(expected), "{}", task.id);
         }
     }
 }

@@ -19,6 +19,7 @@ fn step(health: &mut Health, step: u64, [reward, entropy, flat, cut_off]: Figure
     health.after_step(
         &StepReport { step, is_supervised: false, metrics, plugins: Vec::new(), samples: Vec::new() },
         &LossSettings::default(),
+        &|| "The cause.".into(),
     )
 }
 
@@ -45,7 +46,7 @@ fn a_run_that_learns_and_solves_its_tasks_gets_no_warning() {
 
 #[test]
 fn equal_rewards_are_reported_from_the_start_or_once_they_last() {
-    assert_eq!(warned("too easy", |_| [1.0, 1.0, 1.0, 0.0]), [1, 10, 100]);
+    assert_eq!(warned("the same reward. The cause.", |_| [1.0, 1.0, 1.0, 0.0]), [1, 10, 100]);
     assert_eq!(warned("the same reward", |n| [0.3, 1.0, f64::from(n > 20), 0.0]), [23, 32, 122]);
     assert_eq!(warned("and most were cut off", |_| [0.0, 1.0, 1.0, 0.8]), [1, 10, 100]);
 }

@@ -15,7 +15,7 @@ const REWRITING: &str = r"{% if tools %}<|turn|>tools {{ tools | tojson }}<|end|
     {%- else %}{{ m.content.split('</think>')[-1] }}{% endif %}<|end|>{{ '\n' }}
     {%- endfor %}<|turn|>assistant{{ '\n' }}";
 
-fn with_template(template: &str) -> Tokenizer {
+pub fn with_template(template: &str) -> Tokenizer {
     edited("ragged-llama", "tokenizer_config.json", json!({"chat_template": template}))
 }
 
@@ -29,7 +29,7 @@ fn specials(ids: &[u32]) -> Vec<u32> {
 }
 
 /// With a `$` for each EOS.
-fn shown(tokenizer: &Tokenizer, ids: &[u32]) -> String {
+pub fn shown(tokenizer: &Tokenizer, ids: &[u32]) -> String {
     Vec::from_iter(ids.split(|id| *id == 1).map(|ids| tokenizer.decode(ids).unwrap())).join("$")
 }
 
