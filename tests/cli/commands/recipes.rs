@@ -4,6 +4,8 @@ use rollout_engine::Config;
 
 use crate::support::{Project, TINY_MODEL, column};
 
+const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
 /// The project, and the flags that keep its plugins from timing out on a busy machine.
 fn start(recipe: &str, plugins: &[&str]) -> (Project, String) {
     let project = Project::empty();
@@ -11,28 +13,27 @@ fn start(recipe: &str, plugins: &[&str]) -> (Project, String) {
     (project, plugins.iter().map(|plugin| format!(" --set plugins.{plugin}.timeout=60s")).collect())
 }
 
-/// The arguments of the command in the comment at the head of `engine.toml`.
-fn cpu_command(settings: &str) -> String {
-    let lines = settings.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.strip_prefix("#   "));
-    let command: String = lines.map(|line| line.trim_end_matches('\\')).collect();
-    command.strip_prefix("engine ").expect("the recipe gives a command for a CPU").to_owned()
-}
-
+/// Both forms, with their own lengths, which must hold every demonstration.
 #[track_caller]
 fn passes_dry_runs(recipe: &str, plugins: &[&str]) {
-    let (project, patience) = start(recipe, plugins);
-    for command in [format!("run --model {TINY_MODEL}"), cpu_command(&project.read("engine.toml"))] {
-        let findings = project.succeeds(&format!("{command} --dry-run{patience}")).stdout;
-        assert!(plugins.iter().all(|plugin| findings.contains(plugin)), "{command}: {findings}");
+    for (form, model) in [("", format!("--model {SMALL_MODEL}")), (" --small", String::new())] {
+        let (project, patience) = start(&format!("{recipe}{form}"), plugins);
+        let said = project.succeeds(&format!("run --dry-run {model}{patience}"));
+        assert!(plugins.iter().all(|plugin| said.stdout.contains(plugin)), "{form}: {}", said.stdout);
+        assert!(said.stderr.contains("first example") || (recipe, form) == ("reasoning", ""), "{}", said.stderr);
+        let faults = ["demonstrations are", "demonstrations failed", "repeat a held-out prompt", "cannot tell"];
+        assert!(!faults.iter().any(|words| said.stderr.contains(words)), "{}", said.stderr);
+        assert!(!project.path("runs/default/metrics.jsonl").exists());
     }
-    assert!(!project.path("runs/default/metrics.jsonl").exists());
 }
 
 #[track_caller]
 fn runs_with(recipe: &str, plugins: &[&str]) {
     let (project, patience) = start(recipe, plugins);
+    // No demonstration fits in so few tokens.
     project.succeeds(&format!(
-        "run --model {TINY_MODEL} --steps 2 --set max_completion_length=12 --set eval_tasks=2 --set max_turns=3{patience}"
+        "run --model {TINY_MODEL} --steps 2 --set sft.steps=0 --set max_completion_length=12 --set eval_tasks=2 \
+         --set max_turns=3{patience}"
     ));
 
     let summary = project.json("runs/default/summary.json");

@@ -67,7 +67,10 @@ fn only_the_completion_of_a_prompt_carries_the_loss() {
     assert_eq!(shown_of(begun, ""), ">user Hi$ >assistant Ye⟦s?$⟧");
     let named = "--set prompt_column=q --set sft.completion_column=a.text";
     assert_eq!(shown_of(json!({"q": "Hi", "a": {"text": "Yes?"}}), named), ONE_TURN);
-    assert_eq!(shown_of(json!({"x": "H", "completion": 7}), "--set prompt_template={{x}}i"), ONE_TURN.replace("Yes?", "7"));
+    assert_eq!(
+        shown_of(json!({"x": "H", "completion": 7}), "--set prompt_template={{x}}i"),
+        ONE_TURN.replace("Yes?", "7")
+    );
 }
 
 #[test]
@@ -146,7 +149,11 @@ fn no_example_that_repeats_a_held_out_prompt_is_trained_on() {
     let rows = (0..40).map(|index| json!({"prompt": format!("Say {}", index % 10), "completion": format!("{index}")}));
     let project = self::project();
     write_rows(&project, "rows.jsonl", rows);
-    write_rows(&project, "held.jsonl", (0..3).map(|index| json!({"prompt": format!("Say {index}"), "completion": "a"})));
+    write_rows(
+        &project,
+        "held.jsonl",
+        (0..3).map(|index| json!({"prompt": format!("Say {index}"), "completion": "a"})),
+    );
     for (flags, examples) in [("", 36), ("--set sft.eval_data=held.jsonl", 28), ("--set eval_data=held.jsonl", 28)] {
         project.succeeds(&format!("sft --fresh --data rows.jsonl {flags}"));
         assert_eq!(project.json("runs/default/summary.json")["sft"]["examples"], examples, "{flags}");

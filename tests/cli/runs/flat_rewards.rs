@@ -24,7 +24,11 @@ fn said(config: &str, columns: serde_json::Value) -> [String; 2] {
 #[test]
 fn a_right_reply_that_earns_more_shows_that_the_model_never_succeeds() {
     let cases = [
-        ("letter = '語', demonstrations = true", json!({"demonstration": {"role": "assistant", "content": "語"}}), "`probe`"),
+        (
+            "letter = '語', demonstrations = true",
+            json!({"demonstration": {"role": "assistant", "content": "語"}}),
+            "`probe`",
+        ),
         ("letter = '語'", json!({"answer": "語"}), "\"answer\""),
     ];
     for (config, columns, source) in cases {
@@ -37,7 +41,10 @@ fn a_right_reply_that_earns_more_shows_that_the_model_never_succeeds() {
 
 #[test]
 fn a_reward_that_pays_all_replies_alike_is_blamed() {
-    let cases = [("always = 'value 0', demonstrations = true", json!({"demonstration": "a"})), ("always = 'value 0.5'", json!({}))];
+    let cases = [
+        ("always = 'value 0', demonstrations = true", json!({"demonstration": "a"})),
+        ("always = 'value 0.5'", json!({})),
+    ];
     for (config, columns) in cases {
         for said in said(config, columns) {
             let is_warned = said.lines().any(|line| line.starts_with("warning") && line.contains(CANNOT_TELL));

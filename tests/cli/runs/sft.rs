@@ -106,7 +106,8 @@ fn grpo_goes_on_as_from_the_saved_warm_start_which_is_the_reference() {
 fn a_run_resumes_bit_for_bit_from_either_phase_and_from_between_them() {
     let methods = [("lora_dropout = 0.1", ADAPTER), ("use_peft = false", "model/model.safetensors")];
     for (method, weights) in methods {
-        let project = with_examples(&format!("{method}\nbeta = 0.1\nsave_steps = 1\nsave_total_limit = 9\neval_steps = 3"));
+        let project =
+            with_examples(&format!("{method}\nbeta = 0.1\nsave_steps = 1\nsave_total_limit = 9\neval_steps = 3"));
         project.succeeds("run --steps 3");
         let whole = results(&project, "runs/default", weights);
         for step in [6, 5, 4, 3, 1] {
@@ -173,10 +174,18 @@ fn without_other_tasks_the_held_out_examples_are_scored_by_the_plugins() {
     let project = with_examples("");
     project.write("engine.toml", format!("model = {TINY_MODEL:?}\nmax_completion_length = 4\n"));
     let said = project.succeeds("sft --data chats.jsonl --plugins builtin:answer --set plugins.answer.timeout=60s");
-    assert!(said.stderr.contains("27 supervised examples") && said.stdout.contains("answer/correct"), "{}", said.stderr);
+    assert!(
+        said.stderr.contains("27 supervised examples") && said.stdout.contains("answer/correct"),
+        "{}",
+        said.stderr
+    );
     let samples = project.samples("runs/default", "eval");
     assert_eq!(samples.len(), 6);
-    assert!(samples.iter().all(|it| it["task"]["data"]["answer"].is_string() && it["prompt"].as_array().unwrap().len() == 1));
+    assert!(
+        samples
+            .iter()
+            .all(|it| it["task"]["data"]["answer"].is_string() && it["prompt"].as_array().unwrap().len() == 1)
+    );
 }
 
 fn demonstrating(rows: &[Value]) -> Project {
@@ -219,7 +228,8 @@ fn demonstrations_that_fail_are_cut_off_or_score_badly_are_reported_and_left_out
 fn no_held_out_task_is_demonstrated() {
     let project = demonstrating(&vec![json!("aa"); 30]);
     project.succeeds("run --set sft.steps=9");
-    let [shown, held_out] = ["demonstration", "eval"].map(|it| column(&project.samples("runs/default", it), "/task/id"));
+    let [shown, held_out] =
+        ["demonstration", "eval"].map(|it| column(&project.samples("runs/default", it), "/task/id"));
     assert_eq!((shown.len(), held_out.len()), (27, 9));
     assert!(held_out.iter().all(|id| !shown.contains(id)));
 }

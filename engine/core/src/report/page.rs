@@ -33,7 +33,8 @@ pub(super) fn of_run(record: &Record) -> String {
 fn heading(record: &Record, name: &str) -> String {
     let status = record.status();
     let class = if ["finished", "failed"].contains(&status) { format!("status {status}") } else { "status".into() };
-    let planned = record.config.get("max_steps").and_then(toml::Value::as_integer).and_then(|it| u64::try_from(it).ok());
+    let planned =
+        record.config.get("max_steps").and_then(toml::Value::as_integer).and_then(|it| u64::try_from(it).ok());
     let planned = planned.map(|steps| steps.saturating_add(record.sft_steps())).filter(|steps| *steps > 0);
     let facts = [
         record.summary["model"].as_str().map(str::to_owned),
@@ -80,7 +81,9 @@ fn tiles(record: &Record) -> String {
     let training = format!("first step {} · best {}", optional(steps.first_reward), optional(steps.best_reward));
     let between = record.stages().into_iter().find(|(name, _)| *name == "after SFT");
     let loss = match record.held_out_loss()[..] {
-        [(_, first), .., (_, last)] => Some(tile("Held-out loss", &number(last), &format!("before: {}", number(first)))),
+        [(_, first), .., (_, last)] => {
+            Some(tile("Held-out loss", &number(last), &format!("before: {}", number(first))))
+        }
         _ => None,
     };
     let has_rewards = record.sft_steps() == 0 || steps.first_reward.is_some();
@@ -126,12 +129,7 @@ fn details(record: &Record) -> String {
     let header = Vec::from_iter(["metric"].into_iter().chain(stages).chain(["change"]));
     let parts = [
         folded("Plugin swaps", &["from step", "plugin", "change"], swaps.collect(), Fold::Open),
-        folded(
-            "Held-out metrics, with 95% intervals",
-            &header,
-            changes(record),
-            Fold::Open,
-        ),
+        folded("Held-out metrics, with 95% intervals", &header, changes(record), Fold::Open),
         (!metrics.is_empty())
             .then(|| fold("Plugin metrics during training", Fold::Closed, &charts("charts", &metrics))),
         folded("Settings", &["setting", "value"], settings.collect(), Fold::Closed),

@@ -43,7 +43,8 @@ pub(super) fn figures(record: &Record) -> Vec<Picture> {
     let parts =
         parts.zip(PALETTE.into_iter().cycle()).filter_map(|((key, name), colour)| curve(record, key, name, colour));
     let has_grpo = record.sft_steps() == 0 || record.steps.last > record.sft_steps();
-    let parts = has_grpo.then(|| over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect()));
+    let parts =
+        has_grpo.then(|| over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect()));
     parts.into_iter().chain(FIGURES.iter().filter_map(|(key, title)| single(record, key, title))).collect()
 }
 

@@ -7,7 +7,7 @@
 //! | `scripted` | rollouts of given replies and of the plugins' demonstrations, with no policy |
 //! | `env_thread` | the thread on which an episode's environment runs |
 
-mod builder;
+pub(crate) mod builder;
 mod env_thread;
 pub(crate) mod scripted;
 pub(crate) mod worker;

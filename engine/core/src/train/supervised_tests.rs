@@ -66,7 +66,8 @@ impl Oracle {
         let config = config.unwrap().build().unwrap();
         let mut setup = Setup::check(config, training, &TrainedOn::default(), subscribers).unwrap();
         let examples = setup.supervision.take().map(|supervision| supervision.examples);
-        let Loaded { settings, policy, worker, training, .. } = setup.load(ProcessGroup::default(), subscribers).unwrap();
+        let Loaded { settings, policy, worker, training, .. } =
+            setup.load(ProcessGroup::default(), subscribers).unwrap();
         let mut trainer = Trainer::new(policy, worker, training, &settings).unwrap();
         trainer.examples = examples;
         trainer

@@ -202,7 +202,8 @@ fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
     assert_eq!((report.metrics["frac_reward_zero_std"], report.metrics["grad_norm"]), (1.0, 0.0));
 
     let mut health = Health::default();
-    let warnings: Vec<String> = (0..20).flat_map(|_| health.after_step(&report, &LossSettings::default(), &String::new)).collect();
+    let warnings: Vec<String> =
+        (0..20).flat_map(|_| health.after_step(&report, &LossSettings::default(), &String::new)).collect();
     assert!(warnings.len() == 2 && warnings[0].contains("the same reward"), "{warnings:?}");
 }
 
@@ -233,7 +234,10 @@ fn a_step_of_only_masked_completions_has_no_gradient_and_says_so() {
         &[vec![-1.0, 1.0]],
     );
     assert_eq!((report.metrics["loss"], report.metrics["grad_norm"]), (0.0, 0.0));
-    assert!(Health::default().after_step(&report, trainer.learner.objective().settings(), &String::new)[0].contains("cut off"));
+    assert!(
+        Health::default().after_step(&report, trainer.learner.objective().settings(), &String::new)[0]
+            .contains("cut off")
+    );
     assert_eq!(log_probs(&mut trainer), before);
 }
 
