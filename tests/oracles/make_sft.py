@@ -68,6 +68,8 @@ def run(name: str, rows: list[dict[str, Any]], *, lora: bool, rate: float) -> di
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.chat_template = TOOL_TEMPLATE if is_tiny else tokenizer.chat_template.replace(SMOL_REPLY, SMOL_MARKED)
+    # The padding token also ends a turn here, so the engine trains its embedding.
+    model.get_input_embeddings().padding_idx = None
     if lora:
         model = peft.PeftModel.from_pretrained(model, ADAPTER, is_trainable=True)
     trained = [parameter for _, parameter in sorted(model.named_parameters()) if parameter.requires_grad]

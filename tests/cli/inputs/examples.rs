@@ -10,6 +10,17 @@ fn project() -> Project {
     project
 }
 
+/// With a copy of the model in `model`, whose template writes this in place of a message's text.
+fn with_template(expression: &str) -> Project {
+    let project = project();
+    for file in std::fs::read_dir(TINY_MODEL).unwrap().map(Result::unwrap) {
+        project.write(&format!("model/{}", file.file_name().display()), std::fs::read(file.path()).unwrap());
+    }
+    let template = project.read("model/chat_template.jinja");
+    project.write("model/chat_template.jinja", template.replace("message.content.strip()", expression));
+    project
+}
+
 pub fn write_rows(project: &Project, name: &str, rows: impl IntoIterator<Item = Value>) {
     project.write(name, String::from_iter(rows.into_iter().map(|row| format!("{row}\n"))));
 }
@@ -85,12 +96,7 @@ fn tables_hold_examples_too() {
 /// Qwen3's does, so that its third message is never sampled after the thinking of its first.
 #[test]
 fn a_template_that_rewrites_earlier_turns_gives_each_reply_its_own_context() {
-    let project = project();
-    for file in std::fs::read_dir(TINY_MODEL).unwrap().map(Result::unwrap) {
-        project.write(&format!("model/{}", file.file_name().display()), std::fs::read(file.path()).unwrap());
-    }
-    let template = project.read("model/chat_template.jinja");
-    project.write("model/chat_template.jinja", template.replace("content.strip()", "content.split('|')[-1]"));
+    let project = with_template("message.content.split('|')[-1]");
     write_rows(&project, "rows.jsonl", [json!({"messages": chat(&["Hi", "Hm|Yes?", "Bye", "So|Bye."])})]);
     let last = shown(&project, "--data rows.jsonl --model model");
     assert_eq!(last, ">user Hi$ >assistant Yes?$ >user Bye$ >assistant ⟦So|Bye.$⟧");
@@ -100,6 +106,16 @@ fn a_template_that_rewrites_earlier_turns_gives_each_reply_its_own_context() {
         project.jsonl("runs/default/metrics.jsonl")[0]["reply_tokens"].clone()
     };
     assert_eq!(reply_tokens("--model model"), reply_tokens(""));
+}
+
+#[test]
+fn arguments_that_are_json_text_are_written_as_an_object() {
+    let project = with_template("(message.get('tool_calls', []) | tojson)");
+    let calls = json!([{"function": {"name": "add", "arguments": "{\"a\": 1}"}}]);
+    let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": calls}]);
+    write_rows(&project, "rows.jsonl", [json!({"messages": messages})]);
+    let text = shown(&project, "--data rows.jsonl --model model");
+    assert!(text.contains(r#""arguments": {"a": 1}"#), "{text}");
 }
 
 #[test]
@@ -116,7 +132,7 @@ fn a_file_that_holds_no_examples_is_refused_with_the_cause() {
     let calling = json!({"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add"}}]});
     refuses(json!({"messages": [chat(&["Hi"])[0], calling]}), &["rows.jsonl:1", "does not write them"]);
     project.refuses("sft", &["plugin"]);
-    project.refuses("sft --plugins builtin:answer --set data=rows.jsonl --set prompt_column=messages", &["--data"]);
+    project.refuses("sft --plugins builtin:format --set data=rows.jsonl --set prompt_column=messages", &["--data"]);
     project.refuses("sft --data rows.jsonl --set sft.max_steps=3", &["`sft.steps`"]);
     project.refuses("run --plugins builtin:sql --steps 0", &["max_steps", "[sft]"]);
 }
@@ -158,6 +174,16 @@ fn no_example_that_repeats_a_held_out_prompt_is_trained_on() {
         project.succeeds(&format!("sft --fresh --data rows.jsonl {flags}"));
         assert_eq!(project.json("runs/default/summary.json")["sft"]["examples"], examples, "{flags}");
     }
+    project.succeeds("sft --fresh --data rows.jsonl --plugins builtin:answer --set max_completion_length=2");
+    assert_eq!(project.json("runs/default/summary.json")["sft"]["examples"], 36);
+
+    // A task's own system message makes it no other question.
+    let system = json!({"role": "system", "content": "Be brief."});
+    let task = |index| json!({"prompt": [system, chat(&[&format!("Say {index}")])[0]], "answer": "1"});
+    write_rows(&project, "tasks.jsonl", (0..10).map(task));
+    let with_tasks = "--set data=tasks.jsonl --plugins builtin:answer --set max_completion_length=2";
+    project.succeeds(&format!("sft --fresh --data rows.jsonl {with_tasks} --set sft.eval_examples=0"));
+    assert_eq!(project.json("runs/default/summary.json")["sft"]["examples"], 36);
 }
 
 #[test]

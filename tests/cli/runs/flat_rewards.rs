@@ -55,7 +55,8 @@ fn a_reward_that_pays_all_replies_alike_is_blamed() {
 
 #[test]
 fn with_no_right_reply_to_try_both_causes_are_given_with_the_test_that_decides() {
-    for said in said("letter = '語'", json!({})) {
+    // A wrong reply may cost something, with nothing known of the reward's range.
+    for said in ["letter = '語'", "always = 'value -1'"].into_iter().flat_map(|config| said(config, json!({}))) {
         assert!([NEVER_SUCCEEDS, CANNOT_TELL, "score a right one"].iter().all(|words| said.contains(words)), "{said}");
     }
 }

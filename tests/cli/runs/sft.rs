@@ -136,7 +136,23 @@ fn a_supervised_run_is_extended_or_branched_into_the_run_that_has_both_phases() 
     project.succeeds("run --config plain.toml --out branch");
     project.succeeds("run --out first");
     assert!(weights("first") == weights("both") && weights("branch") == weights("both"));
+    let gain = |run: &str| project.json(&format!("{run}/summary.json"))["eval"]["grpo_gain"].clone();
+    assert!(gain("both").is_object() && gain("branch") == gain("both"));
     assert_eq!(project.json("first/summary.json")["eval"], project.json("both/summary.json")["eval"]);
+}
+
+#[test]
+fn a_branch_from_grpos_steps_keeps_its_parents_examples_and_its_parents_reference() {
+    let project = with_examples("beta = 0.1\nsave_steps = 1\ndata = 'chats.jsonl'\nprompt_column = 'messages'");
+    let run = "run --set eval_tasks=2 --set sft.eval_examples=3 --set sft.num_train_epochs=9";
+    project.succeeds(&format!("{run} --out parent"));
+    let branch = format!("{run} --from parent/checkpoints/step-32 --out branch");
+    project.succeeds(&branch);
+    let weights = |run: &str| fs::read(project.path(&format!("{run}/{ADAPTER}"))).unwrap();
+    assert!(weights("branch") == weights("parent"));
+
+    project.succeeds(&format!("{run} --out parent --fresh --set seed=1"));
+    project.refuses(&format!("{branch} --steps 3"), &["reference", "another run has replaced"]);
 }
 
 #[test]
@@ -155,8 +171,9 @@ fn a_change_that_would_spoil_the_supervised_steps_is_refused() {
     project.refuses("run --out run --set sft.data=other.jsonl", &["other examples"]);
     fs::remove_file(project.path(&format!("run/checkpoints/step-4/{ADAPTER}"))).unwrap();
     project.refuses("run --out run --steps 3", &["reference", "step-4"]);
-    rewind(&project, "run", 2);
-    project.refuses("run --out run --set sft.steps=0", &["2 of 4 supervised steps"]);
+    project.succeeds("sft --out damaged");
+    fs::remove_file(project.path(&format!("damaged/checkpoints/step-4/{ADAPTER}"))).unwrap();
+    project.refuses("run --out damaged --set sft.steps=0", &["3 of 4 supervised steps"]);
 }
 
 #[test]

@@ -95,7 +95,14 @@ impl RowReaders<'_> {
         self.own.match_case(&mut row);
         let id = TaskReader::id(&row, path);
         let columns = std::mem::take(&mut row.columns);
-        self.example_of_columns(id, columns).map_err(|problem| row.error(path, &problem))
+        let mut example = self.example_of_columns(id, columns).map_err(|problem| row.error(path, &problem))?;
+        for prompt in [&mut example.task.prompt, &mut example.opening] {
+            if let Prompt::Chat(messages) = prompt {
+                messages.iter_mut().for_each(parse_arguments);
+            }
+        }
+        example.messages.iter_mut().for_each(parse_arguments);
+        Ok(example)
     }
 
     fn example_of_columns(&self, id: String, columns: JsonObject) -> Result<Example, String> {
@@ -193,4 +200,14 @@ fn with_completion(mut task: Task, completion: &Value, name: &str) -> Result<Exa
         task.data.insert(ANSWER.into(), last.content.clone().into());
     }
     Ok(Example { opening: task.prompt.clone(), task, messages })
+}
+
+/// OpenAI's form has a call's arguments as JSON text, which a template would write as one quoted string.
+fn parse_arguments(message: &mut Message) {
+    let calls = message.extra.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        if let Some(parsed @ Value::Object(_)) = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()) {
+            *arguments = parsed;
+        }
+    }
 }

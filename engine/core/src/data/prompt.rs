@@ -71,6 +71,14 @@ pub(crate) fn with_system_prompt(prompt: Prompt, settings: &DatasetSettings) -> 
     Prompt::Chat(messages)
 }
 
+#[cfg(feature = "train")]
+pub(crate) fn without_system(prompt: &Prompt) -> Prompt {
+    match prompt {
+        Prompt::Chat(chat) => Prompt::Chat(chat.iter().filter(|message| message.role != "system").cloned().collect()),
+        other => other.clone(),
+    }
+}
+
 /// The start of the reply, if the prompt holds it: the assistant's last message, or a block that a string leaves open.
 pub(crate) fn prefill<'a>(prompt: &'a Prompt, settings: &DatasetSettings) -> Option<&'a str> {
     match prompt {

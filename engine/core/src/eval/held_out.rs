@@ -25,6 +25,7 @@ pub(crate) struct HeldOutEvaluator {
 }
 
 /// The scored groups of one evaluation.
+#[derive(Clone)]
 pub(crate) struct EvalGroups {
     pub sampled: Vec<Group>,
     pub greedy: Option<Vec<Group>>,

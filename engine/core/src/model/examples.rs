@@ -26,13 +26,9 @@ impl Model {
         if let (Prompt::Text(text), [_, _, ..]) = (&context, &example.messages[..]) {
             context = Prompt::Chat(vec![Message::new("user", text)]);
         }
-        if let Prompt::Chat(messages) = &mut context {
-            messages.iter_mut().for_each(parse_arguments);
-        }
         let mut tokenized = TokenizedExample::default();
         let mut last_reply = None;
-        for (index, mut message) in example.messages.iter().cloned().enumerate() {
-            parse_arguments(&mut message);
+        for (index, message) in example.messages.iter().cloned().enumerate() {
             let is_continuation = index == 0 && matches!(&context, Prompt::Chat(_)) && self.is_begun(&context);
             if is_trained(&message) {
                 let prompt = match (tokenized.segments.last(), last_reply, &context) {
@@ -107,14 +103,4 @@ impl TokenizedExample {
 fn is_trained(message: &Message) -> bool {
     let is_empty = message.content.trim().is_empty() && !message.extra.contains_key("tool_calls");
     message.role == "assistant" && !is_empty && message.extra.get("weight").and_then(Value::as_f64) != Some(0.0)
-}
-
-/// OpenAI's form has a call's arguments as JSON text, which a template would write as one quoted string.
-fn parse_arguments(message: &mut Message) {
-    let calls = message.extra.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
-    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
-        if let Some(parsed @ Value::Object(_)) = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()) {
-            *arguments = parsed;
-        }
-    }
 }

@@ -11,6 +11,8 @@ const COLUMNS: usize = 8;
 
 const WARM_START: &str = "GRPO cannot teach what the model never does: add `[sft]` for a supervised warm start";
 const OTHER_WAYS: &str = "or begin with easier tasks, partial credit, or a higher `temperature` or `num_generations`";
+const SPLIT: &str = "The model always succeeds on some of these tasks and never on the others. If that goes on, give it \
+    tasks in between, or raise `temperature` or `num_generations`";
 const MEND_REWARD: &str = "More training cannot help: check that the plugins read the reply and the right columns, and that their weights are not 0";
 
 /// What a reply of known worth earned.
@@ -42,10 +44,10 @@ pub(crate) fn best_reply(
 }
 
 /// Why the `groups` of a step may each have had one reward, and what to do, as sentences.
-pub(crate) fn explain(scripted: &ScriptedRollouts, groups: &[Group]) -> String {
+pub(crate) fn explain(scripted: &ScriptedRollouts, groups: &[Group], has_varied: bool) -> String {
     let accounting = scripted.rewards.accounting();
     let scored = groups.iter().filter_map(|group| Some((group, accounting.reward(&group.outcomes[0])?)));
-    let Some((group, reward)) = scored.min_by(|a, b| a.1.total_cmp(&b.1)) else { return String::new() };
+    let Some((group, reward)) = scored.clone().min_by(|a, b| a.1.total_cmp(&b.1)) else { return String::new() };
     let range = accounting.reward_range(&group.outcomes[0]);
     // A server's episodes cost its sessions, and what it pays for them would change how later ones are judged.
     let is_remote = matches!(scripted.rewards.environment(), Some(EnvironmentSource::Remote(_)));
@@ -57,19 +59,22 @@ pub(crate) fn explain(scripted: &ScriptedRollouts, groups: &[Group]) -> String {
     });
     let trivial = Spread::of(trivial);
     let is_like_trivial = trivial.as_ref().is_some_and(|of| of.min == reward && of.max == reward);
-    let has_varied = scripted.rewards.seen_scores.have_varied();
+
+    let pays_all_alike = is_like_trivial && best.as_ref().is_some_and(|best| best.is_right && best.reward == reward);
+    let is_split = reward < range.high && scored.clone().any(|(_, other)| other >= range.high);
 
     match best {
+        _ if is_split && !pays_all_alike => SPLIT.into(),
         Some(best) if best.reward > reward => format!(
             "The reward tells replies apart, but the model never succeeds: it earns {reward:.3} where {} earns {:.3}. {}",
             best.name,
             best.reward,
             to_succeed(scripted)
         ),
-        Some(Probe { is_right: true, .. }) if is_like_trivial && !has_varied => format!(
+        _ if pays_all_alike && !has_varied => format!(
             "The reward cannot tell replies apart: an empty reply and the demonstration earn {reward:.3} too. {MEND_REWARD}"
         ),
-        _ if is_like_trivial && !has_varied && reward > range.low => {
+        _ if is_like_trivial && !has_varied && reward > range.low.max(0.0) => {
             format!("The reward cannot tell replies apart: an empty reply earns {reward:.3} too. {MEND_REWARD}")
         }
         _ if !is_like_trivial && reward >= range.high => {
@@ -105,7 +110,7 @@ pub(crate) fn foresee(
             ),
             true,
         ),
-        _ if reward > lowest => {
+        _ if reward > lowest.max(0.0) => {
             (format!("the reward cannot tell replies apart: all that were tried earn {reward:.3}. {MEND_REWARD}"), true)
         }
         _ => (format!("no right reply is known. {}", undecided(reward, scripted)), false),

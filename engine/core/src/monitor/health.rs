@@ -72,12 +72,13 @@ impl Health {
         Self { sft_steps, ..Self::default() }
     }
 
-    /// `why_flat` is asked only when a warning of equal rewards is due, since it calls the plugins.
+    /// `why_flat` is asked only when a warning of equal rewards is due, since it calls the plugins. It is told whether
+    /// the rewards of a group have differed before.
     pub fn after_step(
         &mut self,
         report: &StepReport,
         loss: &LossSettings,
-        why_flat: &dyn Fn() -> String,
+        why_flat: &dyn Fn(bool) -> String,
     ) -> Vec<String> {
         let step = report.step;
         let metric = |name: &str| report.metrics[name];
@@ -157,7 +158,7 @@ impl Health {
         }
     }
 
-    fn equal_rewards(&mut self, report: &StepReport, why_flat: &dyn Fn() -> String) -> Option<String> {
+    fn equal_rewards(&mut self, report: &StepReport, why_flat: &dyn Fn(bool) -> String) -> Option<String> {
         let step = report.step;
         let metric = |name: &str| report.metrics[name];
         // Dropped groups have their own warning.
@@ -169,7 +170,8 @@ impl Health {
         let mut outcomes = report.samples.iter().flat_map(|sample| &sample.outcomes);
         let has_failures = outcomes.any(|(_, outcome)| outcome.failure().is_some());
         // A run that has had something to learn from meets such steps by chance, and when it has learnt it all.
-        let is_expected = in_a_row < step - self.sft_steps && (in_a_row < 3 || is_solved(report));
+        let has_varied = in_a_row < step - self.sft_steps;
+        let is_expected = has_varied && (in_a_row < 3 || is_solved(report));
         if (is_expected && !has_failures && !metric("reward").is_nan()) || !is_due(&mut self.flat_steps) {
             return None;
         }
@@ -181,10 +183,10 @@ impl Health {
             format!(
                 "within each group, all completions got the same reward, and most were cut off. If they need more room \
                  to earn one, raise `max_completion_length`. {}",
-                why_flat()
+                why_flat(has_varied)
             )
         } else {
-            format!("within each group, all completions got the same reward. {}", why_flat())
+            format!("within each group, all completions got the same reward. {}", why_flat(has_varied))
         };
         Some(format!("step {step} had nothing to learn from{}: {cause}", so_far(self.flat_steps)))
     }

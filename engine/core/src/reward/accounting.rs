@@ -36,12 +36,6 @@ impl SeenScores {
         }
     }
 
-    /// Whether any plugin has given two scores.
-    #[cfg(feature = "train")]
-    pub fn have_varied(&self) -> bool {
-        self.0.values().any(|seen| seen.low < seen.high)
-    }
-
     /// A changed plugin may score on another scale.
     pub fn forget(&mut self, plugin: &str) {
         self.0.retain(|name, _| name.strip_suffix(".return").unwrap_or(name) != plugin);

@@ -15,7 +15,7 @@ use crate::events::{Event, Stopper, Subscribers};
 use crate::plugins::swap::{Swapper, Version, Watcher};
 use crate::setup::checks::{Loaded, Setup};
 use crate::setup::demonstrations::Demonstrations;
-use crate::storage::checkpoint::{self, Checkpoint, CheckpointState, LogPosition};
+use crate::storage::checkpoint::{self, Checkpoint, CheckpointState, LogPosition, WarmStart};
 use crate::storage::identity::Identity;
 use crate::storage::inputs::Inputs;
 use crate::storage::lock::{Found, RunOrigin};
@@ -157,9 +157,7 @@ fn first_state(setup: &Setup, identity: Identity, branch: Option<(&Checkpoint, &
         state.summary.eval.before_step = checkpoint.step();
         state.summary.branched_from = Some(absolute(path_as_given));
         state.summary.sft.clone_from(&checkpoint.state().summary.sft);
-        if checkpoint.step() >= setup.settings.training.sft_steps {
-            state.warm_start = checkpoint.warm_start().map(|path| absolute(&path).into());
-        }
+        state.warm_start = checkpoint.warm_start().map(|it| WarmStart { path: absolute(&it.path).into(), ..it });
         state.tokens = checkpoint.state().tokens;
         state.payments = checkpoint.state().payments;
     }

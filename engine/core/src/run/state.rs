@@ -230,7 +230,7 @@ impl RunState {
         self.events.warn(self.failures.first_of_their_kind(&report.samples));
         self.events.warn(self.health.dropped_groups(report.step, groups, rewards.specs()));
         let scripted = ScriptedRollouts { settings: &self.settings, model: &self.trainer.worker.model, rewards };
-        let why_flat = || flat_rewards::explain(&scripted, groups);
+        let why_flat = |has_varied| flat_rewards::explain(&scripted, groups, has_varied);
         self.events.warn(self.health.after_step(report, &self.settings.loss, &why_flat));
         self.events.warn(self.failures.after_step(groups, rewards)?);
         Ok(())
@@ -258,15 +258,23 @@ impl RunState {
         }
         if self.baselines.before.is_none() {
             (self.baselines.before, self.state.summary.eval.before) = self.evaluate()?.unzip();
+            // A branch may begin at the warm start.
+            if ends_sft && let Some(first) = self.baselines.before.clone().zip(self.summary().eval.before.clone()) {
+                self.record_warm_start(first);
+            }
         } else if evaluation_is_due && let Some((groups, results)) = self.evaluate()? {
             checkpoint_is_due |= self.count_evaluation(&groups, &results);
             if ends_sft {
-                self.baselines.after_sft = Some(groups);
-                self.state.summary.eval.after_sft = Some(results);
-                self.state.after_sft_plugins = self.state.plugins.clone();
+                self.record_warm_start((groups, results));
             }
         }
         if checkpoint_is_due { self.save_checkpoint() } else { Ok(()) }
+    }
+
+    fn record_warm_start(&mut self, (groups, results): (EvalGroups, Evaluation)) {
+        self.baselines.after_sft = Some(groups);
+        self.state.summary.eval.after_sft = Some(results);
+        self.state.after_sft_plugins = self.state.plugins.clone();
     }
 
     fn evaluate_last(&mut self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::folder::load_weights;
 use crate::config::Settings;
-use crate::storage::checkpoint::{Checkpoint, Unusable};
+use crate::storage::checkpoint::{Checkpoint, Unusable, WarmStart};
 use crate::storage::summary::Summary;
 use crate::train::trainer::Trainer;
 use crate::{Error, Remedy, Result};
@@ -16,9 +16,11 @@ pub(super) fn carry_on(settings: &mut Settings, made: Option<&Summary>, origin: 
         settings.training.sft_steps = done;
     }
     let wanted = settings.training.sft_steps;
+    // The last checkpoint of a finished run may be damaged.
+    let saved = origin.map_or(done, |checkpoint| checkpoint.step().min(done));
     let problem = match &settings.sft {
-        None if done < planned => {
-            format!("it has made {done} of {planned} supervised steps, and there is no `[sft]` now")
+        None if saved < planned => {
+            format!("it has made {saved} of {planned} supervised steps, and there is no `[sft]` now")
         }
         Some(_) if wanted < done => format!("it has made {done} supervised steps, and `[sft]` now comes to {wanted}"),
         Some(_) if wanted > done && made.steps > done => {
@@ -36,16 +38,20 @@ pub(super) fn carry_on(settings: &mut Settings, made: Option<&Summary>, origin: 
 
 /// Gives the KL term the warm start as its reference, if `origin` is past it. That overwrites the policy's weights.
 pub(super) fn restore_reference(trainer: &mut Trainer, origin: &Checkpoint, settings: &Settings) -> Result<()> {
-    let is_needed = settings.loss.beta > 0.0 && origin.step() > settings.training.sft_steps;
-    let Some(path) = origin.warm_start().filter(|_| is_needed) else { return Ok(()) };
+    let Some(WarmStart { path, run_id }) = origin.warm_start().filter(|_| settings.loss.beta > 0.0) else {
+        return Ok(());
+    };
+    let lost = |cause: &str| {
+        let problem = format!("the reference of `beta` is the warm start in {}, which {cause}", path.display());
+        Error::bad_run_folder(format!("{problem}. Put it back")).with_path(&path)
+    };
     let warm_start = Checkpoint::open(&path).map_err(|fault| match fault {
         Unusable::Newer(error) => error,
-        Unusable::Damaged(cause) => Error::bad_run_folder(format!(
-            "the reference of `beta` is the warm start in {}, which is not whole ({cause}). Put it back",
-            path.display()
-        ))
-        .with_path(&path),
+        Unusable::Damaged(cause) => lost(&format!("is not whole ({cause})")),
     })?;
+    if warm_start.state().summary.run_id != run_id {
+        return Err(lost("another run has replaced"));
+    }
     load_weights(trainer, &warm_start, &settings.policy)?;
     trainer.learner.freeze_reference(&mut trainer.policy)
 }

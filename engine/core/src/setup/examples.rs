@@ -9,14 +9,16 @@ use sha2::{Digest, Sha256};
 
 use super::prompts::thread_pool;
 use crate::config::{LongPrompts, Settings, SftSettings};
+use crate::data::prompt::without_system;
 use crate::data::{Example, ExampleReader, Replies};
 use crate::events::{Event, Subscribers};
 use crate::model::examples::TokenizedExample;
 use crate::model::loading::Model;
+use crate::model::tokenize::shortened;
 use crate::tasks::examples::{ExampleTokens, Examples};
 use crate::tasks::held_out::held_out_index;
 use crate::tasks::repeats::{TaskKey, TrainedOn};
-use crate::types::{Prompt, Task};
+use crate::types::Task;
 use crate::{Error, Result};
 
 /// A bad row ends the check within this many more.
@@ -70,7 +72,7 @@ impl ExampleFiles<'_> {
             let problem = format!("every example in {} repeats a held-out prompt, so none is left", data.display());
             return Err(Error::bad_data(problem).with_setting("sft.data"));
         }
-        let own_held_out = if self.settings.sft_eval_data().is_some() { 0 } else { held_out.len() };
+        let own_held_out = if self.settings.sft_eval_data().is_some() { 0 } else { taken.len() };
         let repeats = match count - rows.len() - own_held_out {
             0 => String::new(),
             repeats => format!("; {repeats} repeat a held-out prompt, and are not trained on"),
@@ -89,14 +91,16 @@ impl ExampleFiles<'_> {
 
     /// Those that are kept from training anyway, and then others up to `eval_share`. Also gives their keys.
     fn share_of(&self, rows: &[ExampleRow], most: usize) -> (Vec<ExampleTokens>, HashSet<u64>) {
-        let keys = HashSet::<u64>::from_iter(rows.iter().map(|row| row.key)).len();
+        let count_keys =
+            |rows: &mut dyn Iterator<Item = &ExampleRow>| HashSet::<u64>::from_iter(rows.map(|it| it.key)).len();
+        let reserved = || rows.iter().filter(|row| row.is_reserved);
+        let keys = count_keys(&mut rows.iter());
         let share = ((self.settings.eval.eval_share * keys as f64).round() as usize).min(keys - 1);
-        let wanted = share.max(rows.iter().filter(|row| row.is_reserved).count()).min(most);
+        let wanted = share.max(count_keys(&mut reserved())).min(most);
         let mut taken = HashSet::new();
-        let reserved = rows.iter().filter(|row| row.is_reserved);
-        let candidates = reserved.chain(in_held_out_order(rows)).filter(|row| !row.was_trained);
-        let chosen = candidates.filter(|row| taken.insert(row.key)).take(wanted);
-        (chosen.map(|row| row.tokens.clone()).collect(), taken)
+        let chosen = reserved().chain(in_held_out_order(rows)).filter(|row| taken.insert(row.key)).take(wanted);
+        // These still stay out of training, so that a branch has its parent's examples.
+        (chosen.filter(|row| !row.was_trained).map(|row| row.tokens.clone()).collect(), taken)
     }
 
     /// Also gives how many others there were.
@@ -198,14 +202,7 @@ fn in_held_out_order(rows: &[ExampleRow]) -> impl Iterator<Item = &ExampleRow> {
 }
 
 fn spread_over(rows: &[ExampleRow], most: usize) -> Vec<ExampleTokens> {
-    in_held_out_order(rows).take(most).map(|row| row.tokens.clone()).collect()
-}
-
-fn without_system(prompt: &Prompt) -> Prompt {
-    match prompt {
-        Prompt::Chat(chat) => Prompt::Chat(chat.iter().filter(|message| message.role != "system").cloned().collect()),
-        other => other.clone(),
-    }
+    in_held_out_order(rows).filter(|row| !row.was_trained).take(most).map(|row| row.tokens.clone()).collect()
 }
 
 /// The first example as text, with the tokens that carry the loss in brackets.
@@ -218,7 +215,7 @@ pub(super) fn show_first(examples: &Examples, model: &Model, subscribers: &mut S
         text += &if run[0] { format!("⟦{piece}⟧") } else { piece };
         ids = &ids[run.len()..];
     }
-    let text = printable(&crate::model::tokenize::shortened(&text));
+    let text = printable(&shortened(&text));
     let count = segment.ids.len();
     subscribers.emit(&Event::Note(&format!("first example ({count} tokens), with the loss on ⟦these⟧: {text}")));
     Ok(())

@@ -35,12 +35,20 @@ pub(crate) struct CheckpointState {
     /// Those that scored `eval.after_sft`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after_sft_plugins: Vec<Version>,
-    /// In a branch that began at or after the end of the supervised steps, the checkpoint of that step.
+    /// In a branch that began after the end of the supervised steps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub warm_start: Option<PathBuf>,
+    pub warm_start: Option<WarmStart>,
     /// What an OpenEnv server has been seen to pay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payments: Option<Paid>,
+}
+
+/// The checkpoint that a run's supervised steps ended with.
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct WarmStart {
+    pub path: PathBuf,
+    /// Another run may have taken the folder since.
+    pub run_id: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -114,14 +122,12 @@ impl Checkpoint {
         self.state().summary.steps
     }
 
-    /// Where the weights are that the supervised steps ended with, if they have ended.
-    pub fn warm_start(&self) -> Option<PathBuf> {
-        let sft = self.state().summary.sft.as_ref().filter(|sft| sft.steps == sft.max_steps)?;
-        Some(match &self.state().warm_start {
-            Some(of_parent) => of_parent.clone(),
-            None if self.step() == sft.steps => self.path.clone(),
-            None => self.path.with_file_name(name_of(sft.steps)),
-        })
+    /// `None` unless steps of GRPO have followed supervised ones.
+    pub fn warm_start(&self) -> Option<WarmStart> {
+        let CheckpointState { summary, warm_start, .. } = self.state();
+        let sft = summary.sft.as_ref().filter(|sft| sft.steps < summary.steps)?;
+        let own = || WarmStart { path: self.path.with_file_name(name_of(sft.steps)), run_id: summary.run_id.clone() };
+        Some(warm_start.clone().unwrap_or_else(own))
     }
 }
 

@@ -182,8 +182,8 @@ fn file_tasks(
     Ok(tasks)
 }
 
-/// The rows of `sft.data` and its name, where they are the tasks too: if there are no others, or if the run is only
-/// supervised and a plugin reads their columns.
+/// The rows of `sft.data` and its name, where they are the tasks too: if there are no others, or if they have a column
+/// that a plugin with tasks of its own reads.
 fn tasks_of_examples(
     settings: &Settings,
     plugins: &Plugins,
@@ -193,17 +193,22 @@ fn tasks_of_examples(
         settings.dataset.data.is_some() || settings.native.tasks.is_some() || !settings.dataset.tasks.is_empty();
     let Some(sft) = settings.sft.as_ref().filter(|_| !has_tasks) else { return Ok(None) };
     let Some(source) = &sft.data else { return Ok(None) };
-    let mut plugins_bring_tasks = false;
+    let mut with_tasks = Vec::new();
     for plugin in plugins.iter() {
-        plugins_bring_tasks |= plugin.task_count(Split::Train)? > 0;
+        if plugin.task_count(Split::Train)? > 0 {
+            with_tasks.push(plugin);
+        }
     }
-    if plugins_bring_tasks && !settings.is_only_supervised() {
+    // Every example has an `answer`, which is its last reply.
+    let read = with_tasks.iter().flat_map(|plugin| &plugin.info().columns).filter(|name| *name != "answer");
+    let read = Vec::from_iter(read);
+    if !with_tasks.is_empty() && read.is_empty() {
         return Ok(None);
     }
     let rows = example_tasks(&ExampleReader { dataset: &settings.dataset, sft, named }, source, &sft.data_split)?;
     let first = rows[0].unpack();
-    let is_read = plugins.iter().flat_map(|plugin| &plugin.info().columns).any(|name| first.column(name).is_some());
-    Ok((!plugins_bring_tasks || is_read).then(|| (rows, source.display().to_string())))
+    let are_tasks = with_tasks.is_empty() || read.iter().any(|name| first.column(name).is_some());
+    Ok(are_tasks.then(|| (rows, source.display().to_string())))
 }
 
 /// At least one.

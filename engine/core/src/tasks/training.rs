@@ -6,8 +6,9 @@ use super::repeats::TaskKey;
 use super::source::{ENDLESS, TaskSource};
 use crate::config::{Settings, TrainingSettings};
 use crate::data::PackedTask;
+use crate::data::prompt::without_system;
 use crate::rng::{Purpose, key};
-use crate::types::Task;
+use crate::types::{Prompt, Task};
 use crate::{Error, Result};
 
 /// How often a plugin is asked for another task, when the one that it gave is held out.
@@ -96,12 +97,21 @@ impl TrainingTasks {
         self.task_key.digest(task)
     }
 
-    /// The digests of the prompts that nothing may train on. None where tasks are not told apart by their prompts.
+    /// The digests of the prompts that nothing may train on, with and without their system messages. Where most tasks
+    /// have the same prompt, it holds only instructions, and is not among them.
     pub fn reserved_prompts(&self, held_out: &[Task]) -> HashSet<u64> {
-        if self.task_key != TaskKey::Prompt {
-            return HashSet::new();
+        let mut reserved = HashSet::new();
+        for form in [Prompt::clone, without_system] {
+            let digest = |task: &Task| TaskKey::Prompt.digest(&Task::new("", form(&task.prompt)));
+            let digests = HashSet::<u64>::from_iter(held_out.iter().map(digest));
+            if 2 * digests.len() > held_out.len() {
+                reserved.extend(digests);
+            }
         }
-        held_out.iter().map(|task| self.digest(task)).chain(self.held_out.iter().copied()).collect()
+        if self.task_key == TaskKey::Prompt {
+            reserved.extend(held_out.iter().map(|task| self.digest(task)).chain(self.held_out.iter().copied()));
+        }
+        reserved
     }
 
     /// Every row of a file, or every task that the plugins will be asked for in this run.

@@ -203,7 +203,7 @@ fn groups_without_variance_get_a_warning_though_the_batch_has_some() {
 
     let mut health = Health::default();
     let warnings: Vec<String> =
-        (0..20).flat_map(|_| health.after_step(&report, &LossSettings::default(), &String::new)).collect();
+        (0..20).flat_map(|_| health.after_step(&report, &LossSettings::default(), &|_| String::new())).collect();
     assert!(warnings.len() == 2 && warnings[0].contains("the same reward"), "{warnings:?}");
 }
 
@@ -216,7 +216,9 @@ fn a_gradient_that_is_not_finite_reaches_neither_the_weights_nor_adam() {
 
     // What a log-ratio of 100 gives: finite in f64, and infinite in f32.
     let report = learn(&mut hit, &groups, &[vec![-100f64.exp(); 8]]);
-    assert!(Health::default().after_step(&report, &LossSettings::default(), &String::new)[0].contains("not finite"));
+    assert!(
+        Health::default().after_step(&report, &LossSettings::default(), &|_| String::new())[0].contains("not finite")
+    );
     assert_eq!(log_probs(&mut hit), log_probs(&mut spared));
 
     learn(&mut hit, &groups, &advantages);
@@ -235,7 +237,7 @@ fn a_step_of_only_masked_completions_has_no_gradient_and_says_so() {
     );
     assert_eq!((report.metrics["loss"], report.metrics["grad_norm"]), (0.0, 0.0));
     assert!(
-        Health::default().after_step(&report, trainer.learner.objective().settings(), &String::new)[0]
+        Health::default().after_step(&report, trainer.learner.objective().settings(), &|_| String::new())[0]
             .contains("cut off")
     );
     assert_eq!(log_probs(&mut trainer), before);

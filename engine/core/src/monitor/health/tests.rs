@@ -19,7 +19,7 @@ fn step(health: &mut Health, step: u64, [reward, entropy, flat, cut_off]: Figure
     health.after_step(
         &StepReport { step, is_supervised: false, metrics, plugins: Vec::new(), samples: Vec::new() },
         &LossSettings::default(),
-        &|| "The cause.".into(),
+        &|_| "The cause.".into(),
     )
 }
 

@@ -32,10 +32,11 @@ impl Tokenizer {
         let content = message["content"].as_str().unwrap_or_default();
         let prompt = self.render(&[question()], &[], Reply::New)?;
         let prefill = self.template()?.prefill(&prompt);
+        // Llama 3 writes a call in place of the content, and a call is read only as it writes it.
+        let may_be_replaced = !calls(&message).is_empty() && !content.contains(THINK.1);
+        let is_whole = |text: &str| without_spaces(&[prefill, text].concat()).contains(&without_spaces(content));
         let text = match self.render_answered(&message)?.strip_prefix(&prompt) {
-            Some(text) if without_spaces(&[prefill, text].concat()).contains(&without_spaces(content)) => {
-                text.to_owned()
-            }
+            Some(text) if may_be_replaced || is_whole(text) => text.to_owned(),
             // Some templates take the reasoning out of every reply that they are given.
             _ => {
                 after_prefill(prefill, &message)

@@ -33,6 +33,8 @@ fn a_reply_is_written_as_its_template_writes_it_up_to_its_eos() {
     assert_eq!(written(THINKING, json!({"content": " Four. "})), "<think></think>Four.$");
     assert_eq!(written(THINKING, json!({"content": "4", "reasoning_content": "2+2"})), "<think>2+2</think>4$");
     assert_eq!(written(THINKING, json!({"content": "", "tool_calls": calls()})), format!("<think></think>{CALL}$"));
+    let replacing = THINKING.replace("m.content | trim", "'' if m.tool_calls else m.content");
+    assert_eq!(written(&replacing, json!({"content": "Hm", "tool_calls": calls()})), format!("<think></think>{CALL}$"));
     assert_eq!(written(PLAIN, json!({"content": "Four."})), " Four.\n$");
 }
 
