@@ -14,7 +14,7 @@ _ARGUMENTS = ("task", "transcript", "seed")
 
 
 def attach(plugin: type[Plugin], function: Any, settings: Settings) -> type[Plugin]:
-    """The plugin, with the function as its expert if it has none of its own."""
+    """The plugin, with the function as its expert if it has none of its own. `settings` gains the function's."""
     if plugin.demonstrate is not Plugin.demonstrate:
         is_bound = not inspect.isfunction(inspect.getattr_static(plugin, "demonstrate"))
         _further_parameters(plugin.demonstrate, _ARGUMENTS if is_bound else ("self", *_ARGUMENTS))
@@ -26,10 +26,12 @@ def attach(plugin: type[Plugin], function: Any, settings: Settings) -> type[Plug
         if parameter.default is parameter.empty and parameter.name not in settings.required:
             raise BuildError(f"`demonstrate` needs a default for `{parameter.name}`, which is no required setting")
     names = {parameter.name for parameter in wanted}
+    own = {each.name: each.annotation for each in wanted if each.name not in settings.types and not settings.takes_any}
+    settings.types |= own
 
     class Demonstrating(plugin):  # type: ignore[valid-type, misc]
         def __init__(self, **given: object) -> None:
-            super().__init__(**given)
+            super().__init__(**{name: value for name, value in given.items() if name not in own})
             self._expert_settings = {name: given[name] for name in names & given.keys()}
 
         def demonstrate(self, task: Task, transcript: Sequence[Message], seed: int) -> Any:

@@ -72,6 +72,13 @@ def test_a_function_that_demonstrates_gets_the_settings_that_it_names():
     assert plugin.demonstrate(Task("1", ""), [], 7) == "1 [] 7 oak."
     assert plugin.score(Task("1", ""), Rollout("oak")) == 3
 
+    # Only the expert takes `end`.
+    definition = define(source)
+    definition.settings.check({"word": "oak", "end": "!"})
+    plugin = definition.plugin(word="oak", end="!")
+    assert plugin.demonstrate(Task("1", ""), [], 7) == "1 [] 7 oak!"
+    assert plugin.score(Task("1", ""), Rollout("oak")) == 1
+
 
 def test_a_method_that_demonstrates_goes_before_the_modules_function():
     source = f"def demonstrate(): return 'a'\nclass A(Reward):\n{SCORES}    def demonstrate(self, *given): return 'b'"

@@ -116,6 +116,11 @@ fn arguments_that_are_json_text_are_written_as_an_object() {
     write_rows(&project, "rows.jsonl", [json!({"messages": messages})]);
     let text = shown(&project, "--data rows.jsonl --model model");
     assert!(text.contains(r#""arguments": {"a": 1}"#), "{text}");
+
+    let older = json!({"role": "assistant", "content": null, "function_call": calls[0]["function"]});
+    write_rows(&project, "rows.jsonl", [json!({"messages": [messages[0], older]})]);
+    let text = shown(&project, "--data rows.jsonl --model model");
+    assert!(text.contains(r#"{"name": "add", "arguments": {"a": 1}}"#), "{text}");
 }
 
 #[test]
@@ -131,7 +136,7 @@ fn a_file_that_holds_no_examples_is_refused_with_the_cause() {
     refuses(json!({"messages": [{"role": "cat", "content": "Hi"}, chat(&["", "Yes?"])[1]]}), &["rows.jsonl:1", "cat"]);
     let calling = json!({"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add"}}]});
     refuses(json!({"messages": [chat(&["Hi"])[0], calling]}), &["rows.jsonl:1", "does not write them"]);
-    project.refuses("sft", &["plugin"]);
+    project.refuses("sft", &["no plugin demonstrates", "--data"]);
     project.refuses("sft --plugins builtin:format --set data=rows.jsonl --set prompt_column=messages", &["--data"]);
     project.refuses("sft --data rows.jsonl --set sft.max_steps=3", &["`sft.steps`"]);
     project.refuses("run --plugins builtin:sql --steps 0", &["max_steps", "[sft]"]);

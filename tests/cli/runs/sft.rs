@@ -133,7 +133,8 @@ fn a_supervised_run_is_extended_or_branched_into_the_run_that_has_both_phases() 
     project.write("plain.toml", settings.split("sft = ").next().unwrap());
     project.succeeds("run --config plain.toml --from first --out branch");
     rewind(&project, "branch", 5);
-    project.succeeds("run --config plain.toml --out branch");
+    let said = project.succeeds("run --config plain.toml --out branch").stdout;
+    assert!(said.contains("after SFT [95%]") && !said.contains("before [95%]"), "{said}");
     project.succeeds("run --out first");
     assert!(weights("first") == weights("both") && weights("branch") == weights("both"));
     let gain = |run: &str| project.json(&format!("{run}/summary.json"))["eval"]["grpo_gain"].clone();
@@ -167,6 +168,7 @@ fn a_change_that_would_spoil_the_supervised_steps_is_refused() {
     ] {
         project.refuses(&format!("run --out run {flags}"), &[words]);
     }
+    project.refuses("sft --out run", &["GRPO has followed its 4 supervised steps"]);
     project.write("other.jsonl", project.read("chats.jsonl").replace("aaaa", "b"));
     project.refuses("run --out run --set sft.data=other.jsonl", &["other examples"]);
     fs::remove_file(project.path(&format!("run/checkpoints/step-4/{ADAPTER}"))).unwrap();

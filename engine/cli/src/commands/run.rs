@@ -109,7 +109,10 @@ fn describe(summary: &Summary) -> String {
     if let (Some(before), Some(after)) = (&summary.eval.before, &summary.eval.after) {
         let has_grpo = summary.sft.as_ref().is_some_and(|sft| sft.steps < summary.steps);
         let between = summary.eval.after_sft.as_ref().filter(|_| has_grpo).map(|results| ("after SFT", results));
-        let columns = [Some(("before", before)), between, Some(("after", after))];
+        // A branch that began at the warm start has never seen the model without it.
+        let began_warm =
+            between.is_some() && summary.sft.as_ref().is_some_and(|sft| sft.steps == summary.eval.before_step);
+        let columns = [(!began_warm).then_some(("before", before)), between, Some(("after", after))];
         let (names, evaluations): (Vec<_>, Vec<_>) = columns.into_iter().flatten().unzip();
         let mut rows = table::rows("sampled ", &Vec::from_iter(evaluations.iter().map(|results| &results.sampled)));
         if let Some(greedy) = evaluations.iter().map(|results| results.greedy.as_ref()).collect::<Option<Vec<_>>>() {

@@ -7,12 +7,15 @@ use super::run::RunArgs;
 use crate::settings::with_flag;
 
 /// There is only one phase that these can mean.
-const OWN_SETTINGS: [(&str, &str); 5] = [
+const OWN_SETTINGS: [(&str, &str); 7] = [
     ("max_steps", "sft.steps"),
     ("num_train_epochs", "sft.num_train_epochs"),
     ("learning_rate", "sft.learning_rate"),
     ("data_subset", "sft.data_subset"),
     ("data_split", "sft.data_split"),
+    // These are no settings, and their advice differs from GRPO's.
+    ("per_device_train_batch_size", "sft.per_device_train_batch_size"),
+    ("gradient_accumulation_steps", "sft.gradient_accumulation_steps"),
 ];
 
 #[derive(clap::Args)]

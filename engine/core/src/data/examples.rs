@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rollout_sandbox::column;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::rows::for_each_row;
 use super::rows::row::Row;
@@ -94,7 +94,8 @@ impl RowReaders<'_> {
     fn example(&self, mut row: Row, path: &Path) -> Result<Example> {
         self.own.match_case(&mut row);
         let id = TaskReader::id(&row, path);
-        let columns = std::mem::take(&mut row.columns);
+        let mut columns = std::mem::take(&mut row.columns);
+        upgrade_function_calls(&mut columns);
         let mut example = self.example_of_columns(id, columns).map_err(|problem| row.error(path, &problem))?;
         for prompt in [&mut example.task.prompt, &mut example.opening] {
             if let Prompt::Chat(messages) = prompt {
@@ -128,7 +129,8 @@ impl RowReaders<'_> {
             _ => {
                 return Err(format!(
                     "an example needs a chat in \"messages\" or \"conversations\", or a prompt and a {:?}. Name \
-                     this row's columns in `prompt_column` or `prompt_template`, and in `sft.completion_column`: {:?}",
+                     this row's columns in `prompt_column` or `prompt_template`, and in `sft.completion_column`: {:?}. \
+                     Tasks for a plugin to demonstrate go in `data`, outside `[sft]`",
                     self.completion,
                     Vec::from_iter(columns.keys())
                 ));
@@ -191,7 +193,7 @@ fn with_completion(mut task: Task, completion: &Value, name: &str) -> Result<Exa
             return Err(chat::not_a_prompt(name, chat::PYTHON_NOTATION));
         }
         Value::String(text) if let Some(values) = chat::from_json_text(text) => values,
-        scalar => vec![serde_json::json!({"role": "assistant", "content": as_text(scalar)})],
+        scalar => vec![json!({"role": "assistant", "content": as_text(scalar)})],
     };
     let messages = chat::messages(values).map_err(|cause| chat::not_a_prompt(name, &format!(" ({cause})")))?;
     if let Some(last) = messages.iter().rfind(|message| message.role == "assistant")
@@ -200,6 +202,26 @@ fn with_completion(mut task: Task, completion: &Value, name: &str) -> Result<Exa
         task.data.insert(ANSWER.into(), last.content.clone().into());
     }
     Ok(Example { opening: task.prompt.clone(), task, messages })
+}
+
+/// OpenAI's older form has `functions`, a `function_call` and the role `function`, all of which templates pass over.
+fn upgrade_function_calls(columns: &mut JsonObject) {
+    let as_tool = |function: Value| json!({"type": "function", "function": function});
+    for message in columns.values_mut().filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut) {
+        if message.get("role").is_some_and(|role| role == "function") {
+            message.insert("role".into(), "tool".into());
+        } else if message.get("role").is_some_and(|role| role == "assistant")
+            && let Some(call @ Value::Object(_)) = message.shift_remove("function_call")
+        {
+            message.insert("tool_calls".into(), json!([as_tool(call)]));
+        }
+    }
+    if columns.get(chat::TOOLS).is_none_or(Value::is_null)
+        && let Some(Value::Array(functions)) = columns.get("functions")
+        && functions.iter().all(|function| function["name"].is_string())
+    {
+        columns.insert(chat::TOOLS.into(), functions.iter().cloned().map(as_tool).collect());
+    }
 }
 
 /// OpenAI's form has a call's arguments as JSON text, which a template would write as one quoted string.

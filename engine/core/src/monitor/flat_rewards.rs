@@ -97,7 +97,10 @@ pub(crate) fn foresee(
     lowest: f64,
 ) -> (String, bool) {
     let reward = trivial.max;
-    let if_flat = format!("If a run's rewards are flat, the model never succeeds. {}", to_succeed(scripted));
+    let if_flat = format!(
+        "So flat rewards in a run would mean that the model never succeeds. In that case: {}",
+        to_succeed(scripted)
+    );
     match best {
         Some(Probe { name, reward: better, .. }) if *better > trivial.mean => {
             (format!("the reward tells replies apart: {name} earns {better:.3}. {if_flat}"), false)
@@ -139,6 +142,6 @@ fn to_succeed(scripted: &ScriptedRollouts) -> String {
     };
     match scripted.settings.training.sft_steps {
         0 => format!("{WARM_START} {source}, {OTHER_WAYS}"),
-        _ => format!("Lengthen the warm start with `sft.steps`, {OTHER_WAYS}"),
+        _ => format!("Start afresh with a longer warm start (`sft.steps`), {OTHER_WAYS}"),
     }
 }

@@ -89,7 +89,7 @@ fn tiles(record: &Record) -> String {
     let has_rewards = record.sft_steps() == 0 || steps.first_reward.is_some();
     let tiles = [
         loss,
-        held_out("Held out, before", before),
+        held_out("Held out, before", before.filter(|_| record.stages()[0].0 == "before")),
         between.and_then(|(_, results)| held_out("Held out, after SFT", RecordedEstimate::of(results))),
         held_out("Held out, after", after),
         held_out("Added by GRPO, paired", RecordedEstimate::of(record.evaluation("grpo_gain"))),

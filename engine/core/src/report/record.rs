@@ -157,7 +157,10 @@ impl Record {
     pub fn stages(&self) -> Vec<(&'static str, &Value)> {
         let has_between = !self.evaluation("after_sft").is_null() && self.steps.last > self.sft_steps();
         let between = has_between.then(|| ("after SFT", self.evaluation("after_sft")));
-        let stages = [Some(("before", self.evaluation("before"))), between, Some(("after", self.evaluation("after")))];
+        // A branch that began at the warm start has never seen the model without it.
+        let before =
+            (!has_between || self.before_step() < self.sft_steps()).then(|| ("before", self.evaluation("before")));
+        let stages = [before, between, Some(("after", self.evaluation("after")))];
         stages.into_iter().flatten().collect()
     }
 

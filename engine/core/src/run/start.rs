@@ -86,10 +86,12 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     worker.stopper = stopper;
     let mut trainer = Trainer::new(policy, worker, training, &settings)?;
     if let Some(supervision) = supervision {
-        let sft = state.summary.sft.get_or_insert_default();
-        sft.examples = supervision.examples.training.len();
-        sft.left_out = supervision.left_out;
-        inputs.examples.merge(supervision.trained_on);
+        if state.summary.steps < sft_steps {
+            let sft = state.summary.sft.get_or_insert_default();
+            sft.examples = supervision.examples.training.len();
+            sft.left_out = supervision.left_out;
+            inputs.examples.merge(supervision.trained_on);
+        }
         trainer.examples = Some(supervision.examples);
     }
     if let Some(checkpoint) = earlier.checkpoint.as_ref().or(branch.as_ref()) {

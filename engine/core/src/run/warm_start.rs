@@ -26,6 +26,9 @@ pub(super) fn carry_on(settings: &mut Settings, made: Option<&Summary>, origin: 
         Some(_) if wanted > done && made.steps > done => {
             format!("GRPO began there after {done} supervised steps, and `[sft]` now comes to {wanted}")
         }
+        Some(_) if settings.training.max_steps == 0 && made.steps > done => {
+            format!("GRPO has followed its {done} supervised steps")
+        }
         _ => return Ok(()),
     };
     let source = origin.map_or(&settings.output.output_dir, |checkpoint| &checkpoint.path);

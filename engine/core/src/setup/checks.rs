@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rollout_policy::Policy;
 
-use super::demonstrations::{Demonstrations, Demonstrator};
+use super::demonstrations::{Demonstrations, Demonstrator, nothing_to_train_on};
 use super::examples::{ExampleFiles, Supervision, show_first};
 use super::load::{RewardSource, load_on_all_ranks};
 use super::prompts::{CheckedPrompts, check_prompts};
@@ -74,6 +74,11 @@ impl Setup {
         if settings.dataset.task_format == TaskFormat::V1 && matches!(setup_for, SetupFor::Training { .. }) {
             // Where format 1 had another default, a run of that format goes on with the value that it saved.
             settings.models.judge.keep_old_defaults(&saved_settings(&settings.output.output_dir)?.models.judge);
+        }
+        let has_no_source =
+            settings.plugin_paths.is_empty() && settings.sft.as_ref().is_some_and(|sft| sft.data.is_none());
+        if has_no_source && matches!(setup_for, SetupFor::Training { .. }) {
+            return Err(nothing_to_train_on());
         }
         let models = HostModels::new(&settings, subscribers.notes()?);
         let (reloader, plugins) = Reloader::load(config, Arc::clone(&models))?;

@@ -56,9 +56,7 @@ impl Demonstrator<'_> {
     /// How many supervised steps the run has. Refuses plugins of which none demonstrates.
     pub fn steps(&self) -> Result<u64> {
         if self.scripted.experts().next().is_none() {
-            let problem = "there is nothing to train on with `[sft]`: it has no `data`, and no plugin demonstrates";
-            let remedies = [Remedy::GiveExamples, Remedy::Other("give a plugin a `demonstrate` function".into())];
-            return Err(Error::bad_setting(problem.into()).with_setting("sft.data").with_remedies(remedies));
+            return Err(nothing_to_train_on());
         }
         match (self.sft.steps, self.sft.num_train_epochs) {
             (Some(steps), _) => Ok(steps),
@@ -201,6 +199,12 @@ impl Flaw {
             Self::ScoresBadly => "score badly",
         }
     }
+}
+
+pub(super) fn nothing_to_train_on() -> Error {
+    let problem = "there are no supervised examples: `[sft]` has no `data`, and no plugin demonstrates";
+    let remedies = [Remedy::GiveExamples, Remedy::Other("add a plugin with a `demonstrate` function".into())];
+    Error::bad_setting(problem.into()).with_setting("sft.data").with_remedies(remedies)
 }
 
 fn tokens_of(group: &Group) -> ExampleTokens {

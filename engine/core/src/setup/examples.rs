@@ -207,7 +207,7 @@ fn spread_over(rows: &[ExampleRow], most: usize) -> Vec<ExampleTokens> {
 
 /// The first example as text, with the tokens that carry the loss in brackets.
 pub(super) fn show_first(examples: &Examples, model: &Model, subscribers: &mut Subscribers) -> Result<()> {
-    let Some(segment) = examples.training.first().and_then(|example| example.last()) else { return Ok(()) };
+    let Some([earlier @ .., segment]) = examples.training.first().map(Vec::as_slice) else { return Ok(()) };
     let mut text = String::new();
     let mut ids = &segment.ids[..];
     for run in segment.mask.chunk_by(|a, b| a == b) {
@@ -217,6 +217,11 @@ pub(super) fn show_first(examples: &Examples, model: &Model, subscribers: &mut S
     }
     let text = printable(&shortened(&text));
     let count = segment.ids.len();
-    subscribers.emit(&Event::Note(&format!("first example ({count} tokens), with the loss on ⟦these⟧: {text}")));
+    let others = match earlier.len() {
+        0 => String::new(),
+        others => format!("; its earlier replies are trained in {others} other contexts"),
+    };
+    subscribers
+        .emit(&Event::Note(&format!("first example ({count} tokens{others}), with the loss on ⟦these⟧: {text}")));
     Ok(())
 }

@@ -98,8 +98,8 @@ pub struct BeforeAndAfter {
     /// What `before` was with the rewards that the run began with, if they have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_original: Option<Evaluation>,
-    /// Above 0 in a branch.
-    pub(crate) before_step: u64,
+    /// The steps that came before `before`. Above 0 in a branch.
+    pub before_step: u64,
     /// Every evaluation after the first.
     pub during: Vec<HeldOutReward>,
     /// The best of those since the rewards last changed. Its checkpoint is kept.

@@ -37,6 +37,8 @@ impl ChatTemplate {
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_debug(false);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        // Unlike here, Python's `None` is not iterable, and templates test `tools` that way.
+        environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", to_json);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
         environment.add_function("strftime_now", fixed_date);

@@ -51,6 +51,12 @@ fn thinking_that_a_template_would_drop_is_kept_and_follows_the_prefill() {
 }
 
 #[test]
+fn a_template_may_ask_whether_there_are_tools_by_iterating() {
+    let asking = format!("{{% if tools is iterable and tools | length > 0 %}}Tools{{% endif %}}{THINKING}");
+    assert_eq!(written(&asking, json!({"content": "4"})), "<think></think>4$");
+}
+
+#[test]
 fn calls_that_a_template_would_drop_are_refused() {
     let message = json!({"role": "assistant", "content": "", "tool_calls": calls()});
     let refusal = with_template(PLAIN).encode_reply(&message).unwrap_err().to_string();
