@@ -49,7 +49,7 @@ CHATS = [
     chat("Say something long.", "The tide came in, and then it went out again, as it had done the day before."),
 ]
 CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 2, "b": 3}}}
-CALLING = {
+CALLING: dict[str, Any] = {
     "messages": [
         {"role": "user", "content": "Add 2 and 3."},
         {"role": "assistant", "content": "I will ask.", "tool_calls": [CALL]},
