@@ -21,7 +21,6 @@ pub struct TrainingSettings {
     pub max_resamples: usize,
     /// The supervised steps that come first, once a run has worked them out. They count in its step numbers.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "train"), expect(dead_code))]
     pub(crate) sft_steps: u64,
 }
 
