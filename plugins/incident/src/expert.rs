@@ -10,6 +10,8 @@ use crate::graph;
 use crate::role::Role;
 
 const SLOW_MS: u32 = 100;
+/// A delay fades from caller to caller, so only its source takes this long.
+const STALLED_MS: u32 = 1000;
 /// These two are in the order of [`Fault::ALL`].
 const FIXES: [&str; 6] = ["restart", "rollback", "scale", "reconfigure", "throttle", "drain"];
 const LOG_CLUES: [&str; 6] = ["heap", "release", "cores", "connection", "hit rate", "unreachable"];
@@ -30,7 +32,8 @@ pub fn reply(role: Role, opening: &str, transcript: &[Message]) -> Option<String
         for (dependency, ms) in readings(calls) {
             checked.push(format!("{dependency} {ms}ms"));
             if ms > SLOW_MS {
-                return Some(format!("It calls {} (slow).\ntrace {dependency}", checked.join(", ")));
+                let (verdict, command) = if ms >= STALLED_MS { ("stalled", "metrics") } else { ("slow", "trace") };
+                return Some(format!("It calls {} ({verdict}).\n{command} {dependency}", checked.join(", ")));
             }
         }
         let calls = if checked.is_empty() { "nothing".into() } else { checked.join(", ") };
