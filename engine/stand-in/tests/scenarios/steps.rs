@@ -175,11 +175,15 @@ fn an_environment() {
 fn supervised_steps_and_their_held_out_loss() {
     let model = QWEN3_0_6B;
     let project = Project::new(model, Settings::default());
-    let row = |index| format!(r#"{{"prompt": "{index}{}", "completion": "{}"}}"#, " a".repeat(200), " b".repeat(100));
-    project.write("rows.jsonl", Vec::from_iter((0..20).map(row)).join("\n"));
+    // The first words differ, so no two rows share a token.
+    let row =
+        |index| format!(r#"{{"prompt": "w{index}{}", "completion": "{}"}}"#, " w1".repeat(200), " w2".repeat(100));
+    project.write("rows.jsonl", Vec::from_iter((10..30).map(row)).join("\n"));
     let outcome = project.run("sft --data rows.jsonl --steps 2", "");
     outcome.ends_with(0).says("held-out loss at step 2");
     assert!(!outcome.output.contains("reference"), "{}", outcome.output);
-    assert!(trained_rows(&outcome.report, model) > 2 * 8 * 100);
-    check_passes(&outcome.report, model);
+    // With no decoding, the report cannot tell these passes from the few rows of the start-up check.
+    let bytes = outcome.report.total().of("swiglu_backward").bytes_written;
+    let rows = bytes / (model.layers * 2 * model.intermediate * 2);
+    assert!((2 * 8 * 301..2 * 8 * 320).contains(&rows), "{rows}");
 }
