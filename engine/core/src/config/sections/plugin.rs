@@ -40,6 +40,13 @@ pub struct PluginSettings {
     /// The memory limit of one instance, in bytes. Calls that run at once each have an instance.
     #[serde(with = "byte_size")]
     pub memory: u64,
+    /// `false` runs a Python file in the user's own interpreter, with all that the user can reach.
+    pub sandbox: bool,
+    /// The Python whose packages a Python file gets. Unset: that of a virtual environment, or `python3`.
+    pub python: Option<PathBuf>,
+    /// How long a Python file's imports and top-level code may take.
+    #[serde(with = "duration")]
+    pub load_timeout: Duration,
     /// The plugin's own settings.
     pub config: JsonObject,
 }
@@ -59,6 +66,9 @@ impl Default for PluginSettings {
             python_work,
             timeout,
             memory,
+            sandbox: true,
+            python: None,
+            load_timeout: Duration::from_secs(120),
             config: JsonObject::new(),
         }
     }
@@ -81,8 +91,8 @@ impl PluginSettings {
     /// The same settings, usable from any folder.
     #[cfg(feature = "train")]
     pub(crate) fn with_absolute_paths(&self) -> Self {
-        let files = self.files.clone().map(|folder| std::path::absolute(&folder).unwrap_or(folder));
-        Self { files, ..self.clone() }
+        let absolute = |path: &Option<PathBuf>| path.clone().map(|path| std::path::absolute(&path).unwrap_or(path));
+        Self { files: absolute(&self.files), python: absolute(&self.python), ..self.clone() }
     }
 
     /// As a run records them.
