@@ -6,7 +6,8 @@
 use std::{env, fs, io, path::PathBuf, process::Command};
 
 fn main() -> io::Result<()> {
-    for input in ["build.py", "requirements.txt", "interpreter.wit", "stack.wat", "guest"] {
+    let own = ["build.py", "requirements.txt", "interpreter.wit", "loader.wit", "stack.wat", "guest"];
+    for input in own.into_iter().chain(["sdk/_rollout_guest", "sdk/rollout_plugin", "sdk/wit"]) {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
@@ -19,14 +20,14 @@ fn main() -> io::Result<()> {
     };
     let level = if env::var_os("ROLLOUT_REQUIRE_PYTHON").is_some() { "error" } else { "warning" };
     println!(
-        "cargo::{level}=the sandbox has no Python interpreter, which builtin:code and builtin:python need. Making it \
-         takes `python3`, 3.9 or later, with pip and a package index:"
+        "cargo::{level}=the sandbox has no Python interpreter, which .py plugins, builtin:code and builtin:python need. \
+         Making it takes `python3`, 3.9 or later, with pip and a package index:"
     );
     for line in problem.lines() {
         println!("cargo::{level}={line}");
     }
     // There is no such file, so the next build tries again.
     println!("cargo::rerun-if-changed={}", out.join("missing").display());
-    fs::write(out.join("interpreter.sha256"), "")?;
-    fs::write(out.join("interpreter.wasm.gz"), "")
+    let outputs = ["interpreter.sha256", "interpreter.wasm.gz", "loader.sha256", "loader.wasm.gz", "worker.txt"];
+    outputs.into_iter().try_for_each(|name| fs::write(out.join(name), ""))
 }

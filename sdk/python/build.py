@@ -9,7 +9,6 @@ if sys.version_info < (3, 11):  # noqa: UP036
     print("error: building a plugin needs Python 3.11 or later as `python3`", file=sys.stderr)
     sys.exit(2)
 
-import importlib.metadata
 import json
 import os
 import re
@@ -102,25 +101,6 @@ def find_toolchain(home: Path, environment: Path | None) -> str:
     )
 
 
-def requirements(folders: list[Path]) -> dict[str, list[str]]:
-    """For each installed top-level module, those that its package declares it needs, and so may import late."""
-
-    def key(requirement: str) -> str:
-        return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
-
-    modules: dict[str, set[str]] = {}
-    needs: dict[str, list[str]] = {}
-    for package in importlib.metadata.distributions(path=[str(folder) for folder in folders]):
-        name = key(package.metadata["Name"] or "")
-        modules[name] = set(re.findall(r"^(\w+)(?:/.*)?\.py,", package.read_text("RECORD") or "", re.MULTILINE))
-        needs[name] = [key(each) for each in package.requires or () if not re.search(r"\bextra\s*==", each)]
-    return {
-        module: sorted(own.union(*(modules.get(need, ()) for need in needs[name])))
-        for name, own in modules.items()
-        for module in own
-    }
-
-
 def build(path: Path, out: Path, temporary: Path) -> int:
     if path.is_dir():
         home, source = path, read_project(path)
@@ -142,11 +122,12 @@ def build(path: Path, out: Path, temporary: Path) -> int:
     manifest = {
         "name": source.name,
         "version": source.version,
-        "module": source.module,
-        "file": f"{mount}/{source.file.relative_to(own[mount]).as_posix()}",
-        "own_folders": list(own),
-        "requirements": requirements(packages),
-        "install": "<install>",
+        "source": {
+            "module": source.module,
+            "file": f"{mount}/{source.file.relative_to(own[mount]).as_posix()}",
+            "own_folders": list(own),
+            "install": "<install>",
+        },
     }
     (stage / "manifest.json").write_text(json.dumps(manifest))
 

@@ -15,6 +15,8 @@ wasmtime::component::bindgen!({
     world: "plugin",
     imports: { "rollout:plugin/models": async },
     exports: { default: async },
+    // For worker processes.
+    additional_derives: [serde::Deserialize, serde::Serialize],
 });
 
 pub(crate) fn json_text(object: &JsonObject) -> String {
@@ -186,8 +188,9 @@ impl From<wit::Failure> for Failure {
 impl From<wit::Info> for Info {
     fn from(info: wit::Info) -> Self {
         let wit::Info { name, version, provides, needs, columns, extra } = info;
-        let required = json_object(&extra, "extra").ok().and_then(|mut extra| extra.remove("required_columns"));
-        let required_columns = required.and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
-        Self { name, version, provides, needs, columns, required_columns }
+        let mut extra = json_object(&extra, "extra").unwrap_or_default();
+        let mut list = |key| extra.remove(key).and_then(|list| serde_json::from_value(list).ok()).unwrap_or_default();
+        let required_columns = list("required_columns");
+        Self { name, version, provides, needs, columns, required_columns, lacks: list("lacks") }
     }
 }

@@ -302,6 +302,8 @@ pub struct Info {
     pub columns: Vec<String>,
     /// Those of them that some task must have, from `required_columns` in the record's `extra`.
     pub required_columns: Vec<String>,
+    /// What it reached for as it loaded that the sandbox lacks, and did without.
+    pub lacks: Vec<String>,
 }
 
 impl Info {

@@ -1,6 +1,6 @@
 use std::{io, path::PathBuf};
 
-use crate::{Failure, MAX_COMPONENT_BYTES, limits::MIB, printable};
+use crate::{Failure, MAX_COMPONENT_BYTES, limits::MIB, printable, printable_lines};
 
 const CONTRACT: &str = "rollout:plugin@0.1";
 
@@ -20,9 +20,7 @@ pub enum LoadError {
         MAX_COMPONENT_BYTES / MIB
     )]
     TooLarge,
-    #[error(
-        "it is not WebAssembly. A plugin is a compiled WASM component: give the .wasm file that its build produced"
-    )]
+    #[error("it is not WebAssembly. A plugin is a .py file, or the .wasm component that a build produced")]
     NotWasm,
     #[error(
         "it is a core WebAssembly module, not a component. Wrap it with `wasm-tools component new`, \
@@ -66,6 +64,9 @@ pub enum LoadError {
         printable(&path.to_string_lossy())
     )]
     Folder { path: PathBuf, error: io::Error },
+    /// The report may have several lines.
+    #[error("{}", printable_lines(.0))]
+    Python(String),
     #[error("it failed to start: {0}")]
     Start(Failure),
 }

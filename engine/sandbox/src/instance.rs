@@ -8,9 +8,9 @@ use wasmtime::{
 };
 
 use crate::{
-    Failure, FailureKind, Grants, LogLine,
+    Failure, FailureKind, Grants,
     bindings::invalid,
-    host::Host,
+    host::{Host, log::Log},
     limits::watchdog::TimeBudget,
     limits::{MAX_HANDLES, MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
     runtime::{InstanceUse, Slot},
@@ -22,7 +22,7 @@ pub(crate) struct Instance {
     /// Set once `init` has succeeded.
     exports: Option<component::Instance>,
     /// What stopped the guest in the middle of a call. It never runs again after that.
-    stopped: Option<Failure>,
+    pub stopped: Option<Failure>,
     time_budget: TimeBudget,
     linked: Arc<Linked>,
     template: Arc<Template>,
@@ -33,7 +33,8 @@ pub(crate) struct Instance {
 impl Instance {
     pub fn new(template: &Arc<Template>, grants: &Grants, seed: u64, usage: InstanceUse) -> Result<Self, Failure> {
         let (linked, slot) = template.place(usage)?;
-        let mut store = Store::new(linked.imports.engine(), Host::new(template, grants, seed)?);
+        let mut store =
+            Store::new(linked.imports.engine(), Host::new(&template.runtime, template.limits, grants, seed)?);
         store.limiter(|host| &mut host.memory);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES as usize);
         store.epoch_deadline_async_yield_and_update(1);
@@ -98,13 +99,8 @@ impl Instance {
         result
     }
 
-    pub fn stopped(&self) -> Option<&Failure> {
-        self.stopped.as_ref()
-    }
-
-    /// What was logged since this was last called.
-    pub fn take_log(&mut self) -> Vec<LogLine> {
-        self.store.data().log.take_lines()
+    pub fn log(&self) -> &Log {
+        &self.store.data().log
     }
 
     /// The host stops a guest by raising a [`Failure`]; any other error is one of wasmtime's limits, or a crash.

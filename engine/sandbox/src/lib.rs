@@ -9,7 +9,10 @@
 //! | `runtime` | what all plugins share: the compiler, the pool of instances and the watchdog |
 //! | `compiler` | machine code at a bounded cost, and its cache |
 //! | `template` | a linked component, in the pool and outside it |
-//! | `plugin`, `episode` | one loaded component and its calls |
+//! | `plugin`, `episode` | one loaded plugin and its calls |
+//! | `guest`, `exports` | what a plugin's code is to those; the same for a component |
+//! | `python_file` | a Python file as a plugin, with no build |
+//! | `worker` | a Python file outside the sandbox, in worker processes |
 //! | `instance` | one instance, and how its failures are told apart |
 //! | `host` | what an instance can reach: its log, files, models, interpreters and WASI |
 //! | `python` | untrusted Python, in instances of its own |
@@ -22,6 +25,8 @@ mod compiler;
 mod contract;
 mod episode;
 mod error;
+mod exports;
+mod guest;
 mod host;
 mod instance;
 mod limits;
@@ -29,10 +34,13 @@ mod outline;
 mod plugin;
 mod printable;
 mod python;
+mod python_file;
 mod runtime;
 mod sandbox;
 mod template;
 mod turn;
+#[cfg(unix)]
+mod worker;
 
 pub use columns::column;
 pub use compiler::isolate_compiler;
@@ -50,5 +58,6 @@ pub use limits::{Limits, MAX_COMPONENT_BYTES};
 pub use outline::Outline;
 pub use plugin::Plugin;
 pub use printable::{printable, printable_lines};
+pub use python_file::{PythonOptions, is_python_source, read_python_source};
 pub use sandbox::{Sandbox, componentize};
 pub use turn::{Ending, Opening, Turn};

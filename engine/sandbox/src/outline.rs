@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, plugin::describe, runtime::InstanceUse,
+    Failure, Info, JsonObject, Limits, LoadError, Sandbox, bindings::json_text, guest::Program, runtime::InstanceUse,
     sandbox::check_outline, template::Template,
 };
 
@@ -22,18 +22,26 @@ impl Sandbox {
     pub fn outline(&self, bytes: &[u8], config: &JsonObject, limits: Limits) -> Result<Outline, LoadError> {
         check_outline(bytes)?;
         let template = Arc::new(Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?);
-        let info = match describe(&template) {
-            Err(LoadError::Start(failure)) => Err(failure),
-            described => Ok(described?),
-        };
+        let outline = Outline::of(template.clone())?;
         let (linked, _) = template.place(InstanceUse::OneCall).map_err(LoadError::Start)?;
         let engine = linked.imports.engine();
         let interfaces = linked.imports.component().component_type();
         Ok(Outline {
-            sha256: template.sha256.clone(),
             exports: interfaces.exports(engine).map(|(name, _)| name.to_owned()).collect(),
             imports: interfaces.imports(engine).map(|(name, _)| name.to_owned()).collect(),
-            info,
+            ..outline
         })
+    }
+}
+
+impl Outline {
+    /// With no interfaces, which only a component has.
+    pub(crate) fn of(program: Arc<dyn Program>) -> Result<Self, LoadError> {
+        let sha256 = program.sha256().to_owned();
+        let info = match program.describe() {
+            Err(LoadError::Start(failure)) => Err(failure),
+            described => Ok(described?),
+        };
+        Ok(Self { sha256, exports: Vec::new(), imports: Vec::new(), info })
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     limits::MAX_TABLE_ELEMENTS,
     limits::watchdog::Watchdog,
     python::Python,
+    python_file::Cpython,
 };
 
 /// With one memory, what a component may have and still run in the pool. Stock toolchains stay below it.
@@ -30,6 +31,7 @@ pub(crate) struct Runtime {
     pub watchdog: Watchdog,
     bounds: Bounds,
     python: OnceLock<Result<Python, Failure>>,
+    cpython: OnceLock<Result<Cpython, Failure>>,
     slots: u32,
     slots_taken: AtomicU32,
 }
@@ -39,6 +41,7 @@ pub(crate) struct Runtime {
 pub(crate) enum InstanceUse {
     OneCall,
     ManyCalls,
+    Episode,
 }
 
 impl Runtime {
@@ -68,6 +71,7 @@ impl Runtime {
             watchdog,
             bounds,
             python: OnceLock::new(),
+            cpython: OnceLock::new(),
             slots,
             slots_taken: AtomicU32::new(0),
         })
@@ -79,11 +83,16 @@ impl Runtime {
         self.python.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 
+    /// Loaded with the first plugin that is a Python file.
+    pub fn cpython(&self, notes: &(dyn Fn(&str) + Sync)) -> Result<&Cpython, Failure> {
+        self.cpython.get_or_init(|| Cpython::load(&self.compiler, notes)).as_ref().map_err(Clone::clone)
+    }
+
     /// Room in the pool for one instance. Those for many calls get half of it, since those for one gain the most.
     pub fn take_slot(self: &Arc<Self>, usage: InstanceUse) -> Option<Slot> {
         let room = match usage {
             InstanceUse::OneCall => self.slots,
-            InstanceUse::ManyCalls => self.slots / 2,
+            InstanceUse::ManyCalls | InstanceUse::Episode => self.slots / 2,
         };
         let one_more = |taken| (taken < room).then_some(taken + 1);
         self.slots_taken.fetch_update(Ordering::Acquire, Ordering::Relaxed, one_more).ok()?;

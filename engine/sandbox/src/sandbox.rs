@@ -25,7 +25,8 @@ impl Sandbox {
     pub fn load(&self, bytes: &[u8], config: &JsonObject, limits: Limits, grants: Grants) -> Result<Plugin, LoadError> {
         check_outline(bytes)?;
         let grants = Grants { files: grants.files.map(files::checked_folder).transpose()?, ..grants };
-        Plugin::new(Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?, grants)
+        let template = Template::new(Arc::clone(&self.runtime), bytes, json_text(config), limits)?;
+        Plugin::new(Arc::new(template), grants)
     }
 }
 

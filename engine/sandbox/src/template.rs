@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 use wasmtime::{
-    Engine,
+    Engine, Module,
     component::{Component, HasSelf, InstancePre, Linker},
 };
 
@@ -14,14 +14,16 @@ use crate::{
         self,
         exports::rollout::plugin::{demonstrations, environment, lifecycle, reward, tasks},
     },
+    compiler::Code,
     host::Host,
     host::wasi,
+    python_file::IMAGE,
     runtime::{InstanceUse, Runtime, Slot},
 };
 
 pub(crate) struct Template {
     pub runtime: Arc<Runtime>,
-    /// Of the component, in hex.
+    /// Of the component or the Python source, in hex.
     pub sha256: String,
     pub config: String,
     pub limits: Limits,
@@ -34,13 +36,28 @@ impl Template {
     pub fn new(runtime: Arc<Runtime>, bytes: &[u8], config: String, limits: Limits) -> Result<Self, LoadError> {
         let sha256 = format!("{:x}", Sha256::digest(bytes));
         let code = runtime.compiler.compile(bytes, &sha256)?;
-        // The pool refuses a valid component that does not fit its slots, such as one with two memories.
-        let (component, overflow) = match runtime.pooled.as_ref().map(|pooled| code.load(pooled)) {
-            Some(Ok(component)) => (Ok(component), Some(OnceLock::new())),
-            _ => (code.load(&runtime.on_demand), None),
+        Self::of(runtime, &code, None, sha256, config, limits)
+    }
+
+    /// `image` is the memory of a component that imports it.
+    pub fn of(
+        runtime: Arc<Runtime>,
+        code: &Code,
+        image: Option<&Code>,
+        sha256: String,
+        config: String,
+        limits: Limits,
+    ) -> Result<Self, LoadError> {
+        let load = |engine: &Engine| -> wasmtime::Result<_> {
+            Ok((code.load(engine)?, image.map(|image| image.load_image(engine)).transpose()?))
         };
-        let component = component.map_err(LoadError::invalid)?;
-        Ok(Self { compiled: Arc::new(Linked::new(&component)?), runtime, sha256, config, limits, overflow })
+        // The pool refuses a valid component that does not fit its slots, such as one with two memories.
+        let (loaded, overflow) = match runtime.pooled.as_ref().map(load) {
+            Some(Ok(loaded)) => (Ok(loaded), Some(OnceLock::new())),
+            _ => (load(&runtime.on_demand), None),
+        };
+        let (component, image) = loaded.map_err(LoadError::invalid)?;
+        Ok(Self { compiled: Arc::new(Linked::new(&component, image)?), runtime, sha256, config, limits, overflow })
     }
 
     /// Finds room for one instance.
@@ -63,6 +80,7 @@ impl Template {
 /// Each export is looked up on its own, so that a component of a smaller world loads.
 pub(crate) struct Linked {
     pub imports: InstancePre<Host>,
+    image: Option<Module>,
     pub lifecycle: lifecycle::GuestIndices,
     pub reward: Export<reward::GuestIndices>,
     pub environment: Export<environment::GuestIndices>,
@@ -84,13 +102,13 @@ impl<T> Export<T> {
 }
 
 impl Linked {
-    fn new(component: &Component) -> Result<Self, LoadError> {
+    fn new(component: &Component, image: Option<Module>) -> Result<Self, LoadError> {
         if component.get_export_index(None, "rollout:plugin/lifecycle@0.1.0").is_none() {
             let component_type = component.component_type();
             let names: Vec<&str> = component_type.exports(component.engine()).map(|(name, _)| name).collect();
             return Err(LoadError::OtherWorld(if names.is_empty() { "none".to_owned() } else { names.join(", ") }));
         }
-        let imports = link(component).map_err(|error| LoadError::Import(format!("{error:#}")))?;
+        let imports = link(component, image.as_ref()).map_err(|error| LoadError::Import(format!("{error:#}")))?;
         Ok(Self {
             lifecycle: lifecycle::GuestIndices::new(&imports).map_err(LoadError::mismatch)?,
             reward: Export::new(reward::GuestIndices::new(&imports)),
@@ -98,6 +116,7 @@ impl Linked {
             tasks: Export::new(tasks::GuestIndices::new(&imports)),
             demonstrations: Export::new(demonstrations::GuestIndices::new(&imports)),
             imports,
+            image,
         })
     }
 
@@ -105,15 +124,20 @@ impl Linked {
     #[allow(unsafe_code)]
     fn copy_to(&self, engine: &Engine) -> wasmtime::Result<Self> {
         let code = self.imports.component().serialize()?;
-        // SAFETY: `code` is wasmtime's own output from the line above, and never left this function.
-        let component = unsafe { Component::deserialize(engine, code) }?;
-        Ok(Self::new(&component)?)
+        let image = self.image.as_ref().map(Module::serialize).transpose()?;
+        // SAFETY: both are wasmtime's own output from the lines above, and never left this function.
+        let (component, image) =
+            unsafe { (Component::deserialize(engine, code)?, image.map(|image| Module::deserialize(engine, image))) };
+        Ok(Self::new(&component, image.transpose()?)?)
     }
 }
 
-fn link(component: &Component) -> wasmtime::Result<InstancePre<Host>> {
+fn link(component: &Component, image: Option<&Module>) -> wasmtime::Result<InstancePre<Host>> {
     let mut linker = Linker::new(component.engine());
     wasi::add_to_linker(&mut linker, component)?;
     bindings::Plugin::add_to_linker::<_, HasSelf<Host>>(&mut linker, |host| host)?;
+    if let Some(image) = image {
+        linker.root().module(IMAGE, image)?;
+    }
     linker.instantiate_pre(component)
 }

@@ -1,19 +1,13 @@
 """The module that componentize-py imports. The state that it leaves is the snapshot."""
 
-import gc
 import json
-import logging
+import sys
 from pathlib import Path
 
-from wit_world.imports import types as wit
-
-import rollout_plugin as sdk
-
-from . import BuildError, archive, host, native, wire
-from .discovery import Definition
+from . import BuildError, archive, snapshot
 from .exports import Demonstrations, Environment, Lifecycle, Loaded, Reward, Tasks
-from .loading import load
-from .settings import Settings
+from .loading import Source, load
+from .own_modules import OwnModules
 
 __all__ = ["Demonstrations", "Environment", "Lifecycle", "Reward", "Tasks"]
 
@@ -21,38 +15,19 @@ __all__ = ["Demonstrations", "Environment", "Lifecycle", "Reward", "Tasks"]
 _STAGE = Path(__file__).parent.parent
 
 
-def _warm_up() -> None:
-    """The interpreter rewrites bytecode over its first runs. Running ours now spares each instance those writes."""
-
-    class StandIn(sdk.Reward):
-        def score(self, task: sdk.Task, rollout: sdk.Rollout) -> sdk.Score:
-            return sdk.Score(1.0, metrics={"length": len(task.column("answer", str) or rollout.reply)})
-
-    Loaded.definition = Definition(StandIn, Settings([]))
-    message = wit.Message("assistant", "reply", wire.EMPTY)
-    task = wit.Task("0", wit.Prompt_Chat([message]), None, '{"answer": "reply"}', wire.EMPTY)
-    for seed in range(64):
-        Lifecycle().init(wire.EMPTY)
-        Reward().evaluate(task, [wit.Rollout([message], "", "stop", 1, seed, wire.EMPTY, wire.EMPTY)])
-    Loaded.instance = None
-
-
-def _prepare() -> None:
+def _build() -> None:
     manifest = json.loads((_STAGE / "manifest.json").read_bytes())
-    logging.root.setLevel(logging.INFO)
-    native.ignore_extensions()
+    snapshot.prepare()
     try:
-        definition = load(manifest)
+        definition = load(Source(**manifest["source"]))
     except BuildError as error:
         (_STAGE / "error.txt").write_text(str(error), encoding="utf-8", errors="replace")
         raise
-    archive.install(manifest["requirements"])
-    host.connect()
-    _warm_up()
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, OwnModules)]
+    archive.install().add_imported()
+    snapshot.connect()
     Loaded.name, Loaded.version, Loaded.definition = manifest["name"], manifest["version"], definition
 
 
-_prepare()
-# A collection in an instance would write to every object of the snapshot.
-gc.collect()
-gc.freeze()
+_build()
+snapshot.freeze()

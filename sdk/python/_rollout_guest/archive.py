@@ -1,11 +1,14 @@
 """Keeps source files in memory, for tracebacks and for modules that are first imported during a call."""
 
+import importlib.metadata  # noqa: F401  (`find_distributions` imports it, by then from here)
 import linecache
 import logging
 import os
+import re
 import sys
+import sysconfig
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source
@@ -22,6 +25,21 @@ class Archive:
     def __init__(self) -> None:
         self.modules: dict[str, tuple[str, bytes]] = {}
         self.depth = 0
+        self.is_loading = False
+
+    def add_imported(self, but: Collection[str] = ()) -> None:
+        """Adds the packages in use, and those that they require."""
+        names = {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
+        names -= {*self.modules, *but, "__main__"}
+        # Reading every package's metadata takes time, and most plugins use none.
+        requirements = _requirements() if any(getattr(sys.modules.get(name), "__file__", None) for name in names) else {}
+        pending = list(names)
+        while pending:
+            required = requirements.get(pending.pop(), set()) - names
+            names |= required
+            pending += required
+        for name in sorted(names - self.modules.keys()):
+            self.add_package(name)
 
     def add_package(self, name: str) -> None:
         """Adds a top-level module, or a package with all that is below it."""
@@ -61,7 +79,7 @@ class Archive:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if self.depth == 0:
+        if self.depth == 0 and not self.is_loading:
             advice = "`%s` is compiled during the call: for speed, import it at the top of the plugin"
             logging.getLogger("rollout_plugin").info(advice, name)
         self.depth += 1
@@ -71,18 +89,34 @@ class Archive:
             self.depth -= 1
 
 
-def install(requirements: Mapping[str, Sequence[str]]) -> None:
-    """Replaces importing from files. It keeps the standard library, the packages in use, and those they require."""
-    names = {name.partition(".")[0] for name in sys.modules}
-    pending = list(names)
-    while pending:
-        required = set(requirements.get(pending.pop(), ())) - names
-        names |= required
-        pending += required
+def install() -> Archive:
+    """Replaces importing from files, with the standard library in it."""
     archive = Archive()
-    for name in sorted(names | (sys.stdlib_module_names - _UNUSABLE)):
+    # It loads a module of its own that is not listed as the standard library's.
+    sysconfig.get_config_vars()
+    for name in sorted(sys.stdlib_module_names - _UNUSABLE):
         archive.add_package(name)
     sys.meta_path[sys.meta_path.index(PathFinder)] = archive
+    return archive
+
+
+def _requirements() -> dict[str, set[str]]:
+    """For each installed top-level module, those that its package declares it needs, and so may import late."""
+
+    def key(requirement: str) -> str:
+        return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+    modules: dict[str, set[str]] = {}
+    needs: dict[str, list[str]] = {}
+    for package in PathFinder.find_distributions():
+        name = key(package.metadata["Name"] or "")
+        modules[name] = set(re.findall(r"^(\w+)(?:/.*)?\.py,", package.read_text("RECORD") or "", re.MULTILINE))
+        needs[name] = [key(each) for each in package.requires or () if not re.search(r"\bextra\s*==", each)]
+    return {
+        module: own.union(*(modules.get(need, ()) for need in needs[name]))
+        for name, own in modules.items()
+        for module in own
+    }
 
 
 def _walk(package: str, folder: str) -> Iterator[tuple[str, str]]:

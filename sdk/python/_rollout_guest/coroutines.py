@@ -1,6 +1,9 @@
 """Runs `async def` rewards. The standard event loop needs sockets, which a component does not have."""
 
 import asyncio
+import os
+import sys
+from functools import cache
 from typing import Any
 
 
@@ -16,7 +19,7 @@ class _Clock:
         return []
 
 
-class _Loop(asyncio.BaseEventLoop):
+class Loop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self._selector = _Clock()
@@ -31,11 +34,19 @@ class _Loop(asyncio.BaseEventLoop):
         pass
 
 
+@cache
+def _native_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for all calls, since a client that a module keeps is tied to its loop. A fork cannot share it."""
+    return asyncio.new_event_loop()
+
+
 def resolve(result: Any) -> Any:
     """What a function returned, awaited if need be."""
     if not hasattr(result, "__await__"):
         return result
-    loop = _Loop()
+    if sys.platform != "wasi":
+        return _native_loop(os.getpid()).run_until_complete(result)
+    loop = Loop()
     try:
         return loop.run_until_complete(result)
     finally:

@@ -23,6 +23,8 @@ class Definition:
     trl_style: bool = False
     required_columns: Sequence[str] = ()
     """Those without which a function is not called. The engine refuses data in which no row has one."""
+    lacks: Sequence[str] = ()
+    """What the module reached for as it was imported, and did without."""
 
     def provides(self, config: dict[str, Any]) -> list[str]:
         provides = []
@@ -56,11 +58,11 @@ def discover(module: ModuleType) -> Definition:
 
 def _find(module: ModuleType) -> Definition:
     names = vars(module)
-    if _is_plugin_class(names.get("plugin")):
+    if is_plugin_class(names.get("plugin")):
         return _from_class(names["plugin"])
-    classes = list(dict.fromkeys(value for value in names.values() if _is_plugin_class(value)))
+    classes = list(dict.fromkeys(value for value in names.values() if is_plugin_class(value)))
     classes = [each for each in classes if not any(other is not each and issubclass(other, each) for other in classes)]
-    has_function = callable(names.get("reward")) and not _is_plugin_class(names["reward"])
+    has_function = callable(names.get("reward")) and not is_plugin_class(names["reward"])
     if len(classes) + has_function > 1:
         found = [each.__name__ for each in classes] + ["reward"] * has_function
         raise BuildError(
@@ -76,7 +78,7 @@ def _find(module: ModuleType) -> Definition:
     return _from_function(_only_trl_function(module))
 
 
-def _is_plugin_class(value: object) -> bool:
+def is_plugin_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Plugin) and value not in (Plugin, Reward, Environment)
 
 
@@ -128,6 +130,8 @@ def _from_class(plugin: type[Plugin]) -> Definition:
 
 
 def _from_list(functions: object, weights: object) -> Definition:
+    # TRL takes one function for a list of it.
+    functions = [functions] if callable(functions) else functions
     if not isinstance(functions, list | tuple) or not functions or not all(map(callable, functions)):
         raise BuildError("`reward_funcs` must be a list of functions. For a reward model, use `rollout_plugin.models`")
     weights = [1.0] * len(functions) if weights is None else weights

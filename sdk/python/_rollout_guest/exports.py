@@ -10,7 +10,7 @@ import rollout_plugin as sdk
 from rollout_plugin._expert import as_reply
 from rollout_plugin._plugin import Plugin
 
-from . import wire
+from . import lacks, wire
 from .coroutines import resolve
 from .discovery import Definition
 from .randomness import reseed
@@ -32,9 +32,14 @@ def _exported(function: Callable[P, T]) -> Callable[P, T]:
 
     def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
-            return function(*arguments, **keywords)
+            result = function(*arguments, **keywords)
+            if not lacks.reached:
+                return result
         except BaseException as error:
             failure = wire.write_failure(error)
+        if lacks.reached:
+            failure = wire.write_failure(sdk.Failure("denied", f"{lacks.reached[0]}. {lacks.WAY_OUT}"))
+            lacks.reached.clear()
         raise Err(failure)
 
     return guarded
@@ -55,7 +60,7 @@ class Lifecycle:
         definition.settings.check(settings)
         needs = [as_text(need, "a need") for need in definition.plugin.needs_for(settings)]
         columns = list(definition.plugin.columns)
-        extra = wire.write_json({"required_columns": definition.required_columns}, "the columns")
+        extra = wire.write_json({"required_columns": definition.required_columns, "lacks": definition.lacks}, "extra")
         return wit.Info(Loaded.name, Loaded.version, definition.provides(settings), needs, columns, extra)
 
     @_exported

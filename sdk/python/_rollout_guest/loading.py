@@ -1,42 +1,164 @@
-"""Imports the author's module at build time."""
+"""Imports the author's module, and finds what stands in its plugin's way."""
 
+import ast
 import importlib
+import importlib.machinery
 import importlib.util
+import json
+import os
 import sys
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import Self
 
-from . import BuildError, native, randomness, tracebacks
-from .discovery import Definition, discover
-from .preload import preload
+from . import BuildError, lacks, native, preload, randomness, tracebacks
+from .discovery import Definition, discover, is_plugin_class
+from .own_modules import Blocked, OwnModule, OwnModules
+from .statements import Function, Statement, last_name
+from .trl import TRL_PARAMETERS, is_trl_style
 
 
-def load(manifest: dict[str, Any]) -> Definition:
-    """Raises `BuildError` for whatever the author's code does wrong."""
-    sys.meta_path.insert(0, native.KnownNative(manifest["own_folders"]))
+@dataclass
+class Source:
+    module: str
+    file: str
+    own_folders: Sequence[str]
+    install: str
+    """The command that installs the package NAME."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The author's modules by their paths, if they are not to be read from disk."""
+    sandboxed: bool = True
+
+    @classmethod
+    def from_json(cls, text: str, folder: str) -> Self:
+        """What the engine read from a Python file and its neighbours, as if they were in `folder`."""
+        given = json.loads(text)
+        files = {os.path.join(folder, path): source for path, source in given["files"].items()}
+        file = os.path.join(folder, given["file"])
+        return cls(given["file"].removesuffix(".py").replace(".", "_"), file, [folder], given["install"], files)
+
+
+def load(source: Source) -> Definition:
+    """Raises one `BuildError` for all that the author's code does wrong."""
+    modules = OwnModules(source.own_folders, source.files)
+    position = sys.meta_path.index(importlib.machinery.FrozenImporter) + 1
+    sys.meta_path[position:position] = [modules, *[native.KnownNative()] * source.sandboxed]
+    needs = _Needs(modules)
     try:
         with randomness.tracking_generators():
-            module = _import(manifest["module"], manifest["file"])
-            preload(manifest["own_folders"])
-        return discover(module)
-    except BuildError:
-        raise
+            main = modules.loaded[_import(source.module, source.file, modules).__name__]
+            names = main.reward_names or _plugin_names(main)
+            needs.visit(main, names)
+            preload.lazy_imports()
+            if source.sandboxed:
+                preload.warm_up_libraries()
+        # Python itself would have stopped at these.
+        faults = [each for own in modules.loaded.values() if not own.is_script for each in own.faults.values()]
+        needs.faults += [each for each in faults if not isinstance(each, ImportError)]
+        if not needs.faults:
+            definition = discover(_only(main.module, names) if main.reward_names else main.module)
+            definition.lacks = list(dict.fromkeys(needs.lacks))
+            return definition
     except BaseException as error:
-        report = tracebacks.describe(error)
-        if explanation := native.explain(error, manifest["install"]):
-            report = explanation + "\n" + report.partition("\n")[2]
-        raise BuildError(report) from None
+        # With no plugin to start from, any fault may be the cause.
+        needs.faults += [*(each for own in modules.loaded.values() for each in own.faults.values()), error]
+    raise BuildError(_report(needs.faults, source))
 
 
-def _import(name: str, file: str) -> ModuleType:
+def _import(name: str, file: str, modules: OwnModules) -> ModuleType:
     if "." in name:
         return importlib.import_module(name)
     # By its path, so that a file may be called `statistics.py` or `my-reward.py`.
     if name in sys.modules or name in sys.stdlib_module_names:
         name = f"plugin_{name}"
-    spec = importlib.util.spec_from_file_location(name, Path(file))
-    assert spec and spec.loader
+    spec = modules.spec(name, file)
+    assert spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _plugin_names(main: OwnModule) -> list[str]:
+    """The names that `discover` may choose from, whether or not their statements have run."""
+    nodes = [each.node for each in main.statements.all]
+    values = vars(main.module)
+    names = [name for name in ("plugin", "reward", "reward_funcs") if name in main.statements.bound or name in values]
+    names += [name for name, value in values.items() if is_plugin_class(value)]
+    for node in nodes:
+        if isinstance(node, ast.ClassDef) and {"Reward", "Environment", *names} & set(map(last_name, node.bases)):
+            names.append(node.name)
+    if not names:
+        names += [name for name, value in values.items() if callable(value) and is_trl_style(value)]
+        for node in nodes:
+            if isinstance(node, Function) and any(each.arg in TRL_PARAMETERS for each in node.args.args):
+                names.append(node.name)
+    return [*names, "reward_weights", "demonstrate"]
+
+
+def _only(module: ModuleType, names: Iterable[str]) -> ModuleType:
+    chosen = ModuleType(module.__name__)
+    vars(chosen).update({name: value for name, value in vars(module).items() if name in names})
+    return chosen
+
+
+class _Needs:
+    """Follows names through the author's modules. It runs what they need, and keeps the faults in that."""
+
+    def __init__(self, modules: OwnModules) -> None:
+        self.modules = modules
+        self.faults: list[BaseException] = []
+        self.lacks: list[str] = []
+        self._seen: set[Statement] = set()
+
+    def visit(self, own: OwnModule, names: Iterable[str]) -> None:
+        needed = [each for each in own.statements.needed_for(names) if each not in self._seen]
+        self._seen.update(needed)
+        own.run(needed)
+        for each in needed:
+            self.faults += [own.faults[each]] if each in own.faults else []
+            with lacks.collected() as late:
+                self.faults += preload.import_ahead(each.node, own.module, own.file)
+            self.lacks += own.lacks.get(each, []) + late
+            preload.compile_patterns(each.node, own.module)
+            for module, used in self._uses_of_other_modules(each, own):
+                if module in self.modules.loaded:
+                    self.visit(self.modules.loaded[module], used)
+
+    def _uses_of_other_modules(self, statement: Statement, own: OwnModule) -> Iterator[tuple[str, Iterable[str]]]:
+        imported: dict[str, str] = {}
+        for node in ast.walk(statement.node):
+            if isinstance(node, ast.Import):
+                imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and (own.module.__package__ or not node.level):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), own.module.__package__)
+                names = [alias.name for alias in node.names]
+                imported |= {alias.asname or alias.name: f"{module}.{alias.name}" for alias in node.names}
+                yield module, (statement.binds if names == ["*"] else names)
+            elif isinstance(node, ast.Attribute):
+                path = ast.unparse(node.value)
+                first, dot, rest = path.partition(".")
+                if isinstance(value := vars(own.module).get(first), ModuleType):
+                    yield value.__name__ + dot + rest, [node.attr]
+                elif path in imported:
+                    yield imported[path], [node.attr]
+
+
+def _report(faults: Sequence[BaseException], source: Source) -> str:
+    causes = [each for each in faults if not isinstance(each, Blocked)] or faults
+    # Several names from one package fail alike.
+    reports = list({text.partition("\n")[0]: text for text in (_describe(each, source) for each in causes)}.values())
+    if source.sandboxed and any(native.is_native(each) for each in causes):
+        reports[-1] += f"\n{native.ADVICE}"
+    if len(reports) == 1:
+        return reports[0]
+    return "\n".join([f"{len(reports)} things stand in the way:", *reports])
+
+
+def _describe(error: BaseException, source: Source) -> str:
+    if isinstance(error, BuildError):
+        return str(error)
+    report = tracebacks.describe(error)
+    if explanation := native.explain(error, source.install, source.sandboxed):
+        return explanation + "\n" + report.partition("\n")[2]
+    return report

@@ -1,23 +1,25 @@
 """Explains imports that cannot work in WASM."""
 
-import os
 import struct
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator
 from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from . import lacks
+
 # Refused by name, since they may not be installed, and some would fail late or hide the cause if they are.
-_NATIVE_PACKAGES = frozenset(
+NATIVE_PACKAGES = frozenset(
     """accelerate bitsandbytes cv2 datasets faiss jax jaxlib Levenshtein lxml matplotlib numba numpy onnxruntime orjson
     pandas peft PIL polars pyarrow pydantic_core regex safetensors scipy sentence_transformers sentencepiece sklearn
-    spacy tensorflow tiktoken tokenizers torch torchaudio torchvision transformers triton trl unsloth vllm""".split()  # noqa: SIM905
+    spacy tensorflow tiktoken tokenizers torch torchaudio torchvision transformers triton trl unsloth vllm
+    wandb""".split()  # noqa: SIM905
 )
-_ADVICE = (
-    "A plugin can use only pure Python. For embeddings, entailment or a judge, call the engine's models "
-    "through `rollout_plugin.models`"
+ADVICE = (
+    f"The sandbox runs only pure Python. {lacks.WAY_OUT}. For embeddings, entailment or a judge, call the engine's "
+    "models through `rollout_plugin.models`"
 )
 
 
@@ -25,17 +27,15 @@ class NativeImportError(ModuleNotFoundError):
     """Being an `ImportError`, it lets a package fall back on its pure-Python code."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"`{name}` needs native code, which cannot run in WASM. {_ADVICE}", name=name)
+        super().__init__(f"`{name}` needs native code, which cannot run in WASM", name=name)
 
 
 class KnownNative:
-    """The first import finder. The author's own modules may have any name."""
-
-    def __init__(self, own_folders: Sequence[str]) -> None:
-        self.refused = _NATIVE_PACKAGES - {Path(name).stem for folder in own_folders for name in os.listdir(folder)}
+    """The import finder after that of the author's own modules, which may have any name."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in self.refused:
+        if name in NATIVE_PACKAGES:
+            lacks.note_import(name)
             raise NativeImportError(name)
         if name == "sympy.external.gmpy":
             _lend_ctypes()
@@ -58,25 +58,32 @@ def ignore_extensions() -> None:
     sys.path_importer_cache.clear()
 
 
-def explain(error: BaseException, install: str) -> str | None:
+def explain(error: BaseException, install: str, sandboxed: bool) -> str | None:
     """What to tell the author, if an import that found nothing is behind this error."""
-    cause: BaseException | None = error
-    missing = []
-    while isinstance(cause, ImportError):
-        # `from package import extension` names only the package.
-        member = getattr(cause, "name_from", None)
-        if cause.name and (member or isinstance(cause, ModuleNotFoundError)):
-            name = f"{cause.name}.{member}" if member else cause.name
-            if isinstance(cause, NativeImportError) or _is_extension(name):
-                return f"{NativeImportError(name)}.{_through(error, name)}"
-            missing += [] if member else [name]
-        cause = cause.__cause__ or cause.__context__
-    if not missing:
-        return None
-    name = missing[0]
+    for name, cause in _missing(error):
+        if sandboxed and (isinstance(cause, NativeImportError) or _is_extension(name)):
+            return f"{NativeImportError(name)}.{_through(error, name)}"
+    name = next((name for name, cause in _missing(error) if isinstance(cause, ModuleNotFoundError)), "")
     if name.partition(".")[0] in sys.stdlib_module_names:
-        return f"`{name}` is not in the standard library of Python for WASM. {_ADVICE}.{_through(error, name)}"
-    return f"`{name}` is not installed. Install its package with `{install}`. {_ADVICE}.{_through(error, name)}"
+        return f"`{name}` is not in the standard library of this Python.{_through(error, name)}"
+    return f"`{name}` is not installed. Install its package with `{install}`.{_through(error, name)}" if name else None
+
+
+def is_native(error: BaseException) -> bool:
+    """Whether the error is of an import that would work outside the sandbox."""
+    return any(
+        isinstance(cause, NativeImportError) or _is_extension(name) or name in sys.stdlib_module_names
+        for name, cause in _missing(error)
+    )
+
+
+def _missing(error: BaseException | None) -> Iterator[tuple[str, ImportError]]:
+    while isinstance(error, ImportError):
+        # `from package import extension` names only the package.
+        member = getattr(error, "name_from", None)
+        if error.name and (member or isinstance(error, ModuleNotFoundError)):
+            yield (f"{error.name}.{member}" if member else error.name), error
+        error = error.__cause__ or error.__context__
 
 
 def _is_extension(name: str) -> bool:

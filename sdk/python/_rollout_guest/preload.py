@@ -5,9 +5,9 @@ import contextlib
 import importlib
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 # What everyday calls import on first use, by the module that makes the call.
 _LAZY = {
@@ -31,33 +31,51 @@ _FLAGS_POSITION = {
     "sub": 4,
     "subn": 4,
 }
+_MATHS = [
+    "It is 1,234.5",
+    r"So \boxed{\frac{3\sqrt{2}}{4} - 2\pi}.",
+    r"$x^2 + 2x - \sin(x) \cdot \log_2 8$",
+    r"$(x+1)^2$",
+    r"$y = 2x + 3$",
+    r"$x \leq 5$",
+    r"$(-\infty, 2] \cup (3, 4)$",
+    r"$\{1, -2, 3 + 4i\}$",
+    r"$\begin{pmatrix} 1 \\ 2/3 \end{pmatrix}$",
+    r"$\text{east}$",
+    r"$50\%$",
+    r"$30^\circ$",
+]
+_warm: list[ModuleType] = []
 
 
-def preload(own_folders: Sequence[str]) -> None:
-    prefixes = tuple(f"{folder}/" for folder in own_folders)
-    done: set[str] = set()
-    while pending := sys.modules.keys() - done:
-        for name in sorted(pending):
-            done.add(name)
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            if isinstance(file, str) and file.startswith(prefixes) and file.endswith(".py"):
-                tree = ast.parse(Path(file).read_bytes(), file)
-                _import_ahead(tree, sys.modules[name], file)
-                _compile_patterns(tree, sys.modules[name])
-            for lazy in _LAZY.get(name, ()):
-                with contextlib.suppress(ModuleNotFoundError):
-                    importlib.import_module(lazy)
+def lazy_imports() -> None:
+    for name in [name for module, names in _LAZY.items() if module in sys.modules for name in names]:
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(name)
 
 
-def _import_ahead(tree: ast.Module, module: ModuleType, file: str) -> None:
-    for statement, optional in _late_imports(tree, in_function=False, optional=False):
+def warm_up_libraries() -> None:
+    """math-verify builds its parser's tables, and imports much of SymPy, in its first calls. They would time out."""
+    library: Any = sys.modules.get("math_verify")
+    if library and library not in _warm:
+        _warm.append(library)
+        with contextlib.suppress(Exception):
+            parsed = [library.parse(text) for text in _MATHS]
+            for index, gold in enumerate(parsed):
+                library.verify(gold, parsed[index - 1])
+
+
+def import_ahead(node: ast.stmt, module: ModuleType, file: str) -> list[BaseException]:
+    """Does the imports inside a statement's functions, and gives the errors that they are not ready for."""
+    errors: list[BaseException] = []
+    for statement, optional in _late_imports(node, in_function=False, optional=False):
         # Running the statement itself puts the author's line in the traceback.
         code = compile(ast.Module([statement], []), file, "exec")
         try:
             exec(code, {"__name__": module.__name__, "__package__": module.__package__})
-        except Exception:
-            if not optional:
-                raise
+        except Exception as error:
+            errors += [] if optional else [error]
+    return errors
 
 
 def _late_imports(node: ast.AST, in_function: bool, optional: bool) -> Iterator[tuple[ast.stmt, bool]]:
@@ -79,7 +97,7 @@ def _expects_import_error(handler: ast.ExceptHandler) -> bool:
     return handler.type is not None and bool(re.search("ImportError|ModuleNotFoundError", ast.unparse(handler.type)))
 
 
-def _compile_patterns(tree: ast.Module, module: ModuleType) -> None:
+def compile_patterns(tree: ast.stmt, module: ModuleType) -> None:
     """Fills the cache of `re` for calls such as `re.search(pattern, text, re.DOTALL)`."""
     literals: dict[str, list[str]] = {name: [value] for name, value in vars(module).items() if type(value) is str}
     for node in ast.walk(tree):

@@ -1,6 +1,7 @@
 """Reseeds `random` for each call. The snapshot would otherwise give every instance the same numbers."""
 
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,5 +29,7 @@ def tracking_generators() -> Iterator[None]:
 
 def reseed(seed: int) -> None:
     random.seed(seed)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed(seed % 2**32)
     for position, generator in enumerate(_unseeded, 1):
         generator.seed(position << 64 | seed)

@@ -1,11 +1,12 @@
 """Formats an exception for its author."""
 
 import re
+import sys
 import traceback
 
 _SDK_FILE = re.compile(r"/(_rollout_guest|rollout_plugin)/|^<frozen importlib|^/python/asyncio/")
-# componentize-py mounts each folder under a number, and the standard library under /python.
-_MOUNT = re.compile(r'(?<=File ")/(\d+|python)/')
+# In a component, each folder is mounted under a number, and the standard library under /python.
+_MOUNT = re.compile(r'(?<=File ")/((packages/)?\d+/|python/)?' if sys.platform == "wasi" else r"(?!)")
 
 
 def describe(error: BaseException) -> str:

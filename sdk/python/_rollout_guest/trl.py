@@ -12,6 +12,7 @@ from .coroutines import resolve
 from .results import PARTIAL, as_number, one_each
 from .settings import Settings, parameters_of
 
+TRL_PARAMETERS = ("completions", "completion_ids", "prompts")
 _SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 # TRL keeps these columns out of the keywords.
 _WITHHELD = {"prompt", "completion"}
@@ -83,7 +84,7 @@ class _Function:
 
 def is_trl_style(function: Callable[..., object]) -> bool:
     try:
-        return any(each.name in ("completions", "completion_ids", "prompts") for each in parameters_of(function))
+        return any(each.name in TRL_PARAMETERS for each in parameters_of(function))
     except (TypeError, ValueError):
         return False
 

@@ -123,7 +123,7 @@ impl ConfigBuilder {
         Ok(self)
     }
 
-    /// Sets `plugin_paths`: `.wasm` files, folders of them, or `builtin:NAME`.
+    /// Sets `plugin_paths`: `.wasm` and `.py` files, folders of them, or `builtin:NAME`.
     pub fn plugins(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let paths = paths.into_iter().map(|path| Value::String(path.into())).collect();
         let table = Table::from_iter([("plugin_paths".into(), Value::Array(paths))]);

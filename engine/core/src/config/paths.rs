@@ -19,6 +19,7 @@ pub(super) fn rebase(key: &[String], value: &mut Value, folder: &Path) {
         ["data" | "eval_data"] | ["sft", "data" | "eval_data"] => hub_name(Path::new(text)).is_none(),
         ["adapter"] => text.starts_with('.') || folder.join(&text).parent().is_some_and(Path::is_dir),
         ["output_dir"] | ["plugins", _, "files"] => true,
+        ["plugins", _, "python"] => text.contains('/'),
         ["plugin_paths"] => !text.starts_with("builtin:"),
         ["model"] | ["models", "embedding" | "entailment"] => text.starts_with('.') || folder.join(&text).is_dir(),
         _ => false,

@@ -58,7 +58,7 @@ pub struct Settings {
     /// Uploads to the Hugging Face hub.
     #[serde(flatten)]
     pub hub: HubSettings,
-    /// `.wasm` files, folders of them, and `builtin:NAME`. Each plugin is compiled when it is first loaded.
+    /// `.wasm` and `.py` files, folders of them, and `builtin:NAME`. Each plugin is compiled when it is first loaded.
     pub plugin_paths: Vec<String>,
     /// How long a step waits for a changed plugin to be compiled and checked, before it goes on with the old one.
     #[serde(with = "duration")]

@@ -1,6 +1,6 @@
 //! Gives the other ranks rank 0's plugins, so that they need no file of them.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 struct PluginHeader {
     name: String,
     sha256: String,
+    /// That of its file on rank 0, where a Python file's packages are looked for.
+    folder: PathBuf,
     /// As TOML.
     settings: String,
 }
@@ -56,13 +58,13 @@ impl ReceivedPlugins {
     /// A `known` plugin is not loaded again if only its weight, or the like, has changed.
     pub fn load(self, loader: &Loader, known: Option<&Plugins>) -> Result<Plugins> {
         let mut loaded = Vec::new();
-        for (PluginHeader { name, sha256, settings }, component) in self.0 {
+        for (PluginHeader { name, sha256, folder, settings }, component) in self.0 {
             let settings: PluginSettings = toml::from_str(&settings).map_err(|error| other_build(error.message()))?;
             let same = known.and_then(|known| known.get(&name)).filter(|plugin| plugin.sha256() == sha256);
             let plugin = match same.and_then(|same| same.reweighted(&settings)) {
                 Some(reweighted) => reweighted,
                 None => loader
-                    .load(&name, component, &settings)
+                    .load(&name, &folder, component, &settings)
                     .map_err(|error| error.context(&format!("cannot load the plugin `{name}`")))?,
             };
             loaded.push(Arc::new(plugin));
@@ -83,7 +85,8 @@ fn known_component<'a>(known: Option<&'a Plugins>, sha256: &str) -> Option<&'a A
 fn headers(plugins: &Plugins) -> Result<Vec<PluginHeader>> {
     let header = |plugin: &LoadedPlugin| {
         let settings = toml::to_string(plugin.settings()).map_err(|error| Error::bad_plugin(error.to_string()))?;
-        Ok(PluginHeader { name: plugin.name().to_owned(), sha256: plugin.sha256().to_owned(), settings })
+        let folder = plugin.folder.to_string_lossy().into_owned().into();
+        Ok(PluginHeader { name: plugin.name().to_owned(), sha256: plugin.sha256().to_owned(), folder, settings })
     };
     plugins.iter().map(header).collect()
 }

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use rollout_sandbox::Sandbox;
+use rollout_sandbox::{Sandbox, is_python_source};
 
 use super::cases::Case;
 use crate::config::Settings;
 use crate::data::prompt::{self, ModelKind};
 use crate::data::{TaskReader, named_columns};
 use crate::plugins::sources::resolve;
-use crate::plugins::{LoadedPlugin, PluginError, Plugins, load_plugins, worker_pool};
+use crate::plugins::{LoadedPlugin, PluginError, Plugins, load_plugins, python_options, worker_pool};
 use crate::reward::completions::{CompletionGroup, Grouper, task_of};
 use crate::types::{Environment, Failure, Info, Outcome, Task};
 use crate::{Config, Result};
@@ -48,7 +48,7 @@ pub struct PluginOutline {
 }
 
 impl Plugin {
-    /// `path` is one `.wasm` file, or `builtin:NAME`.
+    /// `path` is one `.wasm` or `.py` file, or `builtin:NAME`.
     pub fn load(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         Self::load_with_notes(path, config, |_| ())
     }
@@ -75,7 +75,14 @@ impl Plugin {
         let settings = config.settings.plugins.get(&source.name).cloned().unwrap_or_default();
         let sandbox = Sandbox::new().map_err(|error| PluginError::Host(error.to_string()))?;
         // Outside a pool, the compiler would start rayon's global one.
-        let outline = worker_pool(0)?.install(|| sandbox.outline(&bytes, &settings.config, settings.limits()));
+        let outline = worker_pool(0)?.install(|| {
+            if is_python_source(&bytes) {
+                let options = python_options(source.folder(), &settings, &|_| ());
+                sandbox.outline_python(&bytes, &options, &settings.config, settings.limits(), settings.files.clone())
+            } else {
+                sandbox.outline(&bytes, &settings.config, settings.limits())
+            }
+        });
         let outline = outline.map_err(|error| failed(error.to_string()))?;
         Ok(PluginOutline {
             name: source.name,

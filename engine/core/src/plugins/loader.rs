@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{collections::BTreeMap, sync::Arc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
-use rollout_sandbox::{LoadError, Sandbox};
+use rollout_sandbox::{LoadError, PythonOptions, Sandbox, is_python_source};
 
 use super::LoadedPlugin;
 use super::error::PluginError;
@@ -60,31 +60,59 @@ impl Loader {
         enabled.iter().try_for_each(|(_, settings)| self.check_models(settings))?;
         let load = |&(source, settings): &(&Source, &PluginSettings)| {
             let bytes = source.read().map_err(|error| Error::bad_plugin(error.to_string()));
-            let loaded = bytes.and_then(|bytes| self.load(&source.name, bytes, settings));
+            let loaded = bytes.and_then(|bytes| self.load(&source.name, source.folder(), bytes, settings));
             loaded
                 .map(Arc::new)
                 .map_err(|error| error.context(&format!("cannot load the plugin {source}")).with_plugin(&source.name))
         };
         let results: Vec<_> = self.workers.install(|| enabled.par_iter().map(load).collect());
-        let loaded = results.into_iter().collect::<Result<_, _>>()?;
-        Ok(Plugins::new(loaded, unused_settings(settings, &names)).with_native(native))
+        let loaded: Vec<_> = results.into_iter().collect::<Result<_, _>>()?;
+        let mut warnings = unused_settings(settings, &names);
+        warnings.extend(loaded.iter().filter_map(|plugin| plugin.lacks()));
+        Ok(Plugins::new(loaded, warnings).with_native(native))
     }
 
-    /// The error does not name the plugin.
-    pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin> {
+    /// `folder` is that of the plugin's file. The error does not name the plugin.
+    pub fn load(&self, name: &str, folder: &Path, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin> {
         self.check_models(settings)?;
         let grants = settings.grants(self.models.clone());
-        let load = || self.sandbox.load(&bytes, &settings.config, settings.limits(), grants);
+        let is_python = is_python_source(&bytes);
+        if !settings.sandbox && !is_python {
+            let problem = "it has `sandbox = false`, which is only for a .py file".to_owned();
+            return Err(Error::bad_setting(problem).with_setting(&format!("{}.sandbox", table_name(name))));
+        }
+        let load = || {
+            if is_python {
+                let options = python_options(folder, settings, &**self.models.notes());
+                self.sandbox.load_python(&bytes, &options, &settings.config, settings.limits(), grants)
+            } else {
+                self.sandbox.load(&bytes, &settings.config, settings.limits(), grants)
+            }
+        };
         let component = self.workers.install(load).map_err(|error| match error {
             LoadError::MissingGrant(grant) => missing_grant(name, &grant),
             other => Error::bad_plugin(other.to_string()),
         })?;
-        Ok(LoadedPlugin::new(name, settings, bytes, component))
+        Ok(LoadedPlugin::new(name, folder, settings, bytes, component))
     }
 
     /// On a worker, since the hub's client cannot block on a thread of an app's tokio runtime.
     fn check_models(&self, settings: &PluginSettings) -> Result<()> {
         if settings.models { self.workers.install(|| self.models.check_settings()) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn python_options<'a>(
+    folder: &Path,
+    settings: &PluginSettings,
+    notes: &'a (dyn Fn(&str) + Sync),
+) -> PythonOptions<'a> {
+    PythonOptions {
+        folder: folder.to_owned(),
+        python: settings.python.clone(),
+        workers: (!settings.sandbox).then_some(4),
+        load_timeout: settings.load_timeout,
+        notes,
     }
 }
 
@@ -112,7 +140,7 @@ pub(crate) fn worker_pool(threads: usize) -> Result<ThreadPool, PluginError> {
     builder.build().map_err(|error| PluginError::Host(error.to_string()))
 }
 
-/// Loads each argument: a `.wasm` file, a folder of them, or `builtin:NAME`.
+/// Loads each argument: a `.wasm` or `.py` file, a folder of them, or `builtin:NAME`.
 pub(crate) fn load_plugins(arguments: &[impl AsRef<Path>], settings: &Settings, notes: Notes) -> Result<Plugins> {
     let needs_none = arguments.is_empty() && !settings.native.names().is_empty();
     let sources = if needs_none { Vec::new() } else { resolve(arguments)? };

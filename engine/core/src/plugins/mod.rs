@@ -3,6 +3,7 @@
 //! | file | job |
 //! |---|---|
 //! | `sources`, `builtin` | from arguments to components; those that the library carries |
+//! | `python_files` | which of a folder's Python files are plugins |
 //! | `loader`, `error` | from a component and its settings to a loaded plugin |
 //! | `set`, `native` | the loaded plugins; rewards that are the embedding program's own code |
 //! | `columns` | the columns that a plugin reads |
@@ -17,13 +18,14 @@ mod groupwise;
 mod loader;
 pub(crate) mod models;
 mod native;
+mod python_files;
 mod set;
 pub(crate) mod sources;
 #[cfg(feature = "train")]
 pub(crate) mod swap;
 
 pub(crate) use error::PluginError;
-pub(crate) use loader::{load_plugins, worker_pool};
+pub(crate) use loader::{load_plugins, python_options, worker_pool};
 pub(crate) use native::NativeCode;
 #[cfg(feature = "train")]
 pub(crate) use native::NativeEnvironment;

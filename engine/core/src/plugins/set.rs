@@ -1,17 +1,18 @@
 //! The loaded set of plugins.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::{fmt, sync::Arc};
 
-use rollout_sandbox::{Episode, Plugin};
+use rollout_sandbox::{Episode, Plugin, printable};
 
 use super::groupwise::isolate_failures;
 use super::{NativeCode, NativeReward, PluginError};
 #[cfg(feature = "train")]
 use crate::Error;
-use crate::config::PluginSettings;
 #[cfg(feature = "train")]
 use crate::config::Settings;
+use crate::config::{PluginSettings, table_name};
 #[cfg(feature = "train")]
 use crate::events::PluginRecord;
 use crate::types::{
@@ -178,12 +179,16 @@ pub(crate) struct LoadedPlugin {
     settings: PluginSettings,
     #[cfg_attr(not(feature = "train"), expect(dead_code))]
     bytes: Arc<[u8]>,
+    /// That of its file.
+    #[cfg_attr(not(feature = "train"), expect(dead_code))]
+    pub(crate) folder: PathBuf,
     pub(crate) component: Arc<Plugin>,
 }
 
 impl LoadedPlugin {
-    pub fn new(name: &str, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
-        Self { name: name.to_owned(), settings: settings.clone(), bytes, component: Arc::new(component) }
+    pub fn new(name: &str, folder: &Path, settings: &PluginSettings, bytes: Arc<[u8]>, component: Plugin) -> Self {
+        let folder = folder.to_owned();
+        Self { name: name.to_owned(), settings: settings.clone(), bytes, folder, component: Arc::new(component) }
     }
 
     /// The same component under `settings`, if they differ only in what the sandbox never sees.
@@ -195,6 +200,7 @@ impl LoadedPlugin {
                 name: self.name.clone(),
                 settings: settings.clone(),
                 bytes: Arc::clone(&self.bytes),
+                folder: self.folder.clone(),
                 component: Arc::clone(&self.component),
             },
         )
@@ -228,6 +234,19 @@ impl LoadedPlugin {
     pub fn evaluate(&self, task: &Task, rollouts: &[Rollout]) -> Vec<Outcome> {
         let evaluate = |rollouts: &[Rollout]| self.component.evaluate(task, rollouts);
         if self.info().is_groupwise() { isolate_failures(rollouts, evaluate) } else { evaluate(rollouts) }
+    }
+
+    /// Says what it did without as it loaded, if anything: it may then score otherwise than outside the sandbox.
+    pub fn lacks(&self) -> Option<String> {
+        let lacks = printable(&self.info().lacks.join("; "));
+        (!lacks.is_empty()).then(|| {
+            format!(
+                "the plugin `{}` went on without what the sandbox lacks: {lacks}. Take that out, or set {}.sandbox = \
+                 false for a Python file that you trust",
+                self.name,
+                table_name(&self.name)
+            )
+        })
     }
 
     /// For a message, as a sentence without its full stop.

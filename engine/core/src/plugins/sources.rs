@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use rollout_sandbox::{LoadError, MAX_COMPONENT_BYTES, printable};
+use rollout_sandbox::{LoadError, MAX_COMPONENT_BYTES, printable, read_python_source};
 
-use super::{PluginError, builtin};
+use super::{PluginError, builtin, python_files};
 use crate::Result;
 
 pub struct Source {
@@ -32,12 +32,16 @@ impl Source {
     }
 
     /// `None` for a built-in plugin.
-    #[cfg(feature = "train")]
     pub fn path(&self) -> Option<&Path> {
         match &self.origin {
             Origin::File(path) => Some(path),
             Origin::Builtin(_) => None,
         }
+    }
+
+    /// Where a Python file's neighbours and virtual environment are.
+    pub fn folder(&self) -> &Path {
+        self.path().and_then(Path::parent).unwrap_or(Path::new(""))
     }
 
     #[cfg(feature = "train")]
@@ -48,17 +52,20 @@ impl Source {
 
     pub fn read(&self) -> io::Result<Arc<[u8]>> {
         match &self.origin {
-            Origin::File(path) => read_component(path),
+            Origin::File(path) => read_plugin(path),
             Origin::Builtin(bytes) => Ok(Arc::from(*bytes)),
         }
     }
 }
 
-/// A file past the size limit is refused unread.
-pub fn read_component(path: &Path) -> io::Result<Arc<[u8]>> {
+/// A component, or a Python file with its neighbours. A component past the size limit is refused unread.
+pub fn read_plugin(path: &Path) -> io::Result<Arc<[u8]>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a file"));
+    }
+    if python_files::is_python(path) {
+        return Ok(read_python_source(path)?.into());
     }
     if metadata.len() > MAX_COMPONENT_BYTES {
         return Err(io::Error::other(LoadError::TooLarge.to_string()));
@@ -115,15 +122,19 @@ fn expand(argument: &Path) -> Result<Vec<Source>, String> {
     if metadata.is_file() {
         return Ok(vec![Source::file(argument.to_owned(), false)]);
     }
-    let files = components_in(argument).map_err(unreadable)?;
+    let files = plugins_in(argument).map_err(unreadable)?;
     if files.is_empty() {
-        return Err(format!("the folder {} holds no .wasm file. {}", shown(argument), choices()));
+        return Err(format!(
+            "the folder {} holds no .wasm file, and no .py file with a reward or an environment. {}",
+            shown(argument),
+            choices()
+        ));
     }
     Ok(files)
 }
 
-/// What the shell's `folder/*.wasm` gives: hidden files, such as the `._NAME.wasm` that macOS leaves, are skipped.
-pub fn components_in(folder: &Path) -> io::Result<Vec<Source>> {
+/// Its components and Python plugins. Hidden files, such as the `._NAME.wasm` that macOS leaves, are skipped.
+pub fn plugins_in(folder: &Path) -> io::Result<Vec<Source>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })? {
         let entry = entry?;
@@ -131,10 +142,13 @@ pub fn components_in(folder: &Path) -> io::Result<Vec<Source>> {
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         // A broken link is kept, so that reading it reports the missing reward.
         let special = fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file());
-        if !hidden && !special && path.extension().is_some_and(|extension| extension == "wasm") {
+        if !hidden && !special {
             files.push(path);
         }
     }
+    let python = python_files::plugins_among(&files);
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "wasm"));
+    files.extend(python);
     files.sort();
     Ok(files.into_iter().map(|path| Source::file(path, true)).collect())
 }
@@ -146,5 +160,5 @@ fn shown(path: &Path) -> String {
 fn choices() -> String {
     let names = builtin::NAMES.iter().filter(|name| builtin::component(name).is_some());
     let builtins: Vec<String> = names.map(|name| format!("builtin:{name}")).collect();
-    format!("A plugin is a .wasm file, a folder of them, or one of {}", builtins.join(", "))
+    format!("A plugin is a .wasm or .py file, a folder of them, or one of {}", builtins.join(", "))
 }

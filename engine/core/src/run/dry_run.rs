@@ -5,14 +5,15 @@ use crate::eval::evaluate::failure_lines;
 use crate::eval::scores::mean_scores;
 use crate::events::{Event, Scores, Subscribers};
 use crate::monitor::flat_rewards::{Probe, best_reply, foresee};
+use crate::plugins::Plugins;
 use crate::reward::accounting::Accounting;
 use crate::reward::samples::samples_of;
 use crate::reward::spec::RewardSpec;
 use crate::rollout::scripted::{ScriptedRollouts, TRIVIAL_REPLIES};
 use crate::stats::Spread;
 use crate::storage::lock::RunOrigin;
-use crate::types::{Group, Outcome, Sample, TokenizedPrompt, as_text, outcomes_of};
-use crate::{Config, Error, Result};
+use crate::types::{FailureKind, Group, Outcome, Sample, TokenizedPrompt, as_text, outcomes_of};
+use crate::{Config, Error, Result, printable};
 
 const TASKS: usize = 16;
 /// On how many of them a reply that earns more is looked for.
@@ -59,6 +60,7 @@ pub(super) fn dry_run(config: Config, origin: &RunOrigin, mut subscribers: Subsc
     }
     subscribers.emit_logs(&all_samples);
     subscribers.warn(&failure_lines(&all_samples));
+    refuse_lacks(setup.rewards.plugins(), &all_samples)?;
     refuse_failing_plugin(&scripted, &all_samples, &prompts)?;
     setup.demonstrations(settings.training.sft_steps, &mut subscribers)?;
 
@@ -88,6 +90,22 @@ fn scores_well(name: &str, groups: &[Group], accounting: &Accounting) -> Option<
             accounting.rewards.iter().enumerate().filter_map(part).collect::<Vec<_>>().join(", ")
         )
     })
+}
+
+/// A plugin that reached for what the sandbox lacks would score otherwise than its author meant.
+fn refuse_lacks(plugins: &Plugins, samples: &[Sample]) -> Result<()> {
+    if let Some((plugin, lacks)) = plugins.iter().find_map(|plugin| Some((plugin, plugin.lacks()?))) {
+        return Err(Error::plugin_failed(lacks).with_plugin(plugin.name()));
+    }
+    for (name, outcome) in samples.iter().flat_map(|sample| &sample.outcomes) {
+        let failed = outcome.failure().filter(|failure| failure.kind == FailureKind::Denied);
+        let swallowed = outcome.log.iter().find(|line| line.level == FailureKind::Denied.as_str());
+        if let Some(what) = failed.map(|failure| &failure.message).or(swallowed.map(|line| &line.text)) {
+            let problem = format!("the plugin `{name}` reached for what it does not have: {}", printable(what));
+            return Err(Error::plugin_failed(problem).with_plugin(name));
+        }
+    }
+    Ok(())
 }
 
 /// A run would end on it after `max_failed_steps`.

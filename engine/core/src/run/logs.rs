@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::events::{Event, PluginRecord, StepReport, Subscriber};
 use crate::storage::checkpoint::LogPosition;
 use crate::storage::disk::{Durability, write_file};
-use crate::storage::layout::{METRICS, PLUGINS, SAMPLES, plugin_file};
+use crate::storage::layout::{METRICS, PLUGINS, SAMPLES, plugin_files};
 use crate::types::Sample;
 use crate::{Error, Result};
 
@@ -52,7 +52,8 @@ impl RunLogs {
         let folder = self.run.join(PLUGINS);
         fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
         for plugin in plugins {
-            let path = plugin_file(&self.run, &plugin.sha256);
+            let [component, python] = plugin_files(&self.run, &plugin.sha256);
+            let path = if rollout_sandbox::is_python_source(&plugin.component) { python } else { component };
             if !path.exists() {
                 write_file(&path, &plugin.component, Durability::Synced)?;
             }

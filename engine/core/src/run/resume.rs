@@ -12,7 +12,7 @@ use crate::events::{Event, Subscribers};
 use crate::plugins::swap::{Pinned, Version};
 use crate::plugins::{LoadedPlugin, Plugins};
 use crate::storage::checkpoint::{self, Checkpoint, Unusable};
-use crate::storage::layout::plugin_file;
+use crate::storage::layout::plugin_files;
 use crate::storage::records::{last_plugins, saved_settings};
 use crate::{Error, Remedy, Result};
 
@@ -215,7 +215,8 @@ pub(super) fn branch_point(path: &Path, subscribers: &mut Subscribers) -> Result
 
 pub(super) fn task_plugins(run: &Path, checkpoint: &Checkpoint) -> Result<Vec<Pinned>> {
     let pinned = |Version { name, sha256, settings }: &Version| {
-        let path = plugin_file(run, sha256);
+        let [component, python] = plugin_files(run, sha256);
+        let path = if python.exists() { python } else { component };
         let settings = Deserialize::deserialize(settings);
         Ok(Pinned {
             name: name.clone(),

@@ -33,8 +33,9 @@ pub(crate) fn result_name(settings: &PolicySettings) -> &'static str {
     if settings.use_peft { ADAPTER } else { MODEL }
 }
 
-pub(crate) fn plugin_file(run: &Path, sha256: &str) -> PathBuf {
-    run.join(PLUGINS).join(format!("{sha256}.wasm"))
+/// Where a version of a plugin is: as a component, and as a Python file.
+pub(crate) fn plugin_files(run: &Path, sha256: &str) -> [PathBuf; 2] {
+    ["wasm", "py"].map(|extension| run.join(PLUGINS).join(format!("{sha256}.{extension}")))
 }
 
 /// `path` is an adapter, a folder with one in `adapter`, such as a run's, or a name on the hub.

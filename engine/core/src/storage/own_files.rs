@@ -112,7 +112,8 @@ pub(crate) fn run_files(run: &Path) -> Vec<String> {
         names.push(format!("{export}/{PROVENANCE}"));
     }
     names.extend(files_named(run, PLUGINS, |name| {
-        name.strip_suffix(".wasm").is_some_and(|hash| hash.len() == 64 && hash.bytes().all(|it| it.is_ascii_hexdigit()))
+        let hash = name.strip_suffix(".wasm").or_else(|| name.strip_suffix(".py"));
+        hash.is_some_and(|hash| hash.len() == 64 && hash.bytes().all(|it| it.is_ascii_hexdigit()))
     }));
     names.extend(files_named(run, "tensorboard", |name| {
         name.strip_prefix("events.out.tfevents.").and_then(|time| time.split_once('.')).is_some_and(are_numbers)

@@ -7,13 +7,13 @@ mod cache;
 mod child;
 mod cost;
 
-use std::fs;
+use std::{fs, thread};
 
 use cache::Cache;
-use wasmtime::{Config, Engine, component::Component};
+use wasmtime::{Config, Engine, Module, component::Component};
 
 use crate::{
-    LoadError,
+    Failure, FailureKind, LoadError,
     limits::{MAX_PYTHON_STACK_BYTES, MAX_STACK_BYTES, MIB},
 };
 pub use child::isolate_compiler;
@@ -92,7 +92,7 @@ impl Compiler {
         self.cache.find(sha256).map(|entry| Code(Place::Cache(entry)))
     }
 
-    /// `sha256` must be that of `component`.
+    /// `sha256` must stand for `component` and no other.
     pub fn compile(&self, component: &[u8], sha256: &str) -> Result<Code, LoadError> {
         if let Some(code) = self.cached(sha256) {
             return Ok(code);
@@ -102,10 +102,19 @@ impl Compiler {
         } else {
             compile_here(&self.engine, component, Budget::STRICT)?
         };
-        Ok(Code(match self.cache.store(sha256, &code) {
+        Ok(self.keep(code, Some(sha256)))
+    }
+
+    /// For a module of our own making, with data and no code. It is cached if it has a `name`.
+    pub fn compile_image(&self, module: &[u8], name: Option<&str>) -> Result<Code, LoadError> {
+        Ok(self.keep(self.engine.precompile_module(module).map_err(LoadError::invalid)?, name))
+    }
+
+    fn keep(&self, code: Vec<u8>, name: Option<&str>) -> Code {
+        Code(match name.and_then(|name| self.cache.store(name, &code)) {
             Some(entry) => Place::Cache(entry),
             None => Place::Memory(code),
-        }))
+        })
     }
 }
 
@@ -123,6 +132,27 @@ impl Code {
             }
         }
     }
+
+    /// For what `compile_image` gave.
+    #[allow(unsafe_code)]
+    pub fn load_image(&self, engine: &Engine) -> wasmtime::Result<Module> {
+        // SAFETY: as in `load`.
+        unsafe {
+            match &self.0 {
+                Place::Cache(entry) => Module::deserialize_file(engine, entry.path())
+                    .or_else(|_| Module::deserialize(engine, fs::read(entry.path())?)),
+                Place::Memory(code) => Module::deserialize(engine, code),
+            }
+        }
+    }
+}
+
+/// Compiles Python with threads of its own. The caller may be on a guest's stack, or in a pool that waits for it.
+pub(crate) fn on_own_threads<T: Send>(compile: impl FnOnce() -> wasmtime::Result<T> + Send) -> Result<T, Failure> {
+    let in_pool = || rayon::ThreadPoolBuilder::new().build()?.install(compile);
+    thread::scope(|scope| scope.spawn(in_pool).join())
+        .unwrap_or_else(|_| Err(wasmtime::Error::msg("the compiler crashed")))
+        .map_err(|error| Failure::new(FailureKind::Unavailable, format!("cannot start Python: {error:#}")))
 }
 
 fn compile_here(engine: &Engine, component: &[u8], budget: Budget) -> Result<Vec<u8>, LoadError> {

@@ -10,8 +10,8 @@ pub(crate) mod wasi;
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    Caller, Failure, FailureKind, LoadError, Models, bindings::rollout::plugin::types, host::log::Log,
-    host::python::Interpreters, host::wasi::Wasi, limits::MemoryMeter, template::Template,
+    Caller, Failure, FailureKind, Limits, LoadError, Models, bindings::rollout::plugin::types, host::log::Log,
+    host::python::Interpreters, host::wasi::Wasi, limits::MemoryMeter, runtime::Runtime,
 };
 
 /// What a plugin may reach. By default, nothing.
@@ -51,16 +51,24 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub fn new(template: &Template, grants: &Grants, seed: u64) -> Result<Self, Failure> {
+    pub fn new(runtime: &Arc<Runtime>, limits: Limits, grants: &Grants, seed: u64) -> Result<Self, Failure> {
         let log = Log::default();
         Ok(Self {
-            memory: MemoryMeter::new(template.limits.memory),
-            python: Interpreters::new(&template.runtime, template.limits),
-            wasi: Wasi::new(seed, &log, grants.files.as_deref())?,
+            memory: MemoryMeter::new(limits.memory),
+            python: Interpreters::new(runtime, limits),
+            wasi: Wasi::new(seed, &log, grants.files.as_deref(), &[])?,
             log,
             grants: grants.clone(),
             caller: Arc::default(),
         })
+    }
+}
+
+impl Host {
+    /// For an instance that loads a Python file, before it runs.
+    pub fn mount_packages(&mut self, packages: &[PathBuf]) -> Result<(), Failure> {
+        self.wasi = Wasi::new(0, &self.log, self.grants.files.as_deref(), packages)?;
+        Ok(())
     }
 }
 

@@ -108,6 +108,10 @@ impl Interpreters {
         output
     }
 
+    pub fn has(&self, handle: u32) -> bool {
+        self.live.contains_key(&handle)
+    }
+
     fn start(&mut self, module: &str, seed: u64) -> Result<Interpreter, Failure> {
         self.charge(START_CHARGE);
         Interpreter::start(self.runtime.python()?, module, seed, self.limits.memory)

@@ -78,9 +78,7 @@ impl Watchdog {
                 return Ok(output);
             }
             if own_time().saturating_sub(start) + waited > time_budget.total(timeout) {
-                let limit = time_budget.describe(timeout);
-                let message = format!("ran past its time limit of {limit}; the plugin's `timeout` setting raises it");
-                return Err(Failure::new(FailureKind::Timeout, message));
+                return Err(time_budget.timed_out());
             }
             if caller.awaits_answer() {
                 without_permit(|| caller.wait());
@@ -110,6 +108,16 @@ pub(crate) struct TimeBudget {
 }
 
 impl TimeBudget {
+    pub fn timeout(self) -> Duration {
+        self.total(self.limits.timeout)
+    }
+
+    pub fn timed_out(self) -> Failure {
+        let limit = self.describe(self.limits.timeout);
+        let message = format!("ran past its time limit of {limit}; the plugin's `timeout` setting raises it");
+        Failure::new(FailureKind::Timeout, message)
+    }
+
     fn total(self, limit: Duration) -> Duration {
         limit.saturating_mul(self.rollouts)
     }

@@ -1,9 +1,8 @@
 //! Untrusted Python, in instances of its own. Their work is counted in fuel, so no limit depends on the machine's load.
 
+pub(crate) mod carried;
 mod interpreter;
 mod system;
-
-use std::thread;
 
 use wasmtime::{
     Engine, PoolingAllocationConfig,
@@ -11,8 +10,8 @@ use wasmtime::{
 };
 
 use crate::{
-    Failure, FailureKind,
-    compiler::{Bounds, Compiler, Guest},
+    Failure,
+    compiler::{Bounds, Code, Compiler, Guest, on_own_threads},
 };
 pub(crate) use interpreter::{Interpreter, Program, Report, RunLimits, Tests, backstop};
 use system::System;
@@ -31,12 +30,7 @@ pub(crate) struct Python {
 impl Python {
     /// Takes seconds where the cache does not have the code.
     pub fn load(bounds: Bounds, pool: Option<PoolingAllocationConfig>) -> Result<Self, Failure> {
-        // With threads of its own. The caller is on a guest's stack, and the rest of its pool may be waiting for it.
-        let compile = || rayon::ThreadPoolBuilder::new().build()?.install(|| Self::link(bounds, pool));
-        let linked = thread::scope(|scope| scope.spawn(compile).join());
-        linked
-            .unwrap_or_else(|_| Err(wasmtime::Error::msg("the compiler crashed")))
-            .map_err(|error| Failure::new(FailureKind::Unavailable, format!("cannot start Python: {error:#}")))
+        on_own_threads(|| Self::link(bounds, pool))
     }
 
     fn link(bounds: Bounds, pool: Option<PoolingAllocationConfig>) -> wasmtime::Result<Self> {
@@ -58,18 +52,10 @@ impl Python {
     }
 }
 
-#[cfg(feature = "python")]
-fn compile(compiler: &Compiler) -> wasmtime::Result<crate::compiler::Code> {
-    if let Some(code) = compiler.cached(rollout_python::SHA256) {
-        return Ok(code);
+fn compile(compiler: &Compiler) -> wasmtime::Result<Code> {
+    let component = carried::interpreter()?;
+    match compiler.cached(component.sha256) {
+        Some(code) => Ok(code),
+        None => Ok(compiler.compile(&carried::unpack(component)?, component.sha256)?),
     }
-    let missing = "this program was built without the interpreter. Build it again where `python3` has pip and can \
-        reach a package index";
-    let component = rollout_python::component().ok_or_else(|| wasmtime::Error::msg(missing))?;
-    Ok(compiler.compile(&component, rollout_python::SHA256)?)
-}
-
-#[cfg(not(feature = "python"))]
-fn compile(_: &Compiler) -> wasmtime::Result<crate::compiler::Code> {
-    Err(wasmtime::Error::msg("this build leaves out the interpreter: it needs the cargo feature `python`"))
 }

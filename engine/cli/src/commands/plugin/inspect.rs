@@ -11,14 +11,15 @@ use crate::settings::SettingsArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .wasm component, a project's folder that has been built, or builtin:NAME
+    /// A .wasm or .py file, a project's folder that has been built, or builtin:NAME
     plugin: PathBuf,
     #[command(flatten)]
     settings: SettingsArgs,
 }
 
 pub fn execute(Args { plugin, settings }: Args) -> Result<()> {
-    let component = if is_builtin(&plugin) { plugin } else { PluginSource::open(&plugin)?.component()? };
+    let source = (!is_builtin(&plugin)).then(|| PluginSource::open(&plugin)).transpose()?;
+    let component = source.filter(|source| !source.loads_as_it_is()).map_or(Ok(plugin), |source| source.component())?;
     let outline = Plugin::outline(&component, &settings.builder()?.build()?)?;
     let name = outline.name;
     let list = |items: &[String]| if items.is_empty() { "none".to_owned() } else { items.join(", ") };

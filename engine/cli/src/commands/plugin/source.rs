@@ -54,6 +54,11 @@ impl PluginSource {
         }
     }
 
+    /// A Python file needs no build.
+    pub fn loads_as_it_is(&self) -> bool {
+        self.language == Some(Language::Python) && self.path.is_file()
+    }
+
     pub fn cases(&self) -> PathBuf {
         self.folder().join(CASES_FILE)
     }

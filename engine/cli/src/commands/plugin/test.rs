@@ -32,6 +32,7 @@ pub fn execute(Args { plugin, cases, settings }: Args) -> Result<()> {
         let fix = r#"Write it, with lines such as {"completion": "...", "expect": 1}, or name another with --cases"#;
         return Err(UsageError(format!("there is no file of cases {}. {fix}", cases.display())).into());
     }
+    let source = source.filter(|source| !source.loads_as_it_is());
     let component = match &source {
         Some(source) => source.component()?,
         None => plugin,

@@ -43,14 +43,23 @@ const MAX_INPUT_BYTES: usize = 64 << 10;
 pub(crate) struct HostModels {
     encoders: Encoders,
     judge: Judge,
+    notes: Arc<Notes>,
 }
 
 impl HostModels {
     pub fn new(settings: &Settings, notes: Notes) -> Arc<Self> {
+        let notes = Arc::new(notes);
+        let shared = Arc::clone(&notes);
         Arc::new(Self {
-            encoders: Encoders::new(&settings.models, &settings.hardware, notes),
+            encoders: Encoders::new(&settings.models, &settings.hardware, Box::new(move |line| shared(line))),
+            notes,
             judge: Judge::new(&settings.models.judge),
         })
+    }
+
+    /// Where lines about a long wait go.
+    pub fn notes(&self) -> &Notes {
+        &self.notes
     }
 
     /// Finds the mistakes in `[models]`, before a plugin is granted them.

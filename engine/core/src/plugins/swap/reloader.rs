@@ -14,7 +14,7 @@ use crate::config::PluginSettings;
 use crate::plugins::loader::{Loader, unused_settings};
 use crate::plugins::models::HostModels;
 use crate::plugins::set::{LoadedPlugin, Plugins};
-use crate::plugins::sources::{Source, components_in, resolve};
+use crate::plugins::sources::{Source, plugins_in, resolve};
 use crate::{Config, Error, Remedy, Result};
 
 /// Warnings, each with the remedy that its text leaves out.
@@ -95,9 +95,12 @@ impl Reloader {
             if let Some(same) = present.filter(|it| it.bytes() == bytes && it.settings().config == settings.config) {
                 return Ok(Arc::clone(same));
             }
-            let limits = present.map_or(settings, |plugin| plugin.settings());
+            // What a run folder says is no reason to leave the sandbox.
+            let recorded = PluginSettings { sandbox: true, python: None, ..settings.clone() };
+            let limits = present.map_or(&recorded, |plugin| plugin.settings());
+            let folder = self.slot(name).map_or(Path::new(""), |slot| slot.source.folder());
             let settings = PluginSettings { config: settings.config.clone(), ..limits.clone() };
-            self.context.loader.load(name, Arc::clone(bytes), &settings).map(Arc::new).map_err(|error| {
+            self.context.loader.load(name, folder, Arc::clone(bytes), &settings).map(Arc::new).map_err(|error| {
                 error
                     .context(&format!("cannot load the version of `{name}` that the run's tasks come from"))
                     .with_plugin(name)
@@ -113,9 +116,11 @@ impl Reloader {
     /// Compiles and tries whatever has changed. Nothing takes effect, and nothing is said, before [`Self::commit`].
     pub(super) fn prepare(&mut self) {
         self.settings.poll();
-        for source in self.folders.iter().flat_map(|folder| components_in(folder).unwrap_or_default()) {
+        for source in self.folders.iter().flat_map(|folder| plugins_in(folder).unwrap_or_default()) {
             if self.slot(&source.name).is_none() && !self.native.contains_key(&source.name) {
-                self.slots.push(Slot::new(source, None));
+                let mut slot = Slot::new(source, None);
+                slot.has_appeared = true;
+                self.slots.push(slot);
             }
         }
         let defaults = PluginSettings::default();
@@ -176,7 +181,7 @@ impl Reloader {
 
     /// What is amiss now, apart from the plugins' own files.
     fn conditions(&self) -> Conditions {
-        let listed = self.folders.iter().chain(&self.parents).flat_map(|it| components_in(it).unwrap_or_default());
+        let listed = self.folders.iter().chain(&self.parents).flat_map(|it| plugins_in(it).unwrap_or_default());
         let mut conditions = Conditions::new();
         for file in listed {
             let mut remedy = None;

@@ -21,6 +21,8 @@ pub(super) struct Slot {
     pub missing_since: Option<Instant>,
     /// About the last change, and not yet given.
     pub warning: Option<String>,
+    /// Whether its file came into a watched folder during the run. Nobody has vouched for such a file.
+    pub has_appeared: bool,
     /// A built-in plugin has none.
     file: Option<WatchedFile>,
     /// From the file or from the API, whichever spoke last.
@@ -39,6 +41,7 @@ impl Slot {
             source,
             missing_since: None,
             warning: None,
+            has_appeared: false,
             file,
             wanted: builtin.map_or(Content::Missing, Content::Bytes),
             settings: loaded.as_ref().map_or_else(off, |plugin| plugin.settings().clone()),
@@ -96,12 +99,16 @@ impl Slot {
 
     /// Makes `bytes`, with the present settings, the good version. Gives its hash, or why it is refused.
     fn accept(&mut self, bytes: Arc<[u8]>, ReloadContext { loader, recent }: &ReloadContext) -> Result<String, String> {
+        if self.has_appeared && !self.settings.sandbox {
+            return Err("`sandbox = false` is only for a file that the run started with".to_owned());
+        }
         let old = self.good.as_deref();
         let same_component = old.filter(|old| *old.bytes() == bytes).and_then(|old| old.reweighted(&self.settings));
         let new = match same_component {
             Some(new) => new,
             None => {
-                let new = loader.load(&self.source.name, bytes, &self.settings).map_err(|error| error.to_string())?;
+                let new = loader.load(&self.source.name, self.source.folder(), bytes, &self.settings);
+                let new = new.map_err(|error| error.to_string())?;
                 if let Some(old) = old.filter(|old| old.info().is_environment()) {
                     trial::check_environment(&new, old, recent)?;
                 } else if !new.info().is_reward() {
@@ -110,9 +117,10 @@ impl Slot {
                     );
                 }
                 let applies = !new.info().is_reward() || loader.workers.install(|| trial::check(&new, old, recent))?;
-                self.warning = (!applies).then(|| {
+                let applies_to_none = (!applies).then(|| {
                     format!("the plugin `{}` applies to none of the recent tasks. {}", new.name(), new.columns_read())
                 });
+                self.warning = applies_to_none.or_else(|| new.lacks());
                 new
             }
         };

@@ -1,15 +1,20 @@
-//! Notices that a component's file has changed, mostly without reading it.
+//! Notices that a plugin's file has changed, mostly without reading it.
 
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::plugins::sources::read_component;
+use crate::plugins::python_files::is_python;
+use crate::plugins::sources::read_plugin;
 
 /// The coarsest timestamps in common use, FAT's. Within this time, a rewrite may leave the metadata as it was.
 const TIMESTAMP_GRAIN: Duration = Duration::from_secs(2);
+
+/// Half a Python file is often valid, so a change counts once it has stood for this long.
+const QUIET: Duration = Duration::from_millis(50);
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Content {
@@ -40,17 +45,29 @@ impl WatchedFile {
             return None;
         }
         let old_enough = self.stamp_since.elapsed() > TIMESTAMP_GRAIN;
-        let content = match read_component(&self.path) {
-            Ok(bytes) => Content::Bytes(bytes),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Content::Missing,
-            Err(error) => Content::Unreadable(error.to_string()),
-        };
-        self.settled = old_enough && matches!(content, Content::Bytes(_));
+        let content = self.read();
+        let is_python = is_python(&self.path);
+        // The stamp says nothing of a Python file's neighbours.
+        self.settled = old_enough && matches!(content, Content::Bytes(_)) && !is_python;
         let now = Some((stamp, content.clone()));
+        if is_python && now != self.last {
+            thread::sleep(QUIET);
+            if self.read() != content {
+                return None;
+            }
+        }
         (now != self.last).then(|| {
             self.last = now;
             content
         })
+    }
+
+    fn read(&self) -> Content {
+        match read_plugin(&self.path) {
+            Ok(bytes) => Content::Bytes(bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Content::Missing,
+            Err(error) => Content::Unreadable(error.to_string()),
+        }
     }
 }
 

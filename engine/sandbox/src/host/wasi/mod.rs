@@ -5,7 +5,10 @@ mod filesystem;
 mod http;
 mod output;
 
-use std::{mem, path::Path};
+use std::{
+    mem,
+    path::{Path, PathBuf},
+};
 
 pub(crate) use clock::VirtualClock;
 pub(crate) use output::Output;
@@ -14,7 +17,7 @@ use wasmtime::component::{Component, Linker};
 use wasmtime_wasi::{FsPerms, ResourceTable, WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
 use crate::{
-    Failure,
+    Failure, FailureKind,
     host::Host,
     host::files::folder_lost,
     host::log::{Log, Stream},
@@ -33,12 +36,17 @@ pub(crate) struct Wasi {
 }
 
 impl Wasi {
-    pub fn new(seed: u64, log: &Log, folder: Option<&Path>) -> Result<Self, Failure> {
+    pub fn new(seed: u64, log: &Log, folder: Option<&Path>, packages: &[PathBuf]) -> Result<Self, Failure> {
         let clock = VirtualClock::default();
         let mut builder = isolated(seed, &clock);
         builder.stdout(to_log(log, Stream::Stdout)).stderr(to_log(log, Stream::Stderr));
         if let Some(folder) = folder {
             builder.preopened_dir(folder, ".", FsPerms::ReadOnly).map_err(folder_lost)?;
+        }
+        for (index, folder) in packages.iter().enumerate() {
+            builder.preopened_dir(folder, format!("/packages/{index}"), FsPerms::ReadOnly).map_err(|error| {
+                Failure::new(FailureKind::Unavailable, format!("cannot open {}: {error}", folder.display()))
+            })?;
         }
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);

@@ -1,0 +1,124 @@
+"""Notes each reach for what the sandbox lacks, since a reward that swallows the error would score 0 in silence."""
+
+import builtins
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from types import FrameType
+from typing import Any, NoReturn
+
+own_files: set[str] = set()
+reached: list[str] = []
+# What the user's own Python has, and this one does not.
+absent_modules = {"_ctypes", "ctypes", "fcntl", "grp", "mmap", "pty", "pwd", "resource", "ssl", "termios"}
+
+WAY_OUT = "A Python file that you trust can run in your own interpreter, with the plugin's setting `sandbox = false`"
+_PROCESSES = "started a process, and the sandbox has none. To run a model's code, use `rollout_plugin.python`"
+_NETWORK = "opened a socket, and the sandbox has none. With the `http` grant, `urllib.request` works"
+_BETWEEN_PROCESSES = ("Array", "Event", "Lock", "Manager", "Pipe", "Pool", "Queue", "SimpleQueue", "Value")
+# These look around, and do without what they do not find.
+_PROBING = {"_frozen_importlib_external", "gettext", "importlib", "linecache", "mimetypes", "platform", "uuid"}
+
+
+@contextmanager
+def collected() -> Iterator[list[str]]:
+    """Takes what is reached for inside the block out of `reached`."""
+    start = len(reached)
+    taken: list[str] = []
+    try:
+        yield taken
+    finally:
+        taken += reached[start:]
+        del reached[start:]
+
+
+def note(what: str, by_libraries_too: bool = True) -> None:
+    frame: FrameType | None = sys._getframe(1)
+    # The caller is the first frame that is neither the standard library's nor ours.
+    while frame and frame.f_code.co_filename not in own_files:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _PROBING:
+            return
+        if package != __package__ and package not in sys.stdlib_module_names:
+            break
+        frame = frame.f_back
+    if frame and (by_libraries_too or frame.f_code.co_filename in own_files):
+        _add(frame, what)
+
+
+def _refusing(what: str) -> Callable[..., NoReturn]:
+    def refuse(*arguments: object, **keywords: object) -> NoReturn:
+        note(what)
+        raise OSError(f"the plugin {what}")
+
+    return refuse
+
+
+def _noting(function: Callable[..., Any], by_libraries_too: bool) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*arguments: object, **keywords: object) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except OSError as error:
+            path = "." if error.filename is None else error.filename
+            if not isinstance(path, int) and not _is_missing_from_granted_folder(path, error):
+                advice = "and the sandbox has no files but those of the `files` grant, which are read-only"
+                note(f"reached for {os.fsdecode(path)!r}, {advice}", by_libraries_too)
+            raise
+
+    return call
+
+
+def _is_missing_from_granted_folder(path: str, error: OSError) -> bool:
+    return isinstance(error, FileNotFoundError) and os.access(os.path.dirname(os.path.abspath(path)), os.F_OK)
+
+
+def install() -> None:
+    import concurrent.futures
+    import multiprocessing.context
+    import multiprocessing.process
+    import socket
+    import subprocess
+
+    noted_open = _noting(io.open, by_libraries_too=True)
+    replacements: list[tuple[object, str, object]] = [
+        (builtins, "open", noted_open),
+        (io, "open", noted_open),
+        *((os, name, _noting(getattr(os, name), by_libraries_too=True)) for name in ("open", "mkdir")),
+        *((os, name, _noting(getattr(os, name), by_libraries_too=False)) for name in ("stat", "listdir", "scandir")),
+        (concurrent.futures, "ProcessPoolExecutor", _refusing(_PROCESSES)),
+        (os, "system", _refusing(_PROCESSES)),
+        (subprocess.Popen, "__init__", _refusing(_PROCESSES)),
+        (multiprocessing.process.BaseProcess, "start", _refusing(_PROCESSES)),
+        (socket.socket, "__init__", _refusing(_NETWORK)),
+        (socket, "getaddrinfo", _refusing(_NETWORK)),
+    ]
+    for context in (multiprocessing, multiprocessing.context.BaseContext):
+        replacements += [(context, name, _refusing(_PROCESSES)) for name in _BETWEEN_PROCESSES]
+    for owner, name, replacement in replacements:
+        setattr(owner, name, replacement)
+    sys.meta_path.append(_Missing())
+
+
+class _Missing:
+    """The last import finder."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in absent_modules:
+            note_import(name)
+
+
+def note_import(name: str) -> None:
+    """A library is ready for an optional import to fail, and so is the standard library."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).startswith((f"{__package__}.", "importlib", "_frozen")):
+        frame = frame.f_back
+    if frame and (frame.f_code.co_filename in own_files or frame.f_code.co_filename == "<string>"):
+        _add(frame, f"imported `{name}`, which the sandbox does not have")
+
+
+def _add(frame: FrameType, what: str) -> None:
+    reached.append(f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}, {what}")
