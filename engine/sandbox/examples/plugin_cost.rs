@@ -1,4 +1,4 @@
-//! Measures reward plugins: `plugin_cost FILE.wasm...` prints the time to load each from the cache, and the cost of
+//! Measures reward plugins: `plugin_cost FILE...` prints the time to load each .wasm or .py file again, and the cost of
 //! one rollout, which takes in a fresh instance and `init` unless the plugin is reusable.
 
 use std::{
@@ -10,15 +10,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rollout_sandbox::{Failure, Grants, JsonObject, Limits, Plugin, Prompt, Rollout, Sandbox, Task};
+use rollout_sandbox::{
+    Failure, Grants, JsonObject, Limits, Plugin, Prompt, PythonOptions, Rollout, Sandbox, Task, read_python_source,
+};
 
+const LOAD: Duration = Duration::from_secs(120);
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(400);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let files: Vec<_> = env::args_os().skip(1).collect();
     if files.is_empty() {
-        return Err("usage: plugin_cost FILE.wasm...".into());
+        return Err("usage: plugin_cost FILE.wasm|FILE.py...".into());
     }
     let sandbox = Sandbox::new()?;
     let cores = thread::available_parallelism()?.get();
@@ -27,8 +30,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("|---|---|---|---|---|");
     for file in files.iter().map(Path::new) {
         let load = || -> Result<Plugin, Box<dyn Error>> {
-            let bytes = fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-            Ok(sandbox.load(&bytes, &JsonObject::new(), Limits::default(), Grants::default())?)
+            let unreadable = |error| format!("cannot read {}: {error}", file.display());
+            let (config, limits, grants) = (JsonObject::new(), Limits::default(), Grants::default());
+            if file.extension().is_some_and(|extension| extension == "py") {
+                let folder = file.with_file_name("");
+                let options = PythonOptions { folder, python: None, workers: None, load_timeout: LOAD, notes: &|_| () };
+                return Ok(sandbox.load_python(
+                    &read_python_source(file).map_err(unreadable)?,
+                    &options,
+                    &config,
+                    limits,
+                    grants,
+                )?);
+            }
+            Ok(sandbox.load(&fs::read(file).map_err(unreadable)?, &config, limits, grants)?)
         };
         let plugin = load()?;
         let load_seconds = median(|| {

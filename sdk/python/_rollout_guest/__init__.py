@@ -2,6 +2,16 @@
 
 componentize-py imports `app` once, at build time, and saves the interpreter's memory. Every instance starts from
 that snapshot, with no files, and pays for each page that it writes to. So all that can be done at import is.
+The engine does the same for a Python file that is given as it is, and its worker processes run the same exports.
+
+| module | job |
+|---|---|
+| `app`, `snapshot`, `preload`, `archive` | the state that instances start from |
+| `loading`, `own_modules`, `native` | importing the author's code, and what stands in its way |
+| `statements`, `training_script` | which of a file's statements its rewards need |
+| `discovery`, `trl`, `trl_text`, `expert`, `settings` | from the module's names to a plugin |
+| `exports`, `wire`, `results`, `tracebacks`, `host` | the contract's calls, in both directions |
+| `lacks`, `timeouts`, `coroutines`, `randomness` | in place of an operating system |
 """
 
 import sys

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 own_files: set[str] = set()
 reached: list[str] = []
 # What the user's own Python has, and this one does not.
-absent_modules = {"_ctypes", "ctypes", "fcntl", "grp", "mmap", "pty", "pwd", "resource", "ssl", "termios"}
+_ABSENT = {"_ctypes", "_ssl", "fcntl", "grp", "mmap", "pwd", "resource", "termios"}
 
 WAY_OUT = "A Python file that you trust can run in your own interpreter, with the plugin's setting `sandbox = false`"
 _PROCESSES = "started a process, and the sandbox has none. To run a model's code, use `rollout_plugin.python`"
@@ -107,17 +107,18 @@ class _Missing:
     """The last import finder."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in absent_modules:
+        if name in _ABSENT:
             note_import(name)
 
 
 def note_import(name: str) -> None:
     """A library is ready for an optional import to fail, and so is the standard library."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).startswith((f"{__package__}.", "importlib", "_frozen")):
+    on_the_way = (f"{__package__}.", "importlib", "_frozen", name.removeprefix("_"))
+    while frame and str(frame.f_globals.get("__name__")).startswith(on_the_way):
         frame = frame.f_back
     if frame and (frame.f_code.co_filename in own_files or frame.f_code.co_filename == "<string>"):
-        _add(frame, f"imported `{name}`, which the sandbox does not have")
+        _add(frame, f"imported `{name.removeprefix('_')}`, which the sandbox does not have")
 
 
 def _add(frame: FrameType, what: str) -> None:

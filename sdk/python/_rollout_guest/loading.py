@@ -159,6 +159,8 @@ def _describe(error: BaseException, source: Source) -> str:
     if isinstance(error, BuildError):
         return str(error)
     report = tracebacks.describe(error)
+    if isinstance(error, OSError) and getattr(error, "filename", None) and source.sandboxed:
+        return f"{report}\nThe sandbox has no files but those of the `files` grant, which are read-only"
     if explanation := native.explain(error, source.install, source.sandboxed):
         return explanation + "\n" + report.partition("\n")[2]
     return report

@@ -19,7 +19,7 @@ def without_training(tree: ast.Module) -> tuple[list[ast.stmt], list[str]]:
     There are no names if the script gives its trainer no `reward_funcs`, or makes a choice of its own.
     """
     body = _without_main_guard(tree.body)
-    assigned = {last_name(each) for node in tree.body if isinstance(node, ast.Assign) for each in node.targets}
+    assigned = {ast.unparse(each) for node in tree.body for each in _targets(node)}
     trainers = {ast.unparse(value): (node, value) for node in ast.walk(tree) if (value := _reward_funcs(node))}
     is_in_function = all(isinstance(node, Function | ast.ClassDef) for node in body if _holds_trainer(node))
     if not trainers or assigned.intersection(_CHOICES) or ("reward_funcs" in assigned and is_in_function):
@@ -44,6 +44,10 @@ def without_training(tree: ast.Module) -> tuple[list[ast.stmt], list[str]]:
             )
         statements += [_assignment("reward_weights", value) for value in weights.values()]
     return statements, names
+
+
+def _targets(node: ast.stmt) -> list[ast.expr]:
+    return node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
 
 
 def _trains(node: ast.AST) -> bool:

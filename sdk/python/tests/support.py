@@ -2,12 +2,15 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from types import ModuleType
 
 from _rollout_guest.discovery import discover
 
 SDK = Path(__file__).resolve().parent.parent
+FIXTURES = SDK.parent.parent / "tests/fixtures"
+TINY_MODEL = FIXTURES / "tiny-llama"
 
 
 def define(source):
@@ -48,3 +51,54 @@ class Component:
         result = self.run(rows, *settings)
         assert result.returncode == 0, result.stderr
         return [json.loads(line)["plugins"]["built"] for line in result.stdout.splitlines()]
+
+
+class Folder:
+    """A user's folder, in which the engine takes `reward.py` as it is."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(textwrap.dedent(text))
+
+    def command(self, *arguments, settings=()):
+        flags = [f"--set=plugins.reward.{each}" for each in settings]
+        return [os.environ["ROLLOUT_ENGINE"], *map(str, arguments), "--plugins=reward.py", *flags]
+
+    def engine(self, *arguments, settings=(), **keywords):
+        return run(*self.command(*arguments, settings=settings), cwd=self.path, timeout=300, **keywords)
+
+    def run(self, source, rows=("4",), settings=(), **keywords):
+        """A row that is a string is a completion, with a prompt of its own."""
+        rows = [{"prompt": str(n), "completion": row} if isinstance(row, str) else row for n, row in enumerate(rows)]
+        self.write({"reward.py": source, "rows.jsonl": "".join(json.dumps(row) + "\n" for row in rows)})
+        return self.engine("score", "rows.jsonl", settings=settings, **keywords)
+
+    def score(self, *arguments, **keywords):
+        result = self.run(*arguments, **keywords)
+        assert result.stdout, result.stderr
+        return [json.loads(line)["plugins"]["reward"] for line in result.stdout.splitlines()]
+
+    def values(self, *arguments, **keywords):
+        """The scores, with the kind of each failure in its place."""
+        results = self.score(*arguments, **keywords)
+        return [each["error"]["kind"] if each["error"] else each["value"] for each in results]
+
+    def refusal(self, *arguments, **keywords):
+        result = self.run(*arguments, **keywords)
+        assert (result.returncode, result.stdout) == (2, ""), result.stderr
+        return result.stderr
+
+    def train(self, *arguments, tasks=None, settings=()):
+        """Two steps of the tiny model, into the folder `out`."""
+        tasks = tasks or [{"prompt": f"Say {number}", "answer": str(number)} for number in range(20)]
+        self.write({"tasks.jsonl": "".join(json.dumps(task) + "\n" for task in tasks)})
+        sizes = "max_steps=2 prompts_per_step=2 num_generations=4 max_completion_length=8 eval_tasks=2".split()
+        flags = [f"--set={each}" for each in (*sizes, f"model={TINY_MODEL}", "output_dir=out")]
+        return self.engine("run", "--data=tasks.jsonl", *flags, *arguments, settings=settings)
+
+    def samples(self):
+        return [json.loads(line) for line in (self.path / "out/samples.jsonl").read_text().splitlines()]

@@ -14,11 +14,11 @@ import json, sys
 from _rollout_guest import BuildError, loading
 sys.path += ["own", "packages"]
 try:
-    loading.load(json.loads(sys.argv[1]))
+    loading.load(loading.Source(**json.loads(sys.argv[1])))
 except BuildError as error:
     sys.exit(str(error))
 """
-REWARD = "def reward(completions):\n    return []\n"
+REWARD = "def reward(completions):\n    return used\n"
 
 
 def write(folder, files):
@@ -45,28 +45,33 @@ def load(folder, source):
 @pytest.mark.parametrize(
     "source, expected",
     [
-        ("import torch.nn", "`torch` needs native code"),
-        ("def f():\n    import numpy as np", "`numpy` needs native code"),
-        ("def f():\n    try:\n        import torch\n    except Exception:\n        return 0", "`torch` needs native"),
-        ("import arrays", "plugin -> arrays -> numpy"),
-        ("import wrapper", "`fast._core` needs native code"),
-        ("import unheard_of", "`unheard_of` is not installed. Install its package with `pip install NAME`"),
+        ("import torch.nn as used", "`torch` needs native code"),
+        ("def used():\n    import numpy as np", "`numpy` needs native code"),
+        ("def used():\n    try:\n        import torch\n    except Exception:\n        return 0", "`torch` needs"),
+        ("import arrays as used", "plugin -> arrays -> numpy"),
+        ("import wrapper as used", "`fast._core` needs native code"),
     ],
 )
 def test_an_import_that_cannot_run_is_named(tmp_path, source, expected):
     error = load(tmp_path, f"{source}\n{REWARD}")
-    assert expected in error and "`rollout_plugin.models`" in error
+    assert expected in error and "`rollout_plugin.models`" in error and "`sandbox = false`" in error
+
+
+def test_a_package_that_is_not_installed_comes_with_its_command(tmp_path):
+    error = load(tmp_path, f"import unheard_of as used\n{REWARD}")
+    assert "`unheard_of` is not installed. Install its package with `pip install NAME`" in error
 
 
 @pytest.mark.parametrize(
     "source",
     [
-        "import tolerant",
-        "import sys, sympy.external.gmpy\nassert 'ctypes' not in sys.modules",
-        "def f():\n    try:\n        import torch\n    except ImportError:\n        pass",
+        "import torch",
+        "import tolerant as used",
+        "import sys, sympy.external.gmpy\nused = sympy\nassert 'ctypes' not in sys.modules",
+        "def used():\n    try:\n        import torch\n    except ImportError:\n        pass",
         "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import torch",
         "if __name__ == '__main__':\n    from trl import GRPOTrainer",
-        "import re\ndef f():\n    re.match('(', '')",
+        "import re\ndef used():\n    re.match('(', '')",
     ],
 )
 def test_an_import_that_is_not_needed_is_no_error(tmp_path, source):

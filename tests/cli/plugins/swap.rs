@@ -9,6 +9,8 @@ use std::thread;
 use rollout_engine::{Config, ConfigBuilder, Event, Swapper, Training};
 use serde_json::{Value, json};
 
+mod python_files;
+
 use crate::plugins::limits::costly;
 use crate::support::{PROBE, Project, column, mean};
 

@@ -46,13 +46,12 @@ class Loader:
 
     def load(self, source: str, folders: int) -> None:
         given = Source.from_json(source, "/")
-        with _loading(folders):
-            try:
-                Loaded.definition = load(given)
-            except BuildError as error:
-                raise Err(as_text(str(error), "an error")) from None
-            Loaded.name, Loaded.version = given.module, "0.0.0"
-            _ARCHIVE.add_imported(but=[name for name, module in sys.modules.items() if _is_own(module, given)])
+        try:
+            with _loading(folders):
+                Loaded.name, Loaded.version, Loaded.definition = given.module, "0.0.0", load(given)
+                _ARCHIVE.add_imported(but=[name for name, module in sys.modules.items() if _is_own(module, given)])
+        except BuildError as error:
+            raise Err(as_text(str(error), "an error")) from None
 
 
 def _imported_by(tree: ast.Module, path: str) -> Iterator[str]:

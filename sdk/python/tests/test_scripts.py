@@ -1,0 +1,110 @@
+"""Taking the rewards, and what they use, from a training script."""
+
+import ast
+import json
+import re
+
+import pytest
+from support import FIXTURES
+
+GSM8K = (FIXTURES / "python/train_gsm8k.py").read_text()
+LENGTH = "def length(completions, **columns):\n    return [SCALE * len(each) for each in completions]\n"
+TRAIN = "GRPOTrainer(model, reward_funcs=[length]).train()\n"
+
+
+def in_cpython(sample, task):
+    """The script's own functions, with the arguments that TRL would give them."""
+    nodes = [node for node in ast.parse(GSM8K).body if isinstance(node, ast.FunctionDef) or "TAGS =" in ast.unparse(node)]
+    scope = {"re": re, "Dataset": None}
+    exec(compile(ast.Module(nodes, []), "script", "exec"), scope)
+    completions = [[{"role": "assistant", "content": sample["completion"]}]]
+    arguments = {"prompts": [task["prompt"]], "completions": completions, "answer": [task["answer"]]}
+    return {name: function(**arguments)[0] for name, function in scope.items() if name.endswith("_reward")}
+
+
+@pytest.mark.parametrize("sandbox", ["true", "false"])
+def test_a_gsm8k_script_gives_its_five_rewards_as_cpython_does(folder, sandbox):
+    whole = "<reasoning>\n2 + 2\n</reasoning>\n<answer>\n4\n</answer>"
+    replies = [whole, whole + "\nDone.", whole.replace("4", "5"), whole.replace("\n", ""), "<answer>四</answer>", "4", ""]
+    rows = [{"prompt": [{"role": "user", "content": "2 + 2?"}], "answer": "4", "completion": each} for each in replies]
+    for row, result in zip(rows, folder.score(GSM8K, rows, [f"sandbox={sandbox}"]), strict=True):
+        expected = in_cpython(row, row)
+        assert len(expected) == 5 and result["metrics"] == expected
+        assert result["value"] == pytest.approx(sum(expected.values()))
+    assert not (folder.path / "outputs").exists()
+
+
+def test_a_gsm8k_script_trains_unchanged(folder):
+    tasks = [{"prompt": [{"role": "user", "content": f"{n} + 1?"}], "answer": str(n + 1)} for n in range(20)]
+    folder.write({"reward.py": GSM8K})
+    result = folder.train(tasks=tasks)
+    assert result.returncode == 0, result.stderr
+    for sample in folder.samples():
+        expected = in_cpython(sample, tasks[int(re.search(r"\d+(?= \+)", json.dumps(sample["prompt"]))[0])])
+        assert sample["plugins"]["reward"]["metrics"] == expected
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"import torch, numpy as np\nSCALE = 3\n{LENGTH}def unused():\n    import pandas\n    return torch.ones(1)",
+        f"import torch\nDEVICE = torch.device('cuda')\nSCALE = 3\n{LENGTH}",
+        f"from trl import *\nSCALE = 3\n{LENGTH}{TRAIN}SCALE = 5",
+        f"SCALE = 1\nfor each in (1, 1):\n    SCALE += each\n{LENGTH}raise SystemExit\n{TRAIN}",
+        f"T = {{}}\ndef fill():\n    T['a'] = 3\nfill()\nSCALE = T['a']\n{LENGTH}{TRAIN}",
+        f"T = []\ndef add(f):\n    T.append(f)\n@add\ndef one(): ...\nSCALE = 3 * len(T)\n{LENGTH}{TRAIN}",
+        f"import logging\nlog = logging.getLogger()\nSCALE = 3 if log else 0\n{LENGTH}log.info(dataset)\n{TRAIN}",
+        f"SCALE = 1\n{LENGTH}args = GRPOConfig(reward_weights=[3])\n{TRAIN}",
+        f"SCALE = 1\n{LENGTH}args.reward_weights = [1, 2]\nGRPOTrainer(model, [length, length]).train()",
+        f"SCALE = 3\n{LENGTH}def other(completions): ...\ntrainer = GRPOTrainer(reward_funcs=length)\ntrainer.train()",
+        f"{LENGTH}if __name__ == '__main__':\n    import torch\n    SCALE = 3\n    {TRAIN}",
+        f"SCALE = 3\n{LENGTH}def main(args):\n    if args.x:\n        return\n    fs = [length]\n"
+        "    with open('log', 'w'):\n        GRPOTrainer(reward_funcs=fs).train()\nmain(parse())",
+        f"SCALE = 3\n{LENGTH}reward_funcs = [length]\ndef main(args):\n    GRPOTrainer(reward_funcs=args.rewards)",
+        "from train import length",
+        "import train\ndef reward(completions):\n    return train.length(completions)",
+        "from utils import length, embed\nreward = length",
+    ],
+)
+def test_only_what_a_reward_needs_has_to_work(folder, source):
+    folder.write({"train.py": f"import trl\nSCALE = 3\n{LENGTH}raise SystemExit\n{TRAIN}"})
+    folder.write({"utils.py": f"import torch\nSCALE = 3\n{LENGTH}embed = torch.nn.Embedding(1, 1)"})
+    assert folder.values(source, ["ab"]) == [6]
+
+
+def test_all_obstacles_are_reported_at_once(folder):
+    folder.write({"utils.py": "import scipy\ndef mean(values):\n    return scipy.mean(values)"})
+    source = """
+        import numpy as np
+        import torch
+        import unheard_of
+        import utils
+        from transformers import AutoTokenizer
+        LIMIT = int("many")
+        tokenizer = AutoTokenizer.from_pretrained("gpt2")
+        def first(completions, **columns):
+            import pandas
+            return np.array([len(tokenizer(each)) for each in completions]) / LIMIT
+        def second(completions, **columns):
+            return utils.mean(unheard_of.grade(completions))
+        GRPOTrainer(torch.load("model"), reward_funcs=[first, second]).train()
+    """
+    error = folder.refusal(source)
+    native = [f"`{name}` needs native code" for name in ("numpy", "transformers", "pandas", "scipy")]
+    for text in ["6 things", *native, "`unheard_of` is not installed", "'many'", "`sandbox = false`"]:
+        assert text in error, error
+    assert "`torch`" not in error
+
+
+@pytest.mark.parametrize(
+    "source, expected",
+    [
+        (f"import numpy\nW = {{'a': 1}}\nW['a'] = numpy.pi\nSCALE = W['a']\n{LENGTH}", "`numpy` needs native code"),
+        (f"import datasets\nS = []\nfor r in datasets.load():\n    S.append(r)\nSCALE = len(S)\n{LENGTH}{TRAIN}", "`datasets`"),
+        (f"{LENGTH}def main(SCALE):\n    {TRAIN}", "`SCALE`, an argument of `main`"),
+        (f"{LENGTH}{TRAIN}GRPOTrainer(reward_funcs=[other])", "trainers with different rewards"),
+        (f"SCALE = 3\n{LENGTH}1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_what_a_reward_needs_is_never_left_out_in_silence(folder, source, expected):
+    assert expected in folder.refusal(source)
