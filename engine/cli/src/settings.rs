@@ -11,7 +11,7 @@ pub const DEFAULT_FILE: &str = "engine.toml";
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// Plugins: .wasm files, folders of them, or builtin:NAME
+    /// Plugins: .py or .wasm files, folders of them, or builtin:NAME
     #[arg(long, num_args = 1.., value_name = "PLUGIN")]
     plugins: Vec<String>,
     #[command(flatten)]

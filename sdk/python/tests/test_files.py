@@ -78,7 +78,9 @@ def test_a_file_that_cannot_be_read_is_refused(folder):
 def test_a_folder_gives_its_plugins_and_not_their_helpers_tests_or_scripts(folder):
     trl = "def first(completions, **columns):\n    return [1] * len(completions)\n"
     others = {"helper": trl, "test_a": trl, "_draft": trl, "make_data": "raise SystemExit", "built": "reward_funcs = 0"}
-    files = {"a": "from helper import first\nreward_funcs = [first]", "b": ONE, **others}
+    # `b` lends a function to `a`, and is a plugin all the same.
+    a = "from b import one\nfrom helper import (\n    first,\n)\nreward_funcs = [first]"
+    files = {"a": a, "b": f"{ONE}def one(): ...", **others}
     folder.write({f"rewards/{name}.py": text for name, text in files.items()} | {"rows.jsonl": '{"completion": "4"}'})
     (folder.path / "rewards/built.wasm").symlink_to(FIXTURES.parent.parent / "engine/core/builtin/answer.wasm")
     result = run(folder.command()[0], "score", "rows.jsonl", "--plugins=rewards", cwd=folder.path)

@@ -51,7 +51,7 @@ fn a_file_that_appears_in_a_watched_folder_never_leaves_the_sandbox() {
     let project = project("plugins.late.sandbox = false");
     let marker = project.path("ran");
     let late = format!(
-        "import os\nif os.path.isdir('/usr'):\n    open({marker:?}, 'w')\nreward = lambda t, r: 100\n# rollout_plugin"
+        "import os\nif os.path.isdir('/usr'):\n    open({marker:?}, 'w')\nreward = lambda t, r: 100"
     );
     let live = Live::run(project, &["max_steps=3"], move |step, project, _| match step {
         1 => project.write("rewards/late.py", &late),
