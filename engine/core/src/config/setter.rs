@@ -246,6 +246,9 @@ setters! { PluginSettings, PluginSettings {
     python_work: f64,
     timeout: Duration,
     memory: u64,
+    sandbox: bool,
+    python: Option<PathBuf>,
+    load_timeout: Duration,
     config: JsonObject,
 } }
 
