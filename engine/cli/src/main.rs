@@ -7,6 +7,7 @@ mod error;
 mod mpi_job;
 mod openenv;
 mod output;
+mod plugin_logs;
 mod progress;
 mod ranks;
 mod remedies;

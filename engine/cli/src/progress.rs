@@ -1,14 +1,11 @@
 //! Shows a run's events on standard error: a bar on a terminal, and plain lines elsewhere.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use rollout_engine::{Event, LogLine, StepReport, printable};
+use rollout_engine::{Event, StepReport, printable};
 
-/// How much of a plugin's log is shown for one step or evaluation. `samples.jsonl` has the rest.
-const LOG_LINES: usize = 10;
-const LOG_LINE_CHARACTERS: usize = 300;
+use crate::plugin_logs::PluginLogs;
 
 pub struct Progress {
     /// Hidden when standard error is no terminal.
@@ -20,8 +17,7 @@ pub struct Progress {
     training_since: Instant,
     /// Made before `training_since`: by a run that was resumed, or in the supervised phase.
     earlier_steps: u64,
-    /// How many lines each plugin has logged since the last report.
-    logged: BTreeMap<String, usize>,
+    logs: PluginLogs,
 }
 
 impl Progress {
@@ -34,7 +30,7 @@ impl Progress {
             sft_steps: 0,
             training_since: Instant::now(),
             earlier_steps: 0,
-            logged: BTreeMap::new(),
+            logs: PluginLogs::default(),
         };
         progress.restyle("{spinner} {msg}", "loading", 0);
         if !progress.bar.is_hidden() {
@@ -45,11 +41,20 @@ impl Progress {
 
     pub fn show(&mut self, event: &Event) {
         if matches!(event, Event::Stepped(_) | Event::Evaluated(_)) {
-            self.end_logs();
+            for notice in self.logs.take_notices() {
+                self.line(&notice);
+            }
         }
         match *event {
-            Event::Swapped(swap) => self.line(&swap.to_string()),
-            Event::Logged { plugin, line, .. } => self.log(plugin, line),
+            Event::Swapped(swap) => {
+                self.logs.forget(&swap.plugin);
+                self.line(&swap.to_string());
+            }
+            Event::Logged { plugin, line, .. } => {
+                if let Some(text) = self.logs.shown(plugin, line) {
+                    self.line(&text);
+                }
+            }
             Event::Note(text) => self.line(text),
             Event::Warning(text) => self.line(&format!("warning: {text}")),
             Event::Remedies(remedies) => self.line(&crate::remedies::sentence(remedies)),
@@ -94,25 +99,6 @@ impl Progress {
                 self.bar.set_position(report.step);
             }
             _ => {}
-        }
-    }
-
-    fn log(&mut self, plugin: &str, line: &LogLine) {
-        if line.level == "debug" {
-            return;
-        }
-        let count = self.logged.entry(plugin.to_owned()).or_default();
-        *count += 1;
-        if *count <= LOG_LINES {
-            let text = line.to_string();
-            let cut = if text.chars().count() > LOG_LINE_CHARACTERS { "..." } else { "" };
-            self.line(&format!("[{plugin}] {text:.LOG_LINE_CHARACTERS$}{cut}"));
-        }
-    }
-
-    fn end_logs(&mut self) {
-        for (plugin, count) in std::mem::take(&mut self.logged).into_iter().filter(|(_, count)| *count > LOG_LINES) {
-            self.line(&format!("[{plugin}] {} more lines are in samples.jsonl", count - LOG_LINES));
         }
     }
 

@@ -141,15 +141,15 @@ fn a_plugin_that_applies_to_no_task_is_refused_and_one_row_is_enough_to_keep_it(
 }
 
 #[test]
-fn the_terminal_gets_a_few_log_lines_of_each_step_and_the_samples_get_all() {
+fn the_terminal_gets_a_plugin_s_first_log_lines_and_the_samples_get_all() {
     let project = Project::tiny();
     project.configure("plugins.talker.config.always = 'log 5'\nplugins.crasher.config.always = \"panic \\u001b[2J\"");
     for name in ["talker", "crasher"] {
         project.write(&format!("rewards/{name}.wasm"), fs::read(PROBE).unwrap());
     }
     let stderr = project.succeeds("run --out r --set eval_tasks=0").stderr;
-    assert_eq!(stderr.matches("[talker] info: line").count(), 20, "{stderr}");
-    assert_eq!(stderr.matches("[talker] 30 more lines").count(), 2, "{stderr}");
+    assert_eq!(stderr.matches("[talker] info: line").count(), 5, "{stderr}");
+    assert_eq!(stderr.matches("[talker] further lines of its log are in samples.jsonl").count(), 1, "{stderr}");
     assert!(stderr.contains("[crasher] ") && !stderr.contains('\x1b'), "{stderr}");
     assert_eq!(column(&project.samples("r", "train"), "/plugins/talker/log/4/text"), ["line 4"; 16]);
 }
