@@ -8,6 +8,7 @@
 //! | train | `Training` |
 //! | sample and score, without training | `RolloutSampler` |
 //! | score ready-made completions | [`RolloutScorer`], [`FileScores`] |
+//! | score for another trainer, with hot swap | `StreamScorer` |
 //! | use what a run has trained | `Evaluator`, `Generation`, `Export` |
 //!
 //! The default `train` feature builds all of this. Without it, only scoring is built, and three features add to that:
@@ -113,6 +114,7 @@ pub use hosting::{
     episode::{EpisodeState, HostedEpisode, ResetOptions, StepResult},
     host::EnvironmentHost,
     plugin::{Plugin, PluginOutline},
+    stream::{ScoreRequest, StreamScorer, StreamedRow},
 };
 pub use plugins::builtin::component as builtin_plugin;
 pub use types::{Info as PluginInfo, Split};

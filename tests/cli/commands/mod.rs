@@ -9,4 +9,5 @@ mod play;
 mod quickstart;
 mod recipes;
 mod score;
+mod score_stream;
 mod serve;

@@ -17,8 +17,9 @@ pub struct PluginSwap {
     pub(crate) changes_scores: bool,
 }
 
-impl fmt::Display for PluginSwap {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl PluginSwap {
+    /// What changed, without when.
+    pub(crate) fn change(&self) -> String {
         let mut parts = match (&self.old_sha256, &self.new_sha256) {
             (_, None) => vec!["is removed".to_owned()],
             (None, Some(new)) => vec![format!("is added, as version {new:.12}")],
@@ -28,6 +29,12 @@ impl fmt::Display for PluginSwap {
         if !self.new_settings.is_empty() {
             parts.push(format!("has {}", self.new_settings.join(", ")));
         }
-        write!(formatter, "from step {}, the plugin `{}` {}", self.step, self.plugin, parts.join(" and "))
+        format!("the plugin `{}` {}", self.plugin, parts.join(" and "))
+    }
+}
+
+impl fmt::Display for PluginSwap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "from step {}, {}", self.step, self.change())
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::spec::{RewardSpec, dropping_failure};
 use crate::config::OnFailure;
 use crate::stats::Spread;
-use crate::types::{Failure, Outcome, ScoreRange, is_completions_fault};
+use crate::types::{Failure, Outcome, ScoreRange, applies, is_completions_fault};
 
 /// How far a failed completion is put below the others, as a share of the spread of their rewards.
 const MARGIN: f64 = 0.1;
@@ -185,6 +185,39 @@ impl<'a> Accounting<'a> {
                 *reward = reward.map(|reward| ceiling - (own.max - reward));
             }
         }
+    }
+
+    /// A group's rewards for a trainer that takes plain numbers. `None` only where no plugin applies.
+    ///
+    /// Such a trainer cannot leave a completion out, and may be sending only a part of the group. So a failure ranks
+    /// below all that the plugins are known to give, and not just below its neighbours.
+    pub fn plain_rewards(&self, group: &[Outcomes]) -> Vec<Option<f64>> {
+        let counts = |plugin: &usize| group.iter().any(|outcomes| applies(&outcomes[*plugin]));
+        let weighted = |plugin: usize| self.ranges[plugin].times(self.rewards[plugin].weight);
+        let range = (0..self.rewards.len()).filter(counts).map(weighted).fold(ScoreRange::of(0.0), ScoreRange::plus);
+        let spread = if range.high > range.low { range.high - range.low } else { 1.0 };
+        let bottom = range.low - MARGIN * spread;
+        if self.drops(group) {
+            return vec![Some(bottom); group.len()];
+        }
+        let has_failed = |outcomes: &Outcomes, policy| self.failures(outcomes, policy).next().is_some();
+        let total = |outcomes: &Outcomes| {
+            let term = |(plugin, outcome)| Some(self.score_with_parts(plugin, outcome)? * self.rewards[plugin].weight);
+            let total = outcomes.iter().enumerate().filter_map(term).reduce(|sum, term| sum + term)?;
+            Some(if total.is_finite() && !has_failed(outcomes, OnFailure::Stop) { total } else { bottom })
+        };
+        let is_skipped = |outcomes: &Outcomes| has_failed(outcomes, OnFailure::Skip);
+        let mut rewards = Vec::from_iter(group.iter().map(|it| total(it).filter(|_| !is_skipped(it))));
+
+        // Two completions without failures stand for the ends of the range.
+        let with_ends = [group, &[Outcomes::new(), Outcomes::new()]].concat();
+        rewards.extend([Some(range.low), Some(range.high)]);
+        self.rank_failures_last(&with_ends, &mut rewards);
+        rewards.truncate(group.len());
+
+        // The group's mean has an advantage of 0.
+        let mean = Spread::of(rewards.iter().flatten().copied()).map_or(bottom, |spread| spread.mean);
+        group.iter().zip(rewards).map(|(it, reward)| if is_skipped(it) { Some(mean) } else { reward }).collect()
     }
 
     /// The plugins with this policy, and with a say in the reward, that failed.

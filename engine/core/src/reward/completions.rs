@@ -76,6 +76,7 @@ pub(crate) struct Grouper<'a> {
     reader: TaskReader<'a>,
     model: ModelKind,
     rows: u64,
+    joins_neighbours: bool,
     /// The last group's key and task, if further rows may join it.
     open: Option<(Option<GroupKey>, Task)>,
 }
@@ -90,8 +91,15 @@ impl<'a> Grouper<'a> {
             reader: TaskReader::new(&settings.dataset, &named_columns(&settings.eval, plugins))?,
             model: ModelKind::without_loading(&settings.policy),
             rows: 0,
+            joins_neighbours: plugins.is_groupwise(),
             open: None,
         })
+    }
+
+    /// For a batch that follows `earlier_rows` others. Its groups form whatever the rewards are, as a trainer's do.
+    #[cfg(feature = "train")]
+    pub fn for_batch(self, earlier_rows: u64) -> Self {
+        Self { rows: earlier_rows, joins_neighbours: true, ..self }
     }
 
     pub fn add(&mut self, mut row: Row) -> Result<()> {
@@ -121,7 +129,7 @@ impl<'a> Grouper<'a> {
                 let group =
                     CompletionGroup { task: PackedTask::new(&task), lines: vec![line], rollouts: vec![rollout] };
                 self.groups.push(group);
-                self.open = self.plugins.is_groupwise().then_some((key, task));
+                self.open = self.joins_neighbours.then_some((key, task));
             }
         }
         Ok(())

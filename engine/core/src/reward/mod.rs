@@ -17,7 +17,7 @@ pub(crate) mod completions;
 pub(crate) mod file_scores;
 #[cfg(feature = "train")]
 pub(crate) mod passing;
-mod recorded;
+pub(crate) mod recorded;
 pub(crate) mod rollout_scorer;
 #[cfg(feature = "train")]
 pub(crate) mod samples;

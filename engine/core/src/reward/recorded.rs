@@ -32,7 +32,7 @@ struct LineTask {
 /// The step, the phase and the group's number.
 pub(super) type GroupKey = (u64, String, u64);
 
-pub(super) struct Recorded {
+pub(crate) struct Recorded {
     pub group: GroupKey,
     pub task: Task,
     pub rollout: Rollout,

@@ -1,25 +1,17 @@
-//! `engine score`: a line of JSON for each ready-made completion.
+//! A line of JSON for each row of a file.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use rollout_engine::{Failure, FileScores, Outcome, printable_lines};
-use serde_json::{Map, Value, json};
+use rollout_engine::{Config, Failure, FileScores, Outcome, printable_lines};
+use serde_json::{Map, json};
 
+use super::outcome_json;
 use crate::output::{note, report};
-use crate::settings::ConfigArgs;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Rows with a `completion` (JSONL, JSON, CSV, TSV, Parquet or hf:OWNER/NAME), or a run's samples.jsonl
-    file: PathBuf,
-    #[command(flatten)]
-    config: ConfigArgs,
-}
-
-pub fn execute(args: Args) -> Result<()> {
-    let scores = FileScores::open_with_notes(&args.file, &args.config.builder()?.build()?, note)?;
+pub fn score(file: &Path, config: &Config) -> Result<()> {
+    let scores = FileScores::open_with_notes(file, config, note)?;
     for warning in scores.warnings() {
         report(&format!("warning: {warning}"));
     }
@@ -89,17 +81,6 @@ impl Change {
         }
         (samples > 0).then_some(summary)
     }
-}
-
-fn outcome_json(outcome: &Outcome) -> Value {
-    let score = outcome.score();
-    let metrics = score.iter().flat_map(|score| &score.metrics);
-    json!({
-        "value": outcome.value(),
-        "metrics": metrics.map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
-        "note": score.and_then(|score| score.note.as_ref()),
-        "error": outcome.failure(),
-    })
 }
 
 /// How one plugin fared over the file.
