@@ -41,13 +41,18 @@ fn write_run(project: &Project, folder: &str, text: &str, after: f64) {
     write("metrics.jsonl", &[1, 2, 3].map(step));
     let sample = |phase: &str, step: u32, sample: u32| {
         json!({
-            "step": step, "phase": phase, "group": 0, "sample": sample, "task": {"id": text, "level": text},
+            "step": step, "phase": phase, "group": 0, "sample": sample,
+            "task": {"id": text, "level": text, "data": {text: format!("column {text}")}},
             "prompt": [{"role": text, "content": text}], "completion": format!("said {text}"), "reward": sample,
             "messages": (sample == 1).then(|| json!([{"role": "assistant", "content": format!("turn {text}")}])),
-            "plugins": {text: {"value": 1, "metrics": {text: 1}, "note": format!("note {text}"), "error": {"message": text}}},
+            "plugins": {text: {"value": 1, "metrics": {text: 1}, "note": format!("note {text}"), "error": {"message": text},
+                "log": [{"level": text, "text": format!("printed {text}")}]}},
         })
     };
-    write("samples.jsonl", &[sample("eval", 0, 0), sample("train", 1, 0), sample("train", 1, 1), sample("eval", 3, 0)]);
+    write(
+        "samples.jsonl",
+        &[sample("eval", 0, 0), sample("train", 1, 0), sample("train", 1, 1), sample("eval", 3, 0), sample(text, 3, 0)],
+    );
     let evaluation = |mean: f64| {
         let estimate = |mean: f64| json!({"mean": mean, "interval": [mean - 0.1, mean + 0.1], "tasks": 9});
         json!({
@@ -70,15 +75,18 @@ fn a_browser_shows_hostile_text_as_text() {
     write_run(&project, "a", &format!("\"><img src=x></svg></div>{SCRIPT}&lt;<!--"), 0.8);
     project.succeeds("report a");
     let (dom, log) = open_in_browser(&project, "a/report.html");
-    assert!(!log.contains("Content Security Policy"), "the style sheet must be allowed: {log}");
+    assert!(!log.contains("Content Security Policy"), "the style sheet and the script must be allowed: {log}");
     // Older browsers leave `<` as it is when they dump an attribute.
-    let outside_attributes: String = dom.split("aria-label=\"").map(|part| part.split_once('"').unwrap().1).collect();
-    for markup in ["<img", "<script", "<!--", "ran-2"] {
+    let marked = dom.replace("data-phase=", "aria-label=");
+    let outside_attributes: String =
+        marked.split("aria-label=\"").map(|part| part.split_once('"').unwrap().1).collect();
+    assert!(outside_attributes.matches("<script").count() == 1 && dom.contains(">5 found, in 4 groups<"));
+    for markup in ["<img", "<!--", "ran-2"] {
         assert!(!outside_attributes.contains(markup), "{markup}");
     }
     let as_text = "\"&gt;&lt;img src=x&gt;&lt;/svg&gt;&lt;/div&gt;&lt;script&gt;document.documentElement.id = 'ran-' + \
         (1 + 1)&lt;/script&gt;&amp;lt;&lt;!--<";
-    for place in ["said", "turn", "note"] {
+    for place in ["said", "turn", "note", "column", "printed"] {
         assert!(dom.contains(&format!(">{place} {as_text}")), "{place}");
     }
     for shown in [">level hard (n=9)<", ">0.400<", "pass@4</td><td>0.250 [0.150, 0.350]", "aaaa → bbbb", ">KL<"] {
@@ -92,6 +100,63 @@ fn a_browser_shows_hostile_text_as_text() {
     assert!(!dom.contains("ran-2") && log.contains("Content Security Policy"), "{log}");
     project.write("unguarded.html", tampered.replace("Content-Security-Policy", "none"));
     assert!(open_in_browser(&project, "unguarded.html").0.contains("ran-2"));
+}
+
+/// Fills in the form as a reader does, and puts the replies that are then visible into the page's title.
+const SEARCHES: &str = r#"<script>
+document.title = [
+    {}, {text: "CAT"}, {text: "cat", scope: "completion"}, {text: "answer:  cat", scope: "columns"}, {text: "boom"},
+    {mark: "failed"}, {mark: "up"}, {phase: "eval"}, {leastReward: 0, mostReward: 0.5}, {firstStep: 2}, {text: "(["},
+].map((values) => {
+    const form = document.forms.search;
+    form.reset();
+    for (const [name, value] of Object.entries(values)) form.elements[name].value = value;
+    form.elements.text.dispatchEvent(new Event("input", {bubbles: true}));
+    const visible = [...document.querySelectorAll(".listed .body")].filter((body) => body.offsetHeight > 0);
+    return visible.map((body) => body.textContent).join(",");
+}).join("|");
+</script></body>"#;
+
+#[test]
+fn a_reader_searches_and_filters_the_completions() {
+    let project = Project::empty();
+    let sample = |phase: &str, step: u32, answer: &str, completion: &str, reward: Option<f64>| {
+        let error = reward.is_none().then(|| json!({"message": "Boom"}));
+        let line = json!({
+            "step": step, "phase": phase, "group": 0, "sample": 0, "task": {"id": "t", "data": {"answer": answer}},
+            "prompt": "Name it.", "completion": completion, "reward": reward, "advantage": reward.map(|it| it - 0.5),
+            "plugins": {"p": {"value": reward, "error": error}},
+        });
+        format!("{line}\n")
+    };
+    let samples = [
+        sample("train", 1, "cat", "Cat", Some(1.0)),
+        sample("train", 1, "cat", "dog", Some(0.0)),
+        sample("train", 2, "owl", "ox", None),
+        sample("eval", 2, "owl", "bobcat", Some(0.5)),
+    ];
+    project.write("a/samples.jsonl", samples.concat());
+    project.write("a/metrics.jsonl", "");
+    project.succeeds("report a");
+    let page = project.read("a/report.html").replace("Content-Security-Policy", "none").replace("</body>", SEARCHES);
+    project.write("driven.html", page);
+    let (dom, log) = open_in_browser(&project, "driven.html");
+    let found = dom.split_once("<title>").unwrap().1.split_once("</title>").unwrap().0;
+    let expected = "Cat,dog,ox,bobcat|Cat,dog,bobcat|Cat,bobcat|Cat,dog|ox|ox|Cat|bobcat|dog,bobcat|ox,bobcat|";
+    assert_eq!(found, expected, "{log}");
+}
+
+#[test]
+fn a_run_of_the_first_release_is_drawn_with_all_its_completions() {
+    let project = Project::empty();
+    let run = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/run-v1");
+    for name in ["config.toml", "metrics.jsonl", "samples.jsonl", "summary.json"] {
+        project.write(&format!("old/{name}"), fs::read(format!("{run}/{name}")).unwrap());
+    }
+    project.succeeds("report old");
+    let page = project.read("old/report.html");
+    let all = format!("All {} completions", project.jsonl("old/samples.jsonl").len());
+    assert!(page.contains(&all) && !page.contains("damaged"));
 }
 
 #[test]

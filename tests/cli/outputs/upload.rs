@@ -218,6 +218,8 @@ fn no_config_value_and_no_absolute_path_is_uploaded() {
     }
     assert_eq!(json_in(&uploaded["adapter_config.json"])["base_model_name_or_path"], "tiny-llama");
     assert!(has(&uploaded["metrics.jsonl"], "rewards/teller/failures") && has(&uploaded["report.html"], "<svg"));
+    let has_columns = |page: &[u8]| has(page, r#"<div class="columns"><div>"#);
+    assert!(has_columns(&on_disk(&project, "report.html")) && !has_columns(&uploaded["report.html"]));
     assert_holds_step_two(&project, &uploaded, "checkpoints/step-2/");
 
     run_against(&hub.url, KEY, &project, "run --set hub_redact=false", 0);

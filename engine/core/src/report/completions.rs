@@ -9,6 +9,7 @@ const MOST_MESSAGES: usize = 24;
 /// Shared by the messages of a prompt or an episode.
 const MOST_CHARACTERS: usize = 5000;
 const MOST_NOTE_CHARACTERS: usize = 400;
+const MOST_LOG_CHARACTERS: usize = 1000;
 const MOST_METRICS: usize = 24;
 /// More than this start folded.
 const FEW_METRICS: usize = 5;
@@ -69,13 +70,13 @@ fn over_time(samples: &[Value], start: Fold) -> String {
     fold(&title, start, &(prompt(&samples[0]) + &wrap("div", "cards", &cards)))
 }
 
-fn task(sample: &Value) -> String {
+pub(super) fn task(sample: &Value) -> String {
     let [id, level] = ["id", "level"].map(|key| shorten(&text(&sample["task"][key]), 60));
     if level.is_empty() { id } else { format!("{id} · level {level}") }
 }
 
-/// Instructions and worked examples, which are the same in every task, are folded away.
-fn prompt(sample: &Value) -> String {
+/// With the task's columns. Instructions and worked examples, which are the same in every task, are folded away.
+pub(super) fn prompt(sample: &Value) -> String {
     let html = match sample["prompt"].as_array().and_then(|messages| messages.split_last()) {
         Some((last, [])) => transcript(std::slice::from_ref(last)),
         Some((last, earlier)) => {
@@ -84,10 +85,14 @@ fn prompt(sample: &Value) -> String {
         }
         None => element("div", "text", &shorten(&text(&sample["prompt"]), MOST_CHARACTERS)),
     };
-    wrap("div", "prompt", &html)
+    let column = |(name, value): (&String, &Value)| {
+        wrap("div", "", &(element("b", "", &format!("{}: ", shorten(name, 60))) + &element("span", "", &text(value))))
+    };
+    let columns: String = sample["task"]["data"].as_object().into_iter().flatten().map(column).collect();
+    wrap("div", "prompt", &html) + &wrap("div", "columns", &columns)
 }
 
-fn card(sample: &Value, label: &str) -> String {
+pub(super) fn card(sample: &Value, label: &str) -> String {
     let advantage = sample["advantage"].as_f64();
     let ending = match sample["stop_reason"].as_str() {
         Some("length") => Some("cut off".to_owned()),
@@ -131,7 +136,16 @@ fn verdict((plugin, outcome): (&String, &Value)) -> String {
         0..=FEW_METRICS => element("span", "metrics", &metrics.join(" · ")),
         count => fold(&format!("{count} metrics"), Fold::Closed, &element("span", "metrics", &metrics.join("\n"))),
     };
-    wrap("div", "", &html)
+    wrap("div", "", &(html + &log(&outcome["log"])))
+}
+
+/// What a plugin printed, of which the terminal shows little.
+fn log(lines: &Value) -> String {
+    let lines = Vec::from_iter(lines.as_array().into_iter().flatten().map(|line| text(&line["text"])));
+    if lines.is_empty() {
+        return String::new();
+    }
+    fold("log", Fold::Closed, &element("span", "log", &shorten(&lines.join("\n"), MOST_LOG_CHARACTERS)))
 }
 
 fn transcript(messages: &[Value]) -> String {

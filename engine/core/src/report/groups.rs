@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+
+use super::sample::SampleLine;
 
 const MOST_EARLIER_STEPS: usize = 8;
 const MOST_SAMPLES: usize = 8;
 const HELD_OUT_TASKS: u64 = 6;
-/// In bytes. A shorter line is not worth parsing for the sake of dropping its task's columns.
-const LONG_LINE: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -22,7 +21,7 @@ pub(super) struct Groups {
     /// Its step.
     first_evaluation: Option<u64>,
     /// By task: the line of its first evaluation, and that of its latest.
-    held_out: BTreeMap<u64, [Option<Vec<u8>>; 2]>,
+    held_out: BTreeMap<u64, [Option<Value>; 2]>,
 }
 
 pub(super) struct SampleGroup {
@@ -30,38 +29,26 @@ pub(super) struct SampleGroup {
     index: u64,
     /// With those that were left out.
     pub size: usize,
-    /// Best first. Lines are parsed only if they are shown.
-    samples: Vec<(Option<f64>, Vec<u8>)>,
-}
-
-#[derive(Deserialize)]
-struct Heading {
-    step: u64,
-    phase: String,
-    group: u64,
-    sample: u64,
-    reward: Option<f64>,
+    /// Best first.
+    samples: Vec<(Option<f64>, Value)>,
 }
 
 impl Groups {
-    pub fn add(&mut self, line: &[u8]) -> Option<()> {
-        let Heading { step, phase, group, sample, reward } = serde_json::from_slice(line).ok()?;
+    pub fn add(&mut self, line: &SampleLine) {
+        let SampleLine { step, ref phase, group, sample, .. } = *line;
         match phase.as_str() {
             "train" => {
                 if let Some(closed) = self.open.take_if(|open| (open.step, open.index) != (step, group)) {
                     self.close(closed, step);
                 }
-                self.open
-                    .get_or_insert(SampleGroup { step, index: group, size: 0, samples: Vec::new() })
-                    .add(reward, line);
+                self.open.get_or_insert(SampleGroup { step, index: group, size: 0, samples: Vec::new() }).add(line);
             }
             "eval" | "eval_rescored" if group < HELD_OUT_TASKS && sample == 0 => {
                 let is_later = step > *self.first_evaluation.get_or_insert(step) && phase == "eval";
-                self.held_out.entry(group).or_default()[usize::from(is_later)] = Some(to_keep(line));
+                self.held_out.entry(group).or_default()[usize::from(is_later)] = Some(line.shown());
             }
             _ => {}
         }
-        Some(())
     }
 
     fn close(&mut self, group: SampleGroup, next_step: u64) {
@@ -87,15 +74,15 @@ impl Groups {
     }
 
     pub fn held_out(&self) -> Vec<Vec<Value>> {
-        self.held_out.values().map(|lines| lines.iter().flatten().map(|line| parse(line)).collect()).collect()
+        self.held_out.values().map(|lines| lines.iter().flatten().cloned().collect()).collect()
     }
 }
 
 impl SampleGroup {
-    fn add(&mut self, reward: Option<f64>, line: &[u8]) {
+    fn add(&mut self, line: &SampleLine) {
         self.size += 1;
-        let place = self.samples.partition_point(|(other, _)| *other >= reward);
-        self.samples.insert(place, (reward, to_keep(line)));
+        let place = self.samples.partition_point(|(other, _)| *other >= line.reward);
+        self.samples.insert(place, (line.reward, line.shown()));
         if self.samples.len() > MOST_SAMPLES {
             self.samples.remove(MOST_SAMPLES / 2);
         }
@@ -112,50 +99,6 @@ impl SampleGroup {
     }
 
     pub fn samples(&self) -> Vec<Value> {
-        self.samples.iter().map(|(_, line)| parse(line)).collect()
-    }
-}
-
-/// A long line loses its task's columns, which a report never shows.
-fn to_keep(line: &[u8]) -> Vec<u8> {
-    #[derive(Deserialize, Serialize)]
-    struct Shown {
-        task: ShownTask,
-        #[serde(flatten)]
-        rest: Map<String, Value>,
-    }
-    #[derive(Deserialize, Serialize)]
-    struct ShownTask {
-        id: Option<Value>,
-        level: Option<Value>,
-    }
-    if line.len() < LONG_LINE {
-        return line.to_vec();
-    }
-    let shown = serde_json::from_slice::<Shown>(line);
-    shown.and_then(|shown| serde_json::to_vec(&shown)).unwrap_or_else(|_| line.to_vec())
-}
-
-fn parse(line: &[u8]) -> Value {
-    serde_json::from_slice(line).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_long_line_is_kept_whole_but_for_its_tasks_columns() {
-        let line = |phase: &str, task: &Value| json!({"step": 1, "phase": phase, "group": 0, "sample": 0, "task": task, "reward": 0.1, "seed": u64::MAX});
-        let task = json!({"id": "a:1", "level": "easy", "data": {"cases": vec![0; LONG_LINE]}});
-        let mut groups = Groups::default();
-        for phase in ["train", "eval"] {
-            groups.add(line(phase, &task).to_string().as_bytes()).unwrap();
-        }
-        let shown = json!({"id": "a:1", "level": "easy"});
-        assert_eq!(groups.chosen()[0].samples(), [line("train", &shown)]);
-        assert_eq!(groups.held_out(), [[line("eval", &shown)]]);
+        self.samples.iter().map(|(_, sample)| sample.clone()).collect()
     }
 }

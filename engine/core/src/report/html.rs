@@ -6,23 +6,33 @@ use sha2::{Digest, Sha256};
 use super::record::RecordedEstimate;
 
 const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = include_str!("search.js");
 pub(super) const ABSENT: &str = "–";
 
-/// The policy allows this one style sheet and nothing else, in case some text should ever escape `escape`.
+/// The policy allows this one style sheet, this one script and nothing else, in case some text should ever escape `escape`.
 pub(super) fn document(title: &str, html: &str) -> String {
-    // A browser hashes the sheet with its line ends made plain.
-    let style = STYLE.replace('\r', "");
+    let style = with_plain_line_ends(STYLE);
     let title = escape(title);
-    let hash = BASE64_STANDARD.encode(Sha256::digest(&style));
+    let [style_hash, script_hash] =
+        [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(Sha256::digest(with_plain_line_ends(text))));
     format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-{hash}'; base-uri 'none'; form-action 'none'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; base-uri 'none'; form-action 'none'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{style}</style></head>
 <body>{html}</body></html>
 "#
     )
+}
+
+pub(super) fn script() -> String {
+    wrap("script", "", &with_plain_line_ends(SCRIPT))
+}
+
+/// As a browser hashes it.
+fn with_plain_line_ends(text: &str) -> String {
+    text.replace('\r', "")
 }
 
 /// For text and for quoted attributes. Characters that would be invisible, or turn the text around, are spelt out.

@@ -6,10 +6,12 @@ mod completions;
 mod curve;
 mod groups;
 mod html;
+mod listing;
 mod page;
 mod picture;
 mod plots;
 mod record;
+mod sample;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

@@ -17,6 +17,7 @@ pub(super) fn of_run(record: &Record) -> String {
     if large.is_empty() || !record.held_out().is_empty() || record.steps.first_reward.is_some() {
         large.extend([plots::reward(record), plots::before_and_after(record)]);
     }
+    large.extend(plots::metrics_by_plugin(record));
     let parts = [
         heading(record, &name),
         notices(record),
@@ -26,6 +27,7 @@ pub(super) fn of_run(record: &Record) -> String {
         element("p", "hint", &reading_hint(record)),
         details(record),
         completions::sections(&record.groups),
+        record.listing.section(),
     ];
     html::document(&format!("Run {name}"), &parts.join("\n"))
 }

@@ -3,11 +3,15 @@
 use serde_json::Value;
 
 use super::chart::{self, ChartSize, GREY, IntervalRow, Marks, PALETTE, Series};
+use super::curve::Curve;
+use super::html::shorten;
 use super::picture::{Colour, Picture};
 use super::record::{FIGURES, Record, RecordedEstimate, SFT_LOSS, reward_name};
 
 const MOST_EVALUATIONS: usize = 60;
 const MOST_LEVELS: usize = 20;
+/// A metric that is larger than this, such as a count of tokens, would flatten the others. It has only its own chart.
+const MOST_TIMES_THE_SCORE: f64 = 10.0;
 
 pub(super) fn reward(record: &Record) -> Picture {
     let series =
@@ -46,6 +50,28 @@ pub(super) fn figures(record: &Record) -> Vec<Picture> {
     let parts =
         has_grpo.then(|| over_steps(record, "Parts of the reward, unweighted", ChartSize::Small, parts.collect()));
     parts.into_iter().chain(FIGURES.iter().filter_map(|(key, title)| single(record, key, title))).collect()
+}
+
+/// Each plugin's metrics as curves on one scale. For a plugin made of TRL's `reward_funcs`, those are its functions.
+pub(super) fn metrics_by_plugin(record: &Record) -> Vec<Picture> {
+    let curves = &record.steps.curves;
+    let size = |key: &str| {
+        let points = curves.get(key).map(Curve::points).unwrap_or_default();
+        points.iter().fold(1.0, |size, point| point.1.abs().max(size))
+    };
+    let mut pictures = Vec::new();
+    for (total, plugin) in curves.keys().filter_map(|key| Some((key, reward_name(key, "mean")?))) {
+        let prefix = format!("plugins/{plugin}/");
+        let metrics = curves.keys().filter_map(|key| Some((key, key.strip_prefix(&prefix)?)));
+        let metrics = Vec::from_iter(metrics.filter(|(key, _)| size(key) <= MOST_TIMES_THE_SCORE * size(total)));
+        for metrics in metrics.chunks(PALETTE.len()).filter(|_| metrics.len() > 1) {
+            let series =
+                metrics.iter().zip(PALETTE).filter_map(|((key, name), colour)| curve(record, key, name, colour));
+            let title = format!("Metrics of {}", shorten(plugin, 40));
+            pictures.push(over_steps(record, &title, ChartSize::Large, series.collect()));
+        }
+    }
+    pictures
 }
 
 pub(super) fn plugin_metrics(record: &Record) -> Vec<Picture> {

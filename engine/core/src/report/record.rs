@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 
 use super::curve::Curve;
 use super::groups::Groups;
+use super::listing::Listing;
+use super::sample::SampleLine;
 use crate::{Error, Result};
 
 const METRICS: &str = "metrics.jsonl";
@@ -40,6 +42,7 @@ pub(super) struct Record {
     pub config: toml::Table,
     pub steps: Steps,
     pub groups: Groups,
+    pub listing: Listing,
     pub damaged_lines: u64,
     metrics_read: u64,
     samples_read: u64,
@@ -124,8 +127,14 @@ impl Record {
         self.damaged_lines += read_appended(&metrics, &mut self.metrics_read, |line| self.steps.add(line))
             .map_err(Error::reading(&metrics))?;
         if !self.skips_samples {
-            self.damaged_lines += read_appended(&samples, &mut self.samples_read, |line| self.groups.add(line))
-                .map_err(Error::reading(&samples))?;
+            let add = |line: &[u8]| {
+                let line = SampleLine::read(line)?;
+                self.groups.add(&line);
+                self.listing.add(&line);
+                Some(())
+            };
+            self.damaged_lines +=
+                read_appended(&samples, &mut self.samples_read, add).map_err(Error::reading(&samples))?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::curve::Curve;
 use super::record::Record;
-use super::{LiveReport, PAGE, page};
+use super::{LiveReport, PAGE, listing, page, plots};
 
 fn append(folder: &TempDir, name: &str, text: &str) {
     let mut file = OpenOptions::new().create(true).append(true).open(folder.path().join(name)).unwrap();
@@ -62,7 +62,46 @@ fn a_long_run_shows_its_widest_groups_from_first_step_to_last_on_a_small_page() 
         assert_eq!(rewards, [9, 8, 7, 6, 3, 2, 1, 0]);
     }
     assert_eq!(record.steps.curves.len(), 49);
-    assert!(page::of_run(&record).len() < 200_000);
+    assert!(page::of_run(&record).len() < 200_000 + listing::MOST_BYTES);
+}
+
+#[test]
+fn a_long_run_lists_whole_groups_from_all_of_it_and_its_rare_failure() {
+    let folder = TempDir::new().unwrap();
+    let sample = |index: u64| {
+        let reward = (index != 9).then_some(1);
+        let completion = format!("reply {index}:{}", "<".repeat(1000));
+        json!({"step": index / 4 + 1, "phase": "train", "group": 0, "sample": index % 4, "reward": reward, "completion": completion})
+    };
+    append(&folder, "samples.jsonl", &lines((0..4 * 800).map(sample)));
+    let mut record = Record::new(folder.path());
+    record.catch_up().unwrap();
+    let html = record.listing.section();
+    let listed = Vec::from_iter(
+        html.split(">reply ").skip(1).map(|rest| rest.split_once(':').unwrap().0.parse::<u64>().unwrap()),
+    );
+    let every_eighth_group = (0..4 * 800).filter(|index| index / 4 % 8 == 7);
+    assert_eq!(listed, Vec::from_iter([9].into_iter().chain(every_eighth_group)));
+    assert!(html.len() < listing::MOST_BYTES && html.contains("401 of the run's 3200 completions"));
+}
+
+#[test]
+fn each_function_of_a_plugin_is_a_curve_of_its_chart() {
+    let folder = TempDir::new().unwrap();
+    let step = |step: u64| {
+        json!({
+            "step": step, "rewards/gsm/mean": 2.5, "plugins/gsm/correctness": 2, "plugins/gsm/xml_count": 0.5,
+            "plugins/gsm/characters": 900, "rewards/one/mean": 1, "plugins/one/correct": 1,
+        })
+    };
+    append(&folder, "metrics.jsonl", &lines((1..=3).map(step)));
+    let mut record = Record::new(folder.path());
+    record.catch_up().unwrap();
+    let charts = Vec::from_iter(plots::metrics_by_plugin(&record).iter().map(|picture| picture.to_svg()));
+    let [chart] = &charts[..] else { panic!("{charts:?}") };
+    let names = [">Metrics of gsm<", ">correctness<", ">xml_count<", ">characters<"];
+    assert_eq!(names.map(|name| chart.contains(name)), [true, true, true, false]);
+    assert!(page::of_run(&record).contains(chart));
 }
 
 #[test]
