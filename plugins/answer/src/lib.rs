@@ -13,6 +13,7 @@ mod reply;
 #[cfg(test)]
 mod tests;
 mod text;
+mod unit;
 mod unworked;
 mod verdict;
 

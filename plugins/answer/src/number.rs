@@ -6,22 +6,25 @@ use std::ops::Range;
 use equivalence::{Formula, SCALE_WORDS};
 use regex_lite::{Captures, Regex};
 
-use crate::markup::plain;
+use crate::markup::{plain, plain_with_case};
 use crate::text::{has_digit, hedges, is_bound_or_denied, is_operand_in_words, sentences, words};
-use crate::{Reading, SEVERAL};
+use crate::{Reading, SEVERAL, unit};
 
 /// Digits may be grouped in threes, or in India's way.
 const DECIMAL: &str = r"(?:\d{1,3}(?:(?:,\d\d)+,\d{3}|(?:[, ']\d{3})+)\b|\d+)(?:\.\d+)?|\.\d+";
 /// The power of a unit, as in cm^2 or inches^2, is no number.
-const IN_PROSE: [(&str, &str); 7] = [
+const IN_PROSE: [(&str, &str); 8] = [
     ("m^2", "m squared"),
     ("m^3", "m cubed"),
     ("s^2", "s squared"),
     ("s^3", "s cubed"),
     ("千米", " km"),
     ("千克", " kg"),
+    ("¢", " cents"),
     (" equals ", " = "),
 ];
+/// How far from a currency sign its amount is looked for.
+const MAX_AMOUNT_BYTES: usize = 40;
 
 #[derive(Clone)]
 struct Number {
@@ -79,17 +82,6 @@ impl Number {
             place: parts.get(0)?.range(),
         })
     }
-
-    /// With the unit of measure that follows it in the text, if one does.
-    fn with_unit(&self, text: &str) -> Option<Formula> {
-        let after = text[self.place.end..].trim_start();
-        let phrase = after.split([',', '.', ';', ')']).next().unwrap_or("");
-        let is_unit = |word: &str| matches!(word, "squared" | "cubed") || equivalence::is_unit(word);
-        // Only a phrase that is all unit can be trusted: "5 miles each hour" is no length.
-        let unit = Some(phrase).filter(|phrase| words(phrase).next().is_some() && words(phrase).all(is_unit));
-        let measured = unit.and_then(|unit| Formula::given(&format!("{} \\text{{{unit}}}", self.formula)).ok());
-        measured.or_else(|| Formula::given(&self.formula).ok())
-    }
 }
 
 /// Compiles its pattern only when a reply needs it, which a boxed answer does not.
@@ -134,7 +126,7 @@ impl Reader {
 
     /// The one number that a statement gives as its result. Beside it may stand a sum, and numbers of the question.
     pub fn stated(&self, statement: &str, question: &str) -> Reading<Option<Formula>> {
-        let text = IN_PROSE.iter().fold(plain(statement), |text, (written, meant)| text.replace(written, meant));
+        let text = as_prose(plain(statement));
         let mut numbers: Vec<Number> = self.scan(&text).collect();
         if !agree(&numbers) && (hedges(&text) || self.chains_guesses(&text)) {
             return Err(SEVERAL);
@@ -178,8 +170,33 @@ impl Reader {
             Some(number) if is_qualified(&text[start..number.place.start], &text[number.place.end..]) => {
                 Err("the final answer is a bound, a denial or a formula, and not a number")
             }
-            result => Ok(result.and_then(|number| number.with_unit(&text))),
+            result => Ok(result.and_then(|number| self.with_unit(&number, statement, &text))),
         }
+    }
+
+    /// `text` is the statement as the number was found in it: in lower case, and without currency signs.
+    fn with_unit(&self, number: &Number, statement: &str, text: &str) -> Option<Formula> {
+        let amount = format!("{}{}", self.currency_sign(number, statement).unwrap_or_default(), number.formula);
+        // The case of a symbol counts, as in kJ.
+        let cased = Some(as_prose(plain_with_case(statement))).filter(|cased| cased.len() == text.len());
+        let texts = cased.as_deref().into_iter().chain([text]);
+        let units = texts.filter_map(|text| unit::leading(text.get(number.place.end..)?));
+        let mut written = units.map(|unit| format!("{amount} \\text{{{unit}}}")).chain([amount.clone()]);
+        written.find_map(|written| Formula::given(&written).ok())
+    }
+
+    /// The sign that stands before this number in the statement, or else after it, as in "50 €".
+    fn currency_sign(&self, number: &Number, statement: &str) -> Option<String> {
+        equivalence::currency_signs(statement).into_iter().rev().find_map(|(place, _)| {
+            let (before, rest) = statement.split_at(place);
+            let after = plain(&rest[..rest.floor_char_boundary(MAX_AMOUNT_BYTES)]);
+            let before = plain(&before[before.ceil_char_boundary(place.saturating_sub(MAX_AMOUNT_BYTES))..]);
+            let following = self.scan(after.trim_start()).next().filter(|next| next.place.start == 0);
+            let preceding = || self.scan(&before).last().filter(|last| last.place.end == before.trim_end().len());
+            let amount = following.or_else(preceding)?;
+            let sign = rest.chars().next().filter(|_| amount.value.abs() == number.value.abs())?;
+            Some(if sign == '$' { "\\$".to_owned() } else { sign.to_string() })
+        })
     }
 
     /// As in "x = 17, x = 18" or "17 = 18".
@@ -198,6 +215,10 @@ impl Reader {
     fn scan(&self, text: &str) -> impl Iterator<Item = Number> {
         self.pattern().captures_iter(text).filter_map(|parts| Number::read(&parts))
     }
+}
+
+fn as_prose(text: String) -> String {
+    IN_PROSE.iter().fold(text, |text, (written, meant)| text.replace(written, meant))
 }
 
 fn agree(numbers: &[Number]) -> bool {

@@ -7,6 +7,8 @@ use crate::text::{has_digit, hedges, is_bound_or_denied, is_operand_in_words, wo
 /// A stretch of a sentence with no words in it.
 pub struct Passage<'a> {
     pub text: &'a str,
+    /// The rest of the sentence, if its words follow with no punctuation.
+    pub after: &'a str,
     /// Whether the words around it make it a bound, a denial or one guess among others.
     pub is_qualified: bool,
     /// Whether the sentence says that something is it, or that it is something.
@@ -89,7 +91,8 @@ fn passage(text: &str, span: Range<usize>) -> Passage<'_> {
     let is_subject = lead.is_none_or(|word| matches!(word, "so" | "thus" | "hence" | "therefore"));
     let is_asserted = is_subject && words(after).next().is_none_or(|word| word == "is")
         || matches!(lead, Some("is" | "are" | "be" | "was" | "s" | "get" | "obtain"));
-    Passage { text, is_qualified, is_asserted }
+    let after = if inside.trim_end().len() == text.len() { after } else { "" };
+    Passage { text, after, is_qualified, is_asserted }
 }
 
 /// The places of the words that are outside braces, and are not commands or products of variables.

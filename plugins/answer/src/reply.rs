@@ -40,8 +40,12 @@ impl<'a> Question<'a> {
     pub fn formulas(&self) -> &[Formula] {
         self.formulas.get_or_init(|| {
             // The question may be left open, as "17 * 23 =" is.
-            let parse =
-                |passage: &Passage| Formula::given(passage.text.trim_end_matches(['=', '?', '_', ' ', '$'])).ok();
+            let parse = |passage: &Passage| {
+                let text = passage.text.trim_end_matches(['=', '?', '_', ' ', '$']);
+                // Without its closing `$`, the opening one would be a currency sign.
+                let closing = if passage.text[text.len()..].contains('$') { "$" } else { "" };
+                Formula::given(&format!("{text}{closing}")).ok()
+            };
             passages(self.stem(), Conjunctions::Separate).iter().filter_map(parse).collect()
         })
     }

@@ -11,7 +11,7 @@ use crate::number::Reader;
 use crate::prose::{self, Conjunctions, Passage};
 use crate::reply::Question;
 use crate::unworked::is_unworked;
-use crate::{NONE, Reading, SEVERAL, choice, markup, text};
+use crate::{NONE, Reading, SEVERAL, choice, markup, text, unit};
 
 const QUALIFIED: &str = "the final answer is a bound, a denial or a guess";
 
@@ -190,6 +190,14 @@ impl<'a> Grader<'a> {
             let is_kept = |(_, formula): &(_, Option<Formula>)| !formula.as_ref().is_some_and(test);
             if passages.len() > 1 && passages.iter().any(is_kept) {
                 passages.retain(is_kept);
+            }
+        }
+        for (passage, formula) in &mut passages {
+            let unit = unit::leading(passage.after).filter(|_| formula.as_ref().is_some_and(Formula::is_amount));
+            if let Some(measured) =
+                unit.and_then(|unit| Formula::given(&format!("{} \\text{{{unit}}}", passage.text)).ok())
+            {
+                *formula = Some(measured);
             }
         }
         passages

@@ -140,6 +140,42 @@ fn units_in_a_sentence_are_compared() {
 }
 
 #[test]
+fn a_currency_sign_is_a_unit() {
+    for gold in ["$50", r"\$50", "#### $50.00", r"50 \text{ dollars}", r"$\boxed{\$50}$"] {
+        check(gold, 0.0, r"50 cents|50¢|\boxed{50 \text{ cents}}|She pays 50 cents in total.|It is 50 cents a day.");
+        check(gold, 0.0, r"€50|\boxed{£50}|She pays 50 € for it.|50 euros each|So x = 50 dimes.|50 kg|\boxed{50\%}");
+        check(gold, 1.0, r"50|$50|$50$|\boxed{\$50}|50 dollars|5000 cents|She pays 5,000 cents in total.|50 bucks");
+        check(gold, 1.0, r"It is $50 a day.|\boxed{50 \text{ dollars per day}}|50 per day|50 in total|25 * $2 = $50");
+    }
+    check("50 cents", 0.0, r"$50|\boxed{\$50}|She pays $50 for it.|The answer is **$50**.|\boxed{x = \$50}");
+    check("50 cents", 1.0, r"50|$50$|$50$ cents|$0.50|She pays $0.50 for it.|€0.50|50¢|It is $50$, as $x$ shows.");
+    check("£50", 1.0, "50 pounds|5000 pence|It costs £50.");
+    check("£50", 0.0, "50 pence|$50|It costs $50.");
+    check(r"\$5, \$7", 0.0, r"\boxed{5 \text{ cents}, 7 \text{ cents}}");
+    check(r"5 \text{ dollars per day}", 0.0, r"$5 per week|\boxed{5 \text{ cents per day}}");
+    check("50", 1.0, "50 cents|$50|€50|She pays 50 cents in total.");
+}
+
+#[test]
+fn units_of_one_quantity_must_agree_whatever_follows_them() {
+    check(r"5\text{ cm}", 0.0, r"It is 5 km long.|\boxed{5 \text{ meters long}}|5 microns|It is 5 feet in all.");
+    check(r"5\text{ cm}", 1.0, r"It is 50 mm long.|It is 5 in total.|$5$|$5$ cm|\boxed{5 \text{ cm each}}");
+    check(r"5\sqrt2\text{ cm}", 0.0, r"It is $5\sqrt2$ km long.|So $x = 5\sqrt2$ meters.");
+    check(r"5\sqrt2\text{ cm}", 1.0, r"It is $50\sqrt2$ mm long.|It is $5\sqrt2$ in all.|So $x = 5\sqrt2$ cm.");
+    check(r"5\text{ tiles}", 1.0, "He has 5 in total.|He has 5 square ones.|They get 5 each.|He lays 5 a day.");
+    check(r"5\text{ km long}", 0.0, r"\boxed{5 \text{ m long}}");
+    check(r"5\text{ mph}", 1.0, "He goes 5 miles each hour.|He goes 5 miles in one hour.|He goes 5 miles an hour.");
+    check(r"5\text{ mph}", 0.0, "He goes 5 km each hour.|He goes 5 miles a minute.");
+    check(r"5\text{ years}", 0.0, "She is 5 days old.|She is 5 months old.|5 decades");
+    check(r"5\text{ kg}", 0.0, "5 tons|It is 5 pounds of flour.");
+    check(r"2\text{ tons}", 1.0, "2000 kg|4000 pounds|2 tons");
+    check(r"5\text{ liters}", 0.0, "5 gallons|It takes 5 cups of milk.");
+    check(r"5\text{ J}", 0.0, "It takes 5 kJ.|It takes 5 calories.");
+    check(r"50^\circ\text{C}", 0.0, "It is 50 degrees Fahrenheit.");
+    check(r"50^\circ\text{C}", 1.0, "It is 50 degrees Celsius.|It is 50 degrees.|It is 50 degrees outside.");
+}
+
+#[test]
 fn words_and_codes_are_not_read_as_formulas() {
     check("2024-01-05", 0.0, "2024-05-01|2018");
     check("3-1", 0.0, "2|4-2");

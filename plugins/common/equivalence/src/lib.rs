@@ -4,6 +4,7 @@
 //! and relations. `numeric` compares the expressions in them by value.
 
 mod compare;
+mod currency;
 mod expr;
 mod form;
 mod numeric;
@@ -17,8 +18,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use expr::Expr;
 use syntax::{BareUnits, Commas, Dialect};
 
+pub use currency::currency_signs;
 pub use syntax::is_word;
-pub use units::{SCALE_WORDS, is_scale, is_unit};
+pub use units::{SCALE_WORDS, is_rate_word, is_scale, is_unit};
 
 /// Why a text was not parsed, or a comparison not decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +59,7 @@ impl Formula {
         let mut formula = Self::parse(text, BareUnits::Likely)?;
         if formula.is_list() && text.matches(',').count() == 1 {
             let dialect = Dialect { commas: Commas::MarkDecimals, bare_units: BareUnits::Likely, has_euler: false };
-            formula.readings.extend(syntax::parse(text, dialect).ok().filter(Expr::is_number));
+            formula.readings.extend(read(text, dialect).ok().filter(Expr::is_number));
         }
         Ok(formula)
     }
@@ -74,9 +76,9 @@ impl Formula {
             Some(Dialect { bare_units, ..usual }).filter(|_| text.contains(char::is_alphabetic)),
             Some(Dialect { commas: Commas::Separate, ..usual }).filter(|_| text.contains(',')),
         ];
-        let first = syntax::parse(text, usual);
+        let first = read(text, usual);
         let mut readings: Vec<Expr> = first.iter().cloned().collect();
-        for reading in dialects.into_iter().flatten().filter_map(|dialect| syntax::parse(text, dialect).ok()) {
+        for reading in dialects.into_iter().flatten().filter_map(|dialect| read(text, dialect).ok()) {
             if !readings.contains(&reading) {
                 readings.push(reading);
             }
@@ -96,6 +98,15 @@ impl Formula {
     /// Whether it is one number as such, perhaps with a unit: `-1.5`, `\frac34` or `5 cm`, but not `\sqrt2`.
     pub fn is_number(&self) -> bool {
         self.readings.iter().any(Expr::is_number)
+    }
+
+    /// Whether it is a constant, or ends in one as `x = 5\sqrt2` does, so that a unit may follow it.
+    pub fn is_amount(&self) -> bool {
+        let last = match self.usual() {
+            Expr::Relation(sides, _) => sides.last(),
+            whole => Some(whole),
+        };
+        last.is_some_and(|last| last.is_scalar() && last.is_constant())
     }
 
     /// Whether it only names something, as `x`, `f(x)` and `(p, q)` do.
@@ -125,6 +136,10 @@ impl Formula {
     fn usual(&self) -> &Expr {
         &self.readings[0]
     }
+}
+
+fn read(text: &str, dialect: Dialect) -> Result<Expr> {
+    Ok(currency::attach(syntax::parse(text, dialect)?, text))
 }
 
 /// Compares answers. All its comparisons share one budget of work.

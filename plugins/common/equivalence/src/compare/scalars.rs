@@ -25,12 +25,17 @@ impl Comparison<'_> {
     pub(super) fn quantities(&mut self, given: &Expr, gold: &Expr) -> Result<bool> {
         let (given_amount, given_unit) = split(given);
         let (gold_amount, gold_unit) = split(gold);
-        let is_compatible = match (given_unit, gold_unit) {
-            (Some(Unit::Measure { size, dimensions }), Some(Unit::Measure { size: wanted, dimensions: same })) => {
-                let converted = Expr::Product(vec![given_amount.clone(), Expr::Number(size / wanted)]);
-                let amount = if size == wanted { &given_amount } else { &converted };
-                return Ok(dimensions == same && self.values(amount, &gold_amount)?);
+        if let Some(factors) = given_unit.zip(gold_unit).and_then(|(given, gold)| given.conversions(gold)) {
+            for factor in factors {
+                let converted =
+                    (factor != RBig::ONE).then(|| Expr::Product(vec![given_amount.clone(), Expr::Number(factor)]));
+                if self.values(converted.as_ref().unwrap_or(&given_amount), &gold_amount)? {
+                    return Ok(true);
+                }
             }
+            return Ok(false);
+        }
+        let is_compatible = match (given_unit, gold_unit) {
             (Some(Unit::Words(one)), Some(Unit::Words(other))) => one.iter().any(|word| other.contains(word)),
             (Some(Unit::Words(words)), Some(Unit::Degree)) | (Some(Unit::Degree), Some(Unit::Words(words))) => {
                 !is_radians(words)

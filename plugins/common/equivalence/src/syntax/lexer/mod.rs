@@ -6,7 +6,7 @@ use super::names::{self, CLOSE_SET, Command, NEW_ROW, OPEN_SET};
 use super::{Commas, Dialect, Token, numeral};
 use crate::{Error, Result};
 
-const SPELLED_OUT: [(&str, &str); 25] = [
+const SPELLED_OUT: [(&str, &str); 26] = [
     ("<=", "≤"),
     (">=", "≥"),
     ("\\not=", "≠"),
@@ -28,6 +28,7 @@ const SPELLED_OUT: [(&str, &str); 25] = [
     ("¾", "\\frac{3}{4}"),
     ("∛", "√[3]"),
     ("℃", "°C"),
+    ("¢", "\\text{ cents}"),
     ("np.", ""),
     ("math.", ""),
     ("a.m.", "\\text{am}"),
