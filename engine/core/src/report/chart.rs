@@ -1,9 +1,9 @@
 //! Lays out the two kinds of chart: curves over the steps, and rows of intervals.
 
 use super::curve::smoothed;
+use super::estimate::RecordedEstimate;
 use super::html::{number, shorten};
 use super::picture::{Anchor, Colour, Picture, Point, Shape};
-use super::record::RecordedEstimate;
 
 pub(super) const PALETTE: [Colour; 8] =
     [0x2563eb, 0xe8710a, 0x0f9d74, 0xc2338f, 0x7c5cdb, 0x0e9fc4, 0x8a6d1d, 0xd93636];

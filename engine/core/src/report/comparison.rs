@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::chart::{self, ChartSize, PALETTE, Series};
+use super::estimate::RecordedEstimate;
 use super::html::{self, ABSENT, element, optional, with_interval};
 use super::picture::{Colour, charts};
 use super::plots;
-use super::record::{FIGURES, Record, RecordedEstimate};
+use super::record::{FIGURES, Record};
 
 pub(super) fn page(records: &[Record]) -> String {
     let names: Vec<String> = records.iter().map(name).collect();

@@ -4,6 +4,7 @@ mod chart;
 mod comparison;
 mod completions;
 mod curve;
+mod estimate;
 mod groups;
 mod html;
 mod listing;

@@ -1,8 +1,9 @@
 //! The page of one run.
 
+use super::estimate::RecordedEstimate;
 use super::html::{self, Fold, element, fold, number, optional, shorten, signed, table, with_interval, wrap};
 use super::picture::charts;
-use super::record::{Record, RecordedEstimate};
+use super::record::Record;
 use super::{comparison, completions, plots};
 
 const MOST_WARNINGS: usize = 20;

@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use super::chart::{self, ChartSize, GREY, IntervalRow, Marks, PALETTE, Series};
 use super::curve::Curve;
+use super::estimate::RecordedEstimate;
 use super::html::shorten;
 use super::picture::{Colour, Picture};
-use super::record::{FIGURES, Record, RecordedEstimate, SFT_LOSS, reward_name};
+use super::record::{FIGURES, Record, SFT_LOSS, reward_name};
 
 const MOST_EVALUATIONS: usize = 60;
 const MOST_LEVELS: usize = 20;
