@@ -4,12 +4,15 @@ mod chart;
 mod comparison;
 mod completions;
 mod curve;
+mod estimate;
 mod groups;
 mod html;
+mod listing;
 mod page;
 mod picture;
 mod plots;
 mod record;
+mod sample;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

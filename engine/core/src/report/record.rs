@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::curve::Curve;
+use super::estimate::RecordedEstimate;
 use super::groups::Groups;
+use super::listing::Listing;
+use super::sample::SampleLine;
 use crate::{Error, Result};
 
 const METRICS: &str = "metrics.jsonl";
@@ -40,6 +43,7 @@ pub(super) struct Record {
     pub config: toml::Table,
     pub steps: Steps,
     pub groups: Groups,
+    pub listing: Listing,
     pub damaged_lines: u64,
     metrics_read: u64,
     samples_read: u64,
@@ -67,22 +71,6 @@ pub(super) struct Swap {
     pub step: u64,
     pub plugin: String,
     pub change: String,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct RecordedEstimate {
-    pub mean: f64,
-    pub interval: Option<(f64, f64)>,
-}
-
-impl RecordedEstimate {
-    /// From an evaluation, or from one of its metrics or levels.
-    pub fn of(json: &Value) -> Option<Self> {
-        [("reward", "reward_interval"), ("mean", "interval")].into_iter().find_map(|(mean, interval)| {
-            let interval = json[interval][0].as_f64().zip(json[interval][1].as_f64());
-            Some(Self { mean: json[mean].as_f64()?, interval })
-        })
-    }
 }
 
 impl Record {
@@ -124,8 +112,14 @@ impl Record {
         self.damaged_lines += read_appended(&metrics, &mut self.metrics_read, |line| self.steps.add(line))
             .map_err(Error::reading(&metrics))?;
         if !self.skips_samples {
-            self.damaged_lines += read_appended(&samples, &mut self.samples_read, |line| self.groups.add(line))
-                .map_err(Error::reading(&samples))?;
+            let add = |line: &[u8]| {
+                let line = SampleLine::read(line)?;
+                self.groups.add(&line);
+                self.listing.add(&line);
+                Some(())
+            };
+            self.damaged_lines +=
+                read_appended(&samples, &mut self.samples_read, add).map_err(Error::reading(&samples))?;
         }
         Ok(())
     }
