@@ -20,7 +20,6 @@ impl Steps {
     /// An `sh` block holds commands and a `text` block their output. Any other is the file that was named last.
     fn read() -> Self {
         let page = fs::read_to_string(format!("{REPOSITORY}/docs/tutorial.md")).unwrap();
-        // What comes before installs the tools, which `scripts/setup` has done.
         let (_, numbered) = page.split_once("\n## 1.").unwrap();
         let mut steps = Self::default();
         let mut file = String::new();
@@ -47,10 +46,10 @@ impl Steps {
 fn the_tutorial_goes_from_a_csv_to_an_exported_model() {
     let steps = Steps::read();
     let project = Project::empty();
-    let script = format!("source \"$1/scripts/env\"\nuse_plugin_tools\nPATH=$2:$PATH\n{}", steps.script);
+    let script = format!("PATH=$1:$PATH\n{}", steps.script);
     let engine_folder = Path::new(env!("CARGO_BIN_EXE_engine")).parent().unwrap();
     let mut shell = Command::new("bash");
-    shell.args(["-e", "-c", &script, "bash", REPOSITORY]).arg(engine_folder).current_dir(project.path(""));
+    shell.args(["-e", "-c", &script, "bash"]).arg(engine_folder).current_dir(project.path(""));
     shell.env("ENGINE_MODEL", TINY_MODEL).env("ENGINE_MAX_STEPS", "2").env("ENGINE_EVAL_TASKS", "2");
     let printed = String::from_utf8(shell.assert().success().get_output().stdout.clone()).unwrap();
 
