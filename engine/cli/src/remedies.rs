@@ -56,6 +56,10 @@ fn set(key: &str, value: &str) -> String {
     let (table, line) = match key.rsplit_once('.') {
         Some((table, "files")) => (table, format!("files = {value:?}")),
         Some((table, "models")) => (table, format!("models = {value}")),
+        // A shell would take the quotes out of the flag.
+        Some((table, "http")) => {
+            return format!("to allow that, add the line `http = {value}` under [{table}] in {DEFAULT_FILE}");
+        }
         _ => return flag,
     };
     format!("to allow that, add the line `{line}` under [{table}] in {DEFAULT_FILE}, or {flag}")

@@ -13,7 +13,7 @@ use crate::{
 wasmtime::component::bindgen!({
     path: "wit",
     world: "plugin",
-    imports: { "rollout:plugin/models": async },
+    imports: { "rollout:plugin/models": async, "rollout:plugin/http": async | trappable },
     exports: { default: async },
 });
 

@@ -56,7 +56,7 @@ pub enum LoadError {
     #[error("it needs the `{0}` grant")]
     MissingGrant(String),
     #[error(
-        "it needs `{}`, and this host can only grant `files` and `models`. \
+        "it needs `{}`, and this host can only grant `files`, `models` and `http`. \
          Correct the plugin's `needs`, or use a newer engine",
         printable(.0)
     )]

@@ -43,6 +43,7 @@ pub use episode::Episode;
 pub use error::{LoadError, StartError};
 pub use host::Grants;
 pub use host::caller::Caller;
+pub use host::http::{AllowedHost, HttpClient, HttpError, HttpGrant, HttpRequest, HttpResponse};
 pub use host::models::{Claim, Entailment, Models, NoModels};
 pub use limits::cpu_time::Stopwatch;
 pub use limits::semaphore::{Permit, Semaphore};

@@ -27,8 +27,11 @@ fn known_setting(key: &[String], value: Value) -> Result<Table, String> {
     let name = key.join(".");
     // A key may have been put there by mistake.
     let is_header = name.starts_with("openenv.headers");
-    let may_be_secret =
-        is_header || ["env", "openenv", "models.judge.url", "models.judge.api_key_env"].contains(&name.as_str());
+    let is_http_grant =
+        key[0] == "plugins" && key.get(2).is_some_and(|field| field == "http" || field == "http_headers_env");
+    let may_be_secret = is_header
+        || is_http_grant
+        || ["env", "openenv", "models.judge.url", "models.judge.api_key_env"].contains(&name.as_str());
     let setting =
         if may_be_secret || (key[0] == "models" && value.is_table()) { name } else { format!("{name} = {value}") };
     if key == ["plugins"] && !value.is_table() {

@@ -24,7 +24,8 @@ pub(crate) fn redact_fields(fields: &mut Map<String, Value>) {
     let is_server = fields.contains_key("transport");
     for (key, value) in fields {
         match (key.as_str(), &*value) {
-            ("config", Value::Object(_)) if is_plugin => *value = json!({}),
+            ("config" | "http_headers_env", Value::Object(_)) if is_plugin => *value = json!({}),
+            ("http", Value::Array(_)) if is_plugin => *value = json!([]),
             ("reset", Value::Object(_)) if is_server => *value = json!({}),
             ("env" | "url", Value::String(address)) if address.contains("://") => *value = json!(NO_ADDRESS),
             ("headers", Value::Object(headers)) if headers.values().all(Value::is_string) => *value = json!({}),
@@ -60,6 +61,7 @@ mod tests {
             "system_prompt": "/no_think",
             "plugin_paths": ["/home/ada/rewards/", "builtin:answer", "rewards/a.wasm", "/"],
             "plugins": [{"settings": {"enabled": true, "files": "/srv/db", "config": {"pin": 1234}}}],
+            "mine": {"enabled": true, "http": ["lab-7:80"], "http_headers_env": {"lab-7:80": {"X-Key": "KEY"}}},
             "levels": {"config": {"mean": 1}, "headers": {"mean": 0}},
             "env": "http://lab-7:8000",
             "openenv": {"transport": "auto", "reset": {"secret": "x"}},
@@ -70,6 +72,7 @@ mod tests {
             "system_prompt": "/no_think",
             "plugin_paths": ["rewards", "builtin:answer", "rewards/a.wasm", "."],
             "plugins": [{"settings": {"enabled": true, "files": "db", "config": {}}}],
+            "mine": {"enabled": true, "http": [], "http_headers_env": {}},
             "levels": {"config": {"mean": 1}, "headers": {"mean": 0}},
             "env": NO_ADDRESS,
             "openenv": {"transport": "auto", "reset": {}},

@@ -30,6 +30,20 @@ impl Redactor {
         self.secrets.iter().fold(body.to_owned(), |body, secret| body.replace(secret, PLACEHOLDER))
     }
 
+    /// The same, for a body that may not be text.
+    pub fn bytes(&self, mut body: Vec<u8>) -> Vec<u8> {
+        for secret in &self.secrets {
+            let mut hidden = Vec::with_capacity(body.len());
+            // A secret is text, so it lies within one run of valid UTF-8.
+            for chunk in body.utf8_chunks() {
+                hidden.extend_from_slice(chunk.valid().replace(secret, PLACEHOLDER).as_bytes());
+                hidden.extend_from_slice(chunk.invalid());
+            }
+            body = hidden;
+        }
+        body
+    }
+
     /// For the user to read: without any long part of a secret, short, and fit for a terminal.
     pub fn message(&self, message: &str) -> String {
         let message = self.body(message);
@@ -68,6 +82,7 @@ mod tests {
         redactor.add("pin7");
         let text = r"no/key-required, no\/key-required, pin7, required";
         assert_eq!(redactor.body(text), "[key], [key], [key], required");
+        assert_eq!(redactor.bytes(b"\xffpin7\xfe\0pin".to_vec()), b"\xff[key]\xfe\0pin");
         assert_eq!(redactor.message(text), "[key], [key], [key], [key]");
     }
 }

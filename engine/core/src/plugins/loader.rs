@@ -8,6 +8,7 @@ use rollout_sandbox::{LoadError, Sandbox};
 
 use super::LoadedPlugin;
 use super::error::PluginError;
+use super::http::http_grant;
 use super::models::HostModels;
 use super::native::NativeCode;
 use super::set::Plugins;
@@ -73,7 +74,7 @@ impl Loader {
     /// The error does not name the plugin.
     pub fn load(&self, name: &str, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin> {
         self.check_models(settings)?;
-        let grants = settings.grants(self.models.clone());
+        let grants = settings.grants(self.models.clone(), http_grant(name, settings)?);
         let load = || self.sandbox.load(&bytes, &settings.config, settings.limits(), grants);
         let component = self.workers.install(load).map_err(|error| match error {
             LoadError::MissingGrant(grant) => missing_grant(name, &grant),
@@ -99,6 +100,7 @@ pub(crate) fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names
 fn missing_grant(name: &str, grant: &str) -> Error {
     let (what, value) = match grant {
         "files" => ("read a folder", "FOLDER"),
+        "http" => ("send requests to a server", r#"["HOST:PORT"]"#),
         _ => ("use the host's models", "true"),
     };
     let key = format!("{}.{grant}", table_name(name));

@@ -8,12 +8,15 @@
 //! | `columns` | the columns that a plugin reads |
 //! | `groupwise` | keeping one bad completion from costing a group its scores |
 //! | `models` | the embedding, entailment and judge models that plugins may be granted |
+//! | `http` | the client and the keys behind the `http` grant; `no_http` stands in without the `http` feature |
 //! | `swap` | new versions, during a run |
 
 pub(crate) mod builtin;
 pub(crate) mod columns;
 mod error;
 mod groupwise;
+#[cfg_attr(not(feature = "http"), path = "no_http.rs")]
+mod http;
 mod loader;
 pub(crate) mod models;
 mod native;

@@ -24,7 +24,7 @@ pub(crate) struct Scorer {
 #[derive(Debug)]
 struct Workers {
     plain: ThreadPool,
-    /// For plugins with the `models` grant, which mostly wait. Many at once fill the models' batches.
+    /// For plugins with the `models` or `http` grant, which mostly wait. Many at once fill the models' batches.
     waiting: OnceLock<Option<ThreadPool>>,
     /// In both pools together no more guests compute than `plain` has threads.
     permits: Arc<Semaphore>,
@@ -33,8 +33,8 @@ struct Workers {
 impl Workers {
     fn pool_for(&self, reward: &LoadedReward) -> &ThreadPool {
         let start = || worker_pool(MAX_WAITING_GUESTS.max(self.plain.current_num_threads())).ok();
-        let uses_models = matches!(reward, LoadedReward::Plugin(plugin) if plugin.settings().models);
-        let waiting = uses_models.then(|| self.waiting.get_or_init(start).as_ref());
+        let may_wait = matches!(reward, LoadedReward::Plugin(plugin) if plugin.settings().may_wait());
+        let waiting = may_wait.then(|| self.waiting.get_or_init(start).as_ref());
         waiting.flatten().unwrap_or(&self.plain)
     }
 }

@@ -217,10 +217,10 @@ impl Setup {
     }
 }
 
-/// Has each plugin with the `models` grant score one made-up reply, before the policy is loaded. That loads the
-/// encoders it uses, and an outage ends the run here, in place of dropping its groups.
+/// Has each plugin with the `models` or `http` grant score one made-up reply, before the policy is loaded. That
+/// loads the encoders it uses, and an outage ends the run here, in place of dropping its groups.
 fn try_models(plugins: &Plugins, task: &Task) -> Result<()> {
-    for plugin in plugins.rewards().filter(|plugin| plugin.settings().models) {
+    for plugin in plugins.rewards().filter(|plugin| plugin.settings().may_wait()) {
         let outcome = plugin.component.evaluate(task, &[trial_reply()]).remove(0);
         if let Some(failure) = outcome.failure().filter(|failure| failure.kind == FailureKind::Unavailable) {
             return Err(Error::Engine(format!("the plugin `{}` cannot score: {failure}", plugin.name())));

@@ -1,9 +1,11 @@
-//! A guest's wait for a model.
+//! A guest's waits for a model, and for servers.
 
 use std::{
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
+
+use crate::limits::http_clock::HttpClock;
 
 /// How often a waiting guest's thread brings the clock up to date. A longer gap means that the process was stopped.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -13,6 +15,8 @@ const HEARTBEAT: Duration = Duration::from_millis(50);
 pub struct Caller {
     clock: Mutex<Clock>,
     changed: Condvar,
+    /// Its waits for servers have a limit of their own.
+    pub(crate) http: HttpClock,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +42,7 @@ impl Clock {
 
 impl Caller {
     pub fn new(budget: Duration) -> Self {
-        Self { clock: Mutex::new(Clock { left: budget, ..Clock::default() }), changed: Condvar::new() }
+        Self { clock: Mutex::new(Clock { left: budget, ..Clock::default() }), ..Self::default() }
     }
 
     /// At zero the guest is stopped, and nobody wants the answer any more.

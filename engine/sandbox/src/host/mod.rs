@@ -2,6 +2,7 @@
 
 pub(crate) mod caller;
 pub(crate) mod files;
+pub(crate) mod http;
 pub(crate) mod log;
 pub(crate) mod models;
 pub(crate) mod python;
@@ -10,8 +11,8 @@ pub(crate) mod wasi;
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    Caller, Failure, FailureKind, LoadError, Models, bindings::rollout::plugin::types, host::log::Log,
-    host::python::Interpreters, host::wasi::Wasi, limits::MemoryMeter, template::Template,
+    Caller, Failure, FailureKind, HttpGrant, LoadError, Models, bindings::rollout::plugin::types, host::http::Requests,
+    host::log::Log, host::python::Interpreters, host::wasi::Wasi, limits::MemoryMeter, template::Template,
 };
 
 /// What a plugin may reach. By default, nothing.
@@ -20,6 +21,7 @@ pub struct Grants {
     /// A folder to read.
     pub files: Option<PathBuf>,
     pub models: Option<Arc<dyn Models>>,
+    pub http: Option<Arc<HttpGrant>>,
 }
 
 impl Grants {
@@ -27,6 +29,7 @@ impl Grants {
         let granted = |need: &str| match need {
             "files" => Some(self.files.is_some()),
             "models" => Some(self.models.is_some()),
+            "http" => Some(self.http.is_some()),
             _ => None,
         };
         // No grant would help here, so this comes before asking for one.
@@ -46,6 +49,7 @@ pub(crate) struct Host {
     pub grants: Grants,
     /// Tells the watchdog whose time is passing.
     pub caller: Arc<Caller>,
+    pub http: Requests,
     pub python: Interpreters,
     pub wasi: Wasi,
 }
@@ -55,6 +59,7 @@ impl Host {
         let log = Log::default();
         Ok(Self {
             memory: MemoryMeter::new(template.limits.memory),
+            http: Requests::new(template.limits),
             python: Interpreters::new(&template.runtime, template.limits),
             wasi: Wasi::new(seed, &log, grants.files.as_deref())?,
             log,

@@ -1,6 +1,7 @@
 //! The limits on a call, and the meter behind the one on memory.
 
 pub(crate) mod cpu_time;
+pub(crate) mod http_clock;
 pub(crate) mod semaphore;
 pub(crate) mod watchdog;
 
@@ -24,6 +25,14 @@ pub(crate) const MAX_OPEN_FILES: usize = 16;
 /// The size of a pooled table. It holds outside the pool too, so that a guest cannot tell where it runs.
 pub(crate) const MAX_TABLE_ELEMENTS: usize = 1 << 20;
 
+/// The body of one HTTP request or response.
+pub(crate) const MAX_HTTP_BODY_BYTES: usize = 16 << 20;
+/// A request's URL, and all its headers together.
+pub(crate) const MAX_HTTP_HEAD_BYTES: usize = 64 << 10;
+pub(crate) const MAX_HTTP_REDIRECTS: usize = 10;
+/// One instance's requests that are under way at once. Each holds a thread and a socket, so the others queue.
+pub(crate) const MAX_HTTP_CONNECTIONS: usize = 6;
+
 /// Python's interpreters, held by one instance at once. Each may take the plugin's limit on memory.
 pub(crate) const MAX_INTERPRETERS: usize = 4;
 /// What one run of Python may print.
@@ -41,6 +50,8 @@ pub struct Limits {
     pub memory: u64,
     /// How long one call may keep the host's models working, on top of `timeout`.
     pub models_timeout: Duration,
+    /// How long one call may wait for HTTP responses, on top of `timeout`.
+    pub http_timeout: Duration,
     /// The work of all the Python that one call runs, on top of `timeout`.
     pub python_work: f64,
 }
@@ -51,6 +62,7 @@ impl Default for Limits {
             timeout: Duration::from_secs(2),
             memory: 256 * MIB,
             models_timeout: Duration::from_secs(60),
+            http_timeout: Duration::from_secs(60),
             python_work: 1000.0,
         }
     }

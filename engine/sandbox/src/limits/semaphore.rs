@@ -32,7 +32,8 @@ impl Semaphore {
         Permit(Arc::clone(self))
     }
 
-    /// Runs `calls` to guests under a permit, which a guest gives up for as long as it waits for a model.
+    /// Runs `calls` to guests under a permit, which a guest gives up for as long as it waits for a model or
+    /// a server.
     pub fn run_guest<T>(self: &Arc<Self>, calls: impl FnOnce() -> T) -> T {
         GUEST_PERMIT.set(Some(self.acquire()));
         let output = calls();

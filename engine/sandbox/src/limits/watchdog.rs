@@ -52,8 +52,8 @@ impl Watchdog {
         Ok(Self { timers: started.recv().map_err(io::Error::other)??, _stop_on_drop: stop })
     }
 
-    /// Runs `call` on this thread until it ends or its time does. While `caller` awaits a model, time passes on
-    /// its clock instead.
+    /// Runs `call` on this thread until it ends or its time does. While `caller` awaits a model or a server,
+    /// time passes on its clocks instead.
     ///
     /// This is not tokio's `block_on`, which panics on a thread that is already inside a runtime.
     pub fn run<T>(
@@ -68,11 +68,12 @@ impl Watchdog {
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         // Inside an app's tokio task, that task's cooperative budget must not stall the guest's timers.
         let mut call = pin!(tokio::task::unconstrained(call));
-        let Limits { timeout, models_timeout, .. } = time_budget.limits;
+        let Limits { timeout, models_timeout, http_timeout, .. } = time_budget.limits;
         let own_time = || thread_time().saturating_sub(excused.total());
         let start = own_time();
         let mut waited = Duration::ZERO;
         caller.allow(time_budget.total(models_timeout));
+        caller.http.allow(time_budget.total(http_timeout));
         loop {
             if let Poll::Ready(output) = call.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
@@ -84,6 +85,11 @@ impl Watchdog {
             }
             if caller.awaits_answer() {
                 without_permit(|| caller.wait());
+            } else if caller.http.is_running() {
+                without_permit(|| caller.http.park());
+                if caller.http.time_left().is_zero() {
+                    return Err(caller.http.ran_out());
+                }
             } else {
                 let parked = Instant::now();
                 // At most a tick, since an app's runtime holds back some wake-ups until its task yields.

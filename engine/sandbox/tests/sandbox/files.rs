@@ -19,7 +19,7 @@ fn granted() -> (Plugin, TempDir) {
     symlink("..", folder.join("up")).unwrap();
     symlink(root.path().join("secret"), folder.join("far")).unwrap();
     assert!(Command::new("mkfifo").arg(folder.join("pipe")).status().unwrap().success());
-    (load_bare(json!({}), ROOMY, Grants { files: Some(folder), models: None }).unwrap(), root)
+    (load_bare(json!({}), ROOMY, Grants { files: Some(folder), ..Grants::default() }).unwrap(), root)
 }
 
 #[test]

@@ -47,18 +47,18 @@ fn a_plugin_that_cannot_start_fails_at_load() {
 #[test]
 fn needs_are_checked_against_grants() {
     let folder = tempfile::tempdir().unwrap();
-    let files = Grants { files: Some(folder.path().into()), models: None };
+    let files = Grants { files: Some(folder.path().into()), ..Grants::default() };
     let both = Grants { models: Some(Arc::new(NoModels)), ..files.clone() };
     let load = |needs: &[&str], grants: &Grants| load_bare(json!({"needs": needs}), ROOMY, grants.clone());
     assert!(load(&["files", "models"], &both).is_ok());
     assert!(matches!(load(&["files"], &Grants::default()), Err(LoadError::MissingGrant(need)) if need == "files"));
     assert!(matches!(load(&["files", "models"], &files), Err(LoadError::MissingGrant(need)) if need == "models"));
     let unknown = load(&["models", "network"], &files).err().unwrap().to_string();
-    assert!(unknown.contains("needs `network`") && unknown.contains("`files` and `models`"), "{unknown}");
+    assert!(unknown.contains("needs `network`") && unknown.contains("`files`, `models` and `http`"), "{unknown}");
 
     fs::write(folder.path().join("file"), "").unwrap();
     for name in ["file", "missing"] {
-        let error = load(&[], &Grants { files: Some(folder.path().join(name)), models: None }).err().unwrap();
+        let error = load(&[], &Grants { files: Some(folder.path().join(name)), ..Grants::default() }).err().unwrap();
         assert!(error.to_string().contains(&format!("{name} cannot be opened")), "{error}");
     }
 }
@@ -66,7 +66,7 @@ fn needs_are_checked_against_grants() {
 #[test]
 fn describe_has_no_grants_and_init_has() {
     let folder = tempfile::tempdir().unwrap();
-    let grants = Grants { files: Some(folder.path().into()), models: Some(Arc::new(NoModels)) };
+    let grants = Grants { files: Some(folder.path().into()), models: Some(Arc::new(NoModels)), http: None };
     for (command, words) in [("entries .", "no `files` grant"), ("ls", "no folder"), ("embed a", "no `models` grant")] {
         let error = load_bare(json!({"on_describe": command}), ROOMY, grants.clone()).err().unwrap();
         assert!(error.to_string().contains(words), "{error}");

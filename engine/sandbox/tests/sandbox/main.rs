@@ -8,6 +8,7 @@ mod demonstrations;
 mod episodes;
 #[cfg(unix)]
 mod files;
+mod http;
 mod limits;
 mod loading;
 mod models;

@@ -26,7 +26,7 @@ impl Models for Fake {
 }
 
 fn with(models: impl Models + 'static, limits: Limits) -> Plugin {
-    load_bare(json!({}), limits, Grants { files: None, models: Some(Arc::new(models)) }).unwrap()
+    load_bare(json!({}), limits, Grants { models: Some(Arc::new(models)), ..Grants::default() }).unwrap()
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn ten_thousand_mixed_failures_leave_memory_flat() {
     alone("", || {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a"), "").unwrap();
-        let grants = Grants { files: Some(folder.path().into()), models: Some(Arc::new(NoModels)) };
+        let grants = Grants { files: Some(folder.path().into()), models: Some(Arc::new(NoModels)), http: None };
         let plugin = load_bare(json!({}), Limits { memory: 32 * MIB, ..ROOMY }, grants).unwrap();
         let hurried = bare(Limits { timeout: Duration::from_millis(250), ..ROOMY });
         let quick = [
@@ -106,7 +106,7 @@ impl Models for Stopping {
 #[test]
 fn a_wait_for_a_model_is_not_charged_while_the_process_is_stopped() {
     alone("", || {
-        let grants = Grants { files: None, models: Some(Arc::new(Stopping)) };
+        let grants = Grants { models: Some(Arc::new(Stopping)), ..Grants::default() };
         let limits = Limits { models_timeout: Duration::from_secs(2), ..HURRIED };
         assert_eq!(answer(&load_bare(json!({}), limits, grants).unwrap(), "judge a; say done"), "done");
     });

@@ -23,6 +23,7 @@ pub const ROOMY: Limits = Limits {
     timeout: Duration::from_secs(60),
     memory: 16 * MIB,
     models_timeout: Duration::from_secs(60),
+    http_timeout: Duration::from_secs(60),
     python_work: 500.0,
 };
 pub const HURRIED: Limits = Limits { timeout: Duration::from_millis(500), ..ROOMY };

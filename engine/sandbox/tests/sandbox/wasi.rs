@@ -17,7 +17,11 @@ fn there_is_no_network() {
     let plugin = bare(ROOMY);
     assert_unreached(|port| {
         assert_fails(&ask(&plugin, &format!("tcp {port}")), FailureKind::Plugin, "access-denied");
-        assert_fails(&ask(&plugin, &format!("http {port}")), FailureKind::Denied, "no network");
+        assert_fails(
+            &ask(&plugin, &format!("wasi-http GET http://127.0.0.1:{port}/")),
+            FailureKind::Denied,
+            "no `http` grant",
+        );
     });
     assert_fails(&ask(&plugin, "udp"), FailureKind::Plugin, "access-denied");
 }
@@ -68,7 +72,7 @@ fn a_component_from_cargos_wasip2_target_loads_as_it_comes() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a.txt"), "granted").unwrap();
     let bytes = fs::read(built.join("wasm32-wasip2/release/bare.wasm")).unwrap();
-    let grants = Grants { files: Some(folder.path().into()), models: None };
+    let grants = Grants { files: Some(folder.path().into()), ..Grants::default() };
     let plugin = SANDBOX.load(&bytes, &JsonObject::new(), ROOMY, grants).unwrap();
     assert_eq!(answer(&plugin, "std-sleep 5; std-cat a.txt"), "granted");
     assert_eq!(lines(&ask(&plugin, "std-print hello").log), ["info: hello"]);

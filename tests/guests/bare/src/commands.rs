@@ -3,6 +3,7 @@
 use std::{cell::Cell, fmt::Debug, hint::black_box, str::FromStr};
 
 use crate::{
+    requests,
     rollout::plugin::{
         files, log, models,
         types::{Failure, Message},
@@ -63,6 +64,10 @@ fn obey_one(command: &str) -> Result<String, Failure> {
             let question = Message { role: "user".into(), content: argument.into(), extra: "{}".into() };
             return Ok(models::judge(&[question], "{}")?.content);
         }
+        "ignoring" => drop(obey_one(argument)),
+        "http" => return requests::send(argument),
+        "wasi-http" => return requests::send_by_wasi(argument).map_err(fault),
+        "wasi-http-race" => return requests::race(argument).map_err(fault),
         _ => return system::obey(verb, argument).map_err(fault),
     }
     Ok(String::new())

@@ -3,6 +3,7 @@
 #![cfg(target_family = "wasm")]
 
 mod commands;
+mod requests;
 mod system;
 
 use commands::obey;
@@ -19,6 +20,7 @@ wit_bindgen::generate!({
             import rollout:plugin/log@0.1.0;
             import rollout:plugin/files@0.1.0;
             import rollout:plugin/models@0.1.0;
+            import rollout:plugin/http@0.1.0;
             export rollout:plugin/lifecycle@0.1.0;
             export rollout:plugin/reward@0.1.0;
             export rollout:plugin/environment@0.1.0;

@@ -9,7 +9,6 @@ use wasip2::{
         preopens,
         types::{Descriptor, DescriptorFlags, OpenFlags, PathFlags},
     },
-    http::{outgoing_handler, types as http},
     io::poll,
     random::random,
     sockets::{
@@ -74,12 +73,6 @@ pub fn obey(verb: &str, argument: &str) -> Result<String, String> {
             socket.subscribe().block();
         }
         "udp" => drop(create_udp_socket(IpAddressFamily::Ipv4).map_err(debug)?),
-        "http" => {
-            let request = http::OutgoingRequest::new(http::Fields::new());
-            request.set_scheme(Some(&http::Scheme::Http)).map_err(debug)?;
-            request.set_authority(Some(&format!("127.0.0.1:{argument}"))).map_err(debug)?;
-            outgoing_handler::handle(request, None).map_err(debug)?.subscribe().block();
-        }
         "std-print" => println!("{argument}"),
         "std-cat" => return std::fs::read_to_string(argument).map_err(debug),
         "std-sleep" => std::thread::sleep(Duration::from_millis(number(argument))),
@@ -89,7 +82,7 @@ pub fn obey(verb: &str, argument: &str) -> Result<String, String> {
     Ok(String::new())
 }
 
-fn debug(value: impl Debug) -> String {
+pub fn debug(value: impl Debug) -> String {
     format!("{value:?}")
 }
 

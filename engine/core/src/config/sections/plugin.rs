@@ -1,8 +1,9 @@
 //! The `[plugins.NAME]` table.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use rollout_sandbox::{Grants, Limits, Models, printable};
+use http::HeaderName;
+use rollout_sandbox::{AllowedHost, Grants, HttpGrant, Limits, Models, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::config::units::{byte_size, duration};
@@ -31,6 +32,15 @@ pub struct PluginSettings {
     /// How long one call may keep the host's models working.
     #[serde(with = "duration")]
     pub models_timeout: Duration,
+    /// A grant: HTTP requests to these hosts, such as `localhost:8080`, and to no others.
+    #[serde(deserialize_with = "hosts")]
+    pub http: Vec<String>,
+    /// By host, from a header to the variable that holds its value. A key is never a setting, since a run records those.
+    #[serde(deserialize_with = "header_variables")]
+    pub http_headers_env: BTreeMap<String, BTreeMap<String, String>>,
+    /// How long one call may wait for HTTP responses.
+    #[serde(with = "duration")]
+    pub http_timeout: Duration,
     /// The work of all the Python that one call runs, in billions of WASM instructions.
     #[serde(deserialize_with = "above_zero")]
     pub python_work: f64,
@@ -53,7 +63,7 @@ pub struct PluginSettings {
 
 impl Default for PluginSettings {
     fn default() -> Self {
-        let Limits { timeout, memory, models_timeout, python_work } = Limits::default();
+        let Limits { timeout, memory, models_timeout, http_timeout, python_work } = Limits::default();
         Self {
             enabled: true,
             weight: 1.0,
@@ -63,6 +73,9 @@ impl Default for PluginSettings {
             files: None,
             models: false,
             models_timeout,
+            http: Vec::new(),
+            http_headers_env: BTreeMap::new(),
+            http_timeout,
             python_work,
             timeout,
             memory,
@@ -80,12 +93,18 @@ impl PluginSettings {
             timeout: self.timeout,
             memory: self.memory,
             models_timeout: self.models_timeout,
+            http_timeout: self.http_timeout,
             python_work: self.python_work,
         }
     }
 
-    pub(crate) fn grants(&self, models: Arc<dyn Models>) -> Grants {
-        Grants { files: self.files.clone(), models: self.models.then_some(models) }
+    pub(crate) fn grants(&self, models: Arc<dyn Models>, http: Option<Arc<HttpGrant>>) -> Grants {
+        Grants { files: self.files.clone(), models: self.models.then_some(models), http }
+    }
+
+    /// Whether its grants let it spend most of a call waiting, for a model or a server.
+    pub(crate) fn may_wait(&self) -> bool {
+        self.models || !self.http.is_empty()
     }
 
     /// The same settings, usable from any folder.
@@ -152,6 +171,33 @@ fn above_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, 
     }
 }
 
+fn hosts<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let hosts = Vec::<String>::deserialize(deserializer)
+        .map_err(|_| serde::de::Error::custom(r#"it must be a list of hosts, such as ["localhost:8080"]"#))?;
+    for host in &hosts {
+        host.parse::<AllowedHost>().map_err(serde::de::Error::custom)?;
+    }
+    Ok(hosts)
+}
+
+const HTTP_HEADERS_RULE: &str = "it gives each host a table from headers to environment variables, which \
+    it names in capitals: http_headers_env = { \"localhost:8080\" = { Authorization = \"MY_TOKEN\" } }";
+
+/// The error quotes nothing, since a key may have been written in place of a variable's name.
+fn header_variables<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, BTreeMap<String, String>>, D::Error> {
+    let is_sound = |(header, variable): (&String, &String)| {
+        header.parse::<HeaderName>().is_ok()
+            && variable.starts_with(|first: char| !first.is_ascii_digit())
+            && variable.chars().all(|character| matches!(character, 'A'..='Z' | '0'..='9' | '_'))
+    };
+    match BTreeMap::<String, BTreeMap<String, String>>::deserialize(deserializer) {
+        Ok(hosts) if hosts.values().flatten().all(is_sound) => Ok(hosts),
+        _ => Err(serde::de::Error::custom(HTTP_HEADERS_RULE)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,7 +206,8 @@ mod tests {
     fn defaults_are_written_as_documented() {
         let text = toml::to_string(&PluginSettings::default()).unwrap();
         let expected = "enabled = true\nweight = 1.0\non_failure = \"worst\"\nmax_failed_steps = 3\nmodels = false\n\
-            models_timeout = \"1m\"\npython_work = 1000.0\ntimeout = \"2s\"\nmemory = \"256MiB\"\n\n[config]\n";
+            models_timeout = \"1m\"\nhttp = []\nhttp_timeout = \"1m\"\npython_work = 1000.0\ntimeout = \"2s\"\n\
+            memory = \"256MiB\"\nsandbox = true\nload_timeout = \"2m\"\n\n[http_headers_env]\n\n[config]\n";
         assert_eq!(text, expected);
     }
 
@@ -187,6 +234,10 @@ mod tests {
             ("memory = 'lots'", "such as \"256MiB\""),
             ("weight = nan", "finite"),
             ("python_work = 0", "above zero"),
+            ("http = true", "a list of hosts"),
+            ("http = ['localhost:8080/mcp']", "no path"),
+            ("http_headers_env = { Authorization = 'TOKEN' }", "gives each host a table"),
+            ("http_headers_env.localhost.Authorization = 'Bearer abc'", "in capitals"),
             ("range = [1, 0]", "such as [0, 1]"),
             ("on_failure = nan", "finite"),
             ("on_failure = 'zero'", "\"skip\""),
