@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::rc::Rc;
 
+use crate::http::{Request, Response};
 use crate::models::{Entailment, Options};
 use crate::{Failure, Message, Result, python};
 
 type Embed = dyn Fn(&str) -> Result<Vec<f32>>;
 type Entail = dyn Fn(&str, &str) -> Result<Entailment>;
 type Judge = dyn Fn(&[Message]) -> Result<Message>;
+type Server = dyn Fn(&Request) -> Result<Response>;
 
 #[derive(Default)]
 struct State {
@@ -19,14 +21,15 @@ struct State {
     embed: Option<Rc<Embed>>,
     entail: Option<Rc<Entail>>,
     judge: Option<Rc<Judge>>,
+    server: Option<Rc<Server>>,
 }
 
 thread_local! {
     static STATE: RefCell<State> = RefCell::default();
 }
 
-/// Answers this thread's calls to [`log`](crate::log), [`files`](crate::files) and [`models`](crate::models) until it
-/// is dropped. What it is not given fails as denied, as it does without a grant.
+/// Answers this thread's calls to [`log`](crate::log), [`files`](crate::files), [`models`](crate::models) and
+/// [`http`](crate::http) until it is dropped. What it is not given fails as denied, as it does without a grant.
 ///
 /// ```
 /// use rollout_plugin::{FakeHost, files, models};
@@ -65,6 +68,12 @@ impl FakeHost {
     /// Replies to each chat with this function.
     pub fn with_judge(self, judge: impl Fn(&[Message]) -> Result<Message> + 'static) -> Self {
         STATE.with_borrow_mut(|state| state.judge = Some(Rc::new(judge)));
+        self
+    }
+
+    /// Answers each HTTP request with this function.
+    pub fn with_http(self, server: impl Fn(&Request) -> Result<Response> + 'static) -> Self {
+        STATE.with_borrow_mut(|state| state.server = Some(Rc::new(server)));
         self
     }
 
@@ -146,6 +155,12 @@ pub(crate) mod imports {
 
     pub fn judge(messages: &[Message], _: &Options) -> Result<Message> {
         STATE.with_borrow(|state| state.judge.clone()).ok_or_else(|| denied("with_judge"))?(messages)
+    }
+
+    pub fn send(request: &Request) -> Result<Response> {
+        let server = STATE.with_borrow(|state| state.server.clone()).ok_or_else(|| denied("with_http"))?;
+        let response = server(request)?;
+        Ok(if response.url.is_empty() { Response { url: request.url.clone(), ..response } } else { response })
     }
 
     /// None is ever started.

@@ -9,6 +9,7 @@ pub struct Info {
     pub(crate) demonstrations: bool,
     pub(crate) files: bool,
     pub(crate) models: bool,
+    pub(crate) http: bool,
 }
 
 impl Info {
@@ -65,5 +66,11 @@ impl Info {
     #[must_use]
     pub fn needs_models(self) -> Self {
         Self { models: true, ..self }
+    }
+
+    /// The plugin uses [`http`](crate::http), so a missing grant is reported at load.
+    #[must_use]
+    pub fn needs_http(self) -> Self {
+        Self { http: true, ..self }
     }
 }

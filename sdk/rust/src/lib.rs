@@ -20,8 +20,8 @@
 //! ```
 //!
 //! Implement [`Plugin`] to have settings, to score a group at once, or to bring tasks, and [`Environment`] for
-//! episodes of several turns. [`log`], [`files`] and [`models`] reach the host; in `cargo test`, a `FakeHost` answers.
-//! [`python`] runs the model's code.
+//! episodes of several turns. [`log`], [`files`], [`models`] and [`http`] reach the host; in `cargo test`, a
+//! `FakeHost` answers. [`python`] runs the model's code.
 //! Either role may also `demonstrate` an expert's replies, which the module `testing` plays.
 
 mod environment;
@@ -33,6 +33,7 @@ pub mod files;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod guest;
+pub mod http;
 mod info;
 pub mod log;
 mod message;

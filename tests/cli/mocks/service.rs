@@ -19,6 +19,8 @@ pub const KEY: &str = "hf_Zq7vK2mXw9RtLp4sNc8Y";
 pub struct Request {
     /// The method and the path.
     pub line: String,
+    /// Its lines before the body.
+    pub head: Vec<String>,
     /// The value of the header that carries the key.
     pub credentials: String,
     pub body: String,
@@ -72,7 +74,13 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
         .read_to_string(&mut body)
         .ok()?;
     let credentials = header("authorization: ").or(header("x-trackio-write-token: ")).unwrap_or_default().to_owned();
-    Some(Request { line: head.first()?.strip_suffix(" HTTP/1.1")?.to_owned(), credentials, body, at: Instant::now() })
+    Some(Request {
+        line: head.first()?.strip_suffix(" HTTP/1.1")?.to_owned(),
+        head,
+        credentials,
+        body,
+        at: Instant::now(),
+    })
 }
 
 pub fn hang() -> String {

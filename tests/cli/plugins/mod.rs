@@ -10,6 +10,7 @@ mod failed_calls;
 mod failures;
 mod grants;
 mod host_models;
+mod http;
 mod judge;
 mod limits;
 mod odd_completions;

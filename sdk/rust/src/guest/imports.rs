@@ -1,7 +1,8 @@
 //! The host's capabilities, in the SDK's types.
 
-use super::bindings::rollout::plugin::{files, log, models, python};
+use super::bindings::rollout::plugin::{files, http, log, models, python};
 use super::convert::{all_into, json_text};
+use crate::http::{Request, Response};
 use crate::models::{Entailment, Options};
 use crate::python::{Execution, Options as PythonOptions, TestReport};
 use crate::{Message, Result};
@@ -41,6 +42,14 @@ pub fn entail(claims: &[(&str, &str)], options: &Options) -> Result<Vec<Entailme
 pub fn judge(messages: &[Message], options: &Options) -> Result<Message> {
     let reply = models::judge(&all_into(messages.iter().cloned()), &json_text(options.0.clone()));
     reply.map_err(|failure| failure.into_sdk())?.try_into()
+}
+
+pub fn send(request: &Request) -> Result<Response> {
+    let Request { method, url, headers, body, timeout } = request;
+    let options = crate::json!({"timeout": timeout.map(|timeout| timeout.as_secs_f64())}).to_string();
+    let response = http::send(method, url, headers, body, &options).map_err(|failure| failure.into_sdk())?;
+    let http::Response { status, url, headers, body, .. } = response;
+    Ok(Response { status, url, headers, body })
 }
 
 pub struct Interpreter(python::Interpreter);

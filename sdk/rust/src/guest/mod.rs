@@ -95,7 +95,11 @@ impl<P: Package> lifecycle::Guest for Component<P> {
                 ("tasks", either(|info| info.tasks)),
                 ("demonstrations", either(|info| info.demonstrations)),
             ]),
-            needs: names_of(&[("files", either(|info| info.files)), ("models", either(|info| info.models))]),
+            needs: names_of(&[
+                ("files", either(|info| info.files)),
+                ("models", either(|info| info.models)),
+                ("http", either(|info| info.http)),
+            ]),
             columns: reward.into_iter().chain(environment).flat_map(|info| info.columns).collect(),
             extra: NO_EXTRA.into(),
         })

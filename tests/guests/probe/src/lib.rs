@@ -8,7 +8,7 @@ use imports::{
     rollout::plugin::{files, log, models},
     wasi::{cli::environment, clocks::monotonic_clock, random::random},
 };
-use rollout_plugin::{Failure, Info, Message, Plugin, Prompt, Result, Rollout, Score, Split, Task};
+use rollout_plugin::{Failure, Info, Message, Plugin, Prompt, Result, Rollout, Score, Split, Task, http};
 use serde_json::{Value, json};
 
 #[derive(Default, serde::Deserialize)]
@@ -156,6 +156,10 @@ impl Probe {
             "clock" => Score::new(monotonic_clock::now() as f64),
             "random" => Score::new((random::get_random_u64() >> 11) as f64),
             "variables" => Score::new(environment::get_environment().len() as f64),
+            "post" => {
+                let response = http::Request::post(argument).with_json(&json!({"reply": rollout.reply()}))?.send()?;
+                Score::new(response.error_for_status()?.json()?)
+            }
             "grants" => {
                 let failures = [
                     files::entries(".").err(),
