@@ -12,7 +12,7 @@ use crate::{
     bindings::invalid,
     host::Host,
     limits::watchdog::TimeBudget,
-    limits::{MAX_HANDLES, MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
+    limits::{MAX_STACK_BYTES, MAX_TRANSFER_BYTES, MIB},
     runtime::{InstanceUse, Slot},
     template::{Linked, Template},
 };
@@ -113,8 +113,8 @@ impl Instance {
             return failure.clone();
         }
         if let Some(ResourceTableError::Full) = error.downcast_ref() {
-            let message =
-                format!("went over its limit of {MAX_HANDLES} WASI handles; close streams and timers after use");
+            let limit = self.store.data().wasi.max_handles();
+            let message = format!("went over its limit of {limit} WASI handles; close streams and timers after use");
             return Failure::new(FailureKind::Memory, message);
         }
         let cause = error.root_cause().to_string();

@@ -20,6 +20,9 @@ pub(crate) const MAX_PYTHON_STACK_BYTES: usize = 128 << 20;
 pub(crate) const MAX_TRANSFER_BYTES: u64 = 16 * MIB;
 /// WASI's streams, timers, files and the like, held by one instance at once.
 pub(crate) const MAX_HANDLES: usize = 1024;
+/// The same, once it has sent a request through `wasi:http`. JavaScript's `fetch` never closes several for each
+/// request, and one for each 8 KiB that it reads.
+pub(crate) const MAX_HANDLES_WITH_HTTP: usize = 1 << 16;
 /// Of those, files and folders. They count against the whole process's allowance, which is often 1024.
 pub(crate) const MAX_OPEN_FILES: usize = 16;
 /// The size of a pooled table. It holds outside the pool too, so that a guest cannot tell where it runs.

@@ -122,7 +122,13 @@ fn what_the_host_holds_for_a_guest_is_bounded() {
     let plugin = load_with(ROOMY, granted(|_, _| Ok(vec![b'x'; MIB as usize])));
     assert_eq!(answer(&plugin, &format!("{}say on", "wasi-http GET http://localhost:1/; ".repeat(20))), "on");
     let unread = "ignoring wasi-http GET http://localhost:1/ times=20";
-    assert_fails(&ask(&plugin, unread), FailureKind::Memory, "HTTP bodies past its limit of 16.00 MiB");
+    assert_fails(&ask(&plugin, unread), FailureKind::Memory, "responses past its limit of 16.00 MiB");
+    let headers = format!("ignoring wasi-http GET http://localhost:1/ times=400 name:{}", "x".repeat(60 << 10));
+    let empty = load_with(ROOMY, granted(|_, _| Ok(Vec::new())));
+    assert_fails(&ask(&empty, &headers), FailureKind::Memory, "responses past its limit of 16.00 MiB");
+    let leaking = |count: u32| ask(&empty, &format!("wasi-http GET http://localhost:1/; handles {count}"));
+    assert_eq!(leaking(60_000).value(), Some(1.0));
+    assert_fails(&leaking(70_000), FailureKind::Memory, "65536 WASI handles");
 
     let long = "x".repeat(65 << 10);
     for (command, kind) in [

@@ -1,11 +1,9 @@
-//! Bodies that the host holds for a guest. Without a bound, unread responses would be memory that no limit sees.
+//! Bodies and headers that the host holds for a guest. Unmetered, they would be memory that no limit sees.
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
-
-use bytes::Bytes;
 
 use crate::{
     Failure, FailureKind,
@@ -13,49 +11,66 @@ use crate::{
     limits::{MAX_HTTP_BODY_BYTES, MIB},
 };
 
-/// Sums one instance's buffers.
-pub(crate) struct BufferMeter {
+/// Sums one instance's reservations.
+struct Meter {
     limit: u64,
-    used: AtomicU64,
+    used: AtomicUsize,
 }
 
-impl BufferMeter {
-    pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicU64::new(0) })
+/// Bytes that count against an instance until this is dropped.
+pub(crate) struct Reservation {
+    bytes: usize,
+    meter: Arc<Meter>,
+}
+
+impl Reservation {
+    /// An instance's first, which is empty. It and all that are made from it share `limit`.
+    pub fn first(limit: u64) -> Self {
+        Self { bytes: 0, meter: Arc::new(Meter { limit, used: AtomicUsize::new(0) }) }
     }
 
-    pub fn buffer(self: &Arc<Self>) -> Buffer {
-        Buffer { bytes: Vec::new(), meter: Arc::clone(self) }
+    pub fn another(&self, bytes: usize) -> Result<Self, Failure> {
+        let mut other = Self { bytes: 0, meter: Arc::clone(&self.meter) };
+        other.grow(bytes)?;
+        Ok(other)
     }
 
-    /// `bytes` count until the last part of the result is dropped.
-    pub fn hold(self: &Arc<Self>, bytes: &[u8]) -> Result<Bytes, Failure> {
-        let mut buffer = self.buffer();
-        buffer.extend(bytes)?;
-        Ok(Bytes::from_owner(buffer))
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Failure> {
+        let Meter { limit, used } = &*self.meter;
+        self.bytes += bytes;
+        if (used.fetch_add(bytes, Relaxed) + bytes) as u64 <= *limit {
+            return Ok(());
+        }
+        let message = format!(
+            "held HTTP requests and responses past its limit of {:.2} MiB; the plugin's `memory` setting raises it",
+            *limit as f64 / MIB as f64
+        );
+        Err(Failure::new(FailureKind::Memory, message))
     }
 }
 
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.meter.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// A body. As the owner of a `Bytes`, it counts until the last part of that is dropped.
 pub(crate) struct Buffer {
     bytes: Vec<u8>,
-    meter: Arc<BufferMeter>,
+    reservation: Reservation,
 }
 
 impl Buffer {
+    pub fn new(reservation: Reservation) -> Self {
+        Self { bytes: Vec::new(), reservation }
+    }
+
     pub fn extend(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         if self.bytes.len() + bytes.len() > MAX_HTTP_BODY_BYTES {
-            return Err(invalid(format!("wrote an HTTP body over the limit of {} MiB", MAX_HTTP_BODY_BYTES >> 20)));
+            return Err(invalid(format!("has an HTTP body over the limit of {} MiB", MAX_HTTP_BODY_BYTES >> 20)));
         }
-        let BufferMeter { limit, used } = &*self.meter;
-        let added = bytes.len() as u64;
-        if used.fetch_add(added, Relaxed) + added > *limit {
-            used.fetch_sub(added, Relaxed);
-            let message = format!(
-                "held HTTP bodies past its limit of {:.2} MiB; the plugin's `memory` setting raises it",
-                *limit as f64 / MIB as f64
-            );
-            return Err(Failure::new(FailureKind::Memory, message));
-        }
+        self.reservation.grow(bytes.len())?;
         self.bytes.extend_from_slice(bytes);
         Ok(())
     }
@@ -64,11 +79,5 @@ impl Buffer {
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.meter.used.fetch_sub(self.bytes.len() as u64, Relaxed);
     }
 }

@@ -8,7 +8,7 @@ mod grant;
 use std::{sync::Arc, time::Duration};
 
 pub use allowed_host::AllowedHost;
-use buffer::BufferMeter;
+use buffer::{Buffer, Reservation};
 use bytes::Bytes;
 pub use client::{HttpClient, HttpError, HttpRequest, HttpResponse};
 pub use grant::HttpGrant;
@@ -27,16 +27,18 @@ use crate::{
 
 /// What a header costs beside its text, as in HTTP/2. It bounds how many there are.
 const HEADER_OVERHEAD_BYTES: usize = 32;
+/// About what a request's task and channels take.
+const REQUEST_OVERHEAD_BYTES: usize = 2 << 10;
 
 /// What one instance's requests share.
 pub(crate) struct Requests {
     connections: Arc<Semaphore>,
-    pub buffers: Arc<BufferMeter>,
+    pub memory: Reservation,
 }
 
 impl Requests {
     pub fn new(limits: Limits) -> Self {
-        Self { connections: Arc::new(Semaphore::new(MAX_HTTP_CONNECTIONS)), buffers: BufferMeter::new(limits.memory) }
+        Self { connections: Arc::new(Semaphore::new(MAX_HTTP_CONNECTIONS)), memory: Reservation::first(limits.memory) }
     }
 }
 
@@ -74,7 +76,8 @@ impl Host {
         let timeout = head.timeout;
         let clock = self.caller.http.clone();
         let connections = Arc::clone(&self.http.connections);
-        let buffers = Arc::clone(&self.http.buffers);
+        let head_bytes = REQUEST_OVERHEAD_BYTES + head.url.len() + head.method.len() + header_bytes(&head.headers);
+        let reservation = self.http.memory.another(head_bytes).map_err(RequestError::Fatal)?;
         Ok(async move {
             let request = HttpRequest { method, url, headers, body: body.await? };
             let connection = connections.acquire_owned().await;
@@ -82,8 +85,7 @@ impl Host {
                 // Held here, since a request that the guest gives up on still runs to its end.
                 let _connection = connection;
                 let (url, response) = grant.exchange(request, timeout, &clock)?;
-                let body = buffers.hold(&response.body).map_err(RequestError::Fatal)?;
-                Ok((url, HttpResponse { body, ..response }))
+                Ok((url, metered(response, reservation).map_err(RequestError::Fatal)?))
             });
             exchange.await.map_err(|error| {
                 let message = format!("the host's HTTP client crashed: {error}");
@@ -102,6 +104,15 @@ impl Host {
             }
         }
     }
+}
+
+/// The response counts against the instance until its body is read or dropped.
+fn metered(response: HttpResponse, mut reservation: Reservation) -> Result<HttpResponse, Failure> {
+    let headers = response.headers.iter();
+    reservation.grow(headers.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD_BYTES).sum())?;
+    let mut body = Buffer::new(reservation);
+    body.extend(&response.body)?;
+    Ok(HttpResponse { body: Bytes::from_owner(body), ..response })
 }
 
 fn checked_method(method: &str) -> Result<Method, RequestError> {

@@ -49,6 +49,10 @@ impl Wasi {
         self.clock.sleep()
     }
 
+    pub fn max_handles(&self) -> usize {
+        self.handles.max_capacity()
+    }
+
     pub fn reseed(&mut self, seed: u64) {
         mem::swap(self.context.random(), seeded(seed).build().random());
     }

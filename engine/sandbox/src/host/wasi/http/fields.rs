@@ -7,7 +7,11 @@ use wasmtime::{
 };
 
 use super::linking::{Interface, function, resource};
-use crate::{bindings::invalid, host::http::header_bytes, limits::MAX_HTTP_HEAD_BYTES};
+use crate::{
+    bindings::invalid,
+    host::http::{buffer::Reservation, header_bytes},
+    limits::MAX_HTTP_HEAD_BYTES,
+};
 
 type Entries = Vec<(String, Vec<u8>)>;
 type Handle = Resource<Fields>;
@@ -25,19 +29,24 @@ enum HeaderError {
     Immutable,
 }
 
-#[derive(Default)]
 pub(super) struct Fields {
     pub entries: Entries,
     is_immutable: bool,
+    /// For all that was ever added.
+    pub reservation: Reservation,
 }
 
 impl Fields {
-    pub fn immutable(entries: Entries) -> Self {
-        Self { entries, is_immutable: true }
+    fn new(entries: Entries, memory: &Reservation) -> Result<Self> {
+        Ok(Self { reservation: memory.another(header_bytes(&entries))?, entries, is_immutable: false })
     }
 
-    pub fn of_response(headers: &HeaderMap) -> Self {
-        Self::immutable(headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect())
+    pub fn of_response(headers: &HeaderMap, memory: &Reservation) -> Result<Self> {
+        Self::new(headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect(), memory)
+    }
+
+    pub fn immutable_copy(&self) -> Result<Self> {
+        Ok(Self { is_immutable: true, ..Self::new(self.entries.clone(), &self.reservation)? })
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = &Vec<u8>> {
@@ -55,6 +64,7 @@ impl Fields {
             return Ok(Err(HeaderError::InvalidSyntax));
         }
         self.entries.retain(|(name, _)| removed.is_none_or(|removed| !name.eq_ignore_ascii_case(removed)));
+        self.reservation.grow(header_bytes(&added))?;
         self.entries.extend(added);
         check_size(header_bytes(&self.entries))?;
         Ok(Ok(()))
@@ -70,12 +80,16 @@ fn check_size(bytes: usize) -> Result<()> {
 
 pub(super) fn define(types: &mut Interface) -> Result<()> {
     resource::<Fields>(types, "fields")?;
-    function(types, "[constructor]fields", |table, ()| Ok(table.push(Fields::default())?))?;
-    function(types, "[static]fields.from-list", |table, (entries,): (Entries,)| {
-        let mut fields = Fields::default();
+    types.func_wrap("[constructor]fields", |mut store, ()| {
+        let host = store.data_mut();
+        Ok((host.wasi.handles.push(Fields::new(Vec::new(), &host.http.memory)?)?,))
+    })?;
+    types.func_wrap("[static]fields.from-list", |mut store, (entries,): (Entries,)| {
+        let host = store.data_mut();
+        let mut fields = Fields::new(Vec::new(), &host.http.memory)?;
         Ok(match fields.edit(None, entries)? {
-            Ok(()) => Ok(table.push(fields)?),
-            Err(error) => Err(error),
+            Ok(()) => (Ok(host.wasi.handles.push(fields)?),),
+            Err(error) => (Err(error),),
         })
     })?;
     function(types, "[method]fields.get", |table, (this, name): (Handle, String)| {
@@ -98,7 +112,7 @@ pub(super) fn define(types: &mut Interface) -> Result<()> {
     })?;
     function(types, "[method]fields.entries", |table, (this,): (Handle,)| Ok(table.get(&this)?.entries.clone()))?;
     function(types, "[method]fields.clone", |table, (this,): (Handle,)| {
-        let entries = table.get(&this)?.entries.clone();
-        Ok(table.push(Fields { entries, is_immutable: false })?)
+        let copy = table.get(&this)?.immutable_copy()?;
+        Ok(table.push(Fields { is_immutable: false, ..copy })?)
     })
 }

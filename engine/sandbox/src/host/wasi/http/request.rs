@@ -25,15 +25,14 @@ use crate::{
         http::{RequestError, RequestHead, buffer::Buffer},
         wasi::Output,
     },
-    limits::MAX_HTTP_HEAD_BYTES,
+    limits::{MAX_HANDLES_WITH_HTTP, MAX_HTTP_HEAD_BYTES},
 };
 
 type Handle = Resource<Request>;
 
-#[derive(Clone, Debug, Default, ComponentType, Lift, Lower)]
+#[derive(Clone, Debug, ComponentType, Lift, Lower)]
 #[component(variant)]
 enum Method {
-    #[default]
     #[component(name = "get")]
     Get,
     #[component(name = "head")]
@@ -86,12 +85,12 @@ impl Scheme {
     }
 }
 
-#[derive(Default)]
 struct Request {
     method: Method,
     scheme: Option<Scheme>,
     authority: Option<String>,
     path: Option<String>,
+    /// Their reservation covers the other parts too.
     headers: Fields,
     /// Set once the guest has asked to write one.
     body: Option<oneshot::Receiver<Bytes>>,
@@ -132,11 +131,18 @@ pub(super) fn define(types: &mut Interface) -> Result<()> {
     resource::<Request>(types, "outgoing-request")?;
     function(types, "[constructor]outgoing-request", |table, (headers,): (Resource<Fields>,)| {
         let headers = table.delete(headers)?;
-        Ok(table.push(Request { headers, ..Request::default() })?)
+        Ok(table.push(Request {
+            method: Method::Get,
+            scheme: None,
+            authority: None,
+            path: None,
+            headers,
+            body: None,
+        })?)
     })?;
     function(types, "[method]outgoing-request.headers", |table, (this,): (Handle,)| {
-        let entries = table.get(&this)?.headers.entries.clone();
-        Ok(table.push(Fields::immutable(entries))?)
+        let headers = table.get(&this)?.headers.immutable_copy()?;
+        Ok(table.push(headers)?)
     })?;
     let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     part(types, "method", |request| &mut request.method, |method| method.name().len())?;
@@ -163,7 +169,9 @@ fn part<T: Clone + Lift + Lower + 'static>(
             let message = format!("wrote a URL or a method over the limit of {} KiB", MAX_HTTP_HEAD_BYTES >> 10);
             return Err(invalid(message).into());
         }
-        *field(table.get_mut(&this)?) = value;
+        let request = table.get_mut(&this)?;
+        request.headers.reservation.grow(length(&value))?;
+        *field(request) = value;
         Ok(Ok::<(), ()>(()))
     })
 }
@@ -178,7 +186,7 @@ fn define_body(types: &mut Interface) -> Result<()> {
         }
         let (finished, body) = oneshot::channel();
         request.body = Some(body);
-        let buffer = Arc::new(Mutex::new(Some(host.http.buffers.buffer())));
+        let buffer = Arc::new(Mutex::new(Some(Buffer::new(host.http.memory.another(0)?))));
         Ok((Ok(host.wasi.handles.push(Body { buffer, has_stream: false, finished })?),))
     })?;
     function(types, "[method]outgoing-body.write", |table, (this,): (Resource<Body>,)| {
@@ -249,6 +257,7 @@ fn handle(store: &mut StoreContextMut<Host>, arguments: &[Val]) -> Result<Val> {
     };
     match host.request(head, body) {
         Ok(answer) => {
+            host.wasi.handles.set_max_capacity(MAX_HANDLES_WITH_HTTP);
             let future = FutureResponse::start(answer, host.caller.http.clone());
             Ok(ok(new_handle(store, future)?))
         }

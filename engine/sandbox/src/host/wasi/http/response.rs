@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::HeaderMap;
 use wasmtime::{
     Result, StoreContextMut,
     component::{Resource, Val},
@@ -61,7 +60,7 @@ impl Pollable for FutureResponse {
 
 struct Response {
     status: u16,
-    headers: HeaderMap,
+    headers: Fields,
     /// Until it is consumed.
     body: Option<Bytes>,
 }
@@ -91,7 +90,7 @@ pub(super) fn define(types: &mut Interface) -> Result<()> {
         Ok(table.get(&this)?.status)
     })?;
     function(types, "[method]incoming-response.headers", |table, (this,): (Resource<Response>,)| {
-        let headers = Fields::of_response(&table.get(&this)?.headers);
+        let headers = table.get(&this)?.headers.immutable_copy()?;
         Ok(table.push(headers)?)
     })?;
     function(types, "[method]incoming-response.consume", |table, (this,): (Resource<Response>,)| {
@@ -140,6 +139,7 @@ fn take_response(store: &mut StoreContextMut<Host>, arguments: &[Val]) -> Result
     };
     let result = match *answer {
         Ok((_, HttpResponse { status, headers, body })) => {
+            let headers = Fields::of_response(&headers, &host.http.memory)?;
             ok(new_handle(store, Response { status: status.as_u16(), headers, body: Some(body) })?)
         }
         Err(error) => error_code(host.recoverable(error)?),
