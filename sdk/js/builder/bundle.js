@@ -55,7 +55,7 @@ function resolver(project, toolchain, refusals) {
       const found = id.startsWith("node:") ? null : await this.resolve(id, importer, { kind });
       const native = (found?.id ?? id).endsWith(".node");
       if (found && !found.external && !native) return found;
-      const advice = "Read data through `files`, and run models through `models`";
+      const advice = "Read data through `files`, run models through `models`, and call servers with `fetch`";
       const reason =
         native || isBuiltin(id)
           ? `${native ? "a native addon" : "a part of Node"}, which cannot run in WASM. ${advice}`

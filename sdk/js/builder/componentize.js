@@ -23,7 +23,7 @@ export function componentize({ code, locations }, { jco }) {
     mkdirSync(folder);
     writeFileSync(join(folder, BUNDLE_NAME), code);
     copyFileSync(new URL("../wit/plugin.wit", import.meta.url), join(folder, "plugin.wit"));
-    const options = ["--wit", "plugin.wit", "--out", "plugin.wasm", "--disable", "http", "fetch-event"];
+    const options = ["--wit", "plugin.wit", "--out", "plugin.wasm", "--disable", "fetch-event"];
     const run = spawnSync(process.execPath, [jco, "componentize", BUNDLE_NAME, ...options], {
       cwd: folder,
       env: { ...process.env, TMPDIR: scratch },

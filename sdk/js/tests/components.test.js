@@ -26,6 +26,15 @@ async function score(name, rows, settings) {
   return stdout.match(/.+/g).map((line) => JSON.parse(line).plugins[name]);
 }
 
+/** Starts a server for the length of a test, and gives its URL and the setting that grants it to a plugin. */
+async function serve(t, name, respond) {
+  const server = createServer(respond);
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  const host = `127.0.0.1:${server.address().port}`;
+  return { url: `http://${host}/`, grant: [`plugins.${name}.http=["${host}"]`] };
+}
+
 /** The error of a plugin that fetches from a listener of ours, which must see no connection from it. */
 async function fetchError(name) {
   let connections = 0;
@@ -195,8 +204,43 @@ describe("a project with several files and a CommonJS dependency", () => {
     await succeeds(run(process.env.ROLLOUT_ENGINE, args, { cwd }));
   });
 
-  test("fetch is denied", async () => {
+  test("without the grant fetch is denied, though the plugin catches errors", async () => {
     assert.equal((await fetchError("probe")).kind, "denied");
+  });
+
+  test("fetch sends headers and a body, and follows a redirect", async (t) => {
+    const { url, grant } = await serve(t, "probe", async (request, response) => {
+      const body = Buffer.concat(await request.toArray());
+      if (request.url === "/") response.writeHead(307, { Location: "/echo" }).end();
+      else response.writeHead(201, { "X-Seen": request.headers["x-own"] }).end(body);
+    });
+    assert.deepEqual(await notes([{ completion: "post", url }], grant), [[201, "mine", true]]);
+  });
+
+  test("fetches overlap, and one can be aborted", async (t) => {
+    const waiting = [];
+    const { url, grant } = await serve(t, "probe", (request, response) => {
+      if (request.url !== "/") waiting.push(() => response.end(request.url.slice(2)));
+      if (waiting.length === 3) for (const answer of waiting.splice(0)) answer();
+    });
+    const rows = ["together", "impatient"].map((completion) => ({ completion, url }));
+    assert.deepEqual(await notes(rows, grant), [[1, 2, 3], "TimeoutError"]);
+  });
+
+  test("one instance can read a large response, and many", async (t) => {
+    let requests = 0;
+    const { url, grant } = await serve(t, "probe", (_, response) =>
+      response.end(Buffer.alloc(requests++ ? 1 : 2 ** 24)),
+    );
+    const [{ value, error }] = await probe([{ completion: "download", url }], grant);
+    assert.equal(error ?? value, 2 ** 24 + 599);
+  });
+
+  test("a server that hangs up is an outage, and its cause is logged", async (t) => {
+    const { url, grant } = await serve(t, "probe", (request) => request.socket.destroy());
+    const { stdout, stderr } = await succeeds(runScore("probe", [{ completion: "together", url }], grant));
+    assert.equal(JSON.parse(stdout).plugins.probe.error.kind, "unavailable");
+    assert.match(stderr, /no answer from http:.*: connection (closed|reset)/i);
   });
 });
 
@@ -209,10 +253,14 @@ test("a single groupwise file scores its group at once", async () => {
   );
 });
 
-test("a stock jco component loads and scores, and its fetch connects to nothing", async () => {
+test("a stock jco component loads and scores, and its fetch needs the grant", async (t) => {
   const source = join(fixtures, "stock.js");
   await succeeds(run("jco", ["componentize", source, "--wit", join(sdk, "../../wit"), "--out", wasm("stock")]));
   assert.ok(readFileSync(wasm("stock")).includes("wasi:http/outgoing-handler"));
   assert.equal((await score("stock", ["four"]))[0].value, 4);
-  assert.match((await fetchError("stock")).message, /plugins have no network/);
+  assert.match((await fetchError("stock")).message, /no `http` grant/);
+  let requests = 0;
+  const { url, grant } = await serve(t, "stock", (_, response) => response.end(String(++requests)));
+  assert.equal((await score("stock", [{ completion: "four", url }], grant))[0].value, 4);
+  assert.equal(requests, 1);
 });
