@@ -13,7 +13,7 @@ from . import BuildError, expert, trl
 from .coroutines import resolve
 from .settings import Settings, parameters_of
 
-_GRANTS = ("files", "models")
+_GRANTS = ("files", "models", "http")
 
 
 @dataclass
@@ -50,7 +50,7 @@ def discover(module: ModuleType) -> Definition:
             raise BuildError(f"`{attribute}` must be a list of names, not {names!r}")
     for grant in definition.plugin.needs:
         if grant not in _GRANTS:
-            raise BuildError(f'`needs` holds {grant!r}, but the grants are "files" and "models"')
+            raise BuildError(f'`needs` holds {grant!r}, but the grants are "files", "models" and "http"')
     return definition
 
 

@@ -1,17 +1,19 @@
-"""Connects `files`, `models`, `python` and `logging` to the engine. Calling the engine during the build would trap."""
+"""Connects the SDK's modules, `urllib` and `logging` to the engine. Calling the engine during the build would trap."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from componentize_py_types import Err
-from wit_world.imports import files, log, models, python
+from wit_world.imports import files, http, log, models, python
 
 from rollout_plugin import Failure, Message, _host
+from rollout_plugin.http import Request, Response
 from rollout_plugin.models import Entailment
 from rollout_plugin.python import Execution, TestReport
 
-from . import wire
+from . import urlopen, wire
 from .results import as_text
 
 
@@ -50,6 +52,13 @@ def _judge(messages: list[Message], **options: object) -> Message:
     return wire.read_message(_call(models.judge, wire.write_messages(messages), _options(options)))
 
 
+def _send(request: Request) -> Response:
+    method, url = as_text(request.method, "a method"), as_text(request.url, "a URL")
+    headers = [(as_text(name, "a header"), as_text(value, f"`{name}`")) for name, value in request.headers.items()]
+    response = _call(http.send, method, url, headers, bytes(request.body), _options({"timeout": request.timeout}))
+    return Response(response.status, bytes(response.body), headers=response.headers, url=response.url)
+
+
 def _run(interpreter: python.Interpreter, code: str, stdin: str, **options: object) -> Execution:
     run = _call(interpreter.run, as_text(code, "the code"), as_text(stdin, "the input"), _options(options))
     return Execution(run.status, run.stdout, run.stderr, run.error, run.stopped, run.memory, run.work)
@@ -68,10 +77,14 @@ def connect() -> None:
         "models.embed": _embed,
         "models.entail": _entail,
         "models.judge": _judge,
+        "http.send": _send,
         "python.start": lambda **options: _call(python.Interpreter.start, _options(options)),
         "python.run": _run,
         "python.test": _test,
         "python.close": lambda interpreter: interpreter.__exit__(None, None, None),
     }
+    # Any other Python has sockets of its own.
+    if sys.platform == "wasi":
+        urlopen.install()
     # A handler from the author's `basicConfig` would repeat each line on standard error.
     logging.root.handlers = [_LogHandler()]

@@ -9,7 +9,7 @@ Derive from `Reward` or `Environment` for more. `rollout_plugin.testing` fakes t
 a plugin's expert.
 """
 
-from . import files, models, python
+from . import files, http, models, python
 from ._failure import Failure, FailureKind
 from ._plugin import Environment, Reward, options
 from ._records import Message, Opening, Outcome, Prompt, Rollout, Score, Split, Task, Turn
@@ -29,6 +29,7 @@ __all__ = [
     "Task",
     "Turn",
     "files",
+    "http",
     "models",
     "options",
     "python",

@@ -16,7 +16,7 @@ class Plugin:
     columns: ClassVar[Sequence[str]] = ()
     """The dataset's columns that the plugin reads, for the engine's messages."""
     needs: ClassVar[Sequence[str]] = ()
-    """The grants that it needs, of "files" and "models"."""
+    """The grants that it needs, of "files", "models" and "http"."""
 
     @classmethod
     def needs_for(cls, config: Mapping[str, Any]) -> Sequence[str]:

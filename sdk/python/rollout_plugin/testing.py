@@ -1,7 +1,8 @@
-"""For unit tests: fakes of the engine's `files` and `models`, as context managers, and ways to try an expert."""
+"""For unit tests: fakes of `files`, `models` and `http`, as context managers, and ways to try an expert."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -9,9 +10,10 @@ from . import _host
 from ._failure import Failure
 from ._playing import Demonstration, play_expert, score_expert
 from ._records import Message
+from .http import Request, Response
 from .models import Entailment
 
-__all__ = ["Demonstration", "fake_files", "fake_models", "play_expert", "score_expert"]
+__all__ = ["Demonstration", "fake_files", "fake_http", "fake_models", "play_expert", "score_expert"]
 
 
 def fake_files(contents: Mapping[str, str | bytes]) -> AbstractContextManager[None]:
@@ -53,6 +55,16 @@ def fake_models(
     return _faking(
         {"models.embed": embed or absent, "models.entail": entail or absent, "models.judge": judge or absent}
     )
+
+
+def fake_http(server: Callable[[Request], Response]) -> AbstractContextManager[None]:
+    """Makes `http` answer each request with this function."""
+
+    def send(request: Request) -> Response:
+        response = server(request)
+        return replace(response, url=response.url or request.url)
+
+    return _faking({"http.send": send})
 
 
 def _inside(path: str) -> PurePosixPath:

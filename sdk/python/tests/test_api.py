@@ -2,8 +2,8 @@
 
 import pytest
 
-from rollout_plugin import Failure, Message, Rollout, Task, files, models
-from rollout_plugin.testing import fake_files, fake_models
+from rollout_plugin import Failure, Message, Rollout, Task, files, http, models
+from rollout_plugin.testing import fake_files, fake_http, fake_models
 
 
 def kind_of(call, *arguments):
@@ -47,3 +47,24 @@ def test_models_can_be_faked():
         with pytest.raises(TypeError, match="a list of texts"):
             models.embed("one text")
     assert kind_of(models.judge, "Good") == "denied"
+
+
+def test_http_can_be_faked():
+    def server(request):
+        return http.Response(200, request.body, headers=[("X-Type", request.headers.get("content-type", "none"))])
+
+    with fake_http(server):
+        response = http.post("http://localhost:1/a", json=[1])
+        assert response.json() == [1]
+        assert (response.header("x-type"), response.url) == ("application/json", "http://localhost:1/a")
+        assert http.post("http://localhost:1/", body="é", headers={"Content-Type": "own"}).header("X-Type") == "own"
+        assert kind_of(http.get("http://localhost:1/").json) == "plugin"
+        with pytest.raises(TypeError, match="not both"):
+            http.post("http://localhost:1/", body="a", json="a")
+    assert kind_of(http.get, "http://localhost:1/") == "denied"
+
+
+def test_a_status_says_whose_fault_it_was():
+    assert http.Response(304).raise_for_status().status == 304
+    kinds = [kind_of(http.Response(status).raise_for_status) for status in (400, 404, 408, 429, 503)]
+    assert kinds == ["plugin"] * 2 + ["unavailable"] * 3

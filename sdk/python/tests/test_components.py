@@ -1,9 +1,13 @@
 """Builds real components, and runs them through the engine."""
 
 import shutil
+import ssl
+import sys
 
 import pytest
-from support import SDK, Component
+from support import SDK, Component, run, serving
+
+from rollout_plugin.http import Response
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +76,54 @@ def test_an_exception_comes_back_with_the_authors_frames(probe):
 def test_no_failure_is_a_bare_trap(probe, method, kind, message):
     error = ask(probe, method)["error"]
     assert error["kind"] == kind and message in error["message"]
+
+
+def echo(request):
+    if request.url == "/echo":
+        return Response(200, request.body, headers=[("X-Seen", request.headers["content-type"])])
+    return {"/moved": Response(307, headers=[("Location", "/echo")]), "/missing": Response(404)}.get(request.url)
+
+
+def request_all(probe, host, requests):
+    return probe.score([{"completion": method, "url": url} for method, url in requests], f'http=["{host}"]')
+
+
+def test_the_client_and_urlopen_reach_a_granted_host(probe):
+    with serving(echo) as host:
+        paths = [("posts", "moved"), ("opens", "moved"), ("opens", "missing"), ("swallows", "down"), ("opens", "down")]
+        *scores, swallowed, down = request_all(probe, host, [(how, f"http://{host}/{path}") for how, path in paths])
+    assert [(score["value"], score["note"]) for score in scores] == [
+        (200, f"http://{host}/echo application/json {{'reply': 'é'}}"),
+        (200, f"http://{host}/echo application/x-www-form-urlencoded b'[1]'"),
+        (404, "Not Found"),
+    ]
+    assert swallowed["note"].startswith(f"no answer from http://{host}: ")
+    assert down["error"] == {"kind": "unavailable", "message": swallowed["note"]}
+
+
+def test_another_host_is_denied_whatever_the_plugin_catches(probe):
+    seen = []
+    with serving(echo) as granted, serving(seen.append) as other:
+        scores = request_all(probe, granted, [("posts", f"http://{other}/"), ("swallows", f"https://{other}/")])
+    assert [score["error"]["kind"] for score in scores] == ["denied", "denied"]
+    assert f'add "{other}"' in scores[1]["error"]["message"]
+    assert not seen
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("openssl"), reason="it needs a certificate to trust")
+def test_urlopen_speaks_https_to_a_server_that_the_machine_trusts(probe, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    run("openssl", "req", *options.split(), *extensions.split(), "-keyout", key, "-out", certificate, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with serving(echo, tls) as host:
+        [untrusted] = request_all(probe, host, [("opens", f"https://{host}/echo")])
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        [trusted] = request_all(probe, host, [("opens", f"https://{host}/echo")])
+    assert "certificate" in untrusted["error"]["message"]
+    assert trusted["note"] == f"https://{host}/echo application/x-www-form-urlencoded b'[1]'"
 
 
 def test_print_and_logging_reach_the_log_once(probe):

@@ -8,7 +8,20 @@ import sys
 from dataclasses import dataclass
 from datetime import datetime
 
-from rollout_plugin import Environment, Failure, Message, Opening, Outcome, Reward, Score, Task, Turn, files, models
+from rollout_plugin import (
+    Environment,
+    Failure,
+    Message,
+    Opening,
+    Outcome,
+    Reward,
+    Score,
+    Task,
+    Turn,
+    files,
+    http,
+    models,
+)
 from rollout_plugin.python import Interpreter
 
 logging.basicConfig(level=logging.DEBUG)
@@ -88,6 +101,25 @@ class Probe(Reward, Environment):
 
     def judges(self, task):
         return len(models.judge("Is it good?", temperature=0).content)
+
+    def posts(self, task):
+        response = http.post(task.column("url", str), json={"reply": "é"}, headers={"X-Own": "1"}, timeout=30)
+        return Score(response.status, note=f"{response.url} {response.header('X-Seen')} {response.json()}")
+
+    def opens(self, task):
+        # By name, so that it is first imported during the call.
+        urllib = importlib.import_module("urllib.request")
+        try:
+            with urllib.urlopen(task.column("url", str), b"[1]", timeout=30) as response:
+                return Score(response.status, note=f"{response.url} {response.getheader('X-Seen')} {response.read()}")
+        except urllib.HTTPError as error:
+            return Score(error.code, note=error.reason)
+
+    def swallows(self, task):
+        try:
+            return self.opens(task)
+        except OSError as error:
+            return Score(0, note=str(error.reason))
 
     def runs_python(self, task):
         # More in turn than it may have at once.
