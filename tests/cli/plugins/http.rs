@@ -127,7 +127,8 @@ fn any_other_host_ends_the_call_though_the_guest_ignores_errors() {
     let only_https = granting(&[&format!("https://{}", host(&granted))], "");
     check(&only_https, "ignoring ", &[(plain.clone(), "denied: ".to_owned())]);
     let no_grant = format!(
-        "denied: tried to reach {}, and this plugin has no `http` grant. To allow that, give it the setting `http = [\"{}\"]`",
+        "denied: tried to reach {}, and this plugin has no `http` grant. To allow that, give it the setting \
+         `http = [\"{}\"]`",
         granted.url,
         host(&granted)
     );

@@ -35,7 +35,7 @@ pub struct PluginSettings {
     /// A grant: HTTP requests to these hosts, such as `localhost:8080`, and to no others.
     #[serde(deserialize_with = "hosts")]
     pub http: Vec<String>,
-    /// By host, from a header to the variable that holds its value. A key is never a setting, since a run records those.
+    /// By host, from a header to the variable that holds its value. A key is no setting, since a run records those.
     #[serde(deserialize_with = "header_variables")]
     pub http_headers_env: BTreeMap<String, BTreeMap<String, String>>,
     /// How long one call may wait for HTTP responses.

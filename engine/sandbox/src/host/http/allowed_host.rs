@@ -110,7 +110,7 @@ mod tests {
             ("[::1]:8080", "http://[0:0::1]:8080/"),
             ("[::1]", "https://[::1]/"),
             ("127.0.0.1:8080", "http://0x7f.1:8080/"),
-            ("bücher.test", "https://xn--bcher-kva.test/"),
+            ("bücher.test", "https://BÜCHER.test/"),
         ] {
             assert!(allows(entry, url), "{entry} {url}");
             assert!(allows(&AllowedHost::entry_for(&url.parse().unwrap()), url), "{url}");

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use http::{HeaderMap, Method, StatusCode, header};
 use url::Url;
 
 use super::{AllowedHost, HttpClient, HttpError, HttpRequest, HttpResponse};
@@ -27,7 +27,7 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 /// Another `Host` could reach another site at the same address, and a compressed response could hide a key.
-const SET_BY_HOST: [HeaderName; 4] = [header::HOST, header::CONTENT_LENGTH, header::ACCEPT_ENCODING, header::EXPECT];
+const SET_BY_HOST: [&str; 4] = ["accept-encoding", "content-length", "expect", "host"];
 
 /// The hosts that a plugin may send requests to, and what sends them.
 pub struct HttpGrant {
