@@ -115,7 +115,8 @@ class Scorer:
         return Scored(answer["training_reward"], has_failed, metrics)
 
     def _log(self, text: str, level: str) -> None:
-        if level in ("warn", "error") and text not in self._warned and self._plugin_warnings < _MOST_PLUGIN_WARNINGS:
+        is_warning = level in ("warn", "error", "denied")
+        if is_warning and text not in self._warned and self._plugin_warnings < _MOST_PLUGIN_WARNINGS:
             self._plugin_warnings += 1
             self.warn_once(text)
         else:

@@ -26,7 +26,7 @@ impl PluginLogs {
         let shown = self.0.entry(plugin.to_owned()).or_default();
         let is_shown = match line.level.as_str() {
             "debug" => return None,
-            "warn" | "error" => shown.warnings.len() < MOST_WARNINGS && shown.warnings.insert(line.text.clone()),
+            "warn" | "error" | "denied" => shown.warnings.len() < MOST_WARNINGS && shown.warnings.insert(line.text.clone()),
             _ => {
                 shown.lines += 1;
                 shown.lines <= MOST_LINES

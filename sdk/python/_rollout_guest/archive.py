@@ -32,7 +32,9 @@ class Archive:
         names = {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
         names -= {*self.modules, *but, "__main__"}
         # Reading every package's metadata takes time, and most plugins use none.
-        requirements = _requirements() if any(getattr(sys.modules.get(name), "__file__", None) for name in names) else {}
+        requirements = (
+            _requirements() if any(getattr(sys.modules.get(name), "__file__", None) for name in names) else {}
+        )
         pending = list(names)
         while pending:
             required = requirements.get(pending.pop(), set()) - names

@@ -12,12 +12,13 @@ from typing import Any, NoReturn
 
 own_files: set[str] = set()
 reached: list[str] = []
+_collecting: list[int] = []
 # What the user's own Python has, and this one does not.
 _ABSENT = {"_ctypes", "_ssl", "fcntl", "grp", "mmap", "pwd", "resource", "termios"}
 
 WAY_OUT = "A Python file that you trust can run in your own interpreter, with the plugin's setting `sandbox = false`"
 _PROCESSES = "started a process, and the sandbox has none. To run a model's code, use `rollout_plugin.python`"
-_NETWORK = "opened a socket, and the sandbox has none. With the `http` grant, `urllib.request` works"
+_NETWORK = "opened a socket, and the sandbox has none. With the `http` grant, `requests` and `urllib.request` work"
 _BETWEEN_PROCESSES = ("Array", "Event", "Lock", "Manager", "Pipe", "Pool", "Queue", "SimpleQueue", "Value")
 # These look around, and do without what they do not find.
 _PROBING = {"_frozen_importlib_external", "gettext", "importlib", "linecache", "mimetypes", "platform", "uuid"}
@@ -27,10 +28,12 @@ _PROBING = {"_frozen_importlib_external", "gettext", "importlib", "linecache", "
 def collected() -> Iterator[list[str]]:
     """Takes what is reached for inside the block out of `reached`."""
     start = len(reached)
+    _collecting.append(start)
     taken: list[str] = []
     try:
         yield taken
     finally:
+        _collecting.pop()
         taken += reached[start:]
         del reached[start:]
 
@@ -45,7 +48,8 @@ def note(what: str, by_libraries_too: bool = True) -> None:
         if package != __package__ and package not in sys.stdlib_module_names:
             break
         frame = frame.f_back
-    if frame and (by_libraries_too or frame.f_code.co_filename in own_files):
+    # A library may look around as it is imported.
+    if frame and ((by_libraries_too and not _collecting) or frame.f_code.co_filename in own_files):
         _add(frame, what)
 
 

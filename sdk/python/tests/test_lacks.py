@@ -65,11 +65,13 @@ def test_a_file_that_a_granted_folder_does_not_hold_is_no_lack(folder):
     [
         swallowing("subprocess.run('true')"),
         "try:\n    import numpy\nexcept ImportError:\n    numpy = None\ndef reward(t, r):\n    return bool(numpy)",
-        "from rollout_plugin import files\ndef reward(t, r):\n    try:\n        files.size('a')\n    finally:\n        return 0",
+        swallowing("from rollout_plugin import files; files.size('a')"),
     ],
 )
 def test_the_user_is_told_and_a_dry_run_fails(folder, source):
     scored = folder.run(source)
     assert "sandbox" in scored.stdout + scored.stderr or "`files` grant" in scored.stderr
     result = folder.train("--dry-run")
-    assert result.returncode != 0 and ("sandbox lacks" in result.stderr or "does not have" in result.stderr), result.stderr
+    assert result.returncode != 0 and ("sandbox lacks" in result.stderr or "does not have" in result.stderr), (
+        result.stderr
+    )

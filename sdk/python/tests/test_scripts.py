@@ -14,7 +14,9 @@ TRAIN = "GRPOTrainer(model, reward_funcs=[length]).train()\n"
 
 def in_cpython(sample, task):
     """The script's own functions, with the arguments that TRL would give them."""
-    nodes = [node for node in ast.parse(GSM8K).body if isinstance(node, ast.FunctionDef) or "TAGS =" in ast.unparse(node)]
+    nodes = [
+        node for node in ast.parse(GSM8K).body if isinstance(node, ast.FunctionDef) or "TAGS =" in ast.unparse(node)
+    ]
     scope = {"re": re, "Dataset": None}
     exec(compile(ast.Module(nodes, []), "script", "exec"), scope)
     completions = [[{"role": "assistant", "content": sample["completion"]}]]
@@ -25,7 +27,15 @@ def in_cpython(sample, task):
 @pytest.mark.parametrize("sandbox", ["true", "false"])
 def test_a_gsm8k_script_gives_its_five_rewards_as_cpython_does(folder, sandbox):
     whole = "<reasoning>\n2 + 2\n</reasoning>\n<answer>\n4\n</answer>"
-    replies = [whole, whole + "\nDone.", whole.replace("4", "5"), whole.replace("\n", ""), "<answer>四</answer>", "4", ""]
+    replies = [
+        whole,
+        whole + "\nDone.",
+        whole.replace("4", "5"),
+        whole.replace("\n", ""),
+        "<answer>四</answer>",
+        "4",
+        "",
+    ]
     rows = [{"prompt": [{"role": "user", "content": "2 + 2?"}], "answer": "4", "completion": each} for each in replies]
     for row, result in zip(rows, folder.score(GSM8K, rows, [f"sandbox={sandbox}"]), strict=True):
         expected = in_cpython(row, row)
@@ -100,7 +110,10 @@ def test_all_obstacles_are_reported_at_once(folder):
     "source, expected",
     [
         (f"import numpy\nW = {{'a': 1}}\nW['a'] = numpy.pi\nSCALE = W['a']\n{LENGTH}", "`numpy` needs native code"),
-        (f"import datasets\nS = []\nfor r in datasets.load():\n    S.append(r)\nSCALE = len(S)\n{LENGTH}{TRAIN}", "`datasets`"),
+        (
+            f"import datasets\nSCALE = []\nfor r in datasets.load():\n    SCALE.append(r)\n{LENGTH}{TRAIN}",
+            "`datasets`",
+        ),
         (f"{LENGTH}def main(SCALE):\n    {TRAIN}", "`SCALE`, an argument of `main`"),
         (f"{LENGTH}{TRAIN}GRPOTrainer(reward_funcs=[other])", "trainers with different rewards"),
         (f"SCALE = 3\n{LENGTH}1 / 0", "ZeroDivisionError"),

@@ -105,9 +105,13 @@ def test_an_environment_trains(folder):
 
 
 def test_a_reward_on_numpy_trains_only_outside_the_sandbox(folder):
-    folder.write({"reward.py": "import numpy\ndef reward(completions, **_):\n    return numpy.char.str_len(completions)"})
+    folder.write(
+        {"reward.py": "import numpy\ndef reward(completions, **_):\n    return numpy.char.str_len(completions)"}
+    )
     refused = folder.train(settings=TRUSTED[1:])
-    assert refused.returncode == 2 and "`numpy` needs native" in refused.stderr and "`sandbox = false`" in refused.stderr
+    assert (
+        refused.returncode == 2 and "`numpy` needs native" in refused.stderr and "`sandbox = false`" in refused.stderr
+    )
     result = folder.train(settings=TRUSTED)
     assert result.returncode == 0, result.stderr
     assert all(sample["reward"] == len(sample["completion"].rstrip("\0")) for sample in folder.samples())

@@ -8,6 +8,7 @@ use rollout_sandbox::{LoadError, PythonOptions, Sandbox, is_python_source};
 
 use super::LoadedPlugin;
 use super::error::PluginError;
+use super::http::http_grant;
 use super::models::HostModels;
 use super::native::NativeCode;
 use super::set::Plugins;
@@ -75,7 +76,7 @@ impl Loader {
     /// `folder` is that of the plugin's file. The error does not name the plugin.
     pub fn load(&self, name: &str, folder: &Path, bytes: Arc<[u8]>, settings: &PluginSettings) -> Result<LoadedPlugin> {
         self.check_models(settings)?;
-        let grants = settings.grants(self.models.clone());
+        let grants = settings.grants(self.models.clone(), http_grant(name, settings)?);
         let is_python = is_python_source(&bytes);
         if !settings.sandbox && !is_python {
             let problem = "it has `sandbox = false`, which is only for a .py file".to_owned();
@@ -110,7 +111,7 @@ pub(crate) fn python_options<'a>(
     PythonOptions {
         folder: folder.to_owned(),
         python: settings.python.clone(),
-        workers: (!settings.sandbox).then_some(4),
+        workers: (!settings.sandbox).then_some(settings.workers),
         load_timeout: settings.load_timeout,
         notes,
     }
@@ -127,6 +128,7 @@ pub(crate) fn unused_settings(settings: &BTreeMap<String, PluginSettings>, names
 fn missing_grant(name: &str, grant: &str) -> Error {
     let (what, value) = match grant {
         "files" => ("read a folder", "FOLDER"),
+        "http" => ("send requests to a server", r#"["HOST:PORT"]"#),
         _ => ("use the host's models", "true"),
     };
     let key = format!("{}.{grant}", table_name(name));

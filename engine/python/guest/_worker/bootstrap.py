@@ -15,10 +15,10 @@ from types import ModuleType  # noqa: E402
 class _Carried:
     """An import finder and loader, over sources by their paths."""
 
-    def __init__(self, sources: "dict[str, str]") -> None:
+    def __init__(self, sources: dict[str, str]) -> None:
         self.sources = sources
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         stem = name.replace(".", "/")
         for file in (stem + ".py", stem + "/__init__.py"):
             if file in self.sources:
@@ -34,7 +34,7 @@ class _Carried:
         exec(compile(self.sources[file], "<engine>/" + file, "exec"), vars(module))
 
 
-def start(sources: "dict[str, str]") -> None:
+def start(sources: dict[str, str]) -> None:
     sys.meta_path.insert(0, _Carried(sources))
     from _worker import app
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from componentize_py_types import Err
-from wit_world.imports import files, log, models, python
+from wit_world.imports import files, http, log, models, python
 
 from .connection import Connection
 
@@ -41,5 +41,6 @@ def install(connection: Connection) -> None:
     vars(log)["write"] = lambda level, text: connection.send("log", [level, text])
     vars(files).update(entries=asking("entries"), size=asking("size"))
     vars(files)["read"] = lambda *arguments: bytes(ask("read", *arguments))
+    vars(http)["send"] = asking("send")
     vars(models).update({name: asking(name) for name in ("embed", "entail", "judge")})
     vars(python)["Interpreter"] = Interpreter

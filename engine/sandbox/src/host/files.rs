@@ -14,7 +14,7 @@ use cap_primitives::{
 use crate::{
     Failure, FailureKind, LoadError,
     bindings::rollout::plugin::{files, types},
-    host::{Host, denied},
+    host::Host,
     limits::MIB,
 };
 
@@ -35,15 +35,14 @@ fn open_folder(path: &Path) -> io::Result<File> {
 
 impl Host {
     fn in_folder<T>(&self, path: &str, act: impl FnOnce(&File, &Path) -> io::Result<T>) -> Result<T, types::Failure> {
-        let folder = self.grants.files.as_deref().ok_or_else(|| denied("files"))?;
+        let folder = self.grants.files.as_deref().ok_or_else(|| self.lacks("files"))?;
         let folder = open_folder(folder).map_err(folder_lost)?;
         act(&folder, Path::new(if path.is_empty() { "." } else { path })).map_err(|error| {
-            let kind = match error.kind() {
-                ErrorKind::PermissionDenied => FailureKind::Denied,
-                // Not `task` or `unavailable`, which drop a group: a completion may have chosen the path.
-                _ => FailureKind::Plugin,
-            };
-            Failure::new(kind, format!("cannot read `{path}` in the granted folder: {error}")).into()
+            let message = format!("cannot read `{path}` in the granted folder: {error}");
+            match error.kind() {
+                ErrorKind::PermissionDenied => self.deny(message).into(),
+                _ => Failure::new(FailureKind::Plugin, message).into(),
+            }
         })
     }
 }

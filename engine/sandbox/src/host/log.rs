@@ -49,6 +49,10 @@ impl Log {
         }
     }
 
+    pub fn write(&self, level: &str, text: String) {
+        self.lock().push(level.to_owned(), text);
+    }
+
     pub fn final_error(&self) -> Option<String> {
         self.lock().final_error.clone()
     }
@@ -107,6 +111,6 @@ pub(crate) fn shortened(text: String) -> String {
 
 impl log::Host for Host {
     fn write(&mut self, level: String, text: String) {
-        self.log.lock().push(level, text);
+        self.log.write(&level, text);
     }
 }

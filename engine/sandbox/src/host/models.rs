@@ -8,7 +8,7 @@ use crate::{
         self,
         rollout::plugin::{models, types},
     },
-    host::{Host, denied},
+    host::Host,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +63,7 @@ impl Host {
         options: String,
         question: impl FnOnce(&dyn Models, &JsonObject, &Caller) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, types::Failure> {
-        let models = Arc::clone(self.grants.models.as_ref().ok_or_else(|| denied("models"))?);
+        let models = Arc::clone(self.grants.models.as_ref().ok_or_else(|| self.lacks("models"))?);
         let options = serde_json::from_str(&options).map_err(|error| {
             Failure::new(FailureKind::Plugin, format!("the options for a model are no JSON object: {error}"))
         })?;

@@ -8,6 +8,7 @@ use crate::{
     Failure, FailureKind,
     bindings::rollout::plugin::{
         files::Host as _,
+        http::Host as _,
         models::{self, Host as _},
         python::HostInterpreter,
         types,
@@ -24,6 +25,7 @@ pub(super) enum Import {
     Embed(Vec<String>, String),
     Entail(Vec<models::Claim>, String),
     Judge(Vec<types::Message>, String),
+    Send(String, String, Vec<(String, String)>, Vec<u8>, String),
     Start([String; 1]),
     Run(u32, String, String, String),
     Test(u32, String, String),
@@ -31,15 +33,19 @@ pub(super) enum Import {
 }
 
 impl Import {
-    /// Gives a `Result`, as JSON.
-    pub async fn answer(self, host: &mut Host) -> Value {
-        match self {
+    /// Gives a `Result` for the worker, as JSON, or a failure that ends its call.
+    pub async fn answer(self, host: &mut Host) -> Result<Value, Failure> {
+        Ok(match self {
             Self::Entries([path]) => json!(host.entries(path)),
             Self::Size([path]) => json!(host.size(path)),
             Self::Read(path, offset, length) => json!(host.read(path, offset, length)),
             Self::Embed(texts, options) => json!(host.embed(texts, options).await),
             Self::Entail(claims, options) => json!(host.entail(claims, options).await),
             Self::Judge(messages, options) => json!(host.judge(messages, options).await),
+            Self::Send(method, url, headers, body, options) => {
+                let answer = host.send(method, url, headers, body, options).await;
+                json!(answer.map_err(|error| error.downcast::<Failure>().unwrap_or_else(Failure::other))?)
+            }
             Self::Start([options]) => json!(HostInterpreter::start(host, options).map(|handle| handle.rep())),
             // A module's global can outlive the call that started the interpreter.
             Self::Run(handle, ..) | Self::Test(handle, ..) if !host.python.has(handle) => {
@@ -51,6 +57,6 @@ impl Import {
             Self::Close([handle]) => {
                 json!(HostInterpreter::drop(host, Resource::new_own(handle)).map_err(|error| error.to_string()))
             }
-        }
+        })
     }
 }

@@ -28,7 +28,7 @@ use serde_json::Value;
 use super::{Pool, imports::Import};
 use crate::{
     Failure, FailureKind, Limits,
-    bindings::{invalid, rollout::plugin::log::Host as _},
+    bindings::invalid,
     host::{Host, log::Stream},
     limits::{
         MAX_TRANSFER_BYTES, MIB,
@@ -171,7 +171,7 @@ impl Worker {
             match self.receive(host, &mut clock, budget.timeout())?.ok_or_else(|| budget.timed_out())? {
                 Message::Result(value) => return Ok(Ok(value)),
                 Message::Invalid(message) => return Ok(Err(invalid(message))),
-                Message::Import(import) => self.send(&import.answer(host).await),
+                Message::Import(import) => self.send(&import.answer(host).await?),
                 _ => {}
             }
         }
@@ -212,7 +212,7 @@ impl Worker {
                     host.log.print(Stream::Stdout, output.as_bytes());
                     host.log.print(Stream::Stderr, errors.as_bytes());
                 }
-                Ok(Message::Log(level, text)) => host.write(level, text),
+                Ok(Message::Log(level, text)) => host.log.write(&level, text),
                 Ok(Message::Ended(how)) => return Err(ended(&how)),
                 Ok(message) => return Ok(Some(message)),
                 Err(_) if line == b"\n" => {}

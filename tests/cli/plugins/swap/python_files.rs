@@ -50,9 +50,7 @@ fn an_edit_to_a_file_or_its_neighbour_is_swapped_in_and_recorded() {
 fn a_file_that_appears_in_a_watched_folder_never_leaves_the_sandbox() {
     let project = project("plugins.late.sandbox = false");
     let marker = project.path("ran");
-    let late = format!(
-        "import os\nif os.path.isdir('/usr'):\n    open({marker:?}, 'w')\nreward = lambda t, r: 100"
-    );
+    let late = format!("import os\nif os.path.isdir('/usr'):\n    open({marker:?}, 'w')\nreward = lambda t, r: 100");
     let live = Live::run(project, &["max_steps=3"], move |step, project, _| match step {
         1 => project.write("rewards/late.py", &late),
         2 => edit(project, "plugins.late.sandbox = false", ""),

@@ -95,8 +95,9 @@ impl Reloader {
             if let Some(same) = present.filter(|it| it.bytes() == bytes && it.settings().config == settings.config) {
                 return Ok(Arc::clone(same));
             }
-            // What a run folder says is no reason to leave the sandbox.
-            let recorded = PluginSettings { sandbox: true, python: None, ..settings.clone() };
+            // What a run folder says is no reason to leave the sandbox, or to send a key anywhere.
+            let PluginSettings { sandbox, python, http, http_headers_env, .. } = PluginSettings::default();
+            let recorded = PluginSettings { sandbox, python, http, http_headers_env, ..settings.clone() };
             let limits = present.map_or(&recorded, |plugin| plugin.settings());
             let folder = self.slot(name).map_or(Path::new(""), |slot| slot.source.folder());
             let settings = PluginSettings { config: settings.config.clone(), ..limits.clone() };
