@@ -83,7 +83,7 @@ def _plugin_names(main: OwnModule) -> list[str]:
     """The names that `discover` may choose from, whether or not their statements have run."""
     nodes = [each.node for each in main.statements.all]
     values = vars(main.module)
-    names = [name for name in ("plugin", "reward", "reward_funcs") if name in main.statements.bound or name in values]
+    names = sorted({"plugin", "reward", "reward_funcs"} & {*main.statements.bound, *values})
     names += [name for name, value in values.items() if is_plugin_class(value)]
     for node in nodes:
         if isinstance(node, ast.ClassDef) and {"Reward", "Environment", *names} & set(map(last_name, node.bases)):
