@@ -28,7 +28,7 @@ pub(crate) mod sources;
 pub(crate) mod swap;
 
 pub(crate) use error::PluginError;
-pub(crate) use loader::{load_plugins, python_options, worker_pool};
+pub(crate) use loader::{load_plugins, worker_pool};
 pub(crate) use native::NativeCode;
 #[cfg(feature = "train")]
 pub(crate) use native::NativeEnvironment;
@@ -36,6 +36,6 @@ pub(crate) use native::NativeReward;
 pub(crate) use set::{LoadedPlugin, LoadedReward, Plugins};
 #[cfg(feature = "train")]
 pub(crate) use {
-    loader::Loader,
+    loader::{Loader, python_options},
     native::{catch_panic, check_finite},
 };

@@ -25,9 +25,10 @@ class Gym(Reward):
 
     def task(self, split: Split, index: int) -> Task:
         index += SIZES["eval"] if split == "train" else 0
-        question = f"{self.dataset[index]['question']}\nReply with the answer alone."
+        question = f"{self.dataset[index]['question']}\nEnd your reply with the answer."
         return Task(str(index), [Message("user", question)], columns={"index": index})
 
     def score(self, task: Task, rollout: Rollout) -> Score:
-        value = self.dataset.score_answer(rollout.reply.strip(), self.dataset[task.columns["index"]])
+        last_word = "".join(rollout.reply.split()[-1:]).rstrip(".")
+        value = self.dataset.score_answer(last_word, self.dataset[task.columns["index"]])
         return Score(value, metrics={"correct": value == 1})
