@@ -129,3 +129,23 @@ def test_a_changed_file_is_swapped_in_unless_it_is_bad(
     assert score(**row) == [1.0] and "is swapped from version" in caplog.text
     settings.write_text("swap_wait = '60s'\nplugins.probe.weight = 3\n")
     assert score(**row) == [3.0]
+
+
+def test_a_python_file_is_a_plugin_and_a_column_that_it_needs_must_be_there() -> None:
+    source = (
+        "def one(completions, **_): return [1] * len(completions)\ndef gold(completions, solution): return solution"
+    )
+    Path("mine.py").write_text(f"{source}\nreward_funcs = [one, gold]")
+    with pytest.raises(EngineError, match="needs the column `solution`"):
+        reward("mine.py")(completions=["a"], answer=[2])
+    for sandbox in (True, False):
+        assert reward("mine.py", sandbox=sandbox)(completions=["a", "b"], solution=[2, None]) == [3, 1]
+
+
+def test_no_message_of_a_model_s_ends_the_batch() -> None:
+    score = reward("builtin:answer")
+    nested: object = 1
+    for _ in range(70):
+        nested = [nested]
+        completion = [*chat("tool", 3), {"role": "assistant", "content": "4", "tool_calls": [{"arguments": nested}]}]
+        assert score(completions=[completion], answer=["4"]) == [1.0]

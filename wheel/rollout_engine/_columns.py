@@ -18,12 +18,12 @@ class _NotJson(Exception):
     pass
 
 
-def plain_columns(columns: Mapping[str, object], warn: Callable[[str], None]) -> Row:
-    """Without those that JSON cannot hold, such as images."""
+def plain_columns(columns: Mapping[str, object], warn: Callable[[str], None], depth: int = 1) -> Row:
+    """Without those that JSON cannot hold, such as images. `depth` is how far down in a row they will be."""
     row: Row = {}
     for name, value in columns.items():
         try:
-            row[name] = _plain(value, _MAX_NESTING - 1)
+            row[name] = _plain(value, _MAX_NESTING - depth)
         except _NotJson as cause:
             warn(f"plugins do not get the column `{name}`, since JSON cannot hold {cause}")
     return row
@@ -44,7 +44,7 @@ def _plain_message(message: Mapping[str, object]) -> Row:
         texts = (part.get("text") if isinstance(part, Mapping) else part for part in content)
         content = "".join(text for text in texts if isinstance(text, str))
     # A reply that is all reasoning has no content, and the model must not be able to end a run that way.
-    return plain_columns({**message, "content": content or ""}, lambda _: None)
+    return plain_columns({**message, "content": "" if content is None else str(content)}, lambda _: None, depth=3)
 
 
 def _plain(value: object, depth: int) -> object:

@@ -38,7 +38,7 @@ class Scorer:
         self._process: Process | None = None
         self._closer: weakref.finalize[[], Scorer] | None = None
         self._warned: set[str] = set()
-        self._plugin_warnings = 0
+        self._plugin_warnings = {"plugin": 0, "sandbox": 0}
         _scorers.setdefault(self._identity, self)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -115,10 +115,14 @@ class Scorer:
         return Scored(answer["training_reward"], has_failed, metrics)
 
     def _log(self, text: str, level: str) -> None:
-        is_warning = level in ("warn", "error", "denied")
-        if is_warning and text not in self._warned and self._plugin_warnings < _MOST_PLUGIN_WARNINGS:
-            self._plugin_warnings += 1
+        # The sandbox's own lines have their own share, so that a plugin's chatter cannot hide them.
+        share = {"warn": "plugin", "error": "plugin", "denied": "sandbox", "unavailable": "sandbox"}.get(level)
+        if share and text not in self._warned and self._plugin_warnings[share] < _MOST_PLUGIN_WARNINGS:
+            self._plugin_warnings[share] += 1
+            is_last = self._plugin_warnings[share] == _MOST_PLUGIN_WARNINGS
             self.warn_once(text)
+            if is_last:
+                log.warning("Further lines like that one are logged at DEBUG")
         else:
             log.debug("%s", text)
 

@@ -16,6 +16,8 @@ pub struct PluginLogs(BTreeMap<String, Shown>);
 struct Shown {
     lines: usize,
     warnings: BTreeSet<String>,
+    /// What the plugin was refused, and may have caught.
+    from_sandbox: BTreeSet<String>,
     has_left_out: bool,
     has_said_so: bool,
 }
@@ -26,7 +28,10 @@ impl PluginLogs {
         let shown = self.0.entry(plugin.to_owned()).or_default();
         let is_shown = match line.level.as_str() {
             "debug" => return None,
-            "warn" | "error" | "denied" => shown.warnings.len() < MOST_WARNINGS && shown.warnings.insert(line.text.clone()),
+            "warn" | "error" => shown.warnings.len() < MOST_WARNINGS && shown.warnings.insert(line.text.clone()),
+            "denied" | "unavailable" => {
+                shown.from_sandbox.len() < MOST_WARNINGS && shown.from_sandbox.insert(line.text.clone())
+            }
             _ => {
                 shown.lines += 1;
                 shown.lines <= MOST_LINES
@@ -71,6 +76,10 @@ mod tests {
         };
         assert_eq!(["debug", "info", "warn", "info"].map(|level| count(&mut logs, level)), [0, MOST_LINES, 1, 0]);
         assert_eq!([logs.take_notices().len(), logs.take_notices().len()], [1, 0]);
+        let line =
+            |level: &str, number| serde_json::from_value(json!({"level": level, "text": format!("{number}")})).unwrap();
+        assert_eq!((0..100).filter_map(|number| logs.shown("a", &line("warn", number))).count(), MOST_WARNINGS - 1);
+        assert!(logs.shown("a", &line("unavailable", 0)).is_some());
         logs.forget("a");
         assert_eq!(count(&mut logs, "info"), MOST_LINES);
     }

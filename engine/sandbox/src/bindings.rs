@@ -191,6 +191,7 @@ impl From<wit::Info> for Info {
         let mut extra = json_object(&extra, "extra").unwrap_or_default();
         let mut list = |key| extra.remove(key).and_then(|list| serde_json::from_value(list).ok()).unwrap_or_default();
         let required_columns = list("required_columns");
-        Self { name, version, provides, needs, columns, required_columns, lacks: list("lacks") }
+        let lacks = list("lacks");
+        Self { name, version, provides, needs, columns, required_columns, lacks, warnings: list("warnings") }
     }
 }

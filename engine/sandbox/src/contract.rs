@@ -304,6 +304,8 @@ pub struct Info {
     pub required_columns: Vec<String>,
     /// What it reached for as it loaded that the sandbox lacks, and did without.
     pub lacks: Vec<String>,
+    /// What else its user should be told as it loads.
+    pub warnings: Vec<String>,
 }
 
 impl Info {

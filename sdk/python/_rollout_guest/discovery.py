@@ -25,6 +25,7 @@ class Definition:
     """Those without which a function is not called. The engine refuses data in which no row has one."""
     lacks: Sequence[str] = ()
     """What the module reached for as it was imported, and did without."""
+    warnings: Sequence[str] = ()
 
     def provides(self, config: dict[str, Any]) -> list[str]:
         provides = []

@@ -60,7 +60,8 @@ class Lifecycle:
         definition.settings.check(settings)
         needs = [as_text(need, "a need") for need in definition.plugin.needs_for(settings)]
         columns = list(definition.plugin.columns)
-        extra = wire.write_json({"required_columns": definition.required_columns, "lacks": definition.lacks}, "extra")
+        lists = {name: getattr(definition, name) for name in ("required_columns", "lacks", "warnings")}
+        extra = wire.write_json(lists, "the description")
         return wit.Info(Loaded.name, Loaded.version, definition.provides(settings), needs, columns, extra)
 
     @_exported

@@ -4,7 +4,7 @@ import builtins
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from types import FrameType
@@ -13,6 +13,9 @@ from typing import Any, NoReturn
 own_files: set[str] = set()
 reached: list[str] = []
 _collecting: list[int] = []
+_variables: set[str] = set()
+_path: list[str] = []
+_made: set[str] = set()
 # What the user's own Python has, and this one does not.
 _ABSENT = {"_ctypes", "_ssl", "fcntl", "grp", "mmap", "pwd", "resource", "termios"}
 
@@ -38,6 +41,16 @@ def collected() -> Iterator[list[str]]:
         del reached[start:]
 
 
+def expect(variables: Iterable[str]) -> None:
+    """Before the author's code runs. `variables` are set outside the sandbox."""
+    _variables.update(variables)
+    _path[:] = sys.path
+
+
+def has_changed_path() -> bool:
+    return _path != sys.path
+
+
 def note(what: str, by_libraries_too: bool = True) -> None:
     frame: FrameType | None = sys._getframe(1)
     # The caller is the first frame that is neither the standard library's nor ours.
@@ -61,16 +74,33 @@ def _refusing(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _noting(function: Callable[..., Any], by_libraries_too: bool) -> Callable[..., Any]:
+def pretend_made(path: str) -> None:
+    """It was no lack to look whether the path was there, only to make it."""
+    _made.add(os.path.abspath(path))
+    reached[:] = [each for each in reached if not each.endswith(_no_file(path, "looked for"))]
+
+
+def _no_file(path: str, verb: str) -> str:
+    return f"{verb} {path!r}, and the sandbox has no files but those of the `files` grant, which are read-only"
+
+
+def _noting(function: Callable[..., Any], opens: bool) -> Callable[..., Any]:
+    """Libraries look for many files that they do not need, so looking counts only in the author's code."""
+
     @wraps(function)
     def call(*arguments: object, **keywords: object) -> Any:
+        given = arguments[0] if arguments else keywords.get("file", keywords.get("path", "."))
+        if not isinstance(given, str | bytes | os.PathLike):
+            return function(*arguments, **keywords)
+        path = os.fsdecode(given)
+        is_made = bool(_made) and os.path.abspath(path) in _made
+        if opens and is_made:
+            note(f"read back {path!r}, and what it writes to a file only goes to its log")
         try:
             return function(*arguments, **keywords)
         except OSError as error:
-            path = "." if error.filename is None else error.filename
-            if not isinstance(path, int) and not _is_missing_from_granted_folder(path, error):
-                advice = "and the sandbox has no files but those of the `files` grant, which are read-only"
-                note(f"reached for {os.fsdecode(path)!r}, {advice}", by_libraries_too)
+            if not is_made and not _is_missing_from_granted_folder(path, error):
+                note(_no_file(path, "opened" if opens else "looked for"), by_libraries_too=opens)
             raise
 
     return call
@@ -80,20 +110,42 @@ def _is_missing_from_granted_folder(path: str, error: OSError) -> bool:
     return isinstance(error, FileNotFoundError) and os.access(os.path.dirname(os.path.abspath(path)), os.F_OK)
 
 
+def _missing_from_os(name: str) -> NoReturn:
+    if name.startswith(("exec", "fork", "posix_spawn", "spawn")):
+        note(_PROCESSES, by_libraries_too=False)
+    raise AttributeError(f"module 'os' has no attribute {name!r}")
+
+
+def _noting_variables(get: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
+    def noting(environment: Any, name: str) -> str:
+        try:
+            return get(environment, name)
+        except KeyError:
+            if name in _variables:
+                note(f"read the variable {name}, and the sandbox has none: pass it in `config`", by_libraries_too=False)
+            raise
+
+    return noting
+
+
 def install() -> None:
+    import asyncio
     import concurrent.futures
     import multiprocessing.context
     import multiprocessing.process
     import socket
     import subprocess
 
-    noted_open = _noting(io.open, by_libraries_too=True)
+    noted_open = _noting(io.open, opens=True)
     replacements: list[tuple[object, str, object]] = [
         (builtins, "open", noted_open),
         (io, "open", noted_open),
-        *((os, name, _noting(getattr(os, name), by_libraries_too=True)) for name in ("open", "mkdir")),
-        *((os, name, _noting(getattr(os, name), by_libraries_too=False)) for name in ("stat", "listdir", "scandir")),
+        (os, "open", _noting(os.open, opens=True)),
+        *((os, name, _noting(getattr(os, name), opens=False)) for name in ("stat", "listdir", "scandir")),
         (concurrent.futures, "ProcessPoolExecutor", _refusing(_PROCESSES)),
+        (asyncio.BaseEventLoop, "_make_subprocess_transport", _refusing(_PROCESSES)),
+        (type(os.environ), "__getitem__", _noting_variables(type(os.environ).__getitem__)),
+        (os, "__getattr__", _missing_from_os),
         (os, "system", _refusing(_PROCESSES)),
         (subprocess.Popen, "__init__", _refusing(_PROCESSES)),
         (multiprocessing.process.BaseProcess, "start", _refusing(_PROCESSES)),
@@ -111,7 +163,7 @@ class _Missing:
     """The last import finder."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in _ABSENT:
+        if name in _ABSENT or (path is None and has_changed_path()):
             note_import(name)
 
 

@@ -13,10 +13,13 @@ from types import ModuleType
 from typing import Self
 
 from . import BuildError, lacks, native, preload, randomness, tracebacks
+from .configuring import configuring
 from .discovery import Definition, discover, is_plugin_class
 from .own_modules import Blocked, OwnModule, OwnModules
-from .statements import Function, Statement, last_name
+from .statements import Statement
+from .syntax import Function, last_name
 from .trl import TRL_PARAMETERS, is_trl_style
+from .weights import CHOOSE_WEIGHTS
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Source:
     files: Mapping[str, str] = field(default_factory=dict)
     """The author's modules by their paths, if they are not to be read from disk."""
     sandboxed: bool = True
+    variables: Sequence[str] = ()
+    """The environment variables that the files name, and that are set outside the sandbox."""
 
     @classmethod
     def from_json(cls, text: str, folder: str) -> Self:
@@ -36,7 +41,8 @@ class Source:
         given = json.loads(text)
         files = {os.path.join(folder, path): source for path, source in given["files"].items()}
         file = os.path.join(folder, given["file"])
-        return cls(given["file"].removesuffix(".py").replace(".", "_"), file, [folder], given["install"], files)
+        module = given["file"].removesuffix(".py").replace(".", "_")
+        return cls(module, file, [folder], given["install"], files, variables=given["variables"])
 
 
 def load(source: Source) -> Definition:
@@ -45,25 +51,47 @@ def load(source: Source) -> Definition:
     position = sys.meta_path.index(importlib.machinery.FrozenImporter) + 1
     sys.meta_path[position:position] = [modules, *[native.KnownNative()] * source.sandboxed]
     needs = _Needs(modules)
+    lacks.expect(source.variables)
+    # As for `python FILE`.
+    sys.argv = [source.file]
     try:
         with randomness.tracking_generators():
             main = modules.loaded[_import(source.module, source.file, modules).__name__]
-            names = main.reward_names or _plugin_names(main)
+            given_to_trainer = main.script.names if main.script else []
+            names = given_to_trainer or _plugin_names(main)
             needs.visit(main, names)
             preload.lazy_imports()
             if source.sandboxed:
                 preload.warm_up_libraries()
         # Python itself would have stopped at these.
-        faults = [each for own in modules.loaded.values() if not own.is_script for each in own.faults.values()]
+        faults = [each for own in modules.loaded.values() if not own.script for each in own.faults.values()]
         needs.faults += [each for each in faults if not isinstance(each, ImportError)]
         if not needs.faults:
-            definition = discover(_only(main.module, names) if main.reward_names else main.module)
+            definition = discover(_only(main.module, names) if given_to_trainer else main.module)
             definition.lacks = list(dict.fromkeys(needs.lacks))
+            definition.warnings = _warnings(main, modules)
             return definition
     except BaseException as error:
         # With no plugin to start from, any fault may be the cause.
         needs.faults += [*(each for own in modules.loaded.values() for each in own.faults.values()), error]
-    raise BuildError(_report(needs.faults, source))
+    through = f"\nThe rewards need that for {', '.join(needs.blocked)}" if needs.blocked else ""
+    raise BuildError(_report(needs.faults, source) + through)
+
+
+def _warnings(main: OwnModule, modules: OwnModules) -> list[str]:
+    """What a script leaves to its command line."""
+    warnings = []
+    if main.script and main.script.lacks_weights:
+        if others := [path for path, text in modules.files.items() if path != main.file and "reward_weights" in text]:
+            raise BuildError(f"the weights are set in {os.path.basename(others[0])}. {CHOOSE_WEIGHTS}")
+        if isinstance(functions := vars(main.module)["reward_funcs"], list | tuple) and len(functions) > 1:
+            warnings.append(
+                "the script does not make its trainer's settings, so each reward has the weight 1. "
+                "Set `reward_weights = [...]` at its top level to say what they are"
+            )
+    if main.script and main.script.reads_arguments:
+        warnings.append("its rewards depend on the script's command line, and get the defaults")
+    return warnings
 
 
 def _import(name: str, file: str, modules: OwnModules) -> ModuleType:
@@ -109,14 +137,22 @@ class _Needs:
         self.modules = modules
         self.faults: list[BaseException] = []
         self.lacks: list[str] = []
+        self.blocked: list[str] = []
+        """The names that have no value because of the faults."""
         self._seen: set[Statement] = set()
 
     def visit(self, own: OwnModule, names: Iterable[str]) -> None:
-        needed = [each for each in own.statements.needed_for(names) if each not in self._seen]
+        needed = own.statements.needed_for(names)
+        # A module that ran whole has left nothing out.
+        for each in list(configuring(own, needed, self.modules)) if own.script or own.faults else ():
+            needed += own.statements.with_needs(each)
+        needed = sorted(set(needed) - self._seen, key=lambda each: each.position)
         self._seen.update(needed)
         own.run(needed)
         for each in needed:
             self.faults += [own.faults[each]] if each in own.faults else []
+            if isinstance(own.faults.get(each), Blocked):
+                self.blocked += [f"`{name}` (line {each.node.lineno})" for name in sorted(each.binds - set(names))]
             with lacks.collected() as late:
                 self.faults += preload.import_ahead(each.node, own.module, own.file)
             self.lacks += own.lacks.get(each, []) + late
@@ -162,5 +198,7 @@ def _describe(error: BaseException, source: Source) -> str:
     if isinstance(error, OSError) and getattr(error, "filename", None) and source.sandboxed:
         return f"{report}\nThe sandbox has no files but those of the `files` grant, which are read-only"
     if explanation := native.explain(error, source.install, source.sandboxed):
+        if source.sandboxed and not native.is_native(error):
+            explanation += " The sandbox follows no editable install, .pth file or change to `sys.path`."
         return explanation + "\n" + report.partition("\n")[2]
     return report

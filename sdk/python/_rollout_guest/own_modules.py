@@ -4,14 +4,18 @@ import ast
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from types import ModuleType
 
 from . import lacks
-from .statements import Import, Statement, Statements
+from .statements import Statement, Statements
+from .syntax import Import, expects_import_error, imported_package, names_in
 from .training_script import is_training_script, without_training
+
+_STANDARD = {*sys.stdlib_module_names, "rollout_plugin"}
 
 
 class Blocked(ImportError):
@@ -24,20 +28,41 @@ class OwnModule:
         self.file = file
         tree = ast.parse(source, file)
         module.__doc__ = ast.get_docstring(tree, clean=False)
-        self.is_script = is_training_script(tree)
-        nodes, self.reward_names = without_training(tree) if self.is_script else (tree.body, [])
-        self.statements = Statements(nodes, file)
+        self._names_in_text = names_in(tree)
+        tries = [node for node in ast.walk(tree) if isinstance(node, ast.Try) and expects_import_error(node)]
+        self.guarded_lines = {each.lineno for node in tries for each in node.body}
+        self.script = without_training(tree, file) if is_training_script(tree) else None
+        self.statements = Statements(self.script.statements if self.script else tree.body, file)
         self.faults: dict[Statement, BaseException] = {}
         self.lacks: dict[Statement, list[str]] = {}
         """What each statement reached for that the sandbox lacks, even if it then did without."""
         self._tried: set[Statement] = set()
 
-    def start(self) -> None:
+    def start(self, is_own: Callable[[str], bool]) -> None:
         """Runs a module whole. Of a script, the statements run once something asks for the names that they bind."""
         statements = self.statements.all
-        self.run(filter(_imports_standard_library, statements) if self.is_script else statements)
-        if self.is_script or self.faults:
+        self.run(self._setting_up(is_own) if self.script else statements)
+        if self.script or self.faults:
             vars(self.module).setdefault("__getattr__", self._get_missing)
+
+    def _setting_up(self, is_own: Callable[[str], bool]) -> list[Statement]:
+        """What a script's rewards may depend on, though no name shows it."""
+        chosen = set()
+        standard: set[str] = set()
+        for each in self.statements.all:
+            if isinstance(each.node, Import):
+                package = imported_package(each.node)
+                standard |= each.binds if package in _STANDARD else set()
+                # An annotation or an `eval` may name the first. The second is imported for its effects.
+                if package in _STANDARD or (is_own(package) and not each.binds & self._names_in_text):
+                    chosen.add(each)
+            # As `sys.path.insert(...)` and `getcontext().prec = 2` do.
+            elif self.statements.changed_by[each] & standard and "sys.std" not in ast.unparse(each.node):
+                needed = [*self.statements.needed_for(each.reads_now - standard, before=each), each]
+                nodes = [node for it in needed for node in ast.walk(it.node)]
+                if all(imported_package(node) in _STANDARD for node in nodes if isinstance(node, Import)):
+                    chosen.update(needed)
+        return sorted(chosen, key=lambda each: each.position)
 
     def run(self, statements: Iterable[Statement]) -> None:
         for each in statements:
@@ -102,12 +127,15 @@ class _Loader(SourceFileLoader):
         linecache.cache[self.path] = (len(source), None, source.splitlines(keepends=True), self.path)
         lacks.own_files.add(self.path)
         own = self.modules.loaded[module.__name__] = OwnModule(module, source, self.path)
-        own.start()
+        own.start(lambda name: self.modules.find_spec(name) is not None)
+        failed = [each for each in own.faults.values() if isinstance(each, ImportError)]
+        # The importer has its own way to do without this module.
+        if failed and self._is_optional():
+            del self.modules.loaded[module.__name__]
+            raise failed[0]
 
-
-def _imports_standard_library(statement: Statement) -> bool:
-    """These run whether or not they seem needed: an annotation or an `eval` may name them."""
-    if not isinstance(node := statement.node, Import):
-        return False
-    name = (node.module or "") if isinstance(node, ast.ImportFrom) else node.names[0].name
-    return name.partition(".")[0] in {*sys.stdlib_module_names, "rollout_plugin"}
+    def _is_optional(self) -> bool:
+        files = {own.file: own for own in self.modules.loaded.values()}
+        frames = (each for each in traceback.walk_stack(sys._getframe()) if each[0].f_code.co_filename in files)
+        frame, line = next(frames, (None, 0))
+        return frame is not None and line in files[frame.f_code.co_filename].guarded_lines

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from .syntax import expects_import_error
+
 # What everyday calls import on first use, by the module that makes the call.
 _LAZY = {
     "codecs": [
@@ -17,6 +19,7 @@ _LAZY = {
     ],
     "collections": ["copy", "heapq"],
     "datetime": ["_strptime"],
+    "requests": ["netrc", "encodings.idna"],
     "traceback": ["ast", "tokenize", "unicodedata", "_suggestions"],
 }
 # Where each function of `re` takes its flags.
@@ -88,13 +91,8 @@ def _late_imports(node: ast.AST, in_function: bool, optional: bool) -> Iterator[
         optional = True
     in_function = in_function or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     for child in ast.iter_child_nodes(node):
-        guarded = isinstance(node, ast.Try) and child in node.body and any(map(_expects_import_error, node.handlers))
+        guarded = isinstance(node, ast.Try) and child in node.body and expects_import_error(node)
         yield from _late_imports(child, in_function, optional or guarded)
-
-
-def _expects_import_error(handler: ast.ExceptHandler) -> bool:
-    # `except Exception: return 0.0` does not count: it would turn a missing package into scores of zero.
-    return handler.type is not None and bool(re.search("ImportError|ModuleNotFoundError", ast.unparse(handler.type)))
 
 
 def compile_patterns(tree: ast.stmt, module: ModuleType) -> None:

@@ -9,16 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType
 
+from .changes import Changes
+from .syntax import Definition, Function, run_at_once
+
 _LOADS = {"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _STORES = {"STORE_NAME", "STORE_GLOBAL"}
-_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log", "addHandler", "setLevel"}
-# Of the standard library, the functions that change their first argument.
-_CHANGE_AN_ARGUMENT = {"shuffle", "heapify", "heappush", "insort", "setattr"}
-# How the names begin of the functions that change the module, or the imported object, that they belong to.
-_SETTING_UP = ("add", "append", "extend", "insert", "register", "seed", "set", "update")
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Import = ast.Import | ast.ImportFrom
 
 
 class Statement:
@@ -53,7 +48,11 @@ class Statements:
         self.all = [Statement(node, position, file, flags) for position, node in enumerate(single)]
         self.bound = {name for each in self.all for name in each.binds}
         unbound = {name for each in self.all for name in each.reads_now | each.reads_later} - self.bound
+        defined = {each.node.name for each in self.all if isinstance(each.node, Definition)}
         for each in self.all:
+            # As in `globals()[name]`, for a reward that is chosen by its name.
+            if "globals" in each.reads_now | each.reads_later:
+                each.reads_later |= defined
             if isinstance(each.node, ast.ImportFrom) and each.node.names[0].name == "*":
                 each.binds = unbound - vars(builtins).keys()
 
@@ -75,30 +74,22 @@ class Statements:
 
     def _sources(self, name: str, before: int) -> Iterator[Statement]:
         for each in reversed(self.all if before < 0 else self.all[:before]):
-            if name in each.binds or name in self._changes[each]:
+            if name in each.binds or name in self.changed_by[each]:
                 yield each
                 if before >= 0 and name in each.binds and each.replaces and name in self.bound:
                     return
 
+    def with_needs(self, statement: Statement) -> list[Statement]:
+        earlier = self.needed_for(statement.reads_now, before=statement)
+        return sorted({*earlier, *self.needed_for(statement.reads_later), statement}, key=lambda each: each.position)
+
     @cached_property
-    def _changes(self) -> dict[Statement, set[str]]:
-        """The names whose values each statement changes in place, itself or through the module's functions."""
-        definitions = {each.node.name: each.node for each in self.all if isinstance(each.node, Function | ast.ClassDef)}
-        imported = {name for each in self.all if isinstance(each.node, Import) for name in each.binds}
-        changes = {}
-        for each in self.all:
-            nodes = list(_run_at_once(each.node))
-            called: set[str] = set()
-            while fresh := (set(_callees(nodes)) & definitions.keys()) - called:
-                called |= fresh
-                nodes += [node for name in fresh for node in _beyond_locals(definitions[name])]
-            changes[each] = {name for node in nodes for name in _changed_by(node, definitions.keys(), imported)}
-        return changes
+    def changes(self) -> Changes:
+        return Changes([each.node for each in self.all])
 
-
-def last_name(node: ast.expr) -> str:
-    """`c` for `c` and for `a.b.c`."""
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    @cached_property
+    def changed_by(self) -> dict[Statement, set[str]]:
+        return {each: self.changes.made_by(each.node) for each in self.all}
 
 
 def _names(code: CodeType, operations: set[str]) -> set[str]:
@@ -121,58 +112,7 @@ def _one_name_each(node: ast.stmt) -> list[ast.stmt]:
 
 
 def _loop_variables(statement: ast.stmt) -> Iterator[str]:
-    for node in _run_at_once(statement):
+    for node in run_at_once(statement):
         if isinstance(node, ast.For | ast.withitem):
             target = node.target if isinstance(node, ast.For) else node.optional_vars
             yield from (each.id for each in (ast.walk(target) if target else ()) if isinstance(each, ast.Name))
-
-
-def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
-    """A node and all below it, but for the bodies of functions."""
-    yield node
-    children = node.decorator_list if isinstance(node, Function) else ast.iter_child_nodes(node)
-    for child in () if isinstance(node, ast.Lambda) else children:
-        yield from _run_at_once(child)
-
-
-def _beyond_locals(definition: Function | ast.ClassDef) -> list[ast.AST]:
-    """The nodes of a definition, without those that change one of its own variables."""
-    nodes = [node for statement in definition.body for node in ast.walk(statement)]
-    local = {node.arg for node in ast.walk(definition) if isinstance(node, ast.arg)}
-    local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    local -= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    return [node for node in nodes if local.isdisjoint(_changed_by(node, (), ()))]
-
-
-def _callees(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Call):
-            yield _root(node.func)
-        elif isinstance(node, Function | ast.ClassDef):
-            yield from map(_root, [*node.decorator_list, *getattr(node, "bases", ())])
-
-
-def _changed_by(node: ast.AST, own_functions: Iterable[str], imported: Iterable[str]) -> Iterator[str]:
-    match node:
-        case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-            yield _root(node)
-        case ast.Global(names):
-            yield from names
-        case ast.FunctionDef(decorator_list=decorators) | ast.ClassDef(decorator_list=decorators):
-            # As in `@registry.add`.
-            yield from (name for name in map(_root, decorators) if name not in own_functions and name not in imported)
-        # A call whose result is thrown away is there for what it changes.
-        case ast.Expr(ast.Call(function, arguments)):
-            if last_name(function) in _CHANGE_AN_ARGUMENT or _root(function) in own_functions:
-                yield from (name for name in map(_root, arguments) if name not in own_functions)
-            is_method = isinstance(function, ast.Attribute) and function.attr not in _LOGGING
-            # `os.makedirs(...)` leaves `os` as it was, and `random.seed(...)` does not leave `random`.
-            if is_method and (_root(function) not in imported or last_name(function).startswith(_SETTING_UP)):
-                yield _root(function)
-
-
-def _root(node: ast.AST) -> str:
-    """`a` for `a.b[c](d)`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""

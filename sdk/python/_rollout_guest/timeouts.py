@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import concurrent.futures.thread
 import signal
 import sys
 import threading
@@ -72,6 +73,7 @@ def _run_threads_in_turn() -> None:
         # A timer is there to end the work that follows it, and so never fires.
         (threading.Timer, "start", lambda timer: None),
         (concurrent.futures, "ThreadPoolExecutor", _Executor),
+        (concurrent.futures.thread, "ThreadPoolExecutor", _Executor),
     ]
     for owner, name, replacement in replacements:
         setattr(owner, name, replacement)

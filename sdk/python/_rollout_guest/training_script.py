@@ -1,49 +1,78 @@
 """Rewrites a training script as a module that names its rewards and has no way to train."""
 
 import ast
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 
 from . import BuildError
-from .statements import Function, Import, last_name
+from .changes import Changes
+from .statements import Statements
+from .syntax import Definition, Function, Import, assignment, imported_package, last_name, names_in, parsed
+from .weights import CHOOSE_WEIGHTS, check_weights, is_configured_elsewhere, weights_in
 
-_CHOICES = ("plugin", "reward")
+_TRAINING_PACKAGES = {"transformers", "trl", "unsloth"}
+_REWARD_NAMES = ["reward_funcs", "reward_weights", "demonstrate"]
+_COMMAND_LINE = re.compile(r"\.parse_(known_)?args\w*\(|\bsys\.argv\b")
+# Ends the name of a function's variable that has the name of one of the module's.
+_LOCAL = "__local"
+
+
+class _Unknown(ast.If):
+    """Binds a name whose value only running the script would give, and fails if a reward needs it."""
 
 
 def is_training_script(tree: ast.Module) -> bool:
-    return any(map(_trains, ast.walk(tree)))
+    nodes = list(ast.walk(tree))
+    has_library = any(isinstance(node, Import) and imported_package(node) in _TRAINING_PACKAGES for node in nodes)
+    return any(map(_reward_funcs, nodes)) or (has_library and any(map(_trains, nodes)))
 
 
-def without_training(tree: ast.Module) -> tuple[list[ast.stmt], list[str]]:
-    """The statements that lead up to the trainer, as if at the top level, and the names that hold its rewards.
+@dataclass
+class Rewritten:
+    statements: list[ast.stmt]
+    """Those that lead up to the trainer, as if at the top level."""
+    names: list[str]
+    """Those that hold its rewards. None if it gives its trainer no `reward_funcs`, or chooses a plugin of its own."""
+    lacks_weights: bool = False
+    """Whether the trainer's settings are made somewhere else, and nothing here says what their weights are."""
+    reads_arguments: bool = False
 
-    There are no names if the script gives its trainer no `reward_funcs`, or makes a choice of its own.
-    """
-    body = _without_main_guard(tree.body)
+
+def without_training(tree: ast.Module, file: str) -> Rewritten:
     assigned = {ast.unparse(each) for node in tree.body for each in _targets(node)}
-    trainers = {ast.unparse(value): (node, value) for node in ast.walk(tree) if (value := _reward_funcs(node))}
-    is_in_function = all(isinstance(node, Function | ast.ClassDef) for node in body if _holds_trainer(node))
-    if not trainers or assigned.intersection(_CHOICES) or ("reward_funcs" in assigned and is_in_function):
-        statements, names = [node for node in body if not _holds_trainer(node)], []
-    elif len(trainers) > 1 and "reward_funcs" not in assigned:
+    body = _without_main_guard(tree.body)
+    if not any(map(_reward_funcs, ast.walk(tree))) or assigned & {"plugin", "reward"}:
+        return Rewritten(_before_training(body), [])
+    weights = weights_in(body, next(node for node in ast.walk(tree) if _reward_funcs(node)))
+    lacks_weights = not weights and "reward_weights" not in assigned and is_configured_elsewhere(tree)
+    try:
+        statements = _as_given_to_trainer(deepcopy(body), file)
+        needed = [each.node for each in Statements(statements, file).needed_for(_REWARD_NAMES)]
+        reads_arguments = any(_COMMAND_LINE.search(ast.unparse(node)) for node in needed)
+        if "reward_funcs" not in assigned or not (reads_arguments or any(type(node) is _Unknown for node in needed)):
+            return Rewritten(statements, _REWARD_NAMES, lacks_weights, reads_arguments)
+    except BuildError:
+        if "reward_funcs" not in assigned:
+            raise
+    # The author's way to choose, where the script leaves it open.
+    if weights and "reward_weights" not in assigned:
+        raise BuildError(f"`reward_funcs` chooses the rewards, but the script also has weights. {CHOOSE_WEIGHTS}")
+    return Rewritten(_before_training(tree.body), _REWARD_NAMES, lacks_weights)
+
+
+def _as_given_to_trainer(body: list[ast.stmt], file: str) -> list[ast.stmt]:
+    calls = [node for each in body for node in ast.walk(each) if isinstance(node, ast.Call) and _reward_funcs(node)]
+    if len(choices := dict.fromkeys(ast.unparse(_reward_funcs(call) or call) for call in calls)) > 1:
         raise BuildError(
-            f"the script has trainers with different rewards: {' and '.join(trainers)}. "
+            f"the script has trainers with different rewards: {' and '.join(choices)}. "
             "Choose with `reward_funcs = [...]` at its top level"
         )
-    else:
-        call, functions = next(iter(trainers.values()))
-        statements = [node for node in _leading_to(call, body) if not _holds_trainer(node)]
-        if len(trainers) == 1:
-            statements.append(_assignment("reward_funcs", functions))
-        names = ["reward_funcs", "reward_weights", "demonstrate"]
-    if "reward_weights" not in assigned:
-        weights = {ast.unparse(value): value for value in _reward_weights(tree)}
-        if len(weights) > 1:
-            raise BuildError(
-                f"the script has different weights: {' and '.join(weights)}. "
-                "Choose with `reward_weights = [...]` at its top level"
-            )
-        statements += [_assignment("reward_weights", value) for value in weights.values()]
-    return statements, names
+    statements = _leading_to(calls[0], body, file)
+    # After that, since it renames variables.
+    functions = assignment("reward_funcs", _reward_funcs(calls[0]) or calls[0])
+    return [*statements, functions, *check_weights(weights_in(body, calls[0]), body)]
 
 
 def _targets(node: ast.stmt) -> list[ast.expr]:
@@ -58,23 +87,12 @@ def _trains(node: ast.AST) -> bool:
     return last_name(node.func).endswith("Trainer") or _reward_funcs(node) is not None
 
 
-def _holds_trainer(statement: ast.stmt) -> bool:
-    return any(map(_trains, ast.walk(statement)))
-
-
 def _reward_funcs(node: ast.AST) -> ast.expr | None:
     if not isinstance(node, ast.Call):
         return None
     if last_name(node.func) in ("GRPOTrainer", "RLOOTrainer") and len(node.args) > 1:
         return node.args[1]
     return next((each.value for each in node.keywords if each.arg == "reward_funcs"), None)
-
-
-def _reward_weights(tree: ast.Module) -> Iterator[ast.expr]:
-    for node in ast.walk(tree):
-        match node:
-            case ast.keyword("reward_weights", value) | ast.Assign([ast.Attribute(attr="reward_weights")], value):
-                yield value
 
 
 def _without_main_guard(body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -85,24 +103,98 @@ def _without_main_guard(body: Sequence[ast.stmt]) -> list[ast.stmt]:
     return statements
 
 
-def _leading_to(call: ast.AST, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-    index, holder = next((index, node) for index, node in enumerate(body) if call in ast.walk(node))
-    is_definition = isinstance(holder, Function | ast.ClassDef)
-    after = [node for node in body[index + 1 :] if is_definition or isinstance(node, Function | ast.ClassDef | Import)]
-    statements = [*body[:index], *after]
+def _before_training(body: Sequence[ast.stmt], trainer: ast.AST | None = None) -> list[ast.stmt]:
+    """Without what trains, or can. Once `trainer`, or else any, has been reached, only definitions are left."""
+    training: set[ast.stmt] = {node for node in body if any(map(_trains, ast.walk(node)))}
+    ending = {node for node in training if trainer is None or trainer in ast.walk(node)}
+    for found in (training, ending):
+        while callers := _callers(found, body) - found:
+            found |= callers
+    end = next((index for index, node in enumerate(body) if node in ending and not isinstance(node, Definition)), None)
+    later = [] if end is None else body[end:]
+    after = [node for node in later if isinstance(node, Definition | Import) or (not trainer and _is_choice(node))]
+    kept = [node for node in [*body[:end], *after] if node not in training]
+    # On its way to the trainer, it may set what a reward reads.
+    for caller in [node for node in later[:1] if not any(map(_trains, ast.walk(node)))]:
+        changed = Changes([*(node for node in body if not any(map(_trains, ast.walk(node)))), caller]).made_by(caller)
+        why = "which is changed on the way to the trainer"
+        kept += [_unknown(name, why, caller) for name in sorted(changed) if name.isidentifier()]
+    return kept
+
+
+def _is_choice(node: ast.stmt) -> bool:
+    return any(ast.unparse(each) in ("plugin", "reward", *_REWARD_NAMES) for each in _targets(node))
+
+
+def _callers(statements: set[ast.stmt], body: Sequence[ast.stmt]) -> set[ast.stmt]:
+    names = {node.name for node in statements if isinstance(node, Definition)}
+    return {node for node in body if names & names_in(node)}
+
+
+def _leading_to(call: ast.AST, body: Sequence[ast.stmt], file: str) -> list[ast.stmt]:
+    statements = _before_training(body, call)
+    holder = next(node for node in body if call in ast.walk(node))
     if isinstance(holder, Function):
-        statements += [_unknown_argument(each, holder.name) for each in ast.walk(holder.args) if type(each) is ast.arg]
+        outer = Statements([_AtTopLevel().visit(deepcopy(node)) for node in statements], file).all
+        _rename_locals(holder, {name for each in outer for name in each.binds | each.reads_now | each.reads_later})
+        why = f"an argument of `{holder.name}`, which the engine never calls"
+        statements += [_unknown(each.arg, why, each) for each in ast.walk(holder.args) if isinstance(each, ast.arg)]
     for block in (getattr(holder, part, None) for part in ("body", "orelse", "finalbody")):
         if isinstance(block, list) and any(call in ast.walk(node) for node in block):
-            statements += [_AtTopLevel().visit(node) for node in _leading_to(call, block)]
+            statements += [_AtTopLevel().visit(node) for node in _leading_to(call, block, file)]
     return statements
+
+
+def _rename_locals(function: Function, taken: set[str]) -> None:
+    local = _own_variables(function) & taken
+
+    def rename(node: ast.AST, names: set[str]) -> None:
+        if isinstance(node, ast.Name) and node.id in names:
+            node.id += _LOCAL
+        elif isinstance(node, ast.Nonlocal):
+            node.names = [name + _LOCAL if name in names else name for name in node.names]
+        for child in ast.iter_child_nodes(node):
+            is_body = isinstance(node, Function | ast.Lambda) and node is not function and child is not node.args
+            rename(child, names - _own_variables(node) if is_body else names)
+
+    rename(function, local)
+    for node in ast.walk(function.args):
+        if isinstance(node, ast.arg) and node.arg in local:
+            node.arg += _LOCAL
+
+
+def _own_variables(function: ast.AST) -> set[str]:
+    """Its arguments, and what it assigns outside its own functions and comprehensions."""
+    names: set[str] = set()
+    outer: set[str] = set()
+    pending = list(ast.iter_child_nodes(function))
+    while pending:
+        match node := pending.pop():
+            case ast.Name(name, ast.Store()) | ast.arg(name):
+                names.add(name)
+            case ast.Global(declared) | ast.Nonlocal(declared):
+                outer.update(declared)
+        if not isinstance(node, Definition | ast.Lambda | ast.comprehension):
+            pending += ast.iter_child_nodes(node)
+    return names - outer
 
 
 class _AtTopLevel(ast.NodeTransformer):
     """Makes a statement from inside a function or a loop fit to compile outside it."""
 
+    loops = 0
+
     def visit_Return(self, node: ast.stmt) -> ast.stmt:
-        return ast.copy_location(ast.Pass(), node)
+        return parsed("raise ValueError('the script would not come to its trainer from here')", node)
+
+    def visit_Break(self, node: ast.stmt) -> ast.stmt:
+        return node if self.loops else self.visit_Return(node)
+
+    def visit_For(self, node: ast.stmt) -> ast.AST:
+        self.loops += 1
+        self.generic_visit(node)
+        self.loops -= 1
+        return node
 
     def visit_FunctionDef(self, node: Function) -> ast.stmt:
         for index, statement in enumerate(node.body):
@@ -110,25 +202,17 @@ class _AtTopLevel(ast.NodeTransformer):
                 node.body[index] = ast.copy_location(ast.Global(statement.names), statement)
         return node
 
-    def visit_For(self, node: ast.stmt) -> ast.stmt:
-        return self.visit_Return(node) if any(isinstance(each, ast.Return) for each in ast.walk(node)) else node
-
-    visit_Break = visit_Continue = visit_Return
-    visit_AsyncFunctionDef = visit_FunctionDef
+    visit_Continue = visit_Break
     visit_While = visit_For
+    visit_AsyncFunctionDef = visit_FunctionDef
 
 
-def _assignment(name: str, value: ast.expr) -> ast.stmt:
-    return ast.fix_missing_locations(ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), value))
-
-
-def _unknown_argument(argument: ast.arg, function: str) -> ast.stmt:
-    """A statement that binds the argument's name, and fails if a reward needs it."""
+def _unknown(name: str, why: str, place: ast.AST) -> ast.stmt:
     message = (
-        f"the rewards depend on `{argument.arg}`, an argument of `{function}`, which the engine never calls. "
+        f"the rewards depend on `{name.removesuffix(_LOCAL)}`, {why}. "
         "Define them at the top level, and list them there as `reward_funcs = [...]`"
     )
-    statement = ast.parse(f"if __name__:\n raise ValueError({message!r})\nelse:\n {argument.arg} = None").body[0]
-    for node in ast.walk(statement):
-        ast.copy_location(node, argument)
-    return statement
+    # The test is no constant, or the compiler would drop the branch that binds.
+    statement = parsed(f"if __name__:\n raise ValueError({message!r})\nelse:\n {name} = None", place)
+    assert isinstance(statement, ast.If)
+    return ast.copy_location(_Unknown(statement.test, statement.body, statement.orelse), statement)

@@ -84,6 +84,9 @@ def _patch_requests(adapters: Any) -> None:
             self.kind = failure.kind
             self.message = failure.message
 
+    class TimedOut(NoAnswer, adapters.ReadTimeout):  # type: ignore[misc]
+        pass
+
     def send(adapter: Any, request: Any, timeout: Any = None, **unused: object) -> Any:
         # requests would ask for compression, which only costs time here.
         headers = {**request.headers, "Accept-Encoding": "identity"}.items()
@@ -91,7 +94,9 @@ def _patch_requests(adapters: Any) -> None:
         try:
             sent = _send(request.method, request.url, headers, request.body, total)
         except Failure as failure:
-            raise NoAnswer(failure) from None
+            raise (TimedOut if "timed out" in failure.message else NoAnswer)(failure) from None
+        # requests reads cookies from here.
+        sent.msg = sent.headers
         raw = sys.modules["urllib3"].HTTPResponse(
             sent, sent.getheaders(), sent.status, reason=sent.reason, preload_content=False, original_response=sent
         )

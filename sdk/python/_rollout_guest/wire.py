@@ -52,7 +52,19 @@ def write_failure(error: BaseException) -> wit.Failure:
     extra = json.dumps({"partial": getattr(error, PARTIAL)}) if hasattr(error, PARTIAL) else EMPTY
     if isinstance(error, Failure):
         return wit.Failure(as_text(str(error.kind), "a kind"), as_text(str(error), "a message"), extra)
-    return wit.Failure("plugin", as_text(tracebacks.describe(error), "a traceback"), extra)
+    kind = "unavailable" if _is_outage(error) else "plugin"
+    return wit.Failure(kind, as_text(tracebacks.describe(error), "a traceback"), extra)
+
+
+def _is_outage(error: BaseException) -> bool:
+    """Whether it is how urllib, requests or httpx says that a server is down or busy, which is no reply's fault."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
+    if kinds & {"HTTPError", "HTTPStatusError", "APIStatusError"} and isinstance(status, int):
+        return status in (408, 429) or status >= 500
+    return bool(kinds & {"ConnectionError", "ConnectError", "APIConnectionError", "URLError"}) and not (
+        isinstance(error, BrokenPipeError)
+    )
 
 
 def write_messages(messages: Sequence[Message]) -> list[wit.Message]:

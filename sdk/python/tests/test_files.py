@@ -50,6 +50,14 @@ def test_a_package_is_imported_once_and_again_when_it_is_upgraded(folder):
         assert "importing grader" in folder.run(source).stderr
         edited = folder.run(source + " * 10")
         assert "importing" not in edited.stderr and json.loads(edited.stdout)["reward"] == 10 * version
+    folder.write({f"{PACKAGES}/grader/late.py": "VALUE = 3"})
+    assert folder.values(source) == [3]
+
+
+def test_a_link_in_a_virtual_environment_grants_no_other_folder(folder):
+    folder.write({".venv/pyvenv.cfg": "", ".venv/lib/python3.11/empty": "", "private/secret.py": "VALUE = 1"})
+    (folder.path / PACKAGES).symlink_to(folder.path / "private")
+    assert "not installed" in folder.refusal("import secret\nreward = lambda task, rollout: secret.VALUE")
 
 
 def test_math_verify_agrees_with_cpython_under_the_default_limits(folder):
@@ -77,7 +85,13 @@ def test_a_file_that_cannot_be_read_is_refused(folder):
 
 def test_a_folder_gives_its_plugins_and_not_their_helpers_tests_or_scripts(folder):
     trl = "def first(completions, **columns):\n    return [1] * len(completions)\n"
-    others = {"helper": trl, "test_a": trl, "_draft": trl, "make_data": "raise SystemExit", "built": "reward_funcs = 0"}
+    others = {
+        "helper": trl,
+        "test_a": trl,
+        "_draft": trl,
+        "try_it": "from b import reward",
+        "built": "reward_funcs = 0",
+    }
     # `b` lends a function to `a`, and is a plugin all the same.
     a = "from b import one\nfrom helper import (\n    first,\n)\nreward_funcs = [first]"
     files = {"a": a, "b": f"{ONE}def one(): ...", **others}

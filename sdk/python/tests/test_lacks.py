@@ -27,7 +27,11 @@ def swallowing(line):
         ("concurrent.futures.ProcessPoolExecutor()", "started a process"),
         ("socket.create_connection(('localhost', 1))", "opened a socket"),
         ("open('answers.json')", "'answers.json'"),
-        ("pathlib.Path('log.txt').write_text('')", "'log.txt'"),
+        ("pathlib.Path('log.txt').write_text(''); open('log.txt')", "read back 'log.txt'"),
+        ("os.fork()", "started a process"),
+        ("asyncio.run(asyncio.create_subprocess_exec('true'))", "started a process"),
+        ("return len(os.environ.get('PATH', ''))", "the variable PATH"),
+        ("import sys; sys.path.append('src'); __import__('mine')", "imported `mine`"),
         ("return os.path.exists('answers.json')", "'answers.json'"),
         ("tempfile.NamedTemporaryFile()", "`files` grant"),
         ("exec('import numpy')", "imported `numpy`"),
@@ -48,6 +52,7 @@ def test_a_reach_fails_the_call_though_the_error_is_swallowed(folder, line, expe
         "t = threading.Timer(60, os.abort); t.start(); t.cancel(); return 1",
         "return concurrent.futures.ThreadPoolExecutor(1).submit(int, '1').result(timeout=1)",
         "return asyncio.run(asyncio.wait_for(asyncio.to_thread(int, '1'), 1))",
+        "return int(os.getenv('SET_NOWHERE', '1'))",
         "platform.platform(); uuid.uuid4(); return 1",
     ],
 )
@@ -57,7 +62,22 @@ def test_timeouts_and_probes_are_harmless(folder, line):
 
 def test_a_file_that_a_granted_folder_does_not_hold_is_no_lack(folder):
     assert folder.values(swallowing("open('answers.json')"), settings=["files=."]) == [0]
-    assert folder.values(swallowing("open('answers.json', 'w')"), settings=["files=."]) == ["denied"]
+    assert folder.values(swallowing("open('reward.py', 'r+')"), settings=["files=."]) == ["denied"]
+
+
+def test_a_file_that_is_only_written_goes_to_the_log(folder):
+    source = """
+        import os
+        def reward(task, rollout):
+            if not os.path.exists("samples"):
+                os.makedirs("samples")
+            with open(os.path.join("samples", "best.txt"), "a") as file:
+                print("kept", rollout.reply, file=file)
+            return 1
+    """
+    result = folder.run(source)
+    assert '"reward":1.0' in result.stdout and "kept 4" in result.stderr
+    assert not (folder.path / "samples").exists()
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@
 import ast
 import json
 import re
+import textwrap
 
 import pytest
 from support import FIXTURES
 
 GSM8K = (FIXTURES / "python/train_gsm8k.py").read_text()
 LENGTH = "def length(completions, **columns):\n    return [SCALE * len(each) for each in completions]\n"
+BY_TABLE = LENGTH.replace("SCALE", "W.get('a', 0)")
 TRAIN = "GRPOTrainer(model, reward_funcs=[length]).train()\n"
 
 
@@ -71,6 +73,26 @@ def test_a_gsm8k_script_trains_unchanged(folder):
         f"SCALE = 3\n{LENGTH}def main(args):\n    if args.x:\n        return\n    fs = [length]\n"
         "    with open('log', 'w'):\n        GRPOTrainer(reward_funcs=fs).train()\nmain(parse())",
         f"SCALE = 3\n{LENGTH}reward_funcs = [length]\ndef main(args):\n    GRPOTrainer(reward_funcs=args.rewards)",
+        f"SCALE = 3\n{LENGTH}def main():\n    SCALE = 100\n    {TRAIN}if __name__ == '__main__':\n    main()",
+        f"W = {{}}\n{BY_TABLE}def main():\n    for key in 'ab':\n        if key == 'z':\n            return\n"
+        f"        W[key] = 3\n    {TRAIN}",
+        f"W = {{'a': 1}}\nRULES = [W]\n{BY_TABLE}for rule in RULES:\n    rule['a'] *= 3\n{TRAIN}",
+        f"T = {{'w': {{}}}}\nW = T['w']\n{BY_TABLE}other = T.get('w')\nT['w']['a'] = 3\n{TRAIN}",
+        f"W = {{'a': 1}}\n{BY_TABLE}def fill(table):\n    table['a'] = 3\ncount = fill(table=W)\n{TRAIN}",
+        f"W = {{}}\n{BY_TABLE}class S:\n    def tune(self):\n        W['a'] = 3\nS().tune()\n{TRAIN}",
+        f"W = {{}}\n{BY_TABLE}old = W.setdefault('a', 3)\n{TRAIN}",
+        f"from table import W\nimport fills_table\n{BY_TABLE}{TRAIN}",
+        f"import scaled\nfrom scaled import length\nscaled.SCALE = 3\n{TRAIN}",
+        f"from scaled import length, configure, download\nconfigure(3)\ndownload()\n{TRAIN}",
+        "from decimal import Decimal, getcontext\ncontext = getcontext()\ncontext.prec = 1\n"
+        f"SCALE = float(Decimal(10) / 3)\n{LENGTH}{TRAIN}",
+        f"SCALE = 3\n{LENGTH}HEAVY = False\nif HEAVY:\n    args.reward_weights = [9]\n{TRAIN}",
+        f"SCALE = 1\n{LENGTH}given = {{'reward_weights': [3], 'x': torch}}\nargs = GRPOConfig(**given)\n{TRAIN}",
+        f"import json\nSCALE = 1\n{LENGTH}args = GRPOConfig(**json.loads('{{\"reward_weights\": [3]}}'))\n{TRAIN}",
+        f"SCALE = 1\n{LENGTH}reward_weights = [1]\nGRPOConfig(reward_weights=[3 * reward_weights[0]])\n{TRAIN}",
+        f"try:\n    import utils\nexcept ImportError:\n    utils = None\nSCALE = 1 if utils else 3\n{LENGTH}",
+        f"class Trainer:\n    level = 3\nSCALE = Trainer().level\n{LENGTH}",
+        "def three(): return 3\n" + LENGTH.replace("SCALE", "globals()['three']()") + TRAIN,
         "from train import length",
         "import train\ndef reward(completions):\n    return train.length(completions)",
         "from utils import length, embed\nreward = length",
@@ -79,7 +101,50 @@ def test_a_gsm8k_script_trains_unchanged(folder):
 def test_only_what_a_reward_needs_has_to_work(folder, source):
     folder.write({"train.py": f"import trl\nSCALE = 3\n{LENGTH}raise SystemExit\n{TRAIN}"})
     folder.write({"utils.py": f"import torch\nSCALE = 3\n{LENGTH}embed = torch.nn.Embedding(1, 1)"})
+    folder.write({"table.py": "W = {}", "fills_table.py": "from table import W\nW['a'] = 3"})
+    functions = "def configure(scale):\n    global SCALE\n    SCALE = scale\ndef download():\n    1 / 0"
+    folder.write({"scaled.py": f"SCALE = 1\n{LENGTH}{functions}"})
     assert folder.values(source, ["ab"]) == [6]
+
+
+def test_nothing_is_saved_or_uploaded_outside_the_sandbox(folder):
+    source = f"""
+        import os, shutil
+        class Tokenizer:
+            scale = 3
+            def save_pretrained(self): os.mkdir("ran")
+            def finish(self): os.mkdir("ran")
+        tokenizer = Tokenizer()
+        os.mkdir("ran")
+        tokenizer.save_pretrained()
+        def length(completions):
+            return [tokenizer.scale * len(os.fspath(each)) for each in completions]
+        def main():
+            {TRAIN}
+        if __name__ == "__main__":
+            main()
+            tokenizer.finish()
+    """
+    assert folder.values(source, ["ab"], ["sandbox=false"]) == [6]
+    assert not (folder.path / "ran").exists()
+
+
+def test_what_is_left_to_the_command_line_is_told_and_can_be_chosen(folder):
+    source = """
+        import argparse
+        def one(completions): return [1]
+        def ten(completions): return [10]
+        def main():
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--both", default=True)
+            functions = [one, ten] if parser.parse_args().both else [one]
+            GRPOTrainer(reward_funcs=functions, args=from_file()).train()
+    """
+    result = folder.run(source)
+    assert json.loads(result.stdout)["reward"] == 11
+    assert "get the defaults" in result.stderr and "the weight 1" in result.stderr
+    result = folder.run(textwrap.dedent(source) + "reward_funcs = [ten]\nreward_weights = [2]")
+    assert (json.loads(result.stdout)["reward"], result.stderr) == (20, "")
 
 
 def test_all_obstacles_are_reported_at_once(folder):
@@ -101,7 +166,14 @@ def test_all_obstacles_are_reported_at_once(folder):
     """
     error = folder.refusal(source)
     native = [f"`{name}` needs native code" for name in ("numpy", "transformers", "pandas", "scipy")]
-    for text in ["6 things", *native, "`unheard_of` is not installed", "'many'", "`sandbox = false`"]:
+    for text in [
+        "6 things",
+        *native,
+        "`unheard_of` is not installed",
+        "'many'",
+        "`sandbox = false`",
+        "`tokenizer` (line 8)",
+    ]:
         assert text in error, error
     assert "`torch`" not in error
 
@@ -114,8 +186,11 @@ def test_all_obstacles_are_reported_at_once(folder):
             f"import datasets\nSCALE = []\nfor r in datasets.load():\n    SCALE.append(r)\n{LENGTH}{TRAIN}",
             "`datasets`",
         ),
-        (f"{LENGTH}def main(SCALE):\n    {TRAIN}", "`SCALE`, an argument of `main`"),
+        (f"{LENGTH}def main(length):\n    {TRAIN}", "`length`, an argument of `main`"),
         (f"{LENGTH}{TRAIN}GRPOTrainer(reward_funcs=[other])", "trainers with different rewards"),
+        (f"import numpy\nW = {{}}\n{BY_TABLE}for each in [W]:\n    each['a'] = numpy.pi", "`numpy` needs native"),
+        (f"{LENGTH}class Mine(GRPOConfig):\n    reward_weights = [2]\n{TRAIN}", "in the class `Mine`"),
+        (f"W = {{}}\n{BY_TABLE}def main():\n    {TRAIN}def run():\n    W['a'] = 3\n    main()\nrun()", "on the way"),
         (f"SCALE = 3\n{LENGTH}1 / 0", "ZeroDivisionError"),
     ],
 )

@@ -57,3 +57,22 @@ def test_a_python_file_reaches_only_a_listed_host(folder, line, sandbox):
         assert folder.values(source, ["é"], settings) == ["denied"]
         assert folder.values(source, ["é"], [*settings, f'http=["{host}"]']) == [0.75]
     assert seen == [{"reply": "é"}]
+
+
+@pytest.mark.parametrize("line", ["requests.get(url).raise_for_status()", "urllib.request.urlopen(url)"])
+def test_a_busy_server_is_no_fault_of_the_completion(folder, line):
+    source = f"import requests, urllib.request\ndef reward(task, rollout):\n    url = rollout.reply\n    {line}"
+    with serving(lambda request: Response(int(request.url[1:]))) as host:
+        urls = [f"http://{host}/{status}" for status in (503, 429, 404)]
+        kinds = folder.values(source, urls, [f"python={sys.executable}", f'http=["{host}"]'])
+    assert kinds == ["unavailable", "unavailable", "plugin"]
+
+
+def test_a_dry_run_fails_on_an_outage_that_the_plugin_catches(folder):
+    with serving(lambda request: None) as host:
+        fetch = f"urllib.request.urlopen('http://{host}')"
+        folder.write(
+            {"reward.py": f"import urllib.request\ndef reward(t, r):\n try: {fetch}\n except OSError: return 0"}
+        )
+        result = folder.train("--dry-run", settings=[f'http=["{host}"]'])
+    assert result.returncode != 0 and "no answer" in result.stderr.splitlines()[-1]

@@ -59,8 +59,13 @@ def test_a_hang_or_a_crash_costs_one_score_and_leaves_no_process(folder):
     outcomes = [each["error"]["kind"] if each["error"] else each["value"] for each in results]
     assert outcomes == [1, "timeout", 2, "timeout", "trap", 3, "trap", "invalid", "plugin", 4]
     assert "Segmentation fault" in results[4]["error"]["message"] and "status 3" in results[6]["error"]["message"]
-    assert "native output" in result.stderr and "in string_at" in result.stderr
+    assert result.stderr.count("info: native output\n") == 6 and "in string_at" in result.stderr
     wait_until(lambda: not survivors(folder))
+
+
+def test_each_call_of_a_worker_has_its_own_printed_lines(folder):
+    result = folder.run("def reward(t, r):\n    print(r.reply)", ["first", "second"], [*TRUSTED, "workers=1"])
+    assert result.stderr.splitlines()[:2] == ["line 1: reward: info: first", "line 2: reward: info: second"]
 
 
 def test_a_crash_in_a_group_costs_only_its_own_completion(folder):

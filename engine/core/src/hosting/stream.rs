@@ -1,6 +1,6 @@
 //! Rewards for a trainer outside the engine, which sends its rows as it samples them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -49,6 +49,9 @@ pub struct StreamScorer {
     /// The latest groups, newest first, on which new versions are tried.
     recent: VecDeque<Group>,
     rows: u64,
+    /// Those that some row has had, if only as null.
+    columns: BTreeSet<String>,
+    has_warned_of_columns: bool,
 }
 
 /// Rows that are answered together. Each is an object as in a file for [`FileScores`](crate::FileScores), and may
@@ -118,6 +121,8 @@ impl StreamScorer {
             monitor,
             recent: VecDeque::new(),
             rows: 0,
+            columns: BTreeSet::new(),
+            has_warned_of_columns: false,
         })
     }
 
@@ -190,6 +195,23 @@ impl StreamScorer {
         Ok(())
     }
 
+    /// A function whose column is missing would be skipped. A trainer's batch has all its data set's columns.
+    fn check_columns(&mut self, groups: &[Group], is_step: bool) -> Result<()> {
+        for task in groups.iter().map(|group| &group.task) {
+            self.columns.extend(task.data.keys().cloned().chain(task.level.as_ref().map(|_| "level".to_owned())));
+        }
+        let mut plugins = self.rewards.plugins().rewards().filter(|_| !groups.is_empty());
+        match plugins.try_for_each(|plugin| plugin.require_columns(&self.columns)) {
+            Err(error) if !is_step => {
+                if !std::mem::replace(&mut self.has_warned_of_columns, true) {
+                    self.monitor.warn(&error.to_string());
+                }
+                Ok(())
+            }
+            checked => checked,
+        }
+    }
+
     fn submit(&self, group: &Group) -> PendingGroup {
         let mut pending = self.rewards.open_group(&group.task, group.rollouts.len());
         group.rollouts.iter().enumerate().for_each(|(index, rollout)| pending.submit(index, rollout.clone()));
@@ -201,7 +223,7 @@ impl StreamScorer {
         groups.iter_mut().zip(pending).for_each(|(group, pending)| group.outcomes = pending.wait());
         self.rewards.record_scores(&groups);
         let checked = self.monitor.check(&groups, is_step, &self.rewards);
-        let stop = checked.as_ref().err().map(Error::to_string);
+        let stop = self.check_columns(&groups, is_step).and(checked).err().as_ref().map(Error::to_string);
 
         let specs = self.rewards.specs();
         let accounting = self.rewards.accounting();

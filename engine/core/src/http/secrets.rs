@@ -47,7 +47,12 @@ impl Redactor {
     /// For the user to read: without any long part of a secret, short, and fit for a terminal.
     pub fn message(&self, message: &str) -> String {
         let message = self.body(message);
-        let message = &message[..message.floor_char_boundary(MAX_SEARCHED_BYTES)];
+        let shown = self.without_parts(&message[..message.floor_char_boundary(MAX_SEARCHED_BYTES)]);
+        printable(&shown.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+    }
+
+    /// Without any long part of a secret, as in a server's "incorrect key: sk-abcdefgh****".
+    pub fn without_parts(&self, message: &str) -> String {
         let mut is_secret = vec![false; message.len()];
         for (at, window) in message.as_bytes().windows(SHORTEST_PART).enumerate() {
             if self
@@ -67,7 +72,7 @@ impl Redactor {
                 shown.push_str(PLACEHOLDER);
             }
         }
-        printable(&shown.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+        shown
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{Error, Result};
 
 /// A shorter key is a placeholder such as "none", and hiding that word would change responses.
 const SHORTEST_SECRET: usize = 8;
+/// A longer body is not searched for parts of keys, which takes a pass for each part.
+const MAX_ERROR_BYTES: usize = 64 << 10;
 /// Below the 5 s after which uvicorn and Node close an idle connection, so that no request meets one as it closes.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -93,7 +95,13 @@ impl KeyedClient {
             *value = HeaderValue::from_bytes(&hidden).unwrap_or(HeaderValue::from_static(""));
         }
         let length = body.len();
-        let body = self.redactor.bytes(body.into());
+        let mut body = self.redactor.bytes(body.into());
+        // An error is no data, so a part of a key in it can go too.
+        if let Some(error) =
+            str::from_utf8(&body).ok().filter(|text| status.as_u16() >= 400 && text.len() <= MAX_ERROR_BYTES)
+        {
+            body = self.redactor.without_parts(error).into_bytes();
+        }
         if body.len() != length {
             headers.insert(CONTENT_LENGTH, body.len().into());
         }

@@ -69,7 +69,7 @@ impl Loader {
         let results: Vec<_> = self.workers.install(|| enabled.par_iter().map(load).collect());
         let loaded: Vec<_> = results.into_iter().collect::<Result<_, _>>()?;
         let mut warnings = unused_settings(settings, &names);
-        warnings.extend(loaded.iter().filter_map(|plugin| plugin.lacks()));
+        warnings.extend(loaded.iter().flat_map(|plugin| plugin.warnings()));
         Ok(Plugins::new(loaded, warnings).with_native(native))
     }
 

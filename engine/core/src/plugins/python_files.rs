@@ -29,8 +29,8 @@ pub(super) fn plugins_among(files: &[PathBuf]) -> Vec<PathBuf> {
     }
     let modules: Vec<_> = files.iter().filter(|path| is_python(path)).filter_map(Module::read).collect();
     let is_plugin = |module: &&Module| {
-        let is_used = |name: &str| modules.iter().any(|other| other.takes(name, module));
-        // What another file takes from this one is counted there.
+        let is_used = |name: &str| modules.iter().any(|it| it.rewards().next().is_some() && it.takes(name, module));
+        // What another plugin takes from this one is counted there.
         !has(&format!("{}.wasm", module.name)) && module.rewards().any(|name| !is_used(name))
     };
     modules.iter().filter(is_plugin).map(|module| module.path.clone()).collect()

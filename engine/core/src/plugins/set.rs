@@ -236,6 +236,12 @@ impl LoadedPlugin {
         if self.info().is_groupwise() { isolate_failures(rollouts, evaluate) } else { evaluate(rollouts) }
     }
 
+    /// What its user should be told as it loads.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let own = self.info().warnings.iter().map(|text| format!("the plugin `{}`: {}", self.name, printable(text)));
+        self.lacks().into_iter().chain(own)
+    }
+
     /// Says what it did without as it loaded, if anything: it may then score otherwise than outside the sandbox.
     pub fn lacks(&self) -> Option<String> {
         let lacks = printable(&self.info().lacks.join("; "));

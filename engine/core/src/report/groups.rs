@@ -29,8 +29,8 @@ pub(super) struct SampleGroup {
     index: u64,
     /// With those that were left out.
     pub size: usize,
-    /// Best first.
-    samples: Vec<(Option<f64>, Value)>,
+    /// Best first. Few are ever shown, so they are kept as they were written.
+    samples: Vec<(Option<f64>, Vec<u8>)>,
 }
 
 impl Groups {
@@ -82,7 +82,7 @@ impl SampleGroup {
     fn add(&mut self, line: &SampleLine) {
         self.size += 1;
         let place = self.samples.partition_point(|(other, _)| *other >= line.reward);
-        self.samples.insert(place, (line.reward, line.shown()));
+        self.samples.insert(place, (line.reward, line.bytes.to_vec()));
         if self.samples.len() > MOST_SAMPLES {
             self.samples.remove(MOST_SAMPLES / 2);
         }
@@ -99,6 +99,6 @@ impl SampleGroup {
     }
 
     pub fn samples(&self) -> Vec<Value> {
-        self.samples.iter().map(|(_, sample)| sample.clone()).collect()
+        self.samples.iter().filter_map(|(_, bytes)| Some(SampleLine::read(bytes)?.shown())).collect()
     }
 }

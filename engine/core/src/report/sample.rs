@@ -19,7 +19,7 @@ pub(super) struct SampleLine<'a> {
     pub sample: u64,
     pub reward: Option<f64>,
     #[serde(skip)]
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
 }
 
 /// A task's columns may be far larger than all the rest, so they are never built as values.

@@ -12,7 +12,7 @@ use crate::reward::spec::RewardSpec;
 use crate::rollout::scripted::{ScriptedRollouts, TRIVIAL_REPLIES};
 use crate::stats::Spread;
 use crate::storage::lock::RunOrigin;
-use crate::types::{FailureKind, Group, Outcome, Sample, TokenizedPrompt, as_text, outcomes_of};
+use crate::types::{FailureKind, Group, LogLine, Outcome, Sample, TokenizedPrompt, as_text, outcomes_of};
 use crate::{Config, Error, Result, printable};
 
 const TASKS: usize = 16;
@@ -99,7 +99,13 @@ fn refuse_lacks(plugins: &Plugins, samples: &[Sample]) -> Result<()> {
     }
     for (name, outcome) in samples.iter().flat_map(|sample| &sample.outcomes) {
         let failed = outcome.failure().filter(|failure| failure.kind == FailureKind::Denied);
-        let swallowed = outcome.log.iter().find(|line| line.level == FailureKind::Denied.as_str());
+        // The sandbox logs these under their kinds. An outage that was let through is dealt with as any failure is.
+        let is_caught = |line: &&LogLine| match line.level.as_str() {
+            "denied" => true,
+            "unavailable" => outcome.failure().is_none(),
+            _ => false,
+        };
+        let swallowed = outcome.log.iter().find(is_caught);
         if let Some(what) = failed.map(|failure| &failure.message).or(swallowed.map(|line| &line.text)) {
             let problem = format!("the plugin `{name}` reached for what it does not have: {}", printable(what));
             return Err(Error::plugin_failed(problem).with_plugin(name));

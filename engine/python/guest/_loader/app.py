@@ -57,8 +57,9 @@ class Loader:
 def _imported_by(tree: ast.Module, path: str) -> Iterator[str]:
     nodes = tree.body
     if is_training_script(tree):
-        nodes, names = without_training(tree)
-        nodes = [each.node for each in Statements(nodes, path).needed_for(names)] if names else nodes
+        script = without_training(tree, path)
+        needed = Statements(script.statements, path).needed_for(script.names)
+        nodes = [each.node for each in needed] if script.names else script.statements
     for node in (each for statement in nodes for each in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

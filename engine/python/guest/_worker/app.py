@@ -56,7 +56,6 @@ def _load(source: str, folder: str) -> None:
     given = Source.from_json(source, folder)
     given.sandboxed = False
     # As for `python FILE`.
-    sys.argv = [given.file]
     sys.path.insert(0, folder)
     logging.root.setLevel(logging.INFO)
     try:

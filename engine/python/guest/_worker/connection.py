@@ -1,5 +1,6 @@
 """Lines of JSON to and from the engine, and what the worker printed."""
 
+import fcntl
 import json
 import os
 import socket
@@ -22,7 +23,9 @@ class Connection:
         """A plugin's own threads may log or call the engine too."""
         self._received = bytearray()
         # Files, since native code prints too, and what it printed must outlive a crash.
-        self._outputs = [tempfile.TemporaryFile("ab+", buffering=0) for _ in range(2)]  # noqa: SIM115
+        self._outputs = [tempfile.TemporaryFile(buffering=0) for _ in range(2)]  # noqa: SIM115
+        for file in self._outputs:
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
 
     def capture_output(self) -> None:
         for descriptor, file in enumerate(self._outputs, 1):
@@ -32,6 +35,11 @@ class Connection:
         line = json.dumps({kind: content}, default=_as_json, allow_nan=False, ensure_ascii=False)
         with self.lock:
             self.socket.sendall(line.encode(errors="replace") + b"\n")
+
+    def trim_printed(self) -> None:
+        for file in self._outputs:
+            if os.fstat(file.fileno()).st_size > 2 * _MAX_PRINTED_BYTES:
+                file.truncate(_MAX_PRINTED_BYTES)
 
     def send_printed(self) -> None:
         printed = [os.pread(file.fileno(), _MAX_PRINTED_BYTES, 0).decode(errors="replace") for file in self._outputs]

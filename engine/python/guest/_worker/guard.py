@@ -10,6 +10,9 @@ from typing import NoReturn
 
 from .connection import Connection
 
+# Printing without end must not fill the disk.
+_TRIM_EVERY_MS = 250
+
 
 def guard(connection: Connection, work: Callable[[], object]) -> NoReturn:
     """Does `work` in a child. Ends it, and all that it started, when it ends or the engine hangs up or dies.
@@ -24,7 +27,8 @@ def guard(connection: Connection, work: Callable[[], object]) -> NoReturn:
     threading.Thread(target=_report_end, args=(connection, worker)).start()
     hang_up = select.poll()
     hang_up.register(connection.socket, select.POLLHUP)
-    hang_up.poll()
+    while not hang_up.poll(_TRIM_EVERY_MS):
+        connection.trim_printed()
     _end_group()
 
 

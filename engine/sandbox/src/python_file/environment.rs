@@ -48,6 +48,9 @@ impl Environment {
             Some(prefix) => {
                 let versions = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
                 let mut folders: Vec<_> = versions.map(|version| version.path().join("site-packages")).collect();
+                // The plugin can read them, so a link must not lead to another of the user's folders.
+                let inside = prefix.canonicalize().unwrap_or_else(|_| prefix.clone());
+                folders.retain(|folder| folder.canonicalize().is_ok_and(|real| real.starts_with(&inside)));
                 folders.sort();
                 folders
             }

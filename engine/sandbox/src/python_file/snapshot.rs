@@ -67,10 +67,14 @@ pub(super) fn template(
         Loading::start(template, files, packages)
     };
 
-    let (names,): (Vec<String>,) = start(&cpython.image, None, &[])?.call("packages", (&file.source,))?;
+    let (mut names,): (Vec<String>,) = start(&cpython.image, None, &[])?.call("packages", (&file.source,))?;
     let packages = if names.is_empty() { Vec::new() } else { environment.package_folders() };
     let folders = packages.len() as u32;
-    let with_packages = if packages.is_empty() {
+    names.retain(|name| {
+        let top = name.split('.').next().unwrap_or_default();
+        packages.iter().any(|folder| folder.join(top).is_dir() || folder.join(format!("{top}.py")).is_file())
+    });
+    let with_packages = if names.is_empty() {
         None
     } else {
         let name = image_name(cpython, &names, &packages);
@@ -92,12 +96,22 @@ pub(super) fn template(
     Template::of(Arc::clone(&runtime), &cpython.code, Some(&image), file.sha256, file.config, file.limits)
 }
 
-/// Installing, upgrading or removing a package changes the entries of its folder.
+/// Installing, upgrading or removing a package changes the entries of its folder. The files of the packages that the
+/// plugin names are looked at too, since its author may edit those in place.
 fn image_name(cpython: &Cpython, names: &[String], packages: &[PathBuf]) -> String {
-    let entries = packages.iter().flat_map(fs::read_dir).flatten().flatten();
-    let stamp = |entry: fs::DirEntry| (entry.path(), entry.metadata().and_then(|it| it.modified()).ok());
-    let mut stamps: Vec<(PathBuf, Option<SystemTime>)> = entries.map(stamp).collect();
-    stamps.retain(|(path, _)| !path.ends_with("__pycache__"));
+    let is_named = |entry: &fs::DirEntry| names.iter().any(|name| name.split('.').next() == entry.file_name().to_str());
+    let mut stamps: Vec<(PathBuf, Option<SystemTime>)> = Vec::new();
+    let mut pending: Vec<(PathBuf, bool)> = packages.iter().map(|folder| (folder.clone(), false)).collect();
+    while let Some((folder, is_in_named)) = pending.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(|it| it.file_name() != "__pycache__") {
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if is_folder && (is_in_named || is_named(&entry)) {
+                pending.push((entry.path(), true));
+            } else {
+                stamps.push((entry.path(), entry.metadata().and_then(|it| it.modified()).ok()));
+            }
+        }
+    }
     stamps.sort();
     format!("{:x}", Sha256::digest(format!("{} {names:?} {packages:?} {stamps:?}", cpython.name)))
 }

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    env, fs,
     io::{self, Read},
     path::Path,
 };
@@ -73,7 +73,15 @@ impl PythonSource {
 
     /// `install` is the command that installs the package NAME.
     pub fn for_guest(&self, install: &str) -> String {
-        serde_json::json!({"file": self.file, "files": self.files, "install": install}).to_string()
+        // Only names, and only those that the files spell out: reading one of them would give another result outside.
+        let is_named = |name: &String| {
+            let spellings = [format!("\"{name}\""), format!("'{name}'")];
+            self.files.values().any(|text| spellings.iter().any(|spelling| text.contains(spelling)))
+        };
+        let variables = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_named);
+        let variables: Vec<_> = variables.collect();
+        serde_json::json!({"file": self.file, "files": self.files, "install": install, "variables": variables})
+            .to_string()
     }
 }
 

@@ -76,7 +76,7 @@ fn a_guest_can_give_up_on_a_request_and_go_on() {
     let plugin = load_with(ROOMY, granted(slow));
     for import in IMPORTS {
         let outcome = ask(&plugin, &format!("ignoring {import} GET http://localhost:1/9000 timeout-ms=20; say on"));
-        assert_eq!(lines(&outcome.log), ["warn: no answer from http://localhost:1: timed out after 20ms"]);
+        assert_eq!(lines(&outcome.log), ["unavailable: no answer from http://localhost:1: timed out after 20ms"]);
         assert_eq!(outcome.value(), Some(1.0));
     }
     assert_eq!(answer(&plugin, "wasi-http-race GET http://localhost:1/5000"), "[1]");

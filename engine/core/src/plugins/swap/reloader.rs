@@ -13,6 +13,7 @@ use super::watched_settings::WatchedSettings;
 use crate::config::PluginSettings;
 use crate::plugins::loader::{Loader, unused_settings};
 use crate::plugins::models::HostModels;
+use crate::plugins::python_files::is_python;
 use crate::plugins::set::{LoadedPlugin, Plugins};
 use crate::plugins::sources::{Source, plugins_in, resolve};
 use crate::{Config, Error, Remedy, Result};
@@ -182,7 +183,10 @@ impl Reloader {
 
     /// What is amiss now, apart from the plugins' own files.
     fn conditions(&self) -> Conditions {
-        let listed = self.folders.iter().chain(&self.parents).flat_map(|it| plugins_in(it).unwrap_or_default());
+        let list = |folder: &PathBuf| plugins_in(folder).unwrap_or_default();
+        // Scripts come and go in a working folder, whereas a component is built to be used.
+        let beside = self.parents.iter().flat_map(list).filter(|file| !file.path().is_some_and(is_python));
+        let listed = self.folders.iter().flat_map(list).chain(beside);
         let mut conditions = Conditions::new();
         for file in listed {
             let mut remedy = None;

@@ -120,7 +120,8 @@ impl Slot {
                 let applies_to_none = (!applies).then(|| {
                     format!("the plugin `{}` applies to none of the recent tasks. {}", new.name(), new.columns_read())
                 });
-                self.warning = applies_to_none.or_else(|| new.lacks());
+                self.warning =
+                    applies_to_none.into_iter().chain(new.warnings()).reduce(|all, next| format!("{all}; {next}"));
                 new
             }
         };

@@ -20,7 +20,7 @@ use url::Url;
 
 use crate::{
     Failure, FailureKind, Limits,
-    bindings::rollout::plugin::{http as wit, log, types},
+    bindings::rollout::plugin::{http as wit, types},
     host::Host,
     limits::{MAX_HTTP_CONNECTIONS, MAX_HTTP_HEAD_BYTES},
 };
@@ -99,7 +99,8 @@ impl Host {
         match error {
             RequestError::Fatal(failure) => Err(failure.into()),
             RequestError::Recoverable(failure) => {
-                log::Host::write(self, "warn".to_owned(), failure.message.clone());
+                let is_outage = failure.kind == FailureKind::Unavailable;
+                self.log.write(if is_outage { failure.kind.as_str() } else { "warn" }, failure.message.clone());
                 Ok(failure)
             }
         }
