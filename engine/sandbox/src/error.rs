@@ -20,7 +20,9 @@ pub enum LoadError {
         MAX_COMPONENT_BYTES / MIB
     )]
     TooLarge,
-    #[error("it is not WebAssembly. A plugin is a .py file, or the .wasm component that a build produced")]
+    #[error(
+        "it is not WebAssembly. End the name of a Python file in .py, or give the .wasm file that a build produced"
+    )]
     NotWasm,
     #[error(
         "it is a core WebAssembly module, not a component. Wrap it with `wasm-tools component new`, \
