@@ -8,10 +8,10 @@ import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from .syntax import Definition, Function, Import, last_name, names_in, root_name, run_at_once
+from .syntax import Definition, Function, Import, last_name, root_name, run_at_once
 
 # How the names begin of the methods that change their object, or their module.
-_CHANGING = re.compile("add|append|clear|discard|extend|insert|pop|register|remove|reverse|seed|set|sort|update")
+_CHANGING = re.compile("add|append|clear|discard|extend|insert|pop|register|remove|reverse|set|sort|update")
 # And of those that are called for their effect on something else.
 _OUTWARD = re.compile(
     "addHandler|critical|debug|dump|error|exception|info|log|mkdir|print|push|rmdir|save|setLevel|to_|touch|train|unlink"
@@ -20,7 +20,7 @@ _OUTWARD = re.compile(
 _CHANGE_AN_ARGUMENT = {"delattr", "heapify", "heappop", "heappush", "insort", "next", "setattr", "shuffle"}
 # These give back their arguments' own parts, or their object's.
 _PASSING_ON = {"dict", "enumerate", "getattr", "iter", "list", "reversed", "sorted", "tuple", "vars", "zip"}
-_PASSING_ON |= {"copy", "get", "items", "pop", "setdefault", "values"}
+_PASSING_ON |= {"copy", "cursor", "get", "items", "pop", "setdefault", "values"}
 
 
 class Changes:
@@ -34,16 +34,28 @@ class Changes:
             if isinstance(node, Definition):
                 self._definitions.setdefault(node.name, []).append(node)
         self._effects: dict[Function, tuple[set[str], bool]] = {}
+        self._returned: dict[Function, set[str]] = {}
         self._parts = self._parts_in(nodes)
+        self._wholes = [(whole, part) for part, whole in [*self._parts, *self._parts_in(nodes, stored=True)]]
+        values = [(ast.unparse(target), value) for targets, value in _bindings(nodes) for target in targets]
+        self._constants = {name for name, _ in values} - {name for name, value in values if not _is_constant(value)}
 
     def made_by(self, statement: ast.stmt) -> set[str]:
         changed = set(self._changed_in(run_at_once(statement)))
-        wholes = [(whole, part) for part, whole in self._parts]
-        return _reached(changed, self._parts) | _reached(changed, wholes)
+        return changed | (_reached(changed, self._parts) | _reached(changed, self._wholes)) - self._constants
 
     def _changed_in(self, nodes: Iterable[ast.AST]) -> Iterator[str]:
         for node in nodes:
             match node:
+                case ast.Subscript(owner, ast.Constant(str(key)), ast.Store()) if last_name(owner) == "environ":
+                    yield variable(key)
+                case ast.Call(ast.Attribute(owner, "setdefault"), [ast.Constant(str(key)), _]) if (
+                    last_name(owner) == "environ"
+                ):
+                    yield variable(key)
+                # No value of the module's is in it, and a script's changes to it run unasked.
+                case ast.Call(ast.Attribute(ast.Attribute(ast.Name("sys"), "path"))):
+                    pass
                 case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                     yield root_name(node)
                 case ast.AugAssign(ast.Name(name)):
@@ -70,6 +82,12 @@ class Changes:
             yield from map(root_name, owner) if owner else {name} & self._imported
         if name in _CHANGE_AN_ARGUMENT:
             yield from map(root_name, arguments[:1])
+        # As in `dataset.map(remember)`.
+        for each in arguments:
+            if isinstance(each, ast.Lambda):
+                yield from set(self._changed_in(ast.walk(each.body))) - {it.arg for it in each.args.args}
+            elif isinstance(each, ast.Name):
+                yield from (name for own in self._functions_named(each) for name in self._effects_of(own)[0])
         for own in self._functions_named(function):
             changed, changes_arguments = self._effects_of(own)
             yield from changed
@@ -92,33 +110,33 @@ class Changes:
             self._effects[function] = set(), False
             nodes = [node for statement in function.body for node in ast.walk(statement)]
             arguments = [node.arg for node in ast.walk(function) if isinstance(node, ast.arg)]
-            local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-            local -= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
             changed = _reached(set(self._changed_in(nodes)), self._parts_in(nodes))
             # What a constructor changes of its own object is new.
             given = arguments[1:] if function.name in ("__init__", "__post_init__") else arguments
-            self._effects[function] = changed - local - set(arguments), not changed.isdisjoint(given)
+            self._effects[function] = changed - _variables_of(function), not changed.isdisjoint(given)
         return self._effects[function]
 
-    def _parts_in(self, nodes: Iterable[ast.AST]) -> list[tuple[str, str]]:
-        """`(a, b)` where `a` may be `b` itself, be a part of it, or hold it."""
+    def _parts_in(self, nodes: Iterable[ast.AST], stored: bool = False) -> list[tuple[str, str]]:
+        """`(a, b)` where `a` may be `b` itself, be a part of it, or hold it.
+
+        With `stored`, where `a.x = b` instead. A change to `a` is then seldom one to `b`.
+        """
         parts = []
-        for node in nodes:
-            match node:
-                case ast.Assign(targets, value):
-                    pass
-                case (
-                    ast.AnnAssign(target, value=ast.expr() as value)
-                    | ast.For(target, value)
-                    | ast.comprehension(target, value)
-                    | ast.NamedExpr(target, value)
-                ):
-                    targets = [target]
-                case _:
-                    continue
-            names = {root_name(each) for target in targets for each in getattr(target, "elts", [target])}
+        for targets, value in _bindings(nodes):
+            single = [each for target in targets for each in getattr(target, "elts", [target])]
+            names = {root_name(each) for each in single if isinstance(each, ast.Attribute | ast.Subscript) == stored}
             parts += [(name, held) for name in names for held in self._held_by(value)]
         return parts
+
+    def _returned_by(self, function: Function) -> set[str]:
+        if function not in self._returned:
+            # For a function that calls itself.
+            self._returned[function] = set()
+            nodes = list(ast.walk(function))
+            values = [node.value for node in nodes if isinstance(node, ast.Return) and node.value]
+            names = {name for value in values for name in self._held_by(value)}
+            self._returned[function] = _reached(names, self._parts_in(nodes))
+        return self._returned[function]
 
     def _held_by(self, value: ast.AST) -> Iterator[str]:
         """The names whose values, or parts of them, an expression may give."""
@@ -127,20 +145,51 @@ class Changes:
                 yield name
             case ast.Attribute(inner) | ast.Subscript(inner):
                 yield from self._held_by(inner)
-            case ast.Call(function) if last_name(function) == "getcontext":
-                yield root_name(function)
             case ast.Call(function, arguments, keywords):
                 own = list(self._functions_named(function))
-                if own or last_name(function) in _PASSING_ON:
+                returned = {name for each in own for name in self._returned_by(each)}
+                arguments_of_own = {it.arg for each in own for it in ast.walk(each.args) if isinstance(it, ast.arg)}
+                is_class = any(each.name.startswith("__") for each in own)
+                if is_class or returned & arguments_of_own or last_name(function) in _PASSING_ON:
                     owner = [function.value] if isinstance(function, ast.Attribute) else []
                     yield from (name for each in [*owner, *arguments, *keywords] for name in self._held_by(each))
-                returns = [node for each in own for node in ast.walk(each) if isinstance(node, ast.Return)]
-                given = [node.value for node in returns if isinstance(node.value, ast.Name | ast.Subscript)]
-                yield from (name for each in given for name in names_in(each))
+                yield from returned - {name for each in own for name in _variables_of(each)}
             case ast.BinOp() | ast.Compare() | ast.JoinedStr() | ast.Lambda() | ast.UnaryOp():
                 pass
             case _:
                 yield from (name for child in ast.iter_child_nodes(value) for name in self._held_by(child))
+
+
+def variable(name: str) -> str:
+    """Stands for an environment variable, among the module's names."""
+    return f"${name}"
+
+
+def _bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[list[ast.expr], ast.expr]]:
+    for node in nodes:
+        match node:
+            case ast.Assign(targets, value):
+                yield targets, value
+            case (
+                ast.AnnAssign(target, value=ast.expr() as value)
+                | ast.For(target, value)
+                | ast.comprehension(target, value)
+                | ast.NamedExpr(target, value)
+            ):
+                yield [target], value
+
+
+def _is_constant(value: ast.expr) -> bool:
+    if isinstance(value, ast.BinOp):
+        return _is_constant(value.left) and _is_constant(value.right)
+    return isinstance(value, ast.Constant | ast.JoinedStr)
+
+
+def _variables_of(function: Function) -> set[str]:
+    nodes = list(ast.walk(function))
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return names - {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
 
 
 def _reached(names: set[str], steps: Sequence[tuple[str, str]]) -> set[str]:

@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,10 +13,12 @@ from types import ModuleType
 
 from . import lacks
 from .statements import Statement, Statements
-from .syntax import Import, expects_import_error, imported_package, names_in
+from .syntax import Definition, Import, expects_import_error, imported_package, last_name, names_in, root_name
 from .training_script import is_training_script, without_training
 
 _STANDARD = {*sys.stdlib_module_names, "rollout_plugin"}
+_SETS = re.compile(r"seed|set(context|default|locale|recursionlimit|_int_max_str_digits)|append|insert|update")
+_WRITES = re.compile(r"\b(open|write_text)\(")
 
 
 class Blocked(ImportError):
@@ -49,6 +52,8 @@ class OwnModule:
         """What a script's rewards may depend on, though no name shows it."""
         chosen = set()
         standard: set[str] = set()
+        functions = [each for each in self.statements.all if isinstance(each.node, Definition)]
+        makes_folders = any(_WRITES.search(ast.unparse(each.node)) for each in functions)
         for each in self.statements.all:
             if isinstance(each.node, Import):
                 package = imported_package(each.node)
@@ -56,11 +61,14 @@ class OwnModule:
                 # An annotation or an `eval` may name the first. The second is imported for its effects.
                 if package in _STANDARD or (is_own(package) and not each.binds & self._names_in_text):
                     chosen.add(each)
-            # As `sys.path.insert(...)` and `getcontext().prec = 2` do.
-            elif self.statements.changed_by[each] & standard and "sys.std" not in ast.unparse(each.node):
+            elif isinstance(each.node, ast.Assign) and "getcontext()" in ast.unparse(each.node.value):
+                standard |= each.binds
+                chosen.add(each)
+            elif _is_setting(each.node, standard, makes_folders):
                 needed = [*self.statements.needed_for(each.reads_now - standard, before=each), each]
                 nodes = [node for it in needed for node in ast.walk(it.node)]
-                if all(imported_package(node) in _STANDARD for node in nodes if isinstance(node, Import)):
+                is_light = all(imported_package(node) in _STANDARD for node in nodes if isinstance(node, Import))
+                if is_light and not any(isinstance(node, Definition) for node in nodes):
                     chosen.update(needed)
         return sorted(chosen, key=lambda each: each.position)
 
@@ -139,3 +147,17 @@ class _Loader(SourceFileLoader):
         frames = (each for each in traceback.walk_stack(sys._getframe()) if each[0].f_code.co_filename in files)
         frame, line = next(frames, (None, 0))
         return frame is not None and line in files[frame.f_code.co_filename].guarded_lines
+
+
+def _is_setting(node: ast.stmt, standard: set[str], makes_folders: bool) -> bool:
+    """Whether all that it does is to set something in the standard library, or to make a folder for a reward's log."""
+    match node:
+        case ast.If(_, body, orelse):
+            return all(_is_setting(each, standard, makes_folders) for each in [*body, *orelse])
+        case ast.Assign([ast.Attribute() | ast.Subscript() as target]):
+            return root_name(target) in standard and not last_name(target).startswith("std")
+        case ast.Expr(ast.Call(function)) if last_name(function) in ("makedirs", "mkdir"):
+            return makes_folders
+        case ast.Expr(ast.Call(function)):
+            return root_name(function) in standard and bool(_SETS.fullmatch(last_name(function)))
+    return False

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType
 
-from .changes import Changes
-from .syntax import Definition, Function, run_at_once
+from .changes import Changes, variable
+from .syntax import Definition, Function, last_name, run_at_once
 
 _LOADS = {"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _STORES = {"STORE_NAME", "STORE_GLOBAL"}
+# Where Python keeps a module's annotations.
+_ANNOTATIONS = {"__annotate__", "__annotations__", "__conditional_annotations__"}
 
 
 class Statement:
@@ -21,14 +23,15 @@ class Statement:
         self.node = node
         self.position = position
         self.code = compile(ast.Module([node], []), file, "exec", flags, dont_inherit=True)
-        self.binds = _names(self.code, _STORES)
+        self.binds = _names(self.code, _STORES) - _ANNOTATIONS
         # What `for` and `with` bind is no other statement's.
         reads = _names(self.code, _LOADS)
-        self.reads_now = reads - set(_loop_variables(node))
+        self.reads_now = reads - set(_loop_variables(node)) - _ANNOTATIONS
         self.reads_later: set[str] = set()
         for code in _nested(self.code):
             if not (code.co_name == "__annotate__" and isinstance(node, Function)):
-                self.reads_later |= _names(code, _LOADS)
+                self.reads_later |= _names(code, _LOADS) - _ANNOTATIONS
+        self.reads_later |= set(_variables_read(node))
 
     @property
     def replaces(self) -> bool:
@@ -108,7 +111,20 @@ def _one_name_each(node: ast.stmt) -> list[ast.stmt]:
         return [ast.copy_location(ast.Import([alias]), node) for alias in node.names]
     if isinstance(node, ast.ImportFrom):
         return [ast.copy_location(ast.ImportFrom(node.module, [alias], node.level), node) for alias in node.names]
+    if isinstance(node, ast.AnnAssign):
+        return [ast.copy_location(ast.Assign([node.target], node.value), node)] if node.value else []
     return [node]
+
+
+def _variables_read(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        match node:
+            case (
+                ast.Subscript(owner, ast.Constant(str(key)), ast.Load())
+                | ast.Call(ast.Attribute(owner, "get"), [ast.Constant(str(key)), *_])
+                | ast.Call(owner, [ast.Constant(str(key)), *_])
+            ) if last_name(owner) in ("environ", "getenv"):
+                yield variable(key)
 
 
 def _loop_variables(statement: ast.stmt) -> Iterator[str]:

@@ -43,7 +43,7 @@ class Rewritten:
 def without_training(tree: ast.Module, file: str) -> Rewritten:
     assigned = {ast.unparse(each) for node in tree.body for each in _targets(node)}
     body = _without_main_guard(tree.body)
-    if not any(map(_reward_funcs, ast.walk(tree))) or assigned & {"plugin", "reward"}:
+    if not any(map(_reward_funcs, ast.walk(tree))) or _chooses_plugin(tree):
         return Rewritten(_before_training(body), [])
     weights = weights_in(body, next(node for node in ast.walk(tree) if _reward_funcs(node)))
     lacks_weights = not weights and "reward_weights" not in assigned and is_configured_elsewhere(tree)
@@ -52,7 +52,11 @@ def without_training(tree: ast.Module, file: str) -> Rewritten:
         needed = [each.node for each in Statements(statements, file).needed_for(_REWARD_NAMES)]
         reads_arguments = any(_COMMAND_LINE.search(ast.unparse(node)) for node in needed)
         if "reward_funcs" not in assigned or not (reads_arguments or any(type(node) is _Unknown for node in needed)):
-            return Rewritten(statements, _REWARD_NAMES, lacks_weights, reads_arguments)
+            # Weights that the script puts to its own use are not the trainer's.
+            reads = (node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+            is_own = not weights and any(node.id == "reward_weights" for node in reads)
+            names = [name for name in _REWARD_NAMES if not (is_own and name == "reward_weights")]
+            return Rewritten(statements, names, lacks_weights, reads_arguments)
     except BuildError:
         if "reward_funcs" not in assigned:
             raise
@@ -60,6 +64,17 @@ def without_training(tree: ast.Module, file: str) -> Rewritten:
     if weights and "reward_weights" not in assigned:
         raise BuildError(f"`reward_funcs` chooses the rewards, but the script also has weights. {CHOOSE_WEIGHTS}")
     return Rewritten(_before_training(tree.body), _REWARD_NAMES, lacks_weights)
+
+
+def _chooses_plugin(tree: ast.Module) -> bool:
+    """As `reward = accuracy` does. Any other `reward` is a variable of the script's, or one of its trainer's list."""
+    defined = {node.name for node in tree.body if isinstance(node, Definition)}
+    given = {name for node in ast.walk(tree) if (functions := _reward_funcs(node)) for name in names_in(functions)}
+    for node in tree.body:
+        match node:
+            case ast.Assign([ast.Name("plugin" | "reward" as name)], ast.Name(value)):
+                return value in defined and name not in given
+    return False
 
 
 def _as_given_to_trainer(body: list[ast.stmt], file: str) -> list[ast.stmt]:
@@ -88,7 +103,8 @@ def _trains(node: ast.AST) -> bool:
 
 
 def _reward_funcs(node: ast.AST) -> ast.expr | None:
-    if not isinstance(node, ast.Call):
+    # A trainer's subclass only passes them on.
+    if not isinstance(node, ast.Call) or last_name(node.func) == "__init__":
         return None
     if last_name(node.func) in ("GRPOTrainer", "RLOOTrainer") and len(node.args) > 1:
         return node.args[1]

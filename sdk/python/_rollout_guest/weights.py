@@ -1,19 +1,24 @@
 """Finds where a training script sets `reward_weights`, which reach the trainer inside its settings."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 from . import BuildError
 from .syntax import assignment, last_name, parsed
 
 CHOOSE_WEIGHTS = "Set both `reward_funcs = [...]` and `reward_weights = [...]` at the script's top level"
+_READS_BACK = re.compile(r"^reward_weights = .*(\.reward_weights|\[.reward_weights.\])$")
 _CONFIGS = ("GRPOConfig", "RLOOConfig")
 
 
 def weights_in(body: Sequence[ast.stmt], trainer: ast.AST) -> list[ast.stmt]:
     """Assignments of `reward_weights`, each under the conditions that the script sets them under."""
-    assigned = [node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Assign)]
-    spelt_out = {ast.unparse(node.targets[0]) for node in assigned if _is_spelt_out(node.value)}
+    spelt_out: set[str] = set()
+    nodes = [node for each in body for node in ast.walk(each) if isinstance(node, ast.Assign | ast.AnnAssign)]
+    for node in sorted(nodes, key=lambda node: node.lineno):
+        if node.value and _is_spelt_out(node.value, spelt_out):
+            spelt_out.add(ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target))
 
     def find(node: ast.AST) -> Iterator[ast.stmt]:
         match node:
@@ -29,7 +34,7 @@ def weights_in(body: Sequence[ast.stmt], trainer: ast.AST) -> list[ast.stmt]:
                 yield from (assignment("reward_weights", it) for key, it in pairs if _is_the_key(key))
             case ast.Call(function, _, keywords) if last_name(function) in _CONFIGS:
                 for value in (each.value for each in keywords if each.arg is None):
-                    if not _is_spelt_out(value) and ast.unparse(value) not in spelt_out:
+                    if not _is_spelt_out(value, spelt_out):
                         # As from a YAML file.
                         table = f"({ast.unparse(value)})"
                         yield parsed(
@@ -43,7 +48,9 @@ def weights_in(body: Sequence[ast.stmt], trainer: ast.AST) -> list[ast.stmt]:
         for child in ast.iter_child_nodes(node):
             yield from find(child)
 
-    return [each for statement in body for each in find(statement)]
+    found = [each for statement in body for each in find(statement)]
+    # Beside the weights themselves, `args.reward_weights` only reads them back, as for a tracker.
+    return [each for each in found if not _READS_BACK.search(ast.unparse(each))] or found
 
 
 def check_weights(found: list[ast.stmt], body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -66,7 +73,13 @@ def _is_the_key(key: ast.expr | None) -> bool:
     return isinstance(key, ast.Constant) and key.value == "reward_weights"
 
 
-def _is_spelt_out(table: ast.expr) -> bool:
-    if isinstance(table, ast.Call) and last_name(table.func) == "dict":
-        return not table.args and all(each.arg for each in table.keywords)
-    return isinstance(table, ast.Dict) and None not in table.keys
+def _is_spelt_out(table: ast.expr, names: set[str]) -> bool:
+    """Whether all its keys are in the script's text. `names` are tables whose keys are."""
+    match table:
+        case ast.Call(ast.Name("dict"), arguments, keywords):
+            included = [*arguments, *(each.value for each in keywords if each.arg is None)]
+        case ast.Dict(keys, values):
+            included = [value for key, value in zip(keys, values, strict=True) if key is None]
+        case _:
+            return ast.unparse(table) in names
+    return all(_is_spelt_out(each, names) for each in included)

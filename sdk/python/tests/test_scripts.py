@@ -93,6 +93,24 @@ def test_a_gsm8k_script_trains_unchanged(folder):
         f"try:\n    import utils\nexcept ImportError:\n    utils = None\nSCALE = 1 if utils else 3\n{LENGTH}",
         f"class Trainer:\n    level = 3\nSCALE = Trainer().level\n{LENGTH}",
         "def three(): return 3\n" + LENGTH.replace("SCALE", "globals()['three']()") + TRAIN,
+        "import sqlite3\ndb = sqlite3.connect(':memory:')\nc = db.cursor()\nc.execute('create table t as select 3')\n"
+        + LENGTH.replace("SCALE", "db.execute('select * from t').fetchone()[0]")
+        + TRAIN,
+        f"W = {{}}\n{BY_TABLE}def remember(key):\n    W[key] = 3\nrows = list(map(remember, 'a'))\n{TRAIN}",
+        f"SCALE = 3\n{LENGTH}reward = len('x')\n{TRAIN}",
+        f"reward_weights = [3]\nSCALE = reward_weights[0]\n{LENGTH}args = GRPOConfig()\n{TRAIN}",
+        f"import torch\nSCALE = 3\n{LENGTH}m = torch.load('m')\nm.config.sizes = [SCALE]\nm.eval()\n{TRAIN}",
+        f"import torch\nW = {{'a': 3}}\n{BY_TABLE}def load(c):\n    return torch.load(c)\n"
+        f"m = load(W)\nm.eval()\n{TRAIN}",
+        f"import torch\nSCALE: int = 3\nmodel: torch.nn.Module = torch.load('m')\n{LENGTH}{TRAIN}",
+        "import os, random, torch\ndef seed():\n    random.seed(1)\n    torch.manual_seed(1)\nseed()\n"
+        "os.environ['A'] = torch.__version__\ndef three():\n    os.environ['B'] = '3'\nthree()\n"
+        + LENGTH.replace("SCALE", "random.choice([int(os.getenv('B', '0'))])")
+        + TRAIN,
+        f"import torch\nSCALE = 3\n{LENGTH}a: dict = {{'bf16': torch.cuda}}\nb = {{**a}}\nGRPOConfig(**b)\n{TRAIN}",
+        f"SCALE = 1\n{LENGTH}c = GRPOConfig(reward_weights=[3])\nlog({{'reward_weights': c.reward_weights}})\n"
+        f"class Mine(GRPOTrainer):\n    def __init__(self, reward_funcs):\n"
+        f"        super().__init__(reward_funcs=reward_funcs)\n{TRAIN}",
         "from train import length",
         "import train\ndef reward(completions):\n    return train.length(completions)",
         "from utils import length, embed\nreward = length",
@@ -115,6 +133,10 @@ def test_nothing_is_saved_or_uploaded_outside_the_sandbox(folder):
             def save_pretrained(self): os.mkdir("ran")
             def finish(self): os.mkdir("ran")
         tokenizer = Tokenizer()
+        def set_up():
+            os.environ["PROJECT"] = "mine"
+            os.mkdir("ran")
+        set_up()
         os.mkdir("ran")
         tokenizer.save_pretrained()
         def length(completions):
@@ -127,6 +149,13 @@ def test_nothing_is_saved_or_uploaded_outside_the_sandbox(folder):
     """
     assert folder.values(source, ["ab"], ["sandbox=false"]) == [6]
     assert not (folder.path / "ran").exists()
+
+
+def test_a_folder_that_a_reward_writes_to_is_made_outside_the_sandbox(folder):
+    source = "import os\nos.makedirs('samples')\n" + LENGTH.replace("SCALE", "open('samples/a', 'a+').write('abc')")
+    for sandbox in ("true", "false"):
+        assert folder.values(source + TRAIN, ["ab"], [f"sandbox={sandbox}"]) == [6]
+        assert (folder.path / "samples").exists() == (sandbox == "false")
 
 
 def test_what_is_left_to_the_command_line_is_told_and_can_be_chosen(folder):

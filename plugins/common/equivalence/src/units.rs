@@ -230,7 +230,8 @@ impl Unit {
         }
         let are_rivals = pairs().any(|(one, other)| RIVALS.iter().any(|it| one.is_one_of(it) && other.is_one_of(it)));
         // "5 miles each trip" may be what "5 mph" is about, and "5 kg each" is never "5 cm".
-        let is_within = |part: &Reading, whole: &Reading| part.dimensions.iter().all(|it| whole.dimensions.contains(it));
+        let is_within =
+            |part: &Reading, whole: &Reading| part.dimensions.iter().all(|it| whole.dimensions.contains(it));
         let is_related = pairs().any(|(one, other)| {
             is_within(one, other) || is_within(other, one) || one.is_bare_rate() || other.is_bare_rate()
         });
