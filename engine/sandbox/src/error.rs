@@ -20,9 +20,7 @@ pub enum LoadError {
         MAX_COMPONENT_BYTES / MIB
     )]
     TooLarge,
-    #[error(
-        "it is not WebAssembly. End the name of a Python file in .py, or give the .wasm file that a build produced"
-    )]
+    #[error("it is not WebAssembly. End the name of a Python file in .py, or give the .wasm file of a built component")]
     NotWasm,
     #[error(
         "it is a core WebAssembly module, not a component. Wrap it with `wasm-tools component new`, \

@@ -1,7 +1,8 @@
 //! The completions that a reader can search: all of a short run's, and evenly spaced groups of a long one's.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::mem;
+use std::ops::Range;
 
 use serde_json::Value;
 
@@ -19,7 +20,9 @@ const CONTROLS: &str = include_str!("search.html");
 #[derive(Default)]
 pub(super) struct Listing {
     entries: Vec<Entry>,
-    bytes: usize,
+    /// The entries' HTML, in one piece. As thousands of strings, the few that stay would each hold on to a page.
+    html: String,
+    phases: BTreeSet<String>,
     unscored_bytes: usize,
     /// One group in every `1 << halvings` is kept.
     halvings: u32,
@@ -32,17 +35,10 @@ pub(super) struct Listing {
 struct Entry {
     /// It is kept until there have been more halvings than this.
     rank: u32,
-    /// Shared with the neighbours that have the same.
-    heading: Arc<Heading>,
-    html: String,
-}
-
-#[derive(PartialEq)]
-struct Heading {
     group: u64,
-    phase: String,
-    /// The opening of the group's section, up to its cards.
-    html: String,
+    /// The opening of the group's section, up to its cards. It is shared with the neighbours that have the same.
+    heading: Range<usize>,
+    card: Range<usize>,
 }
 
 impl Listing {
@@ -58,28 +54,39 @@ impl Listing {
         }
 
         let sample = line.shown();
-        let heading = Heading::of(self.groups, line, &sample);
-        let html = listed_card(line, &sample);
+        let phase = shorten(&line.phase, 40);
+        let heading = heading(line, &phase, &sample);
+        let card = listed_card(line, &sample);
         if is_pinned {
-            self.unscored_bytes += heading.html.len() + html.len();
+            self.unscored_bytes += heading.len() + card.len();
         }
-        let shared = self.entries.last().map(|last| &last.heading).filter(|last| ***last == heading).cloned();
-        self.bytes += html.len() + if shared.is_some() { 0 } else { heading.html.len() };
-        self.entries.push(Entry { rank, heading: shared.unwrap_or_else(|| Arc::new(heading)), html });
-        while self.bytes > MOST_BYTES && self.halvings < u64::BITS {
+        self.phases.insert(phase);
+        self.push(rank, self.groups, &heading, &card);
+        while self.html.len() > MOST_BYTES && self.halvings < u64::BITS {
             self.halve();
         }
     }
 
-    fn halve(&mut self) {
-        self.halvings += 1;
-        self.entries.retain(|entry| entry.rank >= self.halvings);
-        let bytes = |group: &[Entry]| group[0].heading.html.len() + group.iter().map(|it| it.html.len()).sum::<usize>();
-        self.bytes = self.by_group().map(bytes).sum();
+    fn push(&mut self, rank: u32, group: u64, heading: &str, card: &str) {
+        let last = self.entries.last().filter(|last| last.group == group).map(|last| last.heading.clone());
+        let heading = last.filter(|last| self.html[last.clone()] == *heading).unwrap_or_else(|| self.append(heading));
+        let card = self.append(card);
+        self.entries.push(Entry { rank, group, heading, card });
     }
 
-    fn by_group(&self) -> impl Iterator<Item = &[Entry]> {
-        self.entries.chunk_by(|one, next| Arc::ptr_eq(&one.heading, &next.heading))
+    fn append(&mut self, html: &str) -> Range<usize> {
+        self.html.push_str(html);
+        self.html.len() - html.len()..self.html.len()
+    }
+
+    fn halve(&mut self) {
+        self.halvings += 1;
+        let html = mem::take(&mut self.html);
+        for Entry { rank, group, heading, card } in mem::take(&mut self.entries) {
+            if rank >= self.halvings {
+                self.push(rank, group, &html[heading], &html[card]);
+            }
+        }
     }
 
     /// Every completion is in the markup, as escaped text. The script only hides those that do not match.
@@ -97,17 +104,16 @@ impl Listing {
                 self.completions
             )
         };
-        let phases = BTreeSet::from_iter(self.entries.iter().map(|entry| entry.heading.phase.as_str()));
-        let phases: String = phases.into_iter().map(|phase| element("option", "", phase)).collect();
+        let phases: String = self.phases.iter().map(|phase| element("option", "", phase)).collect();
         let group = |group: &[Entry]| {
-            let cards: String = group.iter().map(|entry| entry.html.as_str()).collect();
-            format!("{}{}</section>", group[0].heading.html, wrap("div", "cards", &cards))
+            let cards: String = group.iter().map(|entry| &self.html[entry.card.clone()]).collect();
+            format!("{}{}</section>", &self.html[group[0].heading.clone()], wrap("div", "cards", &cards))
         };
         let parts = [
             element("h2", "", "Search the completions"),
             element("p", "hint", &scope),
             CONTROLS.replace("{phases}", &phases),
-            self.by_group().map(group).collect(),
+            self.entries.chunk_by(|one, next| one.heading == next.heading).map(group).collect(),
             r#"<button id="more" type="button" hidden>Show more</button>"#.to_owned(),
             script(),
         ];
@@ -115,18 +121,14 @@ impl Listing {
     }
 }
 
-impl Heading {
-    fn of(group: u64, line: &SampleLine, sample: &Value) -> Self {
-        let phase = shorten(&line.phase, 40);
-        let title = element("h3", "", &format!("{phase} · step {} · {}", line.step, task(sample)));
-        let html = format!(
-            r#"<section class="listed" data-step="{}" data-phase="{}">{}"#,
-            line.step,
-            escape(&phase),
-            wrap("aside", "", &(title + &prompt(sample)))
-        );
-        Self { group, phase, html }
-    }
+fn heading(line: &SampleLine, phase: &str, sample: &Value) -> String {
+    let title = element("h3", "", &format!("{phase} · step {} · {}", line.step, task(sample)));
+    format!(
+        r#"<section class="listed" data-step="{}" data-phase="{}">{}"#,
+        line.step,
+        escape(phase),
+        wrap("aside", "", &(title + &prompt(sample)))
+    )
 }
 
 /// With the facts that the filters read.
