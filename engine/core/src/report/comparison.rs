@@ -40,7 +40,7 @@ pub(super) fn page(records: &[Record]) -> String {
         element("h2", "", "Settings that differ"),
         if differing.len() > 1 { html::table(&differing) } else { element("p", "hint", "None.") },
     ];
-    html::document("Runs compared", &parts.join("\n"))
+    html::document("Runs compared", &parts.join("\n")).to_string()
 }
 
 /// A row for each run, after the header.

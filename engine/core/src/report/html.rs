@@ -1,5 +1,7 @@
 //! The parts that pages share. Each function here takes plain text and escapes it, unless its parameter is `html`.
 
+use std::fmt::{self, Display};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
@@ -10,20 +12,23 @@ const SCRIPT: &str = include_str!("search.js");
 pub(super) const ABSENT: &str = "–";
 
 /// The policy allows this one style sheet, this one script and nothing else, in case some text should ever escape `escape`.
-pub(super) fn document(title: &str, html: &str) -> String {
+pub(super) fn document<Body: Display>(title: &str, html: Body) -> impl Display + use<Body> {
     let style = with_plain_line_ends(STYLE);
     let title = escape(title);
     let [style_hash, script_hash] =
         [STYLE, SCRIPT].map(|text| BASE64_STANDARD.encode(Sha256::digest(with_plain_line_ends(text))));
-    format!(
-        r#"<!doctype html>
+    fmt::from_fn(move |page| {
+        write!(
+            page,
+            r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'; base-uri 'none'; form-action 'none'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{style}</style></head>
 <body>{html}</body></html>
 "#
-    )
+        )
+    })
 }
 
 pub(super) fn script() -> String {

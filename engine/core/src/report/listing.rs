@@ -1,7 +1,7 @@
 //! The completions that a reader can search: all of a short run's, and evenly spaced groups of a long one's.
 
 use std::collections::BTreeSet;
-use std::mem;
+use std::fmt;
 use std::ops::Range;
 
 use serde_json::Value;
@@ -81,18 +81,21 @@ impl Listing {
 
     fn halve(&mut self) {
         self.halvings += 1;
-        let html = mem::take(&mut self.html);
-        for Entry { rank, group, heading, card } in mem::take(&mut self.entries) {
-            if rank >= self.halvings {
-                self.push(rank, group, &html[heading], &html[card]);
-            }
+        let mut kept = Self::default();
+        for Entry { rank, group, heading, card } in self.entries.drain(..).filter(|it| it.rank >= self.halvings) {
+            kept.push(rank, group, &self.html[heading], &self.html[card]);
         }
+        // Into the same buffers, which would otherwise have to grow again.
+        self.html.clone_from(&kept.html);
+        self.entries.append(&mut kept.entries);
     }
+}
 
-    /// Every completion is in the markup, as escaped text. The script only hides those that do not match.
-    pub fn section(&self) -> String {
+/// Every completion is in the markup, as escaped text. The script only hides those that do not match.
+impl fmt::Display for Listing {
+    fn fmt(&self, page: &mut fmt::Formatter) -> fmt::Result {
         if self.entries.is_empty() {
-            return String::new();
+            return Ok(());
         }
         let listed = self.entries.len();
         let scope = if listed as u64 == self.completions {
@@ -105,19 +108,14 @@ impl Listing {
             )
         };
         let phases: String = self.phases.iter().map(|phase| element("option", "", phase)).collect();
-        let group = |group: &[Entry]| {
-            let cards: String = group.iter().map(|entry| &self.html[entry.card.clone()]).collect();
-            format!("{}{}</section>", &self.html[group[0].heading.clone()], wrap("div", "cards", &cards))
-        };
-        let parts = [
-            element("h2", "", "Search the completions"),
-            element("p", "hint", &scope),
-            CONTROLS.replace("{phases}", &phases),
-            self.entries.chunk_by(|one, next| one.heading == next.heading).map(group).collect(),
-            r#"<button id="more" type="button" hidden>Show more</button>"#.to_owned(),
-            script(),
-        ];
-        parts.concat()
+        write!(page, "{}{}", element("h2", "", "Search the completions"), element("p", "hint", &scope))?;
+        page.write_str(&CONTROLS.replace("{phases}", &phases))?;
+        for group in self.entries.chunk_by(|one, next| one.heading == next.heading) {
+            write!(page, r#"{}<div class="cards">"#, &self.html[group[0].heading.clone()])?;
+            group.iter().try_for_each(|entry| page.write_str(&self.html[entry.card.clone()]))?;
+            page.write_str("</div></section>")?;
+        }
+        write!(page, r#"<button id="more" type="button" hidden>Show more</button>{}"#, script())
     }
 }
 

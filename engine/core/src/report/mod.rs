@@ -57,7 +57,7 @@ impl LiveReport {
         // Reading is not counted: each line is read once, however long the pauses are.
         let read = self.record.catch_up();
         let began = Instant::now();
-        let drawn = read.and_then(|()| self.write(PAGE, page::of_run(&self.record).as_bytes()));
+        let drawn = read.and_then(|()| self.write_page());
         self.due = Instant::now() + LEAST_PAUSE.max(began.elapsed() * PAUSE_PER_COST);
         if std::mem::replace(&mut self.is_failing, drawn.is_err()) { Ok(()) } else { drawn }
     }
@@ -65,13 +65,17 @@ impl LiveReport {
     /// Draws the page and the plots now.
     fn finish(&mut self) -> Result<()> {
         self.record.catch_up()?;
-        self.write(PAGE, page::of_run(&self.record).as_bytes())?;
+        self.write_page()?;
         self.write(REWARD_PLOT, &plots::reward(&self.record).to_png()?)?;
         self.write(BEFORE_AFTER_PLOT, &plots::before_and_after(&self.record).to_png()?)
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        write_atomically(&self.record.folder.join(name), bytes)
+        write_atomically(&self.record.folder.join(name), |file| file.write_all(bytes))
+    }
+
+    fn write_page(&self) -> Result<()> {
+        write_atomically(&self.record.folder.join(PAGE), |file| write!(file, "{}", page::of_run(&self.record)))
     }
 }
 
@@ -120,7 +124,7 @@ pub fn compare(folders: &[impl AsRef<Path>], out: impl AsRef<Path>) -> Result<Ve
         records.push(record);
     }
     let page = match &records[..] {
-        [record] => page::of_run(record),
+        [record] => page::of_run(record).to_string(),
         records => comparison::page(records),
     };
     if out.is_dir() {
@@ -132,7 +136,7 @@ pub fn compare(folders: &[impl AsRef<Path>], out: impl AsRef<Path>) -> Result<Ve
     if let Some(parent) = out.parent() {
         fs::create_dir_all(parent).map_err(Error::writing(out))?;
     }
-    write_atomically(out, page.as_bytes())?;
+    write_atomically(out, |file| file.write_all(page.as_bytes()))?;
     Ok(comparison::table(&records))
 }
 
@@ -157,7 +161,7 @@ fn not_ours(path: &Path) -> Error {
 }
 
 /// Through a rename, so that a browser never sees half a file. A run and `engine report` may both be drawing.
-fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+fn write_atomically(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     // A link stays one.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let write = || -> io::Result<()> {
@@ -165,9 +169,10 @@ fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         // The mode of any new file, less the umask. tempfile's own would keep a web server from reading the page.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.suffix(".partial").tempfile_in(target.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        file.persist(&target)?;
+        let file = builder.suffix(".partial").tempfile_in(target.parent().unwrap_or(Path::new(".")))?;
+        let mut file = io::BufWriter::new(file);
+        fill(&mut file)?;
+        file.into_inner().map_err(io::IntoInnerError::into_error)?.persist(&target)?;
         Ok(())
     };
     write().map_err(Error::writing(path))

@@ -1,5 +1,7 @@
 //! The page of one run.
 
+use std::fmt::{self, Display};
+
 use super::estimate::RecordedEstimate;
 use super::html::{self, Fold, element, fold, number, optional, shorten, signed, table, with_interval, wrap};
 use super::picture::charts;
@@ -11,7 +13,8 @@ const MOST_ROWS: usize = 100;
 /// A longer table starts folded.
 const FEW_ROWS: usize = 12;
 
-pub(super) fn of_run(record: &Record) -> String {
+/// It is written out as it is formatted, so that a run never holds copies of the listing.
+pub(super) fn of_run(record: &Record) -> impl Display {
     let folder = record.folder.canonicalize().unwrap_or_else(|_| record.folder.clone());
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let mut large = Vec::from_iter(plots::supervised_loss(record));
@@ -28,9 +31,9 @@ pub(super) fn of_run(record: &Record) -> String {
         element("p", "hint", &reading_hint(record)),
         details(record),
         completions::sections(&record.groups),
-        record.listing.section(),
-    ];
-    html::document(&format!("Run {name}"), &parts.join("\n"))
+    ]
+    .join("\n");
+    html::document(&format!("Run {name}"), fmt::from_fn(move |page| write!(page, "{parts}\n{}", record.listing)))
 }
 
 fn heading(record: &Record, name: &str) -> String {

@@ -62,7 +62,7 @@ fn a_long_run_shows_its_widest_groups_from_first_step_to_last_on_a_small_page() 
         assert_eq!(rewards, [9, 8, 7, 6, 3, 2, 1, 0]);
     }
     assert_eq!(record.steps.curves.len(), 49);
-    assert!(page::of_run(&record).len() < 200_000 + listing::MOST_BYTES);
+    assert!(page::of_run(&record).to_string().len() < 200_000 + listing::MOST_BYTES);
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn a_long_run_lists_whole_groups_from_all_of_it_and_its_rare_failure() {
     append(&folder, "samples.jsonl", &lines((0..4 * 800).map(sample)));
     let mut record = Record::new(folder.path());
     record.catch_up().unwrap();
-    let html = record.listing.section();
+    let html = record.listing.to_string();
     let listed = Vec::from_iter(
         html.split(">reply ").skip(1).map(|rest| rest.split_once(':').unwrap().0.parse::<u64>().unwrap()),
     );
@@ -101,7 +101,7 @@ fn each_function_of_a_plugin_is_a_curve_of_its_chart() {
     let [chart] = &charts[..] else { panic!("{charts:?}") };
     let names = [">Metrics of gsm<", ">correctness<", ">xml_count<", ">characters<"];
     assert_eq!(names.map(|name| chart.contains(name)), [true, true, true, false]);
-    assert!(page::of_run(&record).contains(chart));
+    assert!(page::of_run(&record).to_string().contains(chart));
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_page_has_the_permissions_of_any_new_file_and_a_link_stays_one() {
     let usual = page.metadata().unwrap().permissions();
     std::os::unix::fs::symlink("page.html", &link).unwrap();
 
-    super::write_atomically(&link, b"new").unwrap();
+    super::write_atomically(&link, |file| file.write_all(b"new")).unwrap();
     assert!(link.is_symlink());
     assert_eq!(fs::read(&page).unwrap(), b"new");
     assert_eq!(page.metadata().unwrap().permissions(), usual);
