@@ -475,8 +475,9 @@ fn a_stored_run_of_format_2_is_extended() {
 fn memory_stays_flat_over_two_thousand_steps() {
     let project = Project::tiny();
     let line = "run --steps 2400 --set max_completion_length=2 --set lora_r=1 --set eval_steps=100";
-    // What the allocator keeps of freed memory is no leak, and varies from run to run.
-    let mut run = command(&project, line).env("MIMALLOC_PURGE_DELAY", "0").spawn().unwrap();
+    // What the allocator keeps of freed memory is no leak, and varies from run to run. So do huge pages, by over 10 MB.
+    let allocator = [("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
+    let mut run = command(&project, line).envs(allocator).spawn().unwrap();
     let status = format!("/proc/{}/status", run.id());
     let mut lines = BufReader::new(run.stderr.take().unwrap()).lines();
     let mut resident_after = |step: u32| {
@@ -488,5 +489,6 @@ fn memory_stays_flat_over_two_thousand_steps() {
     let [early, late] = [200, 2000].map(|first| (first..first + 100).map(&mut resident_after).min().unwrap());
     assert!(lines.count() > 0 && run.wait().unwrap().success());
     println!("{early} kB, then {late}");
-    assert!(late < early + 8_000, "{early} kB, then {late}");
+    // The report's listing fills its 2 MiB meanwhile.
+    assert!(late < early + 6_000, "{early} kB, then {late}");
 }
