@@ -1,5 +1,6 @@
 """The module that componentize-py imports. The state that it leaves is the snapshot."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -21,7 +22,9 @@ def _build() -> None:
     try:
         definition = load(Source(**manifest["source"]))
     except BuildError as error:
-        (_STAGE / "error.txt").write_text(str(error), encoding="utf-8", errors="replace")
+        # Not by `open`, which now writes to the log.
+        with io.FileIO(_STAGE / "error.txt", "w") as file:
+            file.write(str(error).encode(errors="replace"))
         raise
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, OwnModules)]
     archive.install().add_imported()

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
-import sys
 from functools import cache
 from typing import Any
+
+has_sockets = False
+"""A worker process sets it, and gets the standard loop."""
 
 
 class _Clock:
@@ -44,7 +46,7 @@ def resolve(result: Any) -> Any:
     """What a function returned, awaited if need be."""
     if not hasattr(result, "__await__"):
         return result
-    if sys.platform != "wasi":
+    if has_sockets:
         return _native_loop(os.getpid()).run_until_complete(result)
     loop = Loop()
     try:

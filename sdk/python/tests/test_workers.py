@@ -127,7 +127,7 @@ def test_the_sdk_reaches_the_engine_under_the_same_grants(folder):
         import asyncio, logging
         from rollout_plugin import Score, files, python
         async def reward(task, rollout):
-            await asyncio.sleep(0)
+            await asyncio.to_thread(int)
             logging.warning("scoring")
             with python.Interpreter() as interpreter:
                 printed = interpreter.run(rollout.reply).stdout

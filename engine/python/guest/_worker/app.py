@@ -10,7 +10,7 @@ from typing import Any
 
 from componentize_py_types import Err, Ok
 
-from _rollout_guest import BuildError, host
+from _rollout_guest import BuildError, coroutines, host
 from _rollout_guest.exports import Demonstrations, Environment, Lifecycle, Loaded, Reward, Tasks
 from _rollout_guest.loading import Source, load
 
@@ -55,6 +55,7 @@ def _serve(connection: Connection) -> None:
 def _load(source: str, folder: str) -> None:
     given = Source.from_json(source, folder)
     given.sandboxed = False
+    coroutines.has_sockets = True
     # As for `python FILE`.
     sys.path.insert(0, folder)
     logging.root.setLevel(logging.INFO)
