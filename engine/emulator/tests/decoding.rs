@@ -14,8 +14,15 @@ type Sequence = (usize, usize);
 /// Compares one step with the reference, and gives the number of blocks that it had.
 fn decode(heads: Heads, sequences: &[Sequence], window: Option<usize>) -> Result<usize> {
     let emulator = Arc::<Emulator>::default();
-    let sizes =
-        Sizes { hidden: 40, intermediate: 72, vocab: 301, rank: 1, heads: Heads { dim: 8, ..heads }, prompt: 5 };
+    let sizes = Sizes {
+        hidden: 40,
+        intermediate: 72,
+        vocab: 301,
+        rank: 1,
+        heads: Heads { dim: 8, ..heads },
+        delta_heads: None,
+        prompt: 5,
+    };
     let (kernels, _) = Kernels::gpu(emulator.clone(), Precision::Bf16, sizes)?;
     // In f32 there are only references.
     let (reference, _) = Kernels::gpu(emulator.clone(), Precision::F32, sizes)?;
@@ -31,7 +38,7 @@ fn decode(heads: Heads, sequences: &[Sequence], window: Option<usize>) -> Result
         let own = (cached / BLOCK_TOKENS + 1 - shared) as u32;
         blocks.extend(block_count..block_count + own);
         block_count += own;
-        spans.push(Span { rows: row..row + 1, cached, blocks, prompt: PromptId::default() });
+        spans.push(Span { rows: row..row + 1, cached, blocks, state: 0, prompt: PromptId::default() });
     }
     let cache = KvCache::new(&kernels, block_count as usize, 1, heads)?;
     let attend = |version: &dyn PagedAttention, qkv: &Tensor, spans: Vec<Span>, window| {

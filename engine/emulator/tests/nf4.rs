@@ -14,6 +14,7 @@ const SMALL: Sizes = Sizes {
     vocab: 301,
     rank: 3,
     heads: Heads { query: 2, key_value: 1, dim: 8 },
+    delta_heads: None,
     prompt: 5,
 };
 

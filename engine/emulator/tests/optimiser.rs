@@ -17,7 +17,7 @@ fn cpu(isa: Isa, threads: usize) -> Kernels {
 
 fn versions() -> [(&'static str, Kernels); 3] {
     let heads = Heads { query: 2, key_value: 1, dim: 8 };
-    let sizes = Sizes { hidden: 40, intermediate: 72, vocab: 301, rank: 3, heads, prompt: 5 };
+    let sizes = Sizes { hidden: 40, intermediate: 72, vocab: 301, rank: 3, heads, delta_heads: None, prompt: 5 };
     let (gpu, choices) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, sizes).unwrap();
     assert!(
         choices.iter().any(|choice| choice.operation == "optimiser" && matches!(choice.status, KernelStatus::Tuned(_)))

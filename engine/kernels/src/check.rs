@@ -1,16 +1,18 @@
 //! Compares a version of each operation with the reference, on seeded inputs.
 
 mod decoding;
+mod delta_net;
 
 use std::cell::Cell;
 
 use candle_core::{DType, Tensor};
 
 pub(crate) use self::decoding::{FUSED_LORA, NF4_MATMUL};
+use self::delta_net::delta_net;
 use crate::nf4::{self, Nf4};
 use crate::ops::{
-    AdamState, AdamStep, AttentionInput, BLOCK_TOKENS, Columns, GREEDY_DRAW, HeadNorms, Heads, KvCache, LoraWeights,
-    Packing, Paging, Part, PromptId, RmsNorm, SamplingParams, Span,
+    Activation, AdamState, AdamStep, AttentionInput, BLOCK_TOKENS, Columns, DeltaHeads, GREEDY_DRAW, HeadNorms, Heads,
+    KvCache, LoraWeights, Packing, Paging, Part, PromptId, RmsNorm, SamplingParams, Span,
 };
 use crate::{Kernels, Precision, Result, random};
 
@@ -22,6 +24,8 @@ pub struct Sizes {
     pub vocab: usize,
     pub rank: usize,
     pub heads: Heads,
+    /// Those of Gated DeltaNet layers, if the model has any.
+    pub delta_heads: Option<DeltaHeads>,
     /// The length of a shared prompt. The other sequences' lengths follow from it.
     pub prompt: usize,
 }
@@ -71,7 +75,7 @@ macro_rules! operations {
     };
 }
 
-pub(crate) const OPERATIONS: [Operation; 10] = operations! {
+static OPERATIONS: [Operation; 12] = operations! {
     linear: "linear",
     norm: "norm",
     rotary: "rotary",
@@ -79,10 +83,17 @@ pub(crate) const OPERATIONS: [Operation; 10] = operations! {
     elementwise: "elementwise",
     attention: "attention",
     paged_attention: "paged attention",
+    attention_gate: "attention gate",
+    delta_net: "DeltaNet",
     log_softmax: "log-softmax",
     sampler: "sampler",
     optimiser: "optimiser",
 };
+
+/// Those that a model of these sizes may use.
+pub(crate) fn operations_of(sizes: Sizes) -> impl Iterator<Item = &'static Operation> {
+    OPERATIONS.iter().filter(move |operation| operation.name != "DeltaNet" || sizes.delta_heads.is_some())
+}
 
 impl Operation {
     /// The outer error is the reference's, and the inner one that of `kernels`.
@@ -96,7 +107,7 @@ impl Operation {
 /// Runs every operation of `kernels` beside the reference on the same device.
 pub fn compare(kernels: &Kernels, sizes: Sizes) -> Result<Vec<Comparison>> {
     let reference = Kernels::reference_with(&kernels.device, kernels.precision, kernels.activations);
-    OPERATIONS.iter().map(|operation| operation.compare(kernels, &reference, sizes)?).collect()
+    operations_of(sizes).map(|operation| operation.compare(kernels, &reference, sizes)?).collect()
 }
 
 fn relative_error(actual: &Tensor, expected: &Tensor) -> Result<f32> {
@@ -149,7 +160,7 @@ fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
     };
     let weight = matrix(intermediate, hidden)?;
     let adapter = LoraWeights { down: matrix(rank, hidden)?, up: matrix(intermediate, rank)? };
-    let mut results = vec![linear.lookup(&weight, &inputs.ids(5, intermediate)?)?];
+    let mut results = vec![linear.lookup(&weight, &inputs.ids(5, intermediate)?, 1.5)?];
     for rows in [1, prompt] {
         let x = inputs.activation(rows, hidden)?;
         let dy = inputs.activation(rows, intermediate)?;
@@ -205,11 +216,16 @@ fn rotary(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let frequencies: Vec<f32> = (0..heads.dim / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
     let positions: Vec<u32> = (0..prompt as u32).map(|row| row * 1637).collect();
     let angles = rotary.angles(&positions, &frequencies, 1.25, &inputs.kernels.device)?;
-    let norms = HeadNorms { query: inputs.scale(heads.dim)?, key: inputs.scale(heads.dim)? };
+    let leading_pairs = &frequencies[..(heads.dim / 8).next_multiple_of(2).clamp(1, heads.dim / 2)];
+    let partial = rotary.angles(&positions, leading_pairs, 1.25, &inputs.kernels.device)?;
+    let of_each = HeadNorms { query: inputs.scale(heads.dim)?, key: inputs.scale(heads.dim)? };
+    let of_all = HeadNorms { query: inputs.scale(heads.query_width())?, key: inputs.scale(heads.key_width())? };
     let mut results = vec![angles.clone()];
-    for norms in [None, Some(&norms)] {
-        results.push(rotary.forward(&qkv, &angles, heads, norms)?);
-        results.push(rotary.backward(&dy, &angles, heads, norms.map(|norms| (norms, &qkv)))?);
+    for (angles, norms) in
+        [(&angles, None), (&angles, Some(&of_each)), (&partial, Some(&of_each)), (&angles, Some(&of_all))]
+    {
+        results.push(rotary.forward(&qkv, angles, heads, norms)?);
+        results.push(rotary.backward(&dy, angles, heads, norms.map(|norms| (norms, &qkv)))?);
     }
     Ok(results)
 }
@@ -229,6 +245,7 @@ fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
     Ok(vec![
         in_f32,
         activation,
+        elementwise.add(&x, &inputs.activation(prompt, 2 * hidden)?)?,
         elementwise.dropout(&x, crate::ops::DropoutMask { key: 0xdead_beef, probability: 0.7 })?,
         elementwise.gather(&[&other, &x], &places)?,
         elementwise.gather(&[&elementwise.downcast(&other)?, &elementwise.downcast(&x)?], &places)?,
@@ -243,7 +260,23 @@ fn swiglu(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let gate_up = inputs.activation(prompt, 2 * intermediate)?;
     let dy = inputs.activation(prompt, intermediate)?;
     let extreme = (&gate_up * 100.0)?;
-    [gate_up, extreme].iter().flat_map(|x| [swiglu.forward(x), swiglu.backward(x, &dy)]).collect()
+    let mut results = Vec::new();
+    for x in [&gate_up, &extreme] {
+        for activation in [Activation::Silu, Activation::GeluTanh] {
+            results.extend([swiglu.forward(x, activation)?, swiglu.backward(x, activation, &dy)?]);
+        }
+    }
+    Ok(results)
+}
+
+fn attention_gate(inputs: &Inputs) -> Result<Vec<Tensor>> {
+    let heads = inputs.sizes.heads;
+    let attention_gate = &inputs.kernels.attention_gate;
+    let x = inputs.activation(5, heads.query_width())?;
+    let dy = inputs.activation(5, heads.query_width())?;
+    let (qkv, gate) = attention_gate.split(&inputs.activation(5, heads.fused_width() + heads.query_width())?, heads)?;
+    let (dx, d_gate) = attention_gate.backward(&x, &gate, &dy)?;
+    Ok(vec![attention_gate.forward(&x, &gate)?, attention_gate.join(&qkv, &x, heads)?, qkv, gate, dx, d_gate])
 }
 
 fn attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
@@ -300,7 +333,7 @@ fn paged_attention(inputs: &Inputs) -> Result<Vec<Tensor>> {
         let span = |&(blocks, cached, new): &(&[u32], usize, usize)| {
             rows += new;
             let prompt = if blocks != second { shared_prompt } else { PromptId::default() };
-            Span { rows: rows - new..rows, cached, blocks: blocks.to_vec(), prompt }
+            Span { rows: rows - new..rows, cached, blocks: blocks.to_vec(), state: 0, prompt }
         };
         let paging = Paging::new(spans.iter().map(span).collect());
         let layer = |layer, window| {

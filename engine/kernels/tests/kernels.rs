@@ -1,6 +1,8 @@
 use candle_core::{D, Device, Tensor, Var};
 use rollout_kernels::check::{Sizes, compare};
-use rollout_kernels::ops::{AttentionInput, HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams};
+use rollout_kernels::ops::{
+    Activation, AttentionInput, DeltaHeads, HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams,
+};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
 
 const RAGGED: Sizes = Sizes {
@@ -9,6 +11,7 @@ const RAGGED: Sizes = Sizes {
     vocab: 301,
     rank: 3,
     heads: Heads { query: 6, key_value: 2, dim: 10 },
+    delta_heads: Some(DeltaHeads { key: 2, value: 6, key_dim: 11, value_dim: 37, taps: 4 }),
     prompt: 45,
 };
 /// Past the blocks that a matmul is cut into, in rows and in depth.
@@ -18,6 +21,7 @@ const LARGE: Sizes = Sizes {
     vocab: 4096,
     rank: 48,
     heads: Heads { query: 4, key_value: 4, dim: 64 },
+    delta_heads: Some(DeltaHeads { key: 1, value: 1, key_dim: 64, value_dim: 48, taps: 1 }),
     prompt: 128,
 };
 
@@ -48,11 +52,11 @@ fn the_comparison_notices_a_coarser_kernel() -> Result<()> {
     let mut kernels = Kernels::cpu(Isa::best(), Precision::F32, 1)?;
     struct Off(Kernels);
     impl rollout_kernels::ops::SwiGlu for Off {
-        fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
-            self.0.swiglu.forward(gate_up)
+        fn forward(&self, gate_up: &Tensor, activation: Activation) -> Result<Tensor> {
+            self.0.swiglu.forward(gate_up, activation)
         }
-        fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
-            self.0.swiglu.backward(gate_up, dy)? * 1.001
+        fn backward(&self, gate_up: &Tensor, activation: Activation, dy: &Tensor) -> Result<Tensor> {
+            self.0.swiglu.backward(gate_up, activation, dy)? * 1.001
         }
     }
     kernels.swiglu = std::sync::Arc::new(Off(kernels.clone()));
@@ -79,7 +83,13 @@ fn reference_gradients_match_autograd() -> Result<()> {
 
     let whole = scale(3, heads.fused_width());
     check("norm", kernels.norm.forward(&x, None, &whole)?.1, &|dy| kernels.norm.backward(&x, &whole, dy, None))?;
-    check("swiglu", kernels.swiglu.forward(&x)?, &|dy| kernels.swiglu.backward(&x, dy))?;
+    for activation in [Activation::Silu, Activation::GeluTanh] {
+        check("swiglu", kernels.swiglu.forward(&x, activation)?, &|dy| kernels.swiglu.backward(&x, activation, dy))?;
+    }
+    let [gated, gate] = [0, 1].map(|half| x.narrow(1, half * 50, 50).unwrap());
+    check("attention gate", kernels.attention_gate.forward(&gated, &gate)?, &|dy| {
+        Tensor::cat(&<[Tensor; 2]>::from(kernels.attention_gate.backward(&gated, &gate, dy)?), 1)
+    })?;
 
     let packing = &Packing::new((0..9).chain(4..6).collect());
     let after_past = &Packing::new((3..6).chain(4..7).chain(1..3).collect());
@@ -104,6 +114,11 @@ fn reference_gradients_match_autograd() -> Result<()> {
     let norms = HeadNorms { query: scale(4, heads.dim), key: scale(5, heads.dim) };
     let qkv_rope = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
     check("rotary", qkv_rope, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;
+
+    let angles = kernels.rotary.angles(packing.positions(), &[1.0, 0.2], 1.0, &Device::Cpu)?;
+    let norms = HeadNorms { query: scale(4, heads.query_width()), key: scale(5, heads.key_width()) };
+    let qkv_rope = kernels.rotary.forward(&x, &angles, heads, Some(&norms))?;
+    check("partial rotary", qkv_rope, &|dy| kernels.rotary.backward(dy, &angles, heads, Some((&norms, &x))))?;
 
     let (target_log_probs, dlogp_dlogits) =
         kernels.log_softmax.target_log_probs(&x, &Tensor::arange(0, rows as u32, &Device::Cpu)?, 0.7)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use candle_core::Device;
 use rollout_kernels::check::{Sizes, compare};
 use rollout_kernels::gpu::{self, Driver, KernelChoice, KernelStatus, is_for_another_card, is_gpu_fault};
-use rollout_kernels::ops::Heads;
+use rollout_kernels::ops::{DeltaHeads, Heads};
 use rollout_kernels::{Isa, Kernels, Precision};
 
 use crate::error::{Error, Result};
@@ -81,7 +81,7 @@ const CHECKED_PROMPT: usize = 77;
 pub(crate) fn sizes_of(architecture: &Architecture, rank: usize) -> Sizes {
     let &Architecture { hidden, intermediate, vocab, .. } = architecture;
     let heads = architecture.attention_heads();
-    Sizes { hidden, intermediate, vocab, rank, heads, prompt: CHECKED_PROMPT }
+    Sizes { hidden, intermediate, vocab, rank, heads, delta_heads: architecture.delta_heads(), prompt: CHECKED_PROMPT }
 }
 
 pub(crate) fn gpu_kernels(
@@ -140,6 +140,14 @@ pub fn check_kernels(
             vocab: 9001,
             rank: 16,
             heads,
+            // Every published Qwen3.5 has these widths, beside attention's of 256.
+            delta_heads: (head_dim == 256).then_some(DeltaHeads {
+                key: 1,
+                value: 2,
+                key_dim: 128,
+                value_dim: 128,
+                taps: 4,
+            }),
             prompt: CHECKED_PROMPT,
         };
         let (kernels, choices) = match gpu {

@@ -6,7 +6,7 @@
 //! 1. `generate/generator.rs` samples completions over a paged KV cache.
 //! 2. `train/step.rs` computes their log-probs, takes the loss's gradient back, and applies it with [`AdamW`].
 //! 3. `model/decoder.rs` runs the blocks, forwards and backwards, for both of those.
-//! 4. `model/layers.rs` has a block's sub-layers.
+//! 4. `model/block.rs` is one of them, and its sub-layers are in `model/layers`.
 //!
 //! Each module imports only those above it in this table.
 //!
@@ -50,7 +50,7 @@ pub use io::adapter_files::{NewerUpload, PROVENANCE, adapter_given_as_model, loc
 pub use io::dataset::{dataset_files, dataset_files_v1};
 pub use io::model_files::ModelFiles;
 pub use memory::{MemoryEstimate, Workload};
-pub use model::architecture::{Architecture, Biases};
+pub use model::architecture::{Architecture, Biases, LayerKind, NormPlacement, QkNorm, Rope};
 pub use options::{Checkpointing, MemoryBudgets, PolicyOptions};
 pub use params::lora::Lora;
 pub use params::projection::Projection;

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rollout_policy::{
-    Architecture, Biases, Draws, GenerationOptions, Lora, Method, ModelFiles, PassOptions, Policy, PolicyOptions,
-    Precision, Projection, Request, SamplingParams, Sequence,
+    Architecture, Draws, GenerationOptions, Lora, Method, ModelFiles, PassOptions, Policy, PolicyOptions, Precision,
+    Projection, Request, SamplingParams, Sequence,
 };
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -61,26 +61,13 @@ fn write_weights(path: &Path) {
 
 /// The most that `work` holds at once, beyond a policy that has just been loaded.
 fn peak_of(weights: &Path, work: impl FnOnce(&mut Policy)) -> usize {
-    let architecture = Architecture {
-        vocab: VOCAB,
-        hidden: WIDTH,
-        intermediate: WIDTH,
-        layers: 1,
-        heads: 2,
-        kv_heads: 2,
-        head_dim: WIDTH / 2,
-        max_positions: 4096,
-        norm_eps: 1e-6,
-        head_norms: false,
-        tied_head: true,
-        rope_frequencies: vec![0.1; WIDTH / 4],
-        rope_scale: 1.0,
-        biases: Biases::default(),
-        windows: vec![None],
-        is_text_tower: false,
-        stored_in_4bit: false,
-        warnings: Vec::new(),
-    };
+    let config = serde_json::json!({
+        "model_type": "llama", "vocab_size": VOCAB, "hidden_size": WIDTH, "intermediate_size": WIDTH,
+        "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 4096, "tie_word_embeddings": true,
+    });
+    let folder = weights.parent().unwrap();
+    std::fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    let architecture = Architecture::read(&ModelFiles::locate(folder.to_str().unwrap()).unwrap()).unwrap();
     peak_beyond(architecture, &[weights.to_owned()], work)
 }
 

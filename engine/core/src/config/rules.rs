@@ -1,7 +1,7 @@
 //! The valid range of each setting.
 
 use super::sections::openenv;
-use super::sections::policy::PROJECTIONS;
+use super::sections::policy::{ALL_LINEAR, PROJECTIONS};
 use super::settings::Settings;
 
 impl Settings {
@@ -18,7 +18,8 @@ impl Settings {
         let share = |x: f64| rule(x > 0.0 && x <= 1.0, "it must be above 0 and at most 1");
         let min_p = |x: f64| rule((0.0..=1.0).contains(&x), "it must be from 0 to 1");
         let targets = &self.policy.lora_target_modules;
-        let known_targets = !targets.is_empty() && targets.iter().all(|name| PROJECTIONS.contains(&name.as_str()));
+        let known_targets = *targets == [ALL_LINEAR]
+            || !targets.is_empty() && targets.iter().all(|name| PROJECTIONS.contains(&name.as_str()));
         let is_choice = |value: &serde_json::Value| {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             !values.is_empty() && values.iter().all(|value| crate::types::as_text(value).is_some())

@@ -11,6 +11,7 @@ use rollout_policy::{
 use serde::{Deserialize, Serialize};
 
 use super::memory::{self, MemoryBudget};
+use crate::config::sections::policy::ALL_LINEAR;
 use crate::config::{DatasetSettings, PolicySettings, Settings, TaskFormat};
 use crate::events::{Event, Subscribers};
 use crate::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
@@ -69,7 +70,7 @@ impl Model {
             seed: settings.seed,
         };
         let files = ModelFiles::locate(&settings.policy.model)?;
-        let architecture = Architecture::read(&files)?;
+        let mut architecture = Architecture::read(&files)?;
         // A run then plans more closely.
         options.host_budgets = MemoryBudget::of(&options, &settings.hardware)?.for_sampling(&architecture, &options);
         if !settings.policy.use_peft && (settings.policy.load_in_4bit || architecture.stored_in_4bit) {
@@ -77,6 +78,9 @@ impl Model {
                 "4-bit weights cannot be trained. Set `use_peft = true`, or train a model that is not quantised".into(),
             )
             .with_setting("use_peft"));
+        }
+        if settings.policy.use_peft && settings.policy.adapter.is_none() {
+            architecture.warnings.extend(check_targets(&settings.policy, &architecture.projections())?);
         }
         let tokenizer =
             Tokenizer::load(&files)?.with_template_arguments(settings.policy.chat_template_kwargs.clone())?;
@@ -125,12 +129,16 @@ impl Model {
         memory::plan(&self.architecture, &mut self.options, settings, prompt_tokens, &budget, subscribers)
     }
 
-    /// Puts the rank, alpha and targets that are in use into the settings, where an `adapter` decides them.
+    /// Puts the rank, alpha and targets that are in use into the settings, where an `adapter` or the model decides them.
     pub fn describe_adapter(&self, settings: &mut PolicySettings) {
+        let names = |targets: &[Projection]| targets.iter().map(|target| target.name().to_owned()).collect();
+        if settings.lora_target_modules == [ALL_LINEAR] {
+            settings.lora_target_modules = names(&self.architecture.projections());
+        }
         if let Some(lora) = self.options.method.lora().filter(|_| settings.adapter.is_some()) {
             settings.lora_r = lora.rank;
             settings.lora_alpha = f64::from(lora.alpha);
-            settings.lora_target_modules = lora.targets.iter().map(|target| target.name().to_owned()).collect();
+            settings.lora_target_modules = names(&lora.targets);
         }
     }
 
@@ -178,7 +186,9 @@ impl Model {
 }
 
 fn method(settings: &PolicySettings) -> Result<Method> {
-    let is_target = |projection: &Projection| settings.lora_target_modules.iter().any(|t| t == projection.name());
+    let is_target = |projection: &Projection| {
+        settings.lora_target_modules.iter().any(|name| name == ALL_LINEAR || name == projection.name())
+    };
     let targets = Projection::ALL.into_iter().filter(is_target).collect();
     match (&settings.adapter, settings.use_peft) {
         (None, true) => Ok(Method::Lora(Lora { rank: settings.lora_r, alpha: settings.lora_alpha as f32, targets })),
@@ -188,6 +198,23 @@ fn method(settings: &PolicySettings) -> Result<Method> {
             .with_settings(["use_peft", "adapter"])
             .with_remedies([Remedy::MergeAdapter])),
     }
+}
+
+/// A list that was written for another family adapts less than its author meant. It is refused if that is nothing.
+fn check_targets(settings: &PolicySettings, projections: &[Projection]) -> Result<Option<String>> {
+    let own = Vec::from_iter(projections.iter().map(|projection| projection.name()));
+    let targets = &settings.lora_target_modules;
+    let lacking =
+        Vec::from_iter(targets.iter().map(String::as_str).filter(|name| *name != ALL_LINEAR && !own.contains(name)));
+    let problem = format!(
+        "`lora_target_modules` names {}, which the model does not have. It has {}, and \"{ALL_LINEAR}\" takes them all",
+        lacking.join(", "),
+        own.join(", ")
+    );
+    if lacking.len() == targets.len() {
+        return Err(Error::bad_setting(problem).with_setting("lora_target_modules"));
+    }
+    Ok((!lacking.is_empty()).then_some(problem))
 }
 
 /// A prompt of up to this many tokens is always counted to its end, so that a message can give its length.

@@ -48,7 +48,7 @@ fn fused_lora(inputs: &Inputs) -> Result<Vec<Tensor>> {
     for base in [Base::Dense, Base::Nf4] {
         let qkv = project(inputs, base, &[heads.query_width(), heads.key_width(), heads.key_width()])?;
         results.push(qkv.rotary(kernels, &angles, heads, (base == Base::Dense).then_some(&norms))?);
-        results.push(project(inputs, base, &[intermediate; 2])?.swiglu(kernels)?);
+        results.push(project(inputs, base, &[intermediate; 2])?.swiglu(kernels, crate::ops::Activation::Silu)?);
         let branch = project(inputs, base, &[hidden])?;
         let (sum, normed) = branch.add_and_norm(kernels, &inputs.activation(ROWS, hidden)?, &inputs.scale(hidden)?)?;
         results.extend([sum, normed]);

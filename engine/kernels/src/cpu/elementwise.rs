@@ -1,4 +1,4 @@
-//! A matmul's bias, dropout, and adding rows by index.
+//! Sums, a matmul's bias, dropout, and adding rows by index.
 
 use candle_core::Tensor;
 
@@ -9,6 +9,13 @@ use crate::Result;
 use crate::ops::{DropoutMask, Elementwise, check_index_add};
 
 impl Elementwise for Cpu {
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let (rows, width) = a.dims2()?;
+        let a: &[f32] = &read(a)?;
+        let b: &[f32] = &read(b)?;
+        self.map_copies([rows, width], |index| row(a, width, index), |index, sum| add_to(sum, row(b, width, index)))
+    }
+
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
         let bias: &[f32] = &read(bias)?;
         write(rows, |rows| {

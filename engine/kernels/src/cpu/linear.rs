@@ -216,12 +216,12 @@ impl Linear for Cpu {
         self.prepare(&Tensor::cat(&parts.into_iter().map(dense).collect::<Result<Vec<_>>>()?, 0)?)
     }
 
-    fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor> {
+    fn lookup(&self, table: &Matrix, ids: &Tensor, scale: f32) -> Result<Tensor> {
         let table = packed(table)?;
         let ids: &[u32] = &read(ids)?;
         self.map_rows(ids.len(), table.inputs, |index, embedding| {
             for (input, value) in embedding.iter_mut().enumerate() {
-                *value = table.get(ids[index] as usize, input);
+                *value = table.get(ids[index] as usize, input) * scale;
             }
         })
     }

@@ -4,6 +4,8 @@
 //! shares its batch, and however many threads there are.
 
 mod attention;
+mod attention_gate;
+mod delta_net;
 mod downcast;
 mod elementwise;
 mod linear;

@@ -1,12 +1,14 @@
 //! The operations that treat each row on its own: norms, rotary embedding and SwiGLU.
 
+use std::ops::Range;
+
 use candle_core::{Device, Tensor};
 
 use super::Cpu;
 use super::simd::{LANES, Lanes, with_lanes};
 use super::storage::{Shared, read, row, written};
 use crate::Result;
-use crate::ops::{HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
+use crate::ops::{Activation, HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
 
 #[inline(always)]
 pub(super) fn dot<V: Lanes>(a: &[f32], b: &[f32]) -> f32 {
@@ -18,12 +20,12 @@ pub(super) fn dot<V: Lanes>(a: &[f32], b: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-fn inverse_rms<V: Lanes>(x: &[f32], epsilon: f32) -> f32 {
+pub(super) fn inverse_rms<V: Lanes>(x: &[f32], epsilon: f32) -> f32 {
     (dot::<V>(x, x) / x.len() as f32 + epsilon).sqrt().recip()
 }
 
 #[inline(always)]
-fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
+pub(super) fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
     let inverse_rms = inverse_rms::<V>(x, epsilon);
     for (x, weight) in x.iter_mut().zip(weight) {
         *x = *x * inverse_rms * weight;
@@ -32,7 +34,7 @@ fn normalise<V: Lanes>(x: &mut [f32], weight: &[f32], epsilon: f32) {
 
 /// Turns the gradient of the norm's output into that of its input `x`.
 #[inline(always)]
-fn normalise_back<V: Lanes>(gradient: &mut [f32], x: &[f32], weight: &[f32], epsilon: f32) {
+pub(super) fn normalise_back<V: Lanes>(gradient: &mut [f32], x: &[f32], weight: &[f32], epsilon: f32) {
     for (gradient, weight) in gradient.iter_mut().zip(weight) {
         *gradient *= weight;
     }
@@ -93,10 +95,10 @@ impl Norm for Cpu {
 
 /// Rotates each head forwards (`direction` 1) or back (-1).
 #[inline(always)]
-fn rotate<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
+fn rotate<V: Lanes>(heads: &mut [f32], dim: usize, angles: &[f32], direction: f32) {
     let (cos, sin) = angles.split_at(angles.len() / 2);
-    for head in heads.chunks_mut(angles.len()) {
-        let (low, high) = head.split_at_mut(cos.len());
+    for head in heads.chunks_mut(dim) {
+        let (low, high) = head[..angles.len()].split_at_mut(cos.len());
         for at in (0..cos.len()).step_by(LANES) {
             let cos = V::read(&cos[at..]);
             let sin = V::read(&sin[at..]).mul(V::splat(direction));
@@ -108,31 +110,34 @@ fn rotate<V: Lanes>(heads: &mut [f32], angles: &[f32], direction: f32) {
     }
 }
 
-/// The norm's weight and epsilon for each query and key head in turn.
-fn norm_of_each_head(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Vec<f32>, f32)>> {
-    let repeated =
-        |scale: &RmsNorm, count| Ok::<_, crate::Error>(vec![(scale.weight.to_vec1()?, scale.epsilon); count]);
-    Ok([repeated(&norms.query, heads.query)?, repeated(&norms.key, heads.key_value)?].concat())
+/// The columns of the queries and of the keys, each with its norm's weight and epsilon.
+fn normed_columns(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Range<usize>, Vec<f32>, f32)>> {
+    let queries = heads.query_width();
+    let parts = [(0..queries, &norms.query), (queries..queries + heads.key_width(), &norms.key)];
+    parts.into_iter().map(|(columns, norm)| Ok((columns, norm.weight.to_vec1()?, norm.epsilon))).collect()
 }
 
 impl Rotary for Cpu {
     fn forward(&self, qkv: &Tensor, angles: &Tensor, heads: Heads, norms: Option<&HeadNorms>) -> Result<Tensor> {
         let (rows, width) = qkv.dims2()?;
         let rope_width = heads.query_width() + heads.key_width();
+        let rotated = angles.dim(1)?;
         let qkv: &[f32] = &read(qkv)?;
         let angles: &[f32] = &read(angles)?;
         let norms = match norms {
-            Some(norms) => norm_of_each_head(norms, heads)?,
+            Some(norms) => normed_columns(norms, heads)?,
             None => Vec::new(),
         };
         self.map_copies(
             [rows, width],
             |index| row(qkv, width, index),
             |index, qkv_rope| {
-                for (head, (weight, epsilon)) in qkv_rope.chunks_mut(heads.dim).zip(&norms) {
-                    with_lanes!(self.isa, normalise(head, weight, *epsilon));
+                for (columns, weight, epsilon) in &norms {
+                    for part in qkv_rope[columns.clone()].chunks_mut(weight.len()) {
+                        with_lanes!(self.isa, normalise(part, weight, *epsilon));
+                    }
                 }
-                with_lanes!(self.isa, rotate(&mut qkv_rope[..rope_width], row(angles, heads.dim, index), 1.0));
+                with_lanes!(self.isa, rotate(&mut qkv_rope[..rope_width], heads.dim, row(angles, rotated, index), 1.0));
             },
         )
     }
@@ -146,21 +151,24 @@ impl Rotary for Cpu {
     ) -> Result<Tensor> {
         let (rows, width) = d_qkv_rope.dims2()?;
         let rope_width = heads.query_width() + heads.key_width();
+        let rotated = angles.dim(1)?;
         let dy: &[f32] = &read(d_qkv_rope)?;
         let angles: &[f32] = &read(angles)?;
         let norms = match norms {
-            Some((norms, qkv)) => Some((norm_of_each_head(norms, heads)?, read::<f32>(qkv)?)),
+            Some((norms, qkv)) => Some((normed_columns(norms, heads)?, read::<f32>(qkv)?)),
             None => None,
         };
         self.map_copies(
             [rows, width],
             |index| row(dy, width, index),
             |index, dx| {
-                with_lanes!(self.isa, rotate(&mut dx[..rope_width], row(angles, heads.dim, index), -1.0));
+                with_lanes!(self.isa, rotate(&mut dx[..rope_width], heads.dim, row(angles, rotated, index), -1.0));
                 let Some((norms, qkv)) = &norms else { return };
-                let inputs = row(qkv, width, index).chunks(heads.dim);
-                for ((dx, x), (weight, epsilon)) in dx.chunks_mut(heads.dim).zip(inputs).zip(norms) {
-                    with_lanes!(self.isa, normalise_back(dx, x, weight, *epsilon));
+                for (columns, weight, epsilon) in norms {
+                    let inputs = row(qkv, width, index)[columns.clone()].chunks(weight.len());
+                    for (dx, x) in dx[columns.clone()].chunks_mut(weight.len()).zip(inputs) {
+                        with_lanes!(self.isa, normalise_back(dx, x, weight, *epsilon));
+                    }
                 }
             },
         )
@@ -168,49 +176,59 @@ impl Rotary for Cpu {
 }
 
 #[inline(always)]
-fn sigmoid<V: Lanes>(x: V) -> V {
+pub(super) fn sigmoid<V: Lanes>(x: V) -> V {
     // The bound keeps `exp` in its range, and the quotient clear of the slow subnormal numbers.
     let one = V::splat(1.0);
     one.div(one.add(V::splat(0.0).sub(V::splat(-60.0).max(x)).exp()))
 }
 
+/// `a + b·x²`.
 #[inline(always)]
-fn gate<V: Lanes>(gate_up: &[f32], output: &mut [f32]) {
+fn quadratic<V: Lanes>(x: V, [a, b]: [f32; 2]) -> V {
+    x.mul(V::splat(b)).mul_add(x, V::splat(a))
+}
+
+#[inline(always)]
+fn gate<V: Lanes>(gate_up: &[f32], coefficients: [f32; 2], output: &mut [f32]) {
     let (gate, up) = gate_up.split_at(output.len());
     for ((gate, up), output) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(output.chunks_mut(LANES)) {
         let gate = V::read(gate);
-        gate.mul(sigmoid(gate)).mul(V::read(up)).write(output);
+        gate.mul(sigmoid(gate.mul(quadratic(gate, coefficients)))).mul(V::read(up)).write(output);
     }
 }
 
 #[inline(always)]
-fn gate_back<V: Lanes>(gate_up: &[f32], dy: &[f32], d_gate_up: &mut [f32]) {
+fn gate_back<V: Lanes>(gate_up: &[f32], [a, b]: [f32; 2], dy: &[f32], d_gate_up: &mut [f32]) {
     let (gate, up) = gate_up.split_at(dy.len());
     let (d_gate, d_up) = d_gate_up.split_at_mut(dy.len());
     for at in (0..dy.len()).step_by(LANES) {
         let gate = V::read(&gate[at..]);
         let dy = V::read(&dy[at..]);
-        let sigmoid = sigmoid(gate);
-        let silu = gate.mul(sigmoid);
-        let d_silu = silu.mul_add(V::splat(1.0).sub(sigmoid), sigmoid);
-        dy.mul(V::read(&up[at..])).mul(d_silu).write(&mut d_gate[at..]);
-        dy.mul(silu).write(&mut d_up[at..]);
+        let sigmoid = sigmoid(gate.mul(quadratic(gate, [a, b])));
+        let activated = gate.mul(sigmoid);
+        let slope = activated.mul(quadratic(gate, [a, 3.0 * b])).mul_add(V::splat(1.0).sub(sigmoid), sigmoid);
+        dy.mul(V::read(&up[at..])).mul(slope).write(&mut d_gate[at..]);
+        dy.mul(activated).write(&mut d_up[at..]);
     }
 }
 
 impl SwiGlu for Cpu {
-    fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
+    fn forward(&self, gate_up: &Tensor, activation: Activation) -> Result<Tensor> {
         let (rows, width) = gate_up.dims2()?;
         let gate_up: &[f32] = &read(gate_up)?;
-        self.map_rows(rows, width / 2, |index, output| with_lanes!(self.isa, gate(row(gate_up, width, index), output)))
+        let coefficients = activation.coefficients();
+        self.map_rows(rows, width / 2, |index, output| {
+            with_lanes!(self.isa, gate(row(gate_up, width, index), coefficients, output));
+        })
     }
 
-    fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
+    fn backward(&self, gate_up: &Tensor, activation: Activation, dy: &Tensor) -> Result<Tensor> {
         let (rows, width) = gate_up.dims2()?;
         let gate_up: &[f32] = &read(gate_up)?;
         let dy: &[f32] = &read(dy)?;
+        let coefficients = activation.coefficients();
         self.map_rows(rows, width, |index, dx| {
-            with_lanes!(self.isa, gate_back(row(gate_up, width, index), row(dy, width / 2, index), dx));
+            with_lanes!(self.isa, gate_back(row(gate_up, width, index), coefficients, row(dy, width / 2, index), dx));
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use candle_core::{DType, bail};
 
 use super::{Driver, Gpu};
-use crate::check::{Comparison, FUSED_LORA, NF4_MATMUL, OPERATIONS, Operation, Sizes};
+use crate::check::{Comparison, FUSED_LORA, NF4_MATMUL, Operation, Sizes, operations_of};
 use crate::ops::Heads;
 use crate::{Kernels, Precision, Result};
 
@@ -69,7 +69,7 @@ impl Kernels {
             Ok(is_tuned)
         };
         let mut all_tuned = true;
-        for operation in &OPERATIONS {
+        for operation in operations_of(model) {
             all_tuned &= choose(operation)?;
         }
         // The rest is built on those. The references also copy to and from the host, which a graph cannot.

@@ -230,7 +230,7 @@ mod tests {
             blocks.truncate((length - 1) / BLOCK_TOKENS);
             blocks.extend((blocks.len()..length.div_ceil(BLOCK_TOKENS)).map(own));
             let prompt = prompt.unwrap_or_else(|| PromptId::of(&tokens[..length - draw(row, 5, length.min(100))]));
-            spans.push(Span { rows: row..row + 1, cached: length - 1, blocks, prompt });
+            spans.push(Span { rows: row..row + 1, cached: length - 1, blocks, state: 0, prompt });
             sequences.push(tokens);
         }
         (spans, sequences)

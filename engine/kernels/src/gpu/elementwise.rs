@@ -1,4 +1,4 @@
-//! A matmul's bias, dropout, and adding rows by index.
+//! Sums, a matmul's bias, dropout, and adding rows by index.
 
 use candle_core::DType::{BF16, F32};
 use candle_core::Tensor;
@@ -11,6 +11,10 @@ use crate::ops::{DropoutMask, Elementwise, check_index_add};
 const INDEX_ADD_THREADS: usize = 256;
 
 impl Elementwise for Gpu {
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a + b
+    }
+
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
         let (count, width) = rows.dims2()?;
         expect([rows], &[count, width], BF16)?;

@@ -9,7 +9,7 @@ use candle_core::{Tensor, bail};
 use super::nf4_matmul::Nf4Matrix;
 use super::rowwise::Projection;
 use super::{Gpu, expect};
-use crate::ops::{HeadNorms, Heads, Matrix, RmsNorm, Weights};
+use crate::ops::{Activation, HeadNorms, Heads, Matrix, RmsNorm, Weights};
 use crate::{Kernels, Result};
 
 /// Each row reads all of `B`, without tensor cores. Past these limits, two small matmuls are the better way.
@@ -130,6 +130,14 @@ impl Deferred {
 }
 
 impl Projected {
+    /// For an operation that cannot add the missing terms itself.
+    pub fn whole(&self) -> Result<Tensor> {
+        match self {
+            Self::Whole(output) => Ok(output.clone()),
+            Self::Deferred(_) => bail!("no kernel completes a deferred output"),
+        }
+    }
+
     /// [`crate::ops::Norm::forward`], with this as the branch.
     pub fn add_and_norm(&self, kernels: &Kernels, residual: &Tensor, norm: &RmsNorm) -> Result<(Tensor, Tensor)> {
         match self {
@@ -152,9 +160,9 @@ impl Projected {
         }
     }
 
-    pub fn swiglu(&self, kernels: &Kernels) -> Result<Tensor> {
+    pub fn swiglu(&self, kernels: &Kernels, activation: Activation) -> Result<Tensor> {
         match self {
-            Self::Whole(gate_up) => kernels.swiglu.forward(gate_up),
+            Self::Whole(gate_up) => kernels.swiglu.forward(gate_up, activation),
             Self::Deferred(gate_up) => gate_up.gpu.swiglu(gate_up.projection(&[gate_up.widths[0]; 2])?),
         }
     }

@@ -8,7 +8,7 @@ use candle_core::{DType, Tensor, bail};
 use super::paged_attention::check_spans;
 use super::{DecodeTable, Gpu, Graph};
 use crate::check::Comparison;
-use crate::ops::{Heads, KvCache, Linear, Paging, PromptId, Sampled, Span, SwiGlu};
+use crate::ops::{Activation, Heads, KvCache, Linear, Paging, PromptId, Sampled, Span, SwiGlu};
 use crate::{Error, Kernels, Precision, Result, random};
 
 /// Does `work` while no other thread captures a graph. A thread with a stream of its own needs this all the same:
@@ -22,7 +22,8 @@ pub fn between_captures<T>(work: impl FnOnce() -> T) -> T {
 /// All that differs between two steps of decoding. Each tensor has a row for each sequence.
 pub struct DecodeInputs {
     pub ids: Tensor,
-    pub angles: Tensor,
+    /// One for each of the model's rotary embeddings.
+    pub angles: Vec<Tensor>,
     pub draws: Tensor,
     pub paging: Paging,
 }
@@ -81,7 +82,7 @@ impl Gpu {
         };
         let x = draw(1)?;
         let weight = self.prepare(&draw(2)?)?;
-        let work = || SwiGlu::forward(self, &Linear::forward(self, &x, &weight, None)?.output);
+        let work = || SwiGlu::forward(self, &Linear::forward(self, &x, &weight, None)?.output, Activation::Silu);
         let (graph, replayed) = self.record(work)?;
         x.slice_set(&draw(3)?, 0, 0)?;
         graph.launch()?;
@@ -120,11 +121,13 @@ impl DecodeGraph {
         let heads = cache.heads;
         // It is empty, so the trial run leaves the cache alone.
         let table = DecodeTable::empty(&*gpu.driver, rows, most_blocks, heads)?;
-        let idle = |row| Span { rows: row..row + 1, cached: 0, blocks: Vec::new(), prompt: PromptId::default() };
+        let idle =
+            |row| Span { rows: row..row + 1, cached: 0, blocks: Vec::new(), state: 0, prompt: PromptId::default() };
         let spans = (0..rows).map(idle).collect();
+        let zeros = |like: &Tensor| Tensor::zeros((rows, like.dim(1)?), DType::F32, device);
         let inputs = DecodeInputs {
             ids: Tensor::zeros(rows, DType::U32, device)?,
-            angles: Tensor::zeros((rows, like.angles.dim(1)?), DType::F32, device)?,
+            angles: like.angles.iter().map(zeros).collect::<Result<_>>()?,
             draws: Tensor::zeros(rows, DType::F32, device)?,
             paging: Paging { decode_table: table.clone().into(), ..Paging::new(spans) },
         };
@@ -147,7 +150,9 @@ impl DecodeGraph {
         check_spans(spans, self.pool_blocks)?;
         self.table.refill(spans, self.heads)?;
         fixed.ids.slice_set(&inputs.ids, 0, 0)?;
-        fixed.angles.slice_set(&inputs.angles, 0, 0)?;
+        for (fixed, angles) in fixed.angles.iter().zip(&inputs.angles) {
+            fixed.slice_set(angles, 0, 0)?;
+        }
         fixed.draws.slice_set(&inputs.draws, 0, 0)?;
         self.graph.launch()?;
         let copy = |all: &Tensor| all.narrow(0, 0, spans.len())?.force_contiguous();

@@ -71,7 +71,7 @@ impl Linear for Gpu {
         Ok(Matrix(Weights::Stack(self.stack(parts, dtype)?)))
     }
 
-    fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor> {
+    fn lookup(&self, table: &Matrix, ids: &Tensor, _scale: f32) -> Result<Tensor> {
         let (table, _, width) = whole(table.dense()?, false)?;
         let rows = ids.dims1()?;
         expect([ids], &[rows], DType::U32)?;

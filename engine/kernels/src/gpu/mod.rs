@@ -57,6 +57,40 @@ impl ops::All for Gpu {}
 impl ops::Downcast for Gpu {}
 
 impl Gpu {
+    fn reference(&self) -> ops::Reference {
+        ops::Reference { device: self.driver.device().clone(), activations: DType::BF16 }
+    }
+}
+
+impl ops::AttentionGate for Gpu {
+    fn split(&self, projected: &Tensor, heads: ops::Heads) -> Result<(Tensor, Tensor)> {
+        self.reference().split(projected, heads)
+    }
+
+    fn join(&self, qkv: &Tensor, gate: &Tensor, heads: ops::Heads) -> Result<Tensor> {
+        self.reference().join(qkv, gate, heads)
+    }
+
+    fn forward(&self, x: &Tensor, gate: &Tensor) -> Result<Tensor> {
+        ops::AttentionGate::forward(&self.reference(), x, gate)
+    }
+
+    fn backward(&self, x: &Tensor, gate: &Tensor, dy: &Tensor) -> Result<(Tensor, Tensor)> {
+        ops::AttentionGate::backward(&self.reference(), x, gate, dy)
+    }
+}
+
+impl ops::DeltaNet for Gpu {
+    fn forward(&self, input: ops::DeltaInput, runs: &ops::Runs, states: ops::States) -> Result<Tensor> {
+        ops::DeltaNet::forward(&self.reference(), input, runs, states)
+    }
+
+    fn backward(&self, input: ops::DeltaInput, from: ops::DeltaBackward) -> Result<ops::DeltaGradient> {
+        ops::DeltaNet::backward(&self.reference(), input, from)
+    }
+}
+
+impl Gpu {
     /// A tensor for a kernel to fill.
     fn output(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
         self.buffers.lock().unwrap_or_else(PoisonError::into_inner).next(|| self.driver.allocate(shape, dtype))

@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor, bail};
 use super::attention::{check_heads, fused_rows, sized};
 use super::{Gpu, expect, threads_for};
 use crate::Result;
-use crate::ops::{HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
+use crate::ops::{Activation, HeadNorms, Heads, Norm, RmsNorm, Rotary, SwiGlu};
 
 /// How the chunks of 8 elements in a row are shared out.
 pub(super) struct Chunks {
@@ -187,11 +187,11 @@ impl Norm for Gpu {
 }
 
 impl SwiGlu for Gpu {
-    fn forward(&self, gate_up: &Tensor) -> Result<Tensor> {
+    fn forward(&self, gate_up: &Tensor, _: Activation) -> Result<Tensor> {
         self.swiglu(Projection::whole(gate_up)?)
     }
 
-    fn backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
+    fn backward(&self, gate_up: &Tensor, _: Activation, dy: &Tensor) -> Result<Tensor> {
         let (rows, width) = dy.dims2()?;
         expect([gate_up], &[rows, 2 * width], BF16)?;
         expect([dy], &[rows, width], BF16)?;

@@ -1,4 +1,4 @@
-//! A matmul's bias, dropout, and adding rows by index.
+//! Sums, a matmul's bias, dropout, and adding rows by index.
 
 use candle_core::{Tensor, bail};
 
@@ -40,6 +40,9 @@ fn scramble(bits: u32) -> u32 {
 }
 
 pub trait Elementwise: Downcast {
+    /// Of two activations.
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor>;
+
     /// Adds the f32 `bias` to each row, in place.
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()>;
 
@@ -61,6 +64,10 @@ pub(crate) fn check_index_add(target: &Tensor, ids: &[u32], rows: &Tensor) -> Re
 }
 
 impl Elementwise for Reference {
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        a + b
+    }
+
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {
         rows.slice_set(&self.rounded(&to_f32(rows)?.broadcast_add(bias)?)?, 0, 0)
     }

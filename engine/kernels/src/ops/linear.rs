@@ -59,8 +59,8 @@ pub trait Linear: Send + Sync {
     /// and are multiplied as `dtype`, the precision's type.
     fn prepare_4bit(&self, parts: Vec<Part>, dtype: DType) -> Result<Matrix>;
 
-    /// The rows of `table` at the u32 `ids`.
-    fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor>;
+    /// The rows of `table` at the u32 `ids`, times `scale`.
+    fn lookup(&self, table: &Matrix, ids: &Tensor, scale: f32) -> Result<Tensor>;
 
     /// `x · weightᵀ`, plus the adapter's term.
     fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput>;
@@ -95,8 +95,8 @@ impl Linear for Reference {
         Ok(Matrix(Weights::Stack(Stack::new(parts, dtype, &self.device, |codes| Tensor::new(codes, &self.device))?)))
     }
 
-    fn lookup(&self, table: &Matrix, ids: &Tensor) -> Result<Tensor> {
-        self.rounded(&table.dense()?.index_select(ids, 0)?)
+    fn lookup(&self, table: &Matrix, ids: &Tensor, scale: f32) -> Result<Tensor> {
+        self.rounded(&(to_f32(&table.dense()?.index_select(ids, 0)?)? * f64::from(scale))?)
     }
 
     fn forward(&self, x: &Tensor, weight: &Matrix, adapter: Option<&LoraWeights>) -> Result<LinearOutput> {

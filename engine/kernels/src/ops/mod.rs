@@ -1,6 +1,8 @@
 //! The operations, each as a trait with its reference version.
 
 mod attention;
+mod attention_gate;
+mod delta_net;
 mod downcast;
 pub(crate) mod dynamic_map;
 mod elementwise;
@@ -11,6 +13,7 @@ mod optimiser;
 mod packing;
 mod paged_attention;
 mod rotary;
+mod runs;
 mod sampler;
 mod stack;
 mod swiglu;
@@ -19,6 +22,9 @@ use candle_core::{DType, Device, Tensor};
 
 pub(crate) use attention::visible_positions;
 pub use attention::{Attention, AttentionGradient, AttentionInput, AttentionOutput, Heads};
+pub use attention_gate::AttentionGate;
+pub(crate) use delta_net::L2_EPSILON;
+pub use delta_net::{DeltaBackward, DeltaGradient, DeltaHeads, DeltaInput, DeltaNet, DeltaWeights};
 pub use downcast::Downcast;
 pub(crate) use elementwise::check_index_add;
 pub use elementwise::{DropoutMask, Elementwise};
@@ -31,17 +37,30 @@ pub use packing::Packing;
 pub(crate) use packing::Segment;
 pub use paged_attention::{BLOCK_TOKENS, KvCache, PagedAttention, Paging, PromptId, Span};
 pub use rotary::{HeadNorms, Rotary};
+pub use runs::{Run, Runs, States};
 pub(crate) use sampler::reaching;
 pub use sampler::{GREEDY_DRAW, Sampled, Sampler, SamplingParams};
 pub use stack::Part;
 pub(crate) use stack::{DevicePart, Stack};
-pub use swiglu::SwiGlu;
+pub use swiglu::{Activation, SwiGlu};
 
 use crate::Result;
 
 /// A version that has every operation.
 pub(crate) trait All:
-    Linear + Elementwise + Norm + Rotary + SwiGlu + Attention + PagedAttention + LogSoftmax + Sampler + Optimiser + 'static
+    Linear
+    + Elementwise
+    + Norm
+    + Rotary
+    + SwiGlu
+    + Attention
+    + PagedAttention
+    + AttentionGate
+    + DeltaNet
+    + LogSoftmax
+    + Sampler
+    + Optimiser
+    + 'static
 {
 }
 

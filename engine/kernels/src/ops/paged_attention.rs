@@ -50,6 +50,8 @@ pub struct Span {
     pub cached: usize,
     /// Its blocks, with room for the new tokens. No other span holds a block that this one writes.
     pub blocks: Vec<u32>,
+    /// The slot of its recurrent state, which no other span has. It means nothing to a model without one.
+    pub state: u32,
     pub prompt: PromptId,
 }
 

@@ -32,9 +32,10 @@ pub(super) fn write_model(
 ) -> Result<()> {
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     let is_tied = Architecture::read(files)?.tied_head;
+    let head = stored.stored_name(HEAD);
     let mut shards = Vec::<Vec<_>>::new();
     let mut total_size = 0;
-    for (name, shape) in stored.shapes()?.into_iter().filter(|(name, _)| !(is_tied && name == HEAD)) {
+    for (name, shape) in stored.shapes()?.into_iter().filter(|(name, _)| !(is_tied && *name == head)) {
         shards.resize_with(shards.len().max(total_size / SHARD_BYTES + 1), Vec::new);
         total_size += shape.iter().product::<usize>() * dtype.size_in_bytes();
         shards.last_mut().expect("there is a shard").push((name, shape));

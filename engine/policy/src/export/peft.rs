@@ -77,7 +77,9 @@ impl SavedAdapter {
             name.contains(".layers.") && name.contains(&format!(".{}.lora_", projection.name()))
         };
         if let Some(name) = files.names().find(|name| !Projection::ALL.iter().any(|one| is_for(name, one))) {
-            return Err(refused(format!("it has {name:?}, and only the layers' seven projections can be adapted")));
+            return Err(refused(format!(
+                "it has {name:?}, and only the linear layers of the text model's blocks can be adapted"
+            )));
         }
         let targets = Projection::ALL.into_iter().filter(|one| files.names().any(|name| is_for(&name, one))).collect();
         // rsLoRA divides by the rank's root, which a larger alpha does too.
@@ -113,7 +115,7 @@ impl SavedAdapter {
 
     /// Each target of each layer has its two matrices, and there are no others.
     pub(crate) fn check_fits(&self, decoder: &Decoder) -> Result<()> {
-        let layers = decoder.architecture.layers;
+        let layers = decoder.architecture.layers.len();
         let mut unused: BTreeSet<String> = self.files.names().collect();
         for spec in
             decoder.declared.parameters.projections().filter(|spec| self.lora.targets.contains(&spec.projection))

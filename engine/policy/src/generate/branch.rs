@@ -2,6 +2,7 @@
 
 use rollout_kernels::ops::{PromptId, Span};
 
+use super::cache::Held;
 use super::request::{Completion, Draws, FinishReason, Request};
 use crate::model::activation_cache::RowAddress;
 
@@ -31,7 +32,7 @@ pub(super) struct Branch {
     pub prompt: PromptId,
     /// How many of the tokens are in the KV cache.
     pub cached: usize,
-    pub blocks: Vec<u32>,
+    pub held: Held,
     /// Where the activation cache has the last of those, if that is known.
     pub last_activation: Option<RowAddress>,
 }
@@ -46,7 +47,7 @@ impl Branch {
             tokens: prompt,
             members: vec![member],
             cached: 0,
-            blocks: Vec::new(),
+            held: Held::default(),
             last_activation: None,
         }
     }
@@ -65,7 +66,9 @@ impl Branch {
     pub fn take_span(&mut self, first_row: usize, count: usize) -> Span {
         self.cached += count;
         let rows = first_row..first_row + count;
-        Span { rows, cached: self.cached - count, blocks: self.blocks.clone(), prompt: self.prompt }
+        let Held { blocks, state } = &self.held;
+        let state = state.first().copied().unwrap_or(0);
+        Span { rows, cached: self.cached - count, blocks: blocks.clone(), state, prompt: self.prompt }
     }
 }
 

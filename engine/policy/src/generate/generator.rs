@@ -4,9 +4,10 @@ use std::mem::take;
 
 use candle_core::Tensor;
 use rollout_kernels::gpu::{DecodeGraph, DecodeInputs};
-use rollout_kernels::ops::{BLOCK_TOKENS, KvCache, Paging, Sampled, Span};
+use rollout_kernels::ops::{BLOCK_TOKENS, DeltaHeads, KvCache, Paging, Sampled, Span, States};
 
 use super::branch::{Branch, Continuation, Member};
+use super::cache::{CacheAllocator, Copies};
 use super::request::{BatchSize, Completion, GenerationOptions, Request};
 use super::scheduler::{Batch, Scheduler};
 use crate::error::{Error, Result};
@@ -21,6 +22,8 @@ pub struct Generator<'a> {
     policy: &'a Policy,
     options: GenerationOptions<'a>,
     cache: KvCache,
+    /// The pool of recurrent states, if the model has any.
+    states: Option<Tensor>,
     scheduler: Scheduler,
     graph: Option<DecodeGraph>,
     /// False once a capture has failed.
@@ -78,7 +81,7 @@ impl Generator<'_> {
 
     /// Puts prompts in the KV cache, all but their last tokens, which decoding reads.
     fn prefill(&mut self, batch: Batch) -> Result<()> {
-        self.copy_blocks(&batch)?;
+        self.copy(&batch.copies)?;
         if batch.ids.is_empty() {
             return Ok(());
         }
@@ -87,20 +90,25 @@ impl Generator<'_> {
         let rows = self.policy.decoder.rows(&self.policy.kernels, &batch.ids, &paging.positions())?;
         let output = self.forward(&rows, &paging)?;
         self.cache_activations(output.activations, None, &paging, &batch.owners);
-        Ok(())
+        self.copy_states(&batch.snapshots)
     }
 
-    fn copy_blocks(&self, batch: &Batch) -> Result<()> {
-        Ok(batch
-            .copies
-            .iter()
-            .try_for_each(|&(from, to)| self.policy.kernels.paged_attention.copy_block(&self.cache, from, to))?)
+    fn copy(&self, copies: &Copies) -> Result<()> {
+        for &(from, to) in &copies.blocks {
+            self.policy.kernels.paged_attention.copy_block(&self.cache, from, to)?;
+        }
+        self.copy_states(&copies.states)
+    }
+
+    fn copy_states(&self, copies: &[(u32, u32)]) -> Result<()> {
+        let Some(pool) = &self.states else { return Ok(()) };
+        Ok(copies.iter().try_for_each(|&(from, to)| self.policy.kernels.delta_net.copy_state(pool, from, to))?)
     }
 
     /// Samples up to `steps` tokens for each running sequence, and returns those that finished. Each step reads the
     /// last one's tokens where they lie, so a device never waits for the host.
     fn decode(&mut self, batch: Batch, steps: usize) -> Result<Vec<Completion>> {
-        self.copy_blocks(&batch)?;
+        self.copy(&batch.copies)?;
         let device = &self.policy.kernels.device;
         self.computed_tokens += steps * batch.ids.len();
         let mut ids = Tensor::new(batch.ids, device)?;
@@ -197,7 +205,8 @@ impl Generator<'_> {
     /// One pass of the decoder. It saves its activations if the activation cache has room for them.
     fn forward(&self, rows: &Rows, paging: &Paging) -> Result<DecoderOutput> {
         let save = self.policy.activation_cache().admit(rows.ids.elem_count()).map_or(Save::Nothing, Save::ForCache);
-        self.policy.decoder.forward(self.policy.context(), rows, Sequences::Paged { cache: &self.cache, paging }, save)
+        let sequences = Sequences::Paged { cache: &self.cache, states: self.states.as_ref(), paging };
+        self.policy.decoder.forward(self.policy.context(), rows, sequences, save)
     }
 
     fn cache_activations(
@@ -222,6 +231,12 @@ impl Generator<'_> {
     }
 }
 
+/// How many blocks of keys and values a cache has, and how many recurrent states.
+struct CacheSize {
+    blocks: usize,
+    states: usize,
+}
+
 impl Policy {
     pub fn generator<'a>(&'a self, options: GenerationOptions<'a>) -> Result<Generator<'a>> {
         self.generator_within(options, self.limits.kv_cache_bytes()?)
@@ -232,27 +247,53 @@ impl Policy {
         let BatchSize { requests, prompt_tokens, completion_tokens } = size;
         // A sequence has a copy of its prompt's last block, ends within another, and is admitted with a spare one.
         let blocks = prompt_tokens / BLOCK_TOKENS + (requests + 1) * (completion_tokens / BLOCK_TOKENS + 4);
-        let bytes = blocks.saturating_mul(self.kv_block_bytes());
-        self.generator_within(options, bytes.min(self.limits.kv_cache_bytes()?))
+        // Each may need a snapshot of its prompt beside its own state.
+        let wanted = CacheSize { blocks, states: requests.saturating_mul(2).max(1) };
+        self.generator_of(options, wanted, self.limits.kv_cache_bytes()?)
     }
 
     /// With a cache of at most `cache_bytes`. A small one costs time. On a CPU it changes no bit.
     pub fn generator_within<'a>(&'a self, options: GenerationOptions<'a>, cache_bytes: usize) -> Result<Generator<'a>> {
-        let max_sequences = self.limits.reduced(options.max_sequences);
+        self.generator_of(options, CacheSize { blocks: usize::MAX, states: usize::MAX }, cache_bytes)
+    }
+
+    fn generator_of<'a>(
+        &'a self,
+        options: GenerationOptions<'a>,
+        most: CacheSize,
+        cache_bytes: usize,
+    ) -> Result<Generator<'a>> {
+        let mut max_sequences = self.limits.reduced(options.max_sequences);
         let sequence_blocks = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
         // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
-        let wanted = (sequence_blocks + 1).saturating_mul(max_sequences.saturating_add(1));
-        let blocks = wanted.min(cache_bytes / self.kv_block_bytes()).max(sequence_blocks);
+        let wanted_blocks = (sequence_blocks + 1).saturating_mul(max_sequences.saturating_add(1)).min(most.blocks);
+        // As many sequences again may wait for their next turn.
+        let wanted_states = max_sequences.saturating_add(1).saturating_mul(2).min(most.states);
+        let state_bytes = self.decoder.state_bytes();
+        // Where both do not fit, each gets half.
+        let for_states =
+            cache_bytes.saturating_sub(wanted_blocks.saturating_mul(self.kv_block_bytes())).max(cache_bytes / 2);
+        let slots = for_states.checked_div(state_bytes).map(|fitting| fitting.clamp(1, wanted_states));
+        if let Some(slots) = slots {
+            // The rest are for snapshots.
+            max_sequences = max_sequences.min(slots - slots / 8);
+        }
+        let for_blocks = cache_bytes.saturating_sub(slots.unwrap_or(0) * state_bytes);
+        let blocks = wanted_blocks.min(for_blocks / self.kv_block_bytes()).max(sequence_blocks);
         // Before the cache takes its memory.
         let prefill_rows = self.limits.prefill_rows()?;
         // Sequences can part only where the host sees their tokens. A device that runs ahead keeps a row for each.
         let max_members = if self.kernels.capabilities.decode_steps == 1 { usize::MAX } else { 1 };
         let heads = self.decoder.architecture.attention_heads();
+        let new_pool = |(heads, slots): (DeltaHeads, usize)| {
+            States::new_pool(slots, self.decoder.declared.state_layers, heads.state_len(), &self.kernels.device)
+        };
         Ok(Generator {
             policy: self,
             options,
-            cache: KvCache::new(&self.kernels, blocks, self.decoder.declared.kv_layers, heads)?,
-            scheduler: Scheduler::new(blocks, max_sequences, max_members),
+            cache: KvCache::new(&self.kernels, blocks, self.kv_layers(), heads)?,
+            states: self.decoder.architecture.delta_heads().zip(slots).map(new_pool).transpose()?,
+            scheduler: Scheduler::new(CacheAllocator::new(blocks, slots), max_sequences, max_members),
             graph: None,
             uses_graphs: self.uses_graphs,
             prefill_rows,
@@ -262,6 +303,11 @@ impl Policy {
 
     fn kv_block_bytes(&self) -> usize {
         let heads = self.decoder.architecture.attention_heads();
-        KvCache::block_bytes(&self.kernels, self.decoder.declared.kv_layers, heads)
+        KvCache::block_bytes(&self.kernels, self.kv_layers(), heads)
+    }
+
+    /// Blocks are counted even in a model that has no use for them.
+    fn kv_layers(&self) -> usize {
+        self.decoder.declared.kv_layers.max(1)
     }
 }

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod branch;
+mod cache;
 mod generator;
 mod request;
 mod scheduler;

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::mem::take;
 
-use rollout_kernels::ops::{BLOCK_TOKENS, Span};
+use rollout_kernels::ops::Span;
 
-use super::blocks::BlockPool;
 use super::branch::{Branch, Continuation, Member};
+use super::cache::{CacheAllocator, Copies, Held};
 use super::request::{Completion, Request};
 use crate::text::common_prefix;
 
@@ -16,19 +16,31 @@ const WORTH_WAITING: usize = 16;
 /// The work of one forward pass.
 #[derive(Default)]
 pub(super) struct Batch {
-    /// Blocks to copy first, in this order, each from and to.
-    pub copies: Vec<(u32, u32)>,
+    /// To make first.
+    pub copies: Copies,
+    /// States to copy afterwards, for waiting sequences to start from.
+    pub snapshots: Vec<(u32, u32)>,
     pub ids: Vec<u32>,
     pub spans: Vec<Span>,
     /// For each span, its branch among the running ones, in ascending order.
     pub owners: Vec<usize>,
 }
 
-/// What a finished sequence has left in the cache.
+/// What a finished sequence has left in the cache, or a snapshot of a prompt that waiting sequences share.
 struct Retired {
-    id: usize,
+    /// A snapshot has none.
+    id: Option<usize>,
     tokens: Vec<u32>,
-    blocks: Vec<u32>,
+    held: Held,
+}
+
+impl Retired {
+    fn is_wanted_by(&self, waiting: &VecDeque<Branch>) -> bool {
+        waiting.iter().any(|branch| match self.id {
+            Some(id) => branch.members.iter().any(|member| member.id == id),
+            None => branch.context().starts_with(&self.tokens),
+        })
+    }
 }
 
 /// Which finished sequences may lose their blocks.
@@ -46,21 +58,24 @@ pub(super) struct Scheduler {
     retired: Vec<Retired>,
     /// Whether they stay beyond that, for the next turn of their episode.
     pub retains_finished: bool,
-    blocks: BlockPool,
+    /// Those that the pass being planned will make.
+    new_snapshots: Vec<Retired>,
+    cache: CacheAllocator,
     max_sequences: usize,
     /// The most sequences in one branch.
     max_members: usize,
 }
 
 impl Scheduler {
-    /// The blocks must hold the longest sequence.
-    pub fn new(blocks: usize, max_sequences: usize, max_members: usize) -> Self {
+    /// The cache must hold the longest sequence.
+    pub fn new(cache: CacheAllocator, max_sequences: usize, max_members: usize) -> Self {
         Self {
             waiting: VecDeque::new(),
             running: Vec::new(),
             retired: Vec::new(),
             retains_finished: false,
-            blocks: BlockPool::new(blocks),
+            new_snapshots: Vec::new(),
+            cache,
             max_sequences,
             max_members: max_members.min(max_sequences),
         }
@@ -86,8 +101,8 @@ impl Scheduler {
     pub fn next_prefill(&mut self, max_rows: usize) -> Option<Batch> {
         let mut batch = Batch::default();
         let mut computed = self.running.len();
-        // A prompt that the last pass had no room to finish.
-        if self.running.last().is_some_and(|last| last.cached < last.context().len()) {
+        // A prompt that the last pass left unfinished.
+        if self.is_last_unfinished() {
             computed -= 1;
             self.prefill_last(&mut batch, max_rows);
         }
@@ -96,6 +111,7 @@ impl Scheduler {
         while let Some(branch) = self.waiting.get(next)
             && sequences + branch.members.len() <= self.max_sequences
             && batch.ids.len() < max_rows
+            && !self.is_last_unfinished()
         {
             let members = branch.members.len();
             if let Some(twin) = self.running.iter().position(|twin| may_join(twin, branch, self.max_members)) {
@@ -107,11 +123,13 @@ impl Scheduler {
             }
             let context = branch.context();
             let (ready, in_this_pass) = self.running.split_at(computed);
-            let ready = ready.iter().map(|donor| (donor.context(), &donor.blocks));
-            let donors = ready.chain(self.retired.iter().map(|donor| (&donor.tokens[..], &donor.blocks)));
-            let overlaps = donors.map(|(tokens, blocks)| (common_prefix(tokens, context), &blocks[..]));
-            let (shared, donor_blocks) = overlaps.max_by_key(|&(shared, _)| shared).unwrap_or_default();
-            let promised = in_this_pass.iter().map(|donor| common_prefix(donor.context(), context)).max().unwrap_or(0);
+            let ready = ready.iter().map(|donor| (donor.context(), &donor.held));
+            let donors = ready.chain(self.retired.iter().map(|donor| (&donor.tokens[..], &donor.held)));
+            let overlaps = donors.map(|(tokens, held)| (self.cache.sharable(tokens, context), held));
+            let nothing = Held::default();
+            let (shared, donor) = overlaps.max_by_key(|&(shared, _)| shared).unwrap_or((0, &nothing));
+            let promised =
+                in_this_pass.iter().map(|donor| self.cache.sharable(donor.context(), context)).max().unwrap_or(0);
             if promised > shared && promised >= context.len().min(shared + WORTH_WAITING) {
                 // Those passed over keep their claim to a slot.
                 sequences += members;
@@ -121,54 +139,76 @@ impl Scheduler {
             // A spare block for each running sequence, or this one would soon be evicted again.
             let len = branch.tokens.len();
             let spare: usize = self.running.iter().map(|branch| branch.members.len()).sum();
-            if len.div_ceil(BLOCK_TOKENS) - shared / BLOCK_TOKENS + spare > self.blocks.free_count() {
+            if !self.cache.has_room(len, shared, spare) {
                 // While others run, waiting for their blocks is cheaper than computing an awaited prefix again.
                 if self.evict(if self.running.is_empty() { Evict::Any } else { Evict::Unwanted }) {
                     continue;
                 }
                 break;
             }
-            let blocks = self.blocks.share(donor_blocks, shared);
-            let mut branch = Branch { cached: shared, blocks, last_activation: None, ..self.waiting.remove(next)? };
-            assert!(self.blocks.reserve(&mut branch.blocks, shared..len, &mut batch.copies));
+            let held = self.cache.share(donor, shared);
+            let mut branch = Branch { cached: shared, held, last_activation: None, ..self.waiting.remove(next)? };
+            assert!(self.cache.reserve(&mut branch.held, shared..len, &mut batch.copies));
             // Their blocks are safe to hand out: a pass makes its copies in order, before it writes.
             self.release_earlier_turns(&branch.members);
             self.running.push(branch);
             self.prefill_last(&mut batch, max_rows);
             sequences += members;
         }
+        self.retired.append(&mut self.new_snapshots);
         (self.running.len() > computed).then_some(batch)
     }
 
-    /// Adds as much of the youngest branch's context to the batch as is missing and fits.
+    fn is_last_unfinished(&self) -> bool {
+        self.running.last().is_some_and(|last| last.cached < last.context().len())
+    }
+
+    /// Adds as much of the youngest branch's context to the batch as is missing and fits. A recurrent model
+    /// stops where a waiting sequence parts from it, and keeps its state there.
     fn prefill_last(&mut self, batch: &mut Batch, max_rows: usize) {
         let owner = self.running.len() - 1;
         let branch = &mut self.running[owner];
         let first_row = batch.ids.len();
-        batch.ids.extend(branch.context()[branch.cached..].iter().take(max_rows - first_row));
-        if batch.ids.len() > first_row {
-            batch.spans.push(branch.take_span(first_row, batch.ids.len() - first_row));
-            batch.owners.push(owner);
+        let context = branch.context();
+        let others = self.waiting.iter().take(if self.cache.has_states() { usize::MAX } else { 0 });
+        let forks = others.map(|other| common_prefix(other.context(), context));
+        let fork = forks.filter(|&fork| fork >= context.len().min(branch.cached + WORTH_WAITING)).min();
+        batch.ids.extend(context[branch.cached..fork.unwrap_or(context.len())].iter().take(max_rows - first_row));
+        if batch.ids.len() == first_row {
+            return;
+        }
+        batch.spans.push(branch.take_span(first_row, batch.ids.len() - first_row));
+        batch.owners.push(owner);
+        if fork == Some(branch.cached)
+            && let Some(held) = self.cache.snapshot(&branch.held, branch.cached, &mut batch.snapshots)
+        {
+            self.new_snapshots.push(Retired { id: None, tokens: branch.tokens[..branch.cached].to_vec(), held });
         }
     }
 
     /// The pass that reads each running branch's last token, and how many such steps, up to `most`, have room.
     /// When the cache is full, the youngest go back to wait, and are computed again later.
     pub fn next_decode(&mut self, most: usize) -> (Batch, usize) {
-        if !self.retains_finished {
-            self.release_where(|_| true);
+        let is_over = |retired: &mut Retired| match retired.id {
+            Some(_) => !self.retains_finished,
+            None => !retired.is_wanted_by(&self.waiting),
+        };
+        for mut retired in self.retired.extract_if(.., is_over) {
+            self.cache.release(&mut retired.held);
         }
+        // A state that ran on past the end of a turn could not serve the next.
+        let most = if self.cache.has_states() && self.retains_finished { 1 } else { most };
         let steps = self.running.iter().map(Branch::tokens_left).fold(most, usize::min);
         let mut batch = Batch::default();
         while let Some(branch) = self.running.get_mut(batch.ids.len()) {
-            if self.blocks.reserve(&mut branch.blocks, branch.cached..branch.cached + steps, &mut batch.copies) {
+            if self.cache.reserve(&mut branch.held, branch.cached..branch.cached + steps, &mut batch.copies) {
                 batch.spans.push(branch.take_span(batch.ids.len(), 1));
                 batch.owners.push(batch.ids.len());
                 batch.ids.extend(branch.tokens.last());
             } else if !self.evict(Evict::Any)
                 && let Some(mut youngest) = self.running.pop()
             {
-                self.blocks.release(&mut youngest.blocks);
+                self.cache.release(&mut youngest.held);
                 self.waiting.push_front(youngest);
             }
         }
@@ -192,44 +232,46 @@ impl Scheduler {
                     members.push(member);
                     continue;
                 };
-                let blocks = self.blocks.share(&branch.blocks, cached);
-                self.retired.push(Retired { id: member.id, tokens: tokens[..cached].to_vec(), blocks });
+                if self.retains_finished || !self.cache.has_states() {
+                    let held = self.cache.share(&branch.held, cached);
+                    self.retired.push(Retired { id: Some(member.id), tokens: tokens[..cached].to_vec(), held });
+                }
                 completions.push(member.complete(&tokens, finish_reason));
             }
             if !members.is_empty() {
-                let blocks = self.blocks.share(&branch.blocks, cached);
+                let held = self.cache.share(&branch.held, cached);
                 let Branch { prompt, last_activation, .. } = branch;
-                self.running.push(Branch { tokens, members, prompt, cached, blocks, last_activation });
+                self.running.push(Branch { tokens, members, prompt, cached, held, last_activation });
             }
         }
-        self.blocks.release(&mut branch.blocks);
+        self.cache.release(&mut branch.held);
         completions
     }
 
     pub fn release(&mut self, id: usize) {
-        self.release_where(|retired| retired.id == id);
+        self.release_where(|retired| retired.id == Some(id));
     }
 
     fn release_earlier_turns(&mut self, members: &[Member]) {
         if self.retains_finished {
-            self.release_where(|retired| members.iter().any(|member| member.id == retired.id));
+            self.release_where(|retired| members.iter().any(|member| Some(member.id) == retired.id));
         }
     }
 
     /// Releases an ended sequence, if there is one: the newest, whose next turn is furthest off.
     /// One that a waiting request extends goes last.
     fn evict(&mut self, which: Evict) -> bool {
-        let waiting = || self.waiting.iter().flat_map(|branch| &branch.members);
-        let spare = |ended: &Retired| self.retains_finished && waiting().all(|member| member.id != ended.id);
+        let spare =
+            |ended: &Retired| (self.retains_finished || ended.id.is_none()) && !ended.is_wanted_by(&self.waiting);
         let newest = self.retired.len().checked_sub(1).filter(|_| which == Evict::Any);
         let Some(index) = self.retired.iter().rposition(spare).or(newest) else { return false };
-        self.blocks.release(&mut self.retired.remove(index).blocks);
+        self.cache.release(&mut self.retired.remove(index).held);
         true
     }
 
     fn release_where(&mut self, chosen: impl Fn(&Retired) -> bool) {
         for mut retired in self.retired.extract_if(.., |retired| chosen(retired)) {
-            self.blocks.release(&mut retired.blocks);
+            self.cache.release(&mut retired.held);
         }
     }
 }

@@ -38,7 +38,7 @@ pub struct MemoryEstimate {
     pub weights: usize,
     /// The trained parameters, their gradient and the optimiser's moments.
     pub training: usize,
-    /// The KV cache, which is given back before the training passes, and any activations that are cached for those.
+    /// The KV cache with any recurrent states, which is given back before the training passes, and any activations that are cached for those.
     pub sampling: usize,
     pub pass: usize,
     /// What the last two may come to where activations are cached: for shorter sequences, more rounds, or chunks.
@@ -96,6 +96,16 @@ fn score_bytes(architecture: &Architecture, options: &PolicyOptions, work: &Work
     architecture.attention_heads().query * (rows + TEMPORARIES * rows.min(context)) * context * size_of::<f32>()
 }
 
+/// The recurrent states of a training pass, with their gradients. There is one wherever sequences part.
+fn pass_state_bytes(decoder: &Decoder, work: &Workload, rows: usize, waiting_rows: usize) -> usize {
+    let all_layers = decoder.state_bytes();
+    let one_layer = all_layers / decoder.declared.state_layers.max(1);
+    let at_work = rows.div_ceil(work.completion_tokens.max(1)).min(work.prompts * work.group_size);
+    // A group's forks lie on one path at worst, which also has a state where each micro-batch ends.
+    let carried = if waiting_rows == 0 { 0 } else { work.group_size + waiting_rows.div_ceil(rows) };
+    2 * (at_work * one_layer + carried * all_layers)
+}
+
 impl MemoryEstimate {
     /// The base model's weights alone.
     pub fn frozen_weights(architecture: &Architecture, options: &PolicyOptions) -> usize {
@@ -130,7 +140,11 @@ impl MemoryEstimate {
         let running = (work.prompts * work.group_size).min(max_sequences);
         let kv_tokens =
             running.div_ceil(work.group_size) * work.prompt_tokens + running * (work.completion_tokens + BLOCK_TOKENS);
-        let kv_cache = (kv_tokens * kv_token_bytes).min(budgets.kv_cache).max(work.sequence_tokens() * kv_token_bytes);
+        let state_bytes = decoder.state_bytes();
+        // Each prompt has a snapshot of its state.
+        let states = (running + running.div_ceil(work.group_size)) * state_bytes;
+        let one_sequence = work.sequence_tokens() * kv_token_bytes + state_bytes;
+        let kv_cache = (kv_tokens * kv_token_bytes + states).min(budgets.kv_cache).max(one_sequence);
         let mut sampling = kv_cache + row_bytes.decoding(running);
 
         let batch_rows = work.prompts * work.group_rows();
@@ -139,7 +153,7 @@ impl MemoryEstimate {
         let rows = work.micro_batch_tokens.unwrap_or(fitting_rows).min(batch_rows);
         // Those on the way down the tree wait with their activations, and carry keys and values with their gradient.
         let waiting_rows = work.sequence_tokens().min(batch_rows - rows);
-        let carried = waiting_rows * row_bytes.carried;
+        let carried = waiting_rows * row_bytes.carried + pass_state_bytes(&decoder, work, rows, waiting_rows);
         let checkpoints = row_bytes.checkpoints(rows + waiting_rows, budgets.pass, options.checkpointing);
         let activations = if row_bytes.checkpoints(rows, budgets.pass, options.checkpointing) {
             rows * row_bytes.checkpointed + waiting_rows * row_bytes.checkpoints
@@ -162,7 +176,8 @@ impl MemoryEstimate {
             pass = pass_from_cache + cached(1);
         }
 
-        let minimum_work = work.sequence_tokens() * (row_bytes.checkpoints + row_bytes.carried).max(kv_token_bytes);
+        let minimum_work =
+            work.sequence_tokens() * (row_bytes.checkpoints + row_bytes.carried).max(kv_token_bytes) + 2 * state_bytes;
         Ok(Self {
             weights,
             training,

@@ -27,10 +27,10 @@ pub(crate) fn open_checkpoint(paths: &[impl AsRef<Path>], decoder: &Decoder) -> 
             "{} holds {name:?}, for which the model's config.json has no place. Check its num_hidden_layers ({}), \
              model_type and biases, or use the config.json that was saved with these weights",
             files.path_of(name)?.display(),
-            architecture.layers
+            architecture.layers.len()
         )));
     }
-    if architecture.tied_head && files.has(HEAD) {
+    if architecture.tied_head && files.has(&files.stored_name(HEAD)) {
         require_tied_head(&files, architecture)?;
     }
     Ok(files)
@@ -44,18 +44,21 @@ fn require_tied_head(files: &TensorFiles, architecture: &Architecture) -> Result
         let rows = files.rows(name, &[vocab, hidden], 0..vocab.min(ROWS))?;
         Ok(rows.to_dtype(DType::BF16)?.to_dtype(DType::F32)?.to_vec2()?)
     };
-    if first_rows(HEAD)? == first_rows(&files.stored_name(EMBEDDING))? {
+    let head = &files.stored_name(HEAD);
+    if first_rows(head)? == first_rows(&files.stored_name(EMBEDDING))? {
         return Ok(());
     }
     Err(Error::Input(format!(
         "{} holds an {HEAD} that is not the embeddings. Set tie_word_embeddings to false in the model's config.json",
-        files.path_of(HEAD)?.display()
+        files.path_of(head)?.display()
     )))
 }
 
 /// Not an image tower's, a value head's, or a buffer that is computed again, such as `rotary_emb.inv_freq`.
 fn is_of_the_decoder(name: &str) -> bool {
-    let is_in_a_layer = name.starts_with("model.layers.") || name.starts_with("model.language_model.layers.");
+    let is_in_a_layer = ["model.layers.", "model.language_model.layers.", "language_model.model.layers."]
+        .iter()
+        .any(|layers| name.starts_with(layers));
     let is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
     (is_in_a_layer && is_parameter) || name == "lm_head.bias"
 }

@@ -5,85 +5,37 @@
 
 use candle_core::Tensor;
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{Matrix, Packing};
+use rollout_kernels::ops::{DeltaHeads, Matrix, Packing};
 
 use super::activation_cache::CachedRows;
 use super::activations::{ActivationKind, Activations, Save};
-use super::architecture::Architecture;
-use super::layers::{Attention, Backward, Context, Declarations, Forward, Mlp, Norm, Residual, Sequences};
+use super::architecture::{Architecture, Rope};
+use super::block::Block;
+use super::layers::{Backward, Context, Declarations, Forward, Residual, Sequences, StreamReader};
 use super::past::Past;
 use crate::error::Result;
-use crate::params::list::{Parameter, TableId};
+use crate::params::list::{NormConfig, Parameter, TableId};
 use crate::params::lora::PeftNaming;
+use crate::params::projection::Projection;
 use crate::params::trained::{Layout, Method, Trained};
 use crate::params::weights::Weights;
 
 pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
 pub(crate) const HEAD: &str = "lm_head.weight";
 
-/// Attention and an MLP. Each reads the residual stream through a norm, and adds its output to the stream.
-struct Block {
-    input_layernorm: Norm,
-    post_attention_layernorm: Norm,
-    self_attn: Attention,
-    mlp: Mlp,
-}
-
-impl Block {
-    fn new(declared: &mut Declarations, architecture: &Architecture, index: usize) -> Self {
-        let module = |name: &str| format!("model.layers.{index}.{name}");
-        let mut norm = |name: &str, input| Norm::new(declared, architecture, &module(name), input);
-        let block = Self {
-            input_layernorm: norm("input_layernorm", ActivationKind::BlockInput),
-            // The MLP may compute its widest activation again from this, and must get the same bits.
-            post_attention_layernorm: norm("post_attention_layernorm", ActivationKind::FullPrecision),
-            self_attn: Attention::new(declared, architecture, &module("self_attn"), architecture.windows[index]),
-            mlp: Mlp::new(declared, architecture, &module("mlp")),
-        };
-        declared.parameters.finish_block();
-        declared.activations.finish_block();
-        block
-    }
-
-    fn forward(&self, pass: &mut Forward, residual: &mut Residual) -> Result<()> {
-        let normed = self.input_layernorm.forward(pass, residual)?;
-        residual.branch = Some(self.self_attn.forward(pass, &normed)?);
-        let normed = self.post_attention_layernorm.forward(pass, residual)?;
-        residual.branch = Some(self.mlp.forward(pass, &normed)?);
-        Ok(())
-    }
-
-    /// Checkpointing: runs the block again on its saved input, and this time saves all of its activations.
-    fn recompute(&self, pass: &mut Backward) -> Result<()> {
-        let stream = pass.activations.take_checkpoint(self.input_layernorm.input);
-        pass.activations.save = Save::All;
-        let sequences = Sequences::Packed { packing: pass.packing, past: pass.past };
-        let mut forward =
-            Forward { context: pass.context, angles: pass.angles, sequences, activations: pass.activations };
-        self.forward(&mut forward, &mut Residual { stream, branch: None })
-    }
-
-    /// From the gradient of the residual stream after the block to that of the stream before it.
-    fn backward(&self, pass: &mut Backward, d_stream: &Tensor) -> Result<Tensor> {
-        let context = pass.context;
-
-        let norm = &self.post_attention_layernorm;
-        let input = pass.take(norm.input)?;
-        let d_normed = self.mlp.backward(pass, d_stream, || norm.recompute(context, &input))?;
-        let d_stream = norm.backward(pass, &input, &d_normed, Some(d_stream))?;
-
-        let norm = &self.input_layernorm;
-        let input = pass.take(norm.input)?;
-        let d_normed = self.self_attn.backward(pass, &d_stream, || norm.recompute(context, &input))?;
-        norm.backward(pass, &input, &d_normed, Some(&d_stream))
+impl Architecture {
+    /// The kinds of linear layer that it has, which are what PEFT's `all-linear` picks.
+    pub fn projections(&self) -> Vec<Projection> {
+        let parameters = Decoder::new(self).declared.parameters;
+        Projection::ALL.into_iter().filter(|&one| parameters.projections().any(|spec| spec.projection == one)).collect()
     }
 }
 
 /// The tokens of one pass, a row each.
 pub(crate) struct Rows {
     pub ids: Tensor,
-    /// Of the rotary embedding, at each token's position.
-    pub angles: Tensor,
+    /// Of each rotary embedding, at each token's position.
+    pub angles: Vec<Tensor>,
 }
 
 pub(crate) struct DecoderOutput {
@@ -105,18 +57,22 @@ pub(crate) struct Decoder {
     pub declared: Declarations,
     embed_tokens: TableId,
     blocks: Vec<Block>,
-    norm: Norm,
+    norm: StreamReader,
     lm_head: TableId,
 }
 
 impl Decoder {
     pub fn new(architecture: &Architecture) -> Self {
-        let &Architecture { vocab, hidden, layers, tied_head, .. } = architecture;
+        let &Architecture { vocab, hidden, tied_head, norm_eps, norm_offset, logit_scale, .. } = architecture;
         let mut declared = Declarations::default();
         let embed_tokens = declared.parameters.table(EMBEDDING, vocab, hidden);
         let lm_head = if tied_head { embed_tokens } else { declared.parameters.table(HEAD, vocab, hidden) };
-        let blocks = (0..layers).map(|index| Block::new(&mut declared, architecture, index)).collect();
-        let norm = Norm::new(&mut declared, architecture, "model.norm", ActivationKind::FinalInput);
+        let blocks =
+            (0..architecture.layers.len()).map(|index| Block::new(&mut declared, architecture, index)).collect();
+        // The head is linear, so the norm before it can scale the logits.
+        let config = NormConfig { epsilon: norm_eps, offset: norm_offset, gain: logit_scale };
+        let final_norm = declared.parameters.norm("model.norm", hidden, config);
+        let norm = StreamReader::new(&mut declared, architecture, Some(final_norm), ActivationKind::FinalInput);
         Self { architecture: architecture.clone(), declared, embed_tokens, blocks, norm, lm_head }
     }
 
@@ -134,9 +90,16 @@ impl Decoder {
         &self.declared.parameters.tables[self.lm_head.0]
     }
 
-    pub fn angles(&self, kernels: &Kernels, positions: &[u32]) -> Result<Tensor> {
-        let Architecture { rope_frequencies, rope_scale, .. } = &self.architecture;
-        Ok(kernels.rotary.angles(positions, rope_frequencies, *rope_scale, &kernels.device)?)
+    pub fn angles(&self, kernels: &Kernels, positions: &[u32]) -> Result<Vec<Tensor>> {
+        let angles =
+            |rope: &Rope| Ok(kernels.rotary.angles(positions, &rope.frequencies, rope.scale, &kernels.device)?);
+        self.architecture.ropes.iter().map(angles).collect()
+    }
+
+    /// The bytes of one sequence's recurrent state, in all layers.
+    pub fn state_bytes(&self) -> usize {
+        let layer_len = self.architecture.delta_heads().map_or(0, DeltaHeads::state_len);
+        self.declared.state_layers * layer_len * size_of::<f32>()
     }
 
     pub fn rows(&self, kernels: &Kernels, ids: &[u32], positions: &[u32]) -> Result<Rows> {
@@ -146,7 +109,8 @@ impl Decoder {
     pub fn forward(&self, context: Context, rows: &Rows, sequences: Sequences, save: Save) -> Result<DecoderOutput> {
         let mut activations = Activations::new(&self.declared.activations, save);
         let mut pass = Forward { context, angles: &rows.angles, sequences, activations: &mut activations };
-        let stream = context.kernels.linear.lookup(&context.weights.tables[self.embed_tokens.0], &rows.ids)?;
+        let embeddings = &context.weights.tables[self.embed_tokens.0];
+        let stream = context.kernels.linear.lookup(embeddings, &rows.ids, self.architecture.embedding_scale)?;
         let mut residual = Residual { stream, branch: None };
         for block in &self.blocks {
             block.forward(&mut pass, &mut residual)?;
@@ -158,7 +122,7 @@ impl Decoder {
     /// The same for rows that generation has computed. No block runs.
     pub fn forward_from_cache(&self, context: Context, rows: CachedRows, past: &mut Past) -> Result<DecoderOutput> {
         for block in &self.blocks {
-            block.self_attn.carry_from_cache(context.kernels, &rows, past)?;
+            block.carry_from_cache(context, &rows, past)?;
         }
         let mut activations = Activations::from_cache(&self.declared.activations, rows);
         let input = activations.take(context.kernels, self.norm.input)?;
@@ -197,7 +161,10 @@ impl Decoder {
             d_stream = block.backward(&mut pass, &d_stream)?;
         }
         if let Some(gradient) = trained.full_gradient(context.kernels) {
-            gradient.add_embeddings(&parameters.tables[self.embed_tokens.0], &rows.ids, &d_stream)?;
+            let Architecture { embedding_scale, padding_token, .. } = self.architecture;
+            // As in PyTorch, the padding token's embedding learns nothing from being read.
+            let scale = |token| if Some(token) == padding_token { 0.0 } else { embedding_scale };
+            gradient.add_embeddings(&parameters.tables[self.embed_tokens.0], &rows.ids, &d_stream, scale)?;
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 pub(crate) mod activation_cache;
 pub(crate) mod activations;
 pub(crate) mod architecture;
+mod block;
+mod carried_states;
 pub(crate) mod checkpoint;
 pub(crate) mod decoder;
 pub(crate) mod layers;

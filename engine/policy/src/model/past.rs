@@ -2,14 +2,17 @@
 
 use candle_core::{DType, Tensor};
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::Heads;
+use rollout_kernels::ops::{Heads, Packing};
 
+use super::carried_states::CarriedStates;
 use crate::error::Result;
 
 /// A path from the tree's root, with a piece for each micro-batch on it. The last is that of the pass at work.
 #[derive(Default)]
 pub(crate) struct Past {
     pieces: Vec<Piece>,
+    /// What the layers without keys and values carry.
+    pub(super) states: CarriedStates,
 }
 
 /// The rows of one micro-batch that later ones read.
@@ -25,14 +28,22 @@ struct Piece {
 }
 
 impl Past {
-    /// Begins a micro-batch whose first row is at `position`. Later ones will read its `carried_rows`.
-    pub fn push(&mut self, position: usize, carried_rows: Vec<u32>) {
+    /// Begins a micro-batch. Later ones will read its `carried_rows`, and part from them at the positions of `forks`.
+    pub fn push(&mut self, packing: &Packing, carried_rows: Vec<u32>, forks: Vec<usize>) {
+        self.states.push(packing.positions(), &carried_rows, forks);
+        let position = packing.past();
         self.pieces.push(Piece { position, rows: carried_rows, keys_and_values: Vec::new(), gradients: Vec::new() });
     }
 
     /// Ends the last micro-batch.
     pub fn pop(&mut self) {
         self.pieces.pop();
+        self.states.pop();
+    }
+
+    /// Those rows of the pass at work that later ones read.
+    pub fn carried_rows(&self) -> &[u32] {
+        self.pieces.last().map_or(&[], |piece| &piece.rows)
     }
 
     /// Where the last micro-batch starts, if there is one.

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use candle_core::{D, DType, Tensor};
 use rollout_kernels::Kernels;
-use rollout_kernels::ops::{Columns, Matrix, RmsNorm};
+use rollout_kernels::ops::{Columns, Matrix};
 
-use super::list::{LinearSpec, Parameter, ParameterList};
+use super::list::{LinearSpec, NormSpec, Parameter, ParameterList};
 use crate::error::Result;
 use crate::io::tensors::TensorFiles;
 
@@ -19,8 +19,8 @@ struct Placement {
 /// Where each parameter lies in the buffer. The projections of one linear layer lie side by side.
 pub(crate) struct FullLayout {
     placements: BTreeMap<String, Placement>,
-    /// The matrices come first.
-    pub matrices_len: usize,
+    /// Those that weight decay applies to come first.
+    pub decayed_len: usize,
     pub len: usize,
 }
 
@@ -33,7 +33,7 @@ impl FullLayout {
             len = range.end;
             placements.insert(parameter.name.clone(), Placement { range, shape: parameter.shape.clone() });
         }
-        Self { placements, matrices_len: list.matrices().map(Parameter::len).sum(), len }
+        Self { placements, decayed_len: list.decayed().map(Parameter::len).sum(), len }
     }
 
     fn start(&self, parameter: &Parameter) -> usize {
@@ -91,6 +91,12 @@ impl FlatBuffer<'_> {
         Ok(self.kernels.linear.add_outer(self.buffer, self.layout.start(first), 1.0, left, right)?)
     }
 
+    /// Adds the f32 `term`, whose elements are in the parameter's order.
+    pub fn add(&self, parameter: &Parameter, term: &Tensor) -> Result<()> {
+        let sum = self.buffer.narrow(0, self.layout.start(parameter), parameter.len())?.unsqueeze(0)?;
+        Ok(self.kernels.elementwise.index_add(&sum, &[0], &term.contiguous()?.reshape(sum.shape())?)?)
+    }
+
     /// Adds the sum of `rows` to the vectors from `first` on.
     fn add_rows(&self, first: &Parameter, rows: &Tensor) -> Result<()> {
         self.add_matmul(first, &Tensor::ones((rows.dim(0)?, 1), rows.dtype(), rows.device())?, rows)
@@ -107,17 +113,27 @@ impl FlatBuffer<'_> {
     }
 
     /// Adds the gradient of a norm's weight.
-    pub fn add_norm(&self, weight: &Parameter, norm: &RmsNorm, input: &Tensor, d_normed: &Tensor) -> Result<()> {
+    pub fn add_norm(&self, norm: &NormSpec, input: &Tensor, d_normed: &Tensor) -> Result<()> {
+        let NormSpec { weight, config, .. } = norm;
         let in_rows = |tensor: &Tensor| tensor.to_dtype(DType::F32)?.reshape(((), weight.len()));
         let x = in_rows(input)?;
         let dy = in_rows(d_normed)?;
-        let rms = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(norm.epsilon))?.sqrt()?;
+        let rms = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(config.epsilon))?.sqrt()?;
+        let rms = (rms / f64::from(config.gain))?;
         self.add_rows(weight, &(x.broadcast_div(&rms)? * dy)?.to_dtype(self.kernels.activations)?)
     }
 
-    /// Adds each row of `d_rows` to the table's row for its token.
-    pub fn add_embeddings(&self, table: &Parameter, ids: &Tensor, d_rows: &Tensor) -> Result<()> {
+    /// Adds each row of `d_rows` to the table's row for its token, times that token's `scale`.
+    pub fn add_embeddings(
+        &self,
+        table: &Parameter,
+        ids: &Tensor,
+        d_rows: &Tensor,
+        scale: impl Fn(u32) -> f32,
+    ) -> Result<()> {
         let rows = self.buffer.narrow(0, self.layout.start(table), table.len())?.reshape(table.shape.as_slice())?;
-        Ok(self.kernels.elementwise.index_add(&rows, &ids.to_vec1()?, &d_rows.to_dtype(DType::F32)?)?)
+        let ids = ids.to_vec1()?;
+        let scales = Tensor::from_iter(ids.iter().copied().map(scale), d_rows.device())?.unsqueeze(1)?;
+        Ok(self.kernels.elementwise.index_add(&rows, &ids, &d_rows.to_dtype(DType::F32)?.broadcast_mul(&scales)?)?)
     }
 }

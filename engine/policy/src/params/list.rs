@@ -15,6 +15,10 @@ impl Parameter {
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
+
+    fn is_bias(&self) -> bool {
+        self.name.ends_with("bias")
+    }
 }
 
 /// A module of transformers that is a linear map.
@@ -70,9 +74,23 @@ pub(crate) struct LinearConfig<'a> {
     pub bias: bool,
 }
 
+/// A norm scales by `(weight + offset) · gain`.
+#[derive(Clone, Copy)]
+pub(crate) struct NormConfig {
+    pub epsilon: f32,
+    pub offset: f32,
+    pub gain: f32,
+}
+
+impl NormConfig {
+    pub fn plain(epsilon: f32) -> Self {
+        Self { epsilon, offset: 0.0, gain: 1.0 }
+    }
+}
+
 pub(crate) struct NormSpec {
     pub weight: Parameter,
-    pub epsilon: f32,
+    pub config: NormConfig,
     block: usize,
 }
 
@@ -85,6 +103,9 @@ pub(crate) struct LinearId(pub usize);
 #[derive(Clone, Copy)]
 pub(crate) struct NormId(pub usize);
 
+#[derive(Clone, Copy)]
+pub(crate) struct VectorId(pub usize);
+
 /// The order of each field decides the flat layout, LoRA's first values and the dropout masks. So a change in the
 /// order in which a family's sub-layers declare their parameters makes its saved optimiser state unusable.
 #[derive(Default)]
@@ -93,6 +114,8 @@ pub(crate) struct ParameterList {
     pub tables: Vec<Parameter>,
     pub linears: Vec<LinearSpec>,
     pub norms: Vec<NormSpec>,
+    /// Other small parameters, which stay in f32. The kernels get a convolution's `[width, 1, taps]` as `[taps, width]`.
+    pub vectors: Vec<Parameter>,
     finished_blocks: usize,
 }
 
@@ -114,10 +137,15 @@ impl ParameterList {
         LinearId(self.linears.len() - 1)
     }
 
-    pub fn norm(&mut self, module: &str, width: usize, epsilon: f32) -> NormId {
+    pub fn norm(&mut self, module: &str, width: usize, config: NormConfig) -> NormId {
         let weight = Parameter { name: format!("{module}.weight"), shape: vec![width] };
-        self.norms.push(NormSpec { weight, epsilon, block: self.finished_blocks });
+        self.norms.push(NormSpec { weight, config, block: self.finished_blocks });
         NormId(self.norms.len() - 1)
+    }
+
+    pub fn vector(&mut self, name: String, shape: Vec<usize>) -> VectorId {
+        self.vectors.push(Parameter { name, shape });
+        VectorId(self.vectors.len() - 1)
     }
 
     pub fn finish_block(&mut self) {
@@ -128,17 +156,19 @@ impl ParameterList {
         self.linears.iter().flat_map(|linear| &linear.projections)
     }
 
-    /// The parameters that weight decay applies to.
-    pub fn matrices(&self) -> impl Iterator<Item = &Parameter> {
-        self.tables.iter().chain(self.linears.iter().flat_map(LinearSpec::weights))
+    /// The parameters that weight decay applies to: as in transformers, all but biases and norms.
+    pub fn decayed(&self) -> impl Iterator<Item = &Parameter> {
+        let matrices = self.tables.iter().chain(self.linears.iter().flat_map(LinearSpec::weights));
+        matrices.chain(self.vectors.iter().filter(|vector| !vector.is_bias()))
     }
 
-    /// In the flat layout's order: the matrices, and then block by block the biases and the norms.
+    /// In the flat layout's order: those, then block by block the linear layers' biases and the norms, and then the rest.
     pub fn all(&self) -> impl Iterator<Item = &Parameter> {
         let biases = self.linears.iter().flat_map(|linear| linear.biases().map(|bias| (linear.block, bias)));
         let norms = self.norms.iter().map(|norm| (norm.block, &norm.weight));
         let mut vectors = Vec::from_iter(biases.chain(norms));
         vectors.sort_by_key(|&(block, _)| block);
-        self.matrices().chain(vectors.into_iter().map(|(_, vector)| vector))
+        let other_biases = self.vectors.iter().filter(|vector| vector.is_bias());
+        self.decayed().chain(vectors.into_iter().map(|(_, vector)| vector)).chain(other_biases)
     }
 }

@@ -113,8 +113,13 @@ pub(crate) struct LoraLayout {
 
 impl LoraLayout {
     pub fn new(list: &ParameterList, lora: &Lora, naming: PeftNaming) -> Result<Self> {
+        // As in PEFT, a target that the model lacks is passed over.
+        let exists = |target: &&Projection| list.projections().any(|spec| spec.projection == **target);
+        let lora = &Lora { targets: lora.targets.iter().filter(exists).copied().collect(), ..*lora };
         if lora.rank == 0 || lora.targets.is_empty() {
-            return Err(Error::Input("LoRA needs a rank of 1 or more, and at least one projection".into()));
+            return Err(Error::Input(
+                "LoRA needs a rank of 1 or more, and at least one of the model's projections".into(),
+            ));
         }
         let mut len = 0;
         let sites = list.linears.iter().map(|linear| Site::new(linear, lora, &mut len)).collect();

@@ -14,10 +14,34 @@ pub enum Projection {
     Gate,
     Up,
     Down,
+    /// Granite 4's gate and up in one, and its down.
+    InputLinear,
+    OutputLinear,
+    /// Gated DeltaNet's.
+    InQkv,
+    InZ,
+    InB,
+    InA,
+    Out,
 }
 
 impl Projection {
-    pub const ALL: [Self; 7] = [Self::Query, Self::Key, Self::Value, Self::Output, Self::Gate, Self::Up, Self::Down];
+    pub const ALL: [Self; 14] = [
+        Self::Query,
+        Self::Key,
+        Self::Value,
+        Self::Output,
+        Self::Gate,
+        Self::Up,
+        Self::Down,
+        Self::InputLinear,
+        Self::OutputLinear,
+        Self::InQkv,
+        Self::InZ,
+        Self::InB,
+        Self::InA,
+        Self::Out,
+    ];
 
     /// The last part of its module's name in transformers.
     pub fn name(self) -> &'static str {
@@ -29,6 +53,13 @@ impl Projection {
             Self::Gate => "gate_proj",
             Self::Up => "up_proj",
             Self::Down => "down_proj",
+            Self::InputLinear => "input_linear",
+            Self::OutputLinear => "output_linear",
+            Self::InQkv => "in_proj_qkv",
+            Self::InZ => "in_proj_z",
+            Self::InB => "in_proj_b",
+            Self::InA => "in_proj_a",
+            Self::Out => "out_proj",
         }
     }
 }

@@ -55,7 +55,7 @@ impl Layout {
 
     /// How many of the leading parameters weight decay applies to: all but biases and norms.
     pub fn decayed_len(&self) -> usize {
-        if let Self::Full(layout) = self { layout.matrices_len } else { self.len() }
+        if let Self::Full(layout) = self { layout.decayed_len } else { self.len() }
     }
 }
 

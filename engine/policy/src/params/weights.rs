@@ -5,7 +5,7 @@ use rollout_kernels::Kernels;
 use rollout_kernels::ops::{Matrix, RmsNorm};
 
 use super::full::FlatBuffer;
-use super::list::{LinearSpec, NormSpec, Parameter, ParameterList};
+use super::list::{LinearSpec, NormConfig, NormSpec, Parameter, ParameterList};
 use crate::error::Result;
 use crate::io::tensors::{Quantisation, TensorFiles};
 
@@ -40,7 +40,16 @@ impl WeightSource<'_> {
     }
 
     fn norm(&self, norm: &NormSpec) -> Result<RmsNorm> {
-        Ok(RmsNorm { weight: self.vector(&norm.weight)?, epsilon: norm.epsilon })
+        let NormConfig { epsilon, offset, gain } = norm.config;
+        Ok(RmsNorm { weight: self.vector(&norm.weight)?.affine(gain.into(), (offset * gain).into())?, epsilon })
+    }
+
+    fn laid_out(&self, vector: &Parameter) -> Result<Tensor> {
+        let values = self.vector(vector)?;
+        Ok(match vector.shape[..] {
+            [width, 1, taps] => values.reshape((width, taps))?.t()?.force_contiguous()?,
+            _ => values,
+        })
     }
 
     /// In f32.
@@ -64,6 +73,7 @@ pub(crate) struct Weights {
     pub tables: Vec<Matrix>,
     pub linears: Vec<LinearWeights>,
     pub norms: Vec<RmsNorm>,
+    pub vectors: Vec<Tensor>,
 }
 
 impl Weights {
@@ -72,6 +82,7 @@ impl Weights {
             tables: list.tables.iter().map(|table| source.table(table)).collect::<Result<_>>()?,
             linears: list.linears.iter().map(|linear| source.linear(linear)).collect::<Result<_>>()?,
             norms: list.norms.iter().map(|norm| source.norm(norm)).collect::<Result<_>>()?,
+            vectors: list.vectors.iter().map(|vector| source.laid_out(vector)).collect::<Result<_>>()?,
         })
     }
 

@@ -6,6 +6,7 @@
 //! The sequences are taken as a prefix tree, and each of its rows is computed once. A large tree is cut into
 //! micro-batches. Their forward passes go down the tree and keep the keys and values that later ones read. Their
 //! backward passes come back up, each when all that read it have added to the gradient of those keys and values.
+//! A recurrent layer's states carry over in the same way.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -203,7 +204,7 @@ impl Policy {
         let packing = Packing::new(tree.positions[batch.rows.clone()].to_vec());
         let rows = decoder.rows(&self.kernels, &tree.ids[batch.rows.clone()], packing.positions())?;
 
-        past.push(packing.past(), batch.carried_rows.clone());
+        past.push(&packing, batch.carried_rows.clone(), batch.forks.clone());
         let DecoderOutput { hidden, activations } = match source {
             Source::Cache(cached) => decoder.forward_from_cache(context, cached, past)?,
             Source::Compute(save) => {

@@ -53,6 +53,8 @@ pub(super) struct MicroBatch {
     pub next_position: usize,
     /// Those of its rows that later micro-batches read, counted from its first. Their positions are consecutive.
     pub carried_rows: Vec<u32>,
+    /// The positions of the later rows that come right after one of those.
+    pub forks: Vec<usize>,
 }
 
 impl PrefixTree {
@@ -103,10 +105,22 @@ impl PrefixTree {
             }
             carried_rows.reverse();
             let targets = first_target(start)..first_target(end);
-            batches.push(MicroBatch { rows: start..end, targets, next_position, carried_rows });
+            let forks = self.forks(end, self.position(start));
+            batches.push(MicroBatch { rows: start..end, targets, next_position, carried_rows, forks });
             start = end;
         }
         batches
+    }
+
+    /// The positions of the rows from `first` on whose parents lie before it, until one is at `top` or above that.
+    fn forks(&self, first: usize, top: usize) -> Vec<usize> {
+        let mut forks = Vec::new();
+        for position in (first..).map(|row| self.position(row)).take_while(|&position| position > top) {
+            if forks.last().is_none_or(|&least| position < least) {
+                forks.push(position);
+            }
+        }
+        forks
     }
 
     /// Where the micro-batch from `start` ends.

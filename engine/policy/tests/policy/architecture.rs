@@ -28,7 +28,10 @@ fn both_ways_to_write_rope_theta_are_read() {
     let four = json!({"rope_parameters": null, "rope_scaling": null, "rope_theta": 256, "head_dim": null});
     let five = json!({"rope_parameters": {"rope_type": "default", "rope_theta": 256.0}});
     for config in [four, five] {
-        assert_eq!(read_with(config).unwrap().rope_frequencies, Vec::from_iter((0..8).map(|pair| 0.5f32.powi(pair))));
+        assert_eq!(
+            read_with(config).unwrap().ropes[0].frequencies,
+            Vec::from_iter((0..8).map(|pair| 0.5f32.powi(pair)))
+        );
     }
 }
 
@@ -93,7 +96,7 @@ fn each_family_has_its_own_defaults() {
         fs::write(&path, sizes.to_string()).unwrap();
         edit_json(&path, &changes);
         let read = Architecture::read(&locate(copy.path())).unwrap();
-        (read.kv_heads, read.head_dim, read.max_positions, read.head_norms)
+        (read.kv_heads, read.head_dim, read.max_positions, read.qk_norm.is_some())
     };
     assert_eq!(defaults(json!({"model_type": "llama"})), (64, 4, 2048, false));
     assert_eq!(defaults(json!({"model_type": "mistral"})), (8, 4, 131_072, false));
@@ -139,10 +142,14 @@ fn each_family_says_in_its_own_way_which_layers_have_a_window() {
         ("qwen2", json!({"layer_types": null, "max_window_layers": 0}), [Some(40); 2]),
         ("qwen2", json!({"layer_types": null, "use_sliding_window": false}), [None; 2]),
     ] {
-        assert_eq!(read_edited(&format!("families/{family}"), changes.clone()).unwrap().windows, windows, "{changes}");
+        assert_eq!(
+            windows_of(&read_edited(&format!("families/{family}"), changes.clone()).unwrap()),
+            windows,
+            "{changes}"
+        );
     }
     let by_default = read_with(json!({"model_type": "mistral", "architectures": null}));
-    assert_eq!(by_default.unwrap().windows, [Some(4096); 2]);
+    assert_eq!(windows_of(&by_default.unwrap()), [Some(4096); 2]);
 }
 
 #[test]

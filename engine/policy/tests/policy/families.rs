@@ -147,8 +147,12 @@ fn scaled_frequencies_equal_transformers() {
             config[size] = 8.into();
         }
         let ours = read_config(&config);
-        let gaps = gaps(&ours.rope_frequencies, &frequencies);
+        let gaps = gaps(&ours.ropes[0].frequencies, &frequencies);
         let error = worst(gaps.iter().zip(frequencies).map(|(gap, frequency)| gap / f64::from(frequency)));
-        assert!(error < 1e-6 && (ours.rope_scale - scale).abs() < 1e-6, "{config}: {error}, {}", ours.rope_scale);
+        assert!(
+            error < 1e-6 && (ours.ropes[0].scale - scale).abs() < 1e-6,
+            "{config}: {error}, {}",
+            ours.ropes[0].scale
+        );
     }
 }

@@ -25,7 +25,7 @@ fn qwen(model_type: &str, sizes: [usize; 6], others: Value) -> Architecture {
     });
     config.as_object_mut().unwrap().extend(others.as_object().unwrap().clone());
     let read = read_config(&config);
-    assert_eq!(read.windows, vec![None; layers]);
+    assert_eq!(windows_of(&read), vec![None; layers]);
     read
 }
 
@@ -43,7 +43,7 @@ const SEVEN_B: [usize; 6] = [152_064, 3584, 18_944, 28, 28, 4];
 fn qwen25_coder_05b_has_a_tied_head_and_a_window_that_is_off() {
     let others = json!({"tie_word_embeddings": true, "sliding_window": 32_768, "max_position_embeddings": 32_768});
     let read = qwen("qwen2", [151_936, 896, 4864, 24, 14, 2], others);
-    assert_eq!((read.head_dim, read.biases, read.tied_head, read.head_norms), (64, QWEN2_BIASES, true, false));
+    assert_eq!((read.head_dim, read.biases, read.tied_head, read.qk_norm.is_some()), (64, QWEN2_BIASES, true, false));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn qwen25_vl_7b_is_qwen25_7b_for_text() {
 fn qwen3_8b_has_head_norms_and_no_biases() {
     let read = qwen3_8b(40_960, Value::Null);
     assert_eq!(
-        (read.head_norms, read.biases, read.rope_scale, read.max_positions),
+        (read.qk_norm.is_some(), read.biases, read.ropes[0].scale, read.max_positions),
         (true, Biases::default(), 1.0, 40_960)
     );
 }
@@ -95,8 +95,8 @@ fn deepseek_r1_0528_qwen3_8b_slows_its_slow_pairs_fourfold() {
         "attn_factor": 0.878_248_856_286_941_9,
     });
     let read = qwen3_8b(131_072, yarn);
-    let plain = qwen3_8b(40_960, Value::Null).rope_frequencies;
-    assert_eq!((read.rope_frequencies[0], read.rope_frequencies[63]), (plain[0], plain[63] / 4.0));
-    assert!((read.rope_scale - 1.138_629).abs() < 1e-6 && read.max_positions == 131_072);
+    let plain = qwen3_8b(40_960, Value::Null).ropes.remove(0).frequencies;
+    assert_eq!((read.ropes[0].frequencies[0], read.ropes[0].frequencies[63]), (plain[0], plain[63] / 4.0));
+    assert!((read.ropes[0].scale - 1.138_629).abs() < 1e-6 && read.max_positions == 131_072);
     assert_mentions(read.warnings.concat(), &["attn_factor", "not applied", "\"attention_factor\": 1.000000"]);
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rollout_policy::{
-    Architecture, GpuOptions, Lora, Method, ModelFiles, PassOptions, PassReport, Policy, PolicyOptions, Precision,
-    Projection, Sequence,
+    Architecture, GpuOptions, LayerKind, Lora, Method, ModelFiles, PassOptions, PassReport, Policy, PolicyOptions,
+    Precision, Projection, Sequence,
 };
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -28,6 +28,11 @@ pub fn locate(folder: &Path) -> ModelFiles {
 
 pub fn model_files(model: &str) -> ModelFiles {
     if model == REAL { ModelFiles::locate(REAL).unwrap() } else { locate(&fixture(model)) }
+}
+
+pub fn windows_of(architecture: &Architecture) -> Vec<Option<usize>> {
+    let window = |layer: &LayerKind| if let LayerKind::Attention { window, .. } = layer { *window } else { None };
+    architecture.layers.iter().map(window).collect()
 }
 
 /// A fixture that the test may change.

@@ -85,7 +85,7 @@ const ROWS: &[Row] = &[
     ("r", "`lora_r`"),
     (
         "target_modules exclude_modules",
-        "`lora_target_modules`: `\"all-linear\"` or a list of the seven projections, and no regex",
+        "`lora_target_modules`: `\"all-linear\"` or a list of projections, and no regex",
     ),
     ("use_rslora", "multiply `lora_alpha` by √`r`"),
     ("task_type bias init_lora_weights", "always `\"CAUSAL_LM\"`, `\"none\"` and true"),

@@ -6,7 +6,24 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::types::JsonObject;
 
-pub(crate) const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
+/// PEFT's word for all projections that the model has.
+pub(crate) const ALL_LINEAR: &str = "all-linear";
+pub(crate) const PROJECTIONS: [&str; 14] = [
+    "q_proj",
+    "k_proj",
+    "v_proj",
+    "o_proj",
+    "gate_proj",
+    "up_proj",
+    "down_proj",
+    "input_linear",
+    "output_linear",
+    "in_proj_qkv",
+    "in_proj_z",
+    "in_proj_b",
+    "in_proj_a",
+    "out_proj",
+];
 
 /// The model, and which of its weights are trained.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -31,7 +48,7 @@ pub struct PolicySettings {
     pub lora_alpha: f64,
     /// The share of the adapter's inputs that a training pass drops.
     pub lora_dropout: f64,
-    /// The projections that get an adapter, such as `q_proj`. Fewer train fewer weights.
+    /// The projections that get an adapter, such as `q_proj`, or `all-linear` alone for all. Fewer train fewer weights.
     #[serde(deserialize_with = "target_modules")]
     pub lora_target_modules: Vec<String>,
 }
@@ -48,7 +65,7 @@ impl Default for PolicySettings {
             lora_r: 16,
             lora_alpha: 32.0,
             lora_dropout: 0.0,
-            lora_target_modules: PROJECTIONS.map(String::from).into(),
+            lora_target_modules: vec![ALL_LINEAR.to_owned()],
         }
     }
 }
@@ -62,7 +79,7 @@ pub enum Dtype {
     Float32,
 }
 
-/// A list of names, or one name, or PEFT's word for all of them.
+/// A list of names, or one name.
 fn target_modules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "it must be \"all-linear\", or a list of projections")]
@@ -70,9 +87,8 @@ fn target_modules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Stri
         One(String),
         Several(Vec<String>),
     }
-    let names = match Targets::deserialize(deserializer)? {
+    Ok(match Targets::deserialize(deserializer)? {
         Targets::One(name) => vec![name],
         Targets::Several(names) => names,
-    };
-    Ok(if names == ["all-linear"] { PROJECTIONS.map(String::from).into() } else { names })
+    })
 }

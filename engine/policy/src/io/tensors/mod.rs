@@ -51,10 +51,11 @@ impl TensorFiles {
         self.files.iter().flat_map(|file| file.header.offset_keys())
     }
 
-    /// The name that the files have for one of the decoder's tensors. A text tower's may lie one level deeper.
+    /// The name that the files have for one of the decoder's tensors. A text tower's may lie one level deeper,
+    /// in either of the ways that transformers has nested it.
     pub fn stored_name(&self, name: &str) -> String {
-        let nested = name.replacen("model.", "model.language_model.", 1);
-        if self.has(&nested) { nested } else { name.to_owned() }
+        let nested = [name.replacen("model.", "model.language_model.", 1), format!("language_model.{name}")];
+        nested.into_iter().find(|nested| self.has(nested)).unwrap_or_else(|| name.to_owned())
     }
 
     /// The weights of these names and shapes, one below the other. Those stored in 4 bits stay so.

@@ -1,20 +1,43 @@
 //! A decoder's shape, read from `config.json`.
 
-mod family;
+mod families;
+mod layer_kinds;
 mod quantisation;
 mod rope;
 mod section;
-mod windows;
 
-use rollout_kernels::ops::Heads;
+use rollout_kernels::ops::{Activation, DeltaHeads, Heads};
 use serde_json::{Map, Value};
 
+use self::families::Family;
+pub use self::layer_kinds::LayerKind;
+pub use self::rope::Rope;
+use self::section::{ConfigSection, Fault, Read};
 use crate::error::{Error, Result};
 use crate::io::model_files::{CONFIG, ModelFiles, read_json};
-pub use family::Biases;
-use family::Family;
-use rope::Rope;
-use section::{ConfigSection, Fault, Read};
+
+/// Which linear layers have a bias.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Biases {
+    pub qkv: bool,
+    pub attention_output: bool,
+    pub mlp: bool,
+}
+
+/// What the RMSNorms of the queries and of the keys are over. They come before the rotary embedding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QkNorm {
+    EachHead,
+    AllHeads,
+}
+
+/// On which side of each sub-layer there is a norm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NormPlacement {
+    Before,
+    After,
+    Both,
+}
 
 /// All that the decoder needs to know about a model, apart from its weights.
 #[derive(Clone, Debug)]
@@ -22,23 +45,28 @@ pub struct Architecture {
     pub vocab: usize,
     pub hidden: usize,
     pub intermediate: usize,
-    pub layers: usize,
+    pub layers: Vec<LayerKind>,
     pub heads: usize,
     pub kv_heads: usize,
     pub head_dim: usize,
     pub max_positions: usize,
     pub norm_eps: f32,
-    /// Whether each query head and each key head has an RMSNorm before the rotary embedding.
-    pub head_norms: bool,
+    /// What a norm adds to its stored weight.
+    pub norm_offset: f32,
+    pub norm_placement: NormPlacement,
+    pub qk_norm: Option<QkNorm>,
+    /// Whether the query projection also gives a sigmoid gate for attention's output.
+    pub gates_attention: bool,
+    pub activation: Activation,
+    /// Whether the MLP is Granite 4's `shared_mlp`, whose gate and up are one projection.
+    pub has_shared_mlp: bool,
+    pub embedding_scale: f32,
+    pub logit_scale: f32,
+    pub padding_token: Option<u32>,
     /// Whether the head is the embedding table.
     pub tied_head: bool,
-    /// The angle per position of each of a head's `head_dim / 2` pairs.
-    pub rope_frequencies: Vec<f32>,
-    /// What the cosines and sines are multiplied by.
-    pub rope_scale: f32,
+    pub ropes: Vec<Rope>,
     pub biases: Biases,
-    /// For each layer, how many tokens a query sees, itself included.
-    pub windows: Vec<Option<usize>>,
     /// Whether this is the text part of a model that also sees images. Its modules are then `model.language_model.*`.
     pub is_text_tower: bool,
     /// Whether the checkpoint holds bitsandbytes' NF4 weights.
@@ -64,18 +92,26 @@ impl Architecture {
         Heads { query: self.heads, key_value: self.kv_heads, dim: self.head_dim }
     }
 
+    /// Those of its Gated DeltaNet layers, which are all alike.
+    pub(crate) fn delta_heads(&self) -> Option<DeltaHeads> {
+        self.layers.iter().find_map(|layer| if let LayerKind::DeltaNet(heads) = layer { Some(*heads) } else { None })
+    }
+
     fn of(config: &Map<String, Value>) -> Read<Self> {
         let outer = ConfigSection::root(config);
-        let family = Family::of(&outer)?;
-        let is_text_tower = family == Family::Qwen25Vl;
+        let (family, is_text_tower) = Family::of(&outer)?;
         let nested = if is_text_tower { outer.section("text_config")? } else { None };
         let text = nested.as_ref().unwrap_or(&outer);
         refuse_other_maths(text)?;
 
-        let defaults = family.defaults();
+        let defaults = &family.defaults;
         let hidden: usize = text.positive("hidden_size")?;
-        let heads: usize = text.positive("num_attention_heads")?;
-        let layers = text.positive("num_hidden_layers")?;
+        let size = |key, default: Option<usize>| {
+            default.map_or_else(|| text.positive(key), |size| text.positive_or(key, size))
+        };
+        let vocab = size("vocab_size", defaults.vocab)?;
+        let heads = size("num_attention_heads", defaults.heads)?;
+        let layers: usize = text.positive("num_hidden_layers")?;
         if layers > MAX_LAYERS {
             return Err(Fault::Malformed(format!("num_hidden_layers ({layers}) must be at most {MAX_LAYERS}")));
         }
@@ -89,34 +125,54 @@ impl Architecture {
             let reason = format!("head_dim ({head_dim}) must be an even number from 2 to {MAX_HEAD_DIM}");
             return Err(Fault::Malformed(reason));
         }
-        let rope = Rope::read(text, family, head_dim)?;
-        Ok(Self {
-            vocab: text.positive("vocab_size")?,
+        // transformers 4 keeps it with the text model's settings, and 5 outside them.
+        let tied_head = match defaults.tied_head {
+            true => outer.optional("tie_word_embeddings")?.unwrap_or(true),
+            false => outer.flag("tie_word_embeddings")? || text.flag("tie_word_embeddings")?,
+        };
+        // PyTorch counts a negative one from the end.
+        let padding_token = text.nullable("pad_token_id", defaults.padding_token)?;
+        let padding_token =
+            padding_token.and_then(|id| u32::try_from(if id < 0 { id + vocab as i64 } else { id }).ok());
+        let mut model = Self {
+            vocab,
             hidden,
             intermediate: text.positive("intermediate_size")?,
-            layers,
+            layers: vec![LayerKind::Attention { window: None, rope: 0 }; layers],
             heads,
             kv_heads,
             head_dim,
-            max_positions: rope.max_positions,
+            max_positions: text.positive_or("max_position_embeddings", defaults.max_positions)?,
             norm_eps: text.positive_or("rms_norm_eps", defaults.norm_eps)?,
-            head_norms: family == Family::Qwen3,
-            // transformers 4 keeps it with the text model's settings, and 5 outside them.
-            tied_head: outer.flag("tie_word_embeddings")? || text.flag("tie_word_embeddings")?,
-            rope_frequencies: rope.frequencies,
-            rope_scale: rope.scale,
-            biases: family.biases(text)?,
-            windows: windows::read(text, family, layers)?,
+            norm_offset: 0.0,
+            norm_placement: NormPlacement::Before,
+            qk_norm: None,
+            gates_attention: false,
+            activation: Activation::Silu,
+            has_shared_mlp: false,
+            embedding_scale: 1.0,
+            logit_scale: 1.0,
+            padding_token,
+            tied_head,
+            ropes: Vec::new(),
+            biases: Biases::default(),
             is_text_tower,
             stored_in_4bit: quantisation::is_nf4(&outer)?,
-            warnings: Vec::from_iter(rope.warning),
-        })
+            warnings: Vec::new(),
+        };
+        (family.adapt)(text, &mut model)?;
+        // Where the family has no choice, the file must not say otherwise.
+        text.only("attention_bias", model.biases.qkv)?;
+        text.only("mlp_bias", model.biases.mlp)?;
+        if model.activation == Activation::Silu {
+            text.only("hidden_act", "silu")?;
+        }
+        Ok(model)
     }
 }
 
 /// Settings with which the decoder would not compute what the model was trained to.
 fn refuse_other_maths(settings: &ConfigSection) -> Read<()> {
-    settings.only("hidden_act", "silu")?;
     settings.only("attention_dropout", 0)?;
     settings.only("is_causal", true)?;
     settings.only("use_bidirectional_attention", false)?;
