@@ -4,6 +4,7 @@ Sequences run well past each model's window and original context. rope.json has 
 for more settings than the checkpoints cover, at the sizes of real models.
 """
 
+import copy
 import json
 import random
 from typing import Any
@@ -12,7 +13,6 @@ import torch
 import transformers
 from make_models import emptied
 from make_policy import (
-    ALL,
     TEMPERATURE,
     Case,
     Row,
@@ -47,6 +47,38 @@ ORIGINAL = "original_max_position_embeddings"
 # DeepSeek-R1-0528-Qwen3-8B has this key, which transformers does not read.
 DEEPSEEK = YARN | {"attn_factor": 0.8782488562869419}
 
+GRANITE = {
+    "embedding_multiplier": 5.0,
+    "attention_multiplier": 0.17,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 1.7,
+    "rms_norm_eps": 0.1,
+}
+GEMMA3 = {
+    "head_dim": 24,
+    "query_pre_attn_scalar": 14,
+    "sliding_window": 19,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        "full_attention": {"rope_type": "linear", "rope_theta": 1e3, "factor": 8.0},
+    },
+}
+QWEN3_5 = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e2, "mrope_section": [2, 1, 1]},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+}
+VISION = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
+SIGLIP = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+# Their norms scale by 1 + weight.
+OFFSET_NORMS = ("Gemma3RMSNorm", "Qwen3_5RMSNorm")
+
 FAMILIES: dict[str, tuple[str, Row]] = {
     "llama3": (
         "LlamaForCausalLM",
@@ -77,6 +109,28 @@ FAMILIES: dict[str, tuple[str, Row]] = {
         "Qwen2_5_VLForConditionalGeneration",
         {"rope_parameters": {"type": "mrope", "rope_theta": 1e3, "mrope_section": [2, 3, 3]}},
     ),
+    "granite": ("GraniteForCausalLM", GRANITE | {"mlp_bias": True}),
+    "granite4": (
+        "GraniteMoeHybridForCausalLM",
+        GRANITE
+        | {
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "layer_types": ["full_attention"] * 2,
+            "position_embedding_type": "rope",
+            "shared_intermediate_size": 40,
+            "mamba_n_heads": 2,
+            "tie_word_embeddings": True,
+        },
+    ),
+    "smollm3": (
+        "SmolLM3ForCausalLM",
+        {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 30, "pad_token_id": 5},
+    ),
+    "olmo2": ("Olmo2ForCausalLM", {"num_attention_heads": 4, "num_key_value_heads": 2}),
+    "gemma3": ("Gemma3ForCausalLM", GEMMA3),
+    "gemma3-multimodal": ("Gemma3ForConditionalGeneration", GEMMA3),
+    "qwen3.5": ("Qwen3_5ForConditionalGeneration", QWEN3_5),
 }
 
 ROPES: list[Row] = [
@@ -98,25 +152,41 @@ ROPES: list[Row] = [
 
 def make_model(kind: Any, settings: Row) -> Any:
     settings = json.loads(json.dumps(SIZES | settings))
-    if kind is transformers.Qwen2_5_VLForConditionalGeneration:
-        vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
-        settings = {"text_config": settings, "vision_config": vision | {"out_hidden_size": SIZES["hidden_size"]}}
+    if kind is transformers.Gemma3ForConditionalGeneration:
+        vision = SIGLIP | {"patch_size": 2, "image_size": 4}
+        settings = {"text_config": settings, "vision_config": vision, "mm_tokens_per_image": 1}
+    elif kind.__name__.endswith("ForConditionalGeneration"):
+        vision = VISION | {"out_hidden_size": settings["hidden_size"]}
+        if kind is transformers.Qwen3_5ForConditionalGeneration:
+            vision["num_position_embeddings"] = 4
+        settings = {"text_config": settings, "vision_config": vision}
     model = kind(kind.config_class(**settings))
     # The stock initialisation has no biases and nearly uniform attention, which would hide mistakes.
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if name.endswith("bias"):
                 weight.normal_(0.0, 0.3)
+            elif name.endswith("A_log"):
+                # A head that forgot within a token would pass on only the sign of q · k, which is ill-conditioned.
+                weight.copy_(torch.linspace(-4.0, -0.5, len(weight)))
             elif weight.dim() == 1:
-                weight.uniform_(0.5, 1.5)
+                has_offset = type(model.get_submodule(name.rpartition(".")[0])).__name__ in OFFSET_NORMS
+                weight.uniform_(0.5, 1.5).sub_(float(has_offset))
             else:
                 gain = 1.4 if any(part in name for part in ("q_proj", "k_proj", "embed", "lm_head")) else 1.0
                 weight.normal_(0.0, gain / weight.shape[1] ** 0.5)
     return model.to(torch.bfloat16)
 
 
+def all_linear(model: Any) -> tuple[str, ...]:
+    """The last names of the text model's modules that PEFT's all-linear picks."""
+    picked: Any = get_peft_model(copy.deepcopy(model), LoraConfig(target_modules="all-linear")).base_model
+    names = [name for name in picked.targeted_module_names if "visual" not in name and "vision" not in name]
+    return tuple(dict.fromkeys(name.rpartition(".")[2] for name in names))
+
+
 def adapted(kind: Any, case: Case, folder: Any, dtype: torch.dtype) -> Any:
-    text_only = rf"(?!.*visual).*\.({'|'.join(case.targets)})"
+    text_only = rf"(?!.*(visual|vision)).*\.({'|'.join(case.targets)})"
     config = LoraConfig(r=case.rank, lora_alpha=case.alpha, target_modules=text_only, task_type="CAUSAL_LM")
     model = get_peft_model(kind.from_pretrained(folder, dtype=dtype), config)
     for name, weight in adapter(model).items():
@@ -127,9 +197,10 @@ def adapted(kind: Any, case: Case, folder: Any, dtype: torch.dtype) -> Any:
 def write_family(name: str, kind: Any, settings: Row) -> None:
     torch.manual_seed(0)
     random.seed(name)
-    case = Case(name, f"families/{name}", 2, 4, ALL, 1 / 8)
-    folder = emptied(case.model)
-    make_model(kind, settings).save_pretrained(folder)
+    folder = emptied(f"families/{name}")
+    base = make_model(kind, settings)
+    base.save_pretrained(folder)
+    case = Case(name, f"families/{name}", 2, 4, all_linear(base), 1 / 8)
     model = adapted(kind, case, folder, torch.float32)
 
     def draw(count: int) -> list[int]:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from make_policy import EXPECTED, FIXTURES, SKETCH, backward, sketch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Trainer
 
 CASES = {name: EXPECTED / f"{name}.json" for name in ["tiny", "ragged", "qwen3"]} | {
-    name: FIXTURES / "families" / name / "expected.json" for name in ["qwen2", "llama3"]
+    name: FIXTURES / "families" / name / "expected.json" for name in ["qwen2", "llama3", "granite4", "smollm3", "olmo2", "gemma3", "qwen3.5"]
 }
 
 
@@ -25,13 +25,16 @@ def main() -> None:
     for name, path in CASES.items():
         case = json.loads(path.read_text())
         model: Any = AutoModelForCausalLM.from_pretrained(FIXTURES / case["model"], dtype=torch.float32)
-        # PyTorch would give no gradient to the padding token's row, which here is also the EOS.
-        model.get_input_embeddings().padding_idx = None
+        # PyTorch would give no gradient to the padding token's row even where that is the EOS.
+        if model.config.pad_token_id == model.config.eos_token_id:
+            model.get_input_embeddings().padding_idx = None
         weights = dict(model.named_parameters())
         start = {key: weight.detach().clone() for key, weight in weights.items()}
+        trainer: Any = Trainer
+        decayed = trainer.get_decay_parameter_names(None, model)
         groups = [
-            {"params": [weight for weight in weights.values() if weight.dim() == dims], "weight_decay": decay}
-            for dims, decay in [(2, 0.5), (1, 0.0)]
+            {"params": [weights[key] for key in weights if key in decayed], "weight_decay": 0.5},
+            {"params": [weights[key] for key in weights if key not in decayed], "weight_decay": 0.0},
         ]
         optimizer = torch.optim.AdamW(groups, lr=1e-2, eps=1e-3)
         sketches = {}

@@ -162,7 +162,6 @@ impl Decoder {
         }
         if let Some(gradient) = trained.full_gradient(context.kernels) {
             let Architecture { embedding_scale, padding_token, .. } = self.architecture;
-            // As in PyTorch, the padding token's embedding learns nothing from being read.
             let scale = |token| if Some(token) == padding_token { 0.0 } else { embedding_scale };
             gradient.add_embeddings(&parameters.tables[self.embed_tokens.0], &rows.ids, &d_stream, scale)?;
         }

@@ -12,7 +12,7 @@ type Episode = (Vec<u32>, Vec<bool>);
 
 /// Two prompts with a common start, three replies to each, and a second turn on every reply.
 fn play(policy: &Policy, cache_bytes: usize) -> Vec<Episode> {
-    let prompts: [Vec<u32>; 2] = [(1..40).collect(), (1..20).chain(50..57).collect()];
+    let prompts: [Vec<u32>; 2] = [(1..40).collect(), (1..20).chain(40..47).collect()];
     let mut episodes: Vec<Episode> =
         prompts.iter().flat_map(|prompt| vec![(prompt.clone(), vec![false; prompt.len()]); 3]).collect();
     for _ in 0..2 {
@@ -47,11 +47,11 @@ fn update(policy: &mut Policy) {
 
 #[test]
 fn a_cached_pass_has_the_bits_of_a_computed_one() {
-    for (name, isa) in ["ragged", "subset", "qwen3"]
+    for (name, isa) in ["ragged", "subset", "qwen3", "olmo2", "gemma3", "qwen3.5"]
         .into_iter()
         .flat_map(|name| Isa::available().into_iter().map(move |isa| (name, isa)))
     {
-        let case = Case::named(name);
+        let case = crate::methods::case_of(name);
         // The smallest cache evicts sequences, which are then computed twice.
         for (precision, is_full, cache_bytes) in [
             (Precision::Bf16, false, usize::MAX),

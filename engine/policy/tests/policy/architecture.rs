@@ -76,6 +76,23 @@ fn what_we_do_not_implement_of_qwen3_is_refused_by_name() {
 }
 
 #[test]
+fn experts_mamba_and_images_are_refused_by_name() {
+    let qwen3_5_moe = json!({"model_type": "qwen3_5_moe", "text_config": {"num_experts": 256}});
+    for (family, changes, words) in [
+        ("qwen3.5", qwen3_5_moe, ["qwen3_5_moe", "mixture of experts"]),
+        ("qwen3.5", json!({"model_type": "qwen3_vl"}), ["qwen3_vl", "reads images"]),
+        ("granite4", json!({"num_local_experts": 64}), ["num_local_experts", "mixture of experts"]),
+        ("granite4", json!({"layer_types": ["attention", "mamba"]}), ["layer_types", "Mamba"]),
+        ("granite4", json!({"layer_types": null}), ["layer_types", "Mamba"]),
+        ("gemma3", json!({"final_logit_softcapping": 30.0}), ["final_logit_softcapping", "Choose"]),
+        ("gemma3", json!({"hidden_activation": "gelu"}), ["hidden_activation", "Choose"]),
+        ("gemma3", json!({"use_bidirectional_attention": true}), ["use_bidirectional_attention", "Choose"]),
+    ] {
+        assert_refused(read_edited(&format!("families/{family}"), changes), &words);
+    }
+}
+
+#[test]
 fn qwen3_is_read_as_transformers_4_writes_it_with_a_window_that_is_off() {
     let four = json!({
         "rope_parameters": null, "rope_scaling": null, "rope_theta": 1_000_000, "layer_types": null,

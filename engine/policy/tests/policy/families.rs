@@ -1,18 +1,33 @@
 //! A small checkpoint of each family against transformers and PEFT, past its window and its original context.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
 
 use rollout_emulator::Emulator;
-use rollout_policy::{Architecture, GpuOptions, Policy, Precision};
+use rollout_policy::{Architecture, GpuOptions, Policy, Precision, Projection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::generation::{GREEDY, options, serve};
 use crate::published::read_config;
 use crate::support::*;
+use crate::trees::{random_tree, same_however_cut};
 
-const FAMILIES: [&str; 5] = ["llama3", "mistral", "qwen2", "qwen3", "qwen2.5-vl"];
+const FAMILIES: [&str; 12] = [
+    "llama3",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "qwen2.5-vl",
+    "granite",
+    "granite4",
+    "smollm3",
+    "olmo2",
+    "gemma3",
+    "gemma3-multimodal",
+    "qwen3.5",
+];
 
 pub fn case(family: &str) -> Case {
     read_json(&fixture(&format!("families/{family}/expected.json")))
@@ -51,6 +66,29 @@ fn log_probs_and_gradients_match_in_f32() {
             assert!(errors.worst_log_prob < 1e-3 && errors.worst_gradient < 1e-3, "{}", case.model);
         }
     }
+}
+
+#[test]
+fn all_linear_is_what_peft_picks() {
+    for case in FAMILIES.map(case) {
+        let ours = Architecture::read(&model_files(&case.model)).unwrap().projections();
+        let ours = BTreeSet::from_iter(ours.into_iter().map(Projection::name));
+        assert_eq!(ours, case.targets.iter().map(String::as_str).collect(), "{}", case.model);
+    }
+}
+
+/// Sharing, the cut into micro-batches, checkpointing and the number of threads change no log-prob's bits.
+#[test]
+fn a_cut_tree_has_the_gradient_of_its_sequences() {
+    for (seed, case) in (0..).zip(FAMILIES.map(case)) {
+        same_however_cut(&case, seed, &within_vocabulary(random_tree(seed)));
+    }
+}
+
+/// These models have 48 tokens.
+pub fn within_vocabulary(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.iter_mut().flat_map(|row| &mut row.tokens).for_each(|token| *token %= 48);
+    rows
 }
 
 #[test]
@@ -101,6 +139,17 @@ fn each_familys_own_settings_change_its_log_probs() {
         ("qwen2", json!({"sliding_window": 39})),
         ("qwen3", plain_rope(1e3)),
         ("qwen3", json!({"layer_types": ["sliding_attention", "sliding_attention"]})),
+        ("granite", json!({"embedding_multiplier": 4.5})),
+        ("granite", json!({"attention_multiplier": 0.25})),
+        ("granite", json!({"residual_multiplier": 0.5})),
+        ("granite", json!({"logits_scaling": 1.6})),
+        ("granite", json!({"rms_norm_eps": 0.016})),
+        ("granite4", json!({"position_embedding_type": "nope"})),
+        ("smollm3", json!({"no_rope_layers": [1, 1]})),
+        ("smollm3", json!({"sliding_window": 31})),
+        ("gemma3", json!({"query_pre_attn_scalar": 24})),
+        ("gemma3", json!({"sliding_window": 20})),
+        ("gemma3", json!({"rope_parameters": null})),
     ] {
         let mut case = case(family);
         let copy = copy_of(&case.model);

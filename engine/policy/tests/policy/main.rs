@@ -14,6 +14,7 @@ mod methods;
 mod nf4;
 mod optimiser;
 mod published;
+mod recurrent;
 mod retained_sequences;
 mod support;
 mod text;

@@ -14,10 +14,11 @@ use crate::gpu::policy_on;
 use crate::gradients::sketch;
 use crate::support::*;
 
-const FULL_CASES: [&str; 5] = ["tiny", "ragged", "qwen3", "qwen2", "llama3"];
+const FULL_CASES: [&str; 10] =
+    ["tiny", "ragged", "qwen3", "qwen2", "llama3", "granite4", "smollm3", "olmo2", "gemma3", "qwen3.5"];
 
-fn case_of(name: &str) -> Case {
-    if FULL_CASES[..3].contains(&name) { Case::named(name) } else { crate::families::case(name) }
+pub fn case_of(name: &str) -> Case {
+    if ["tiny", "ragged", "subset", "qwen3"].contains(&name) { Case::named(name) } else { crate::families::case(name) }
 }
 
 fn in_full(case: &Case) -> Policy {

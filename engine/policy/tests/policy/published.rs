@@ -1,6 +1,6 @@
 //! The settings of published models, whose weights the tests do not have.
 
-use rollout_policy::{Architecture, Biases};
+use rollout_policy::{Architecture, Biases, LayerKind};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -99,4 +99,40 @@ fn deepseek_r1_0528_qwen3_8b_slows_its_slow_pairs_fourfold() {
     assert_eq!((read.ropes[0].frequencies[0], read.ropes[0].frequencies[63]), (plain[0], plain[63] / 4.0));
     assert!((read.ropes[0].scale - 1.138_629).abs() < 1e-6 && read.max_positions == 131_072);
     assert_mentions(read.warnings.concat(), &["attn_factor", "not applied", "\"attention_factor\": 1.000000"]);
+}
+
+/// Its `text_config` has only what differs from transformers' defaults, as transformers 4 names it.
+#[test]
+fn gemma_3_4b_has_a_rotary_embedding_for_each_kind_of_layer() {
+    let read = read_config(&json!({
+        "model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "vision_config": {"patch_size": 14},
+        "text_config": {
+            "model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10_240, "num_hidden_layers": 34,
+            "rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 1024,
+        },
+    }));
+    assert_eq!((read.vocab, read.heads, read.kv_heads, read.head_dim, read.tied_head), (262_208, 8, 4, 256, true));
+    let [sliding, full] = [(Some(1024), 1), (None, 0)].map(|(window, rope)| LayerKind::Attention { window, rope });
+    assert_eq!(read.layers[4..7], [sliding, full, sliding]);
+    let middle_pairs = Vec::from_iter(read.ropes.iter().map(|rope| (rope.frequencies[64], rope.scale)));
+    assert_eq!(middle_pairs, [(1e-3 / 8.0, 1.0), (1e-2, 1.0)]);
+}
+
+#[test]
+fn qwen35_4b_has_three_linear_layers_to_each_full_one() {
+    let rope = json!({
+        "mrope_interleaved": true, "mrope_section": [11, 11, 10], "rope_type": "default", "rope_theta": 10_000_000,
+        "partial_rotary_factor": 0.25,
+    });
+    let read = read_config(&json!({
+        "model_type": "qwen3_5", "architectures": ["Qwen3_5ForConditionalGeneration"], "tie_word_embeddings": true,
+        "text_config": {
+            "model_type": "qwen3_5_text", "hidden_size": 2560, "intermediate_size": 9216, "num_hidden_layers": 32,
+            "attn_output_gate": true, "full_attention_interval": 4, "mlp_only_layers": [], "mtp_num_hidden_layers": 1,
+            "rope_parameters": rope,
+        },
+    }));
+    let is_linear = Vec::from_iter(read.layers.iter().map(|layer| matches!(layer, LayerKind::DeltaNet(_))));
+    assert_eq!(is_linear, [true, true, true, false].repeat(8));
+    assert_eq!((read.head_dim, read.ropes[0].frequencies.len(), read.is_text_tower), (256, 32, true));
 }

@@ -5,11 +5,11 @@ use rollout_policy::{Completion, Draws, GenerationOptions, Generator, Precision,
 use crate::generation::{PLAIN, options};
 use crate::support::*;
 
-const EPISODES: usize = 6;
+pub const EPISODES: usize = 6;
 const TURNS: usize = 4;
 
 /// Each episode goes on as soon as its reply ends. Returns the replies, the final lengths' sum, and the work done.
-fn play(mut generator: Generator, keep: bool, forget: bool) -> (Vec<Vec<Completion>>, usize, usize) {
+pub fn play(mut generator: Generator, keep: bool, forget: bool) -> (Vec<Vec<Completion>>, usize, usize) {
     if keep {
         generator.retain_finished();
     }

@@ -33,27 +33,32 @@ pub fn random_tree(seed: u64) -> Vec<Row> {
     rows
 }
 
+/// The seed also chooses checkpointing, and full fine-tuning.
+pub fn same_however_cut(case: &Case, seed: u64, rows: &[Row]) {
+    let checkpointing = if seed.is_multiple_of(2) { Checkpointing::Off } else { Checkpointing::On };
+    let policy = |threads| {
+        let options = PolicyOptions { checkpointing, threads, ..case.options(Precision::F32) };
+        match seed % 4 {
+            3 => case.load(&PolicyOptions { method: Method::Full, ..options }),
+            _ => case.adapted(case.load(&options)),
+        }
+    };
+    let mut unshared = policy(2);
+    let log_probs = Vec::from_iter(rows.chunks(1).flat_map(|row| case.accumulate(&mut unshared, row, 1.0)));
+
+    for budget in [1 + seed as usize % 3, 7, 20 + seed as usize, 70, usize::MAX] {
+        let mut shared = policy(1);
+        let report = case.accumulate_in(&mut shared, rows, budget).unwrap();
+        assert_eq!(report.log_probs.concat(), log_probs, "{}, seed {seed}, {budget} rows", case.model);
+        let error = worst_relative_error(&shared.gradients().unwrap(), &unshared.gradients().unwrap());
+        assert!(error < 1e-4, "{}, seed {seed}, {budget} rows: {error}", case.model);
+    }
+}
+
 #[test]
 fn a_random_tree_has_the_gradient_of_its_sequences_however_it_is_cut() {
     for seed in 0..24 {
-        let case = Case::named(["tiny", "ragged", "qwen3"][seed as usize % 3]);
-        let checkpointing = if seed % 2 == 0 { Checkpointing::Off } else { Checkpointing::On };
-        let options = PolicyOptions { checkpointing, threads: 1, ..case.options(Precision::F32) };
-        let policy = || match seed % 4 {
-            3 => case.load(&PolicyOptions { method: Method::Full, ..options.clone() }),
-            _ => case.adapted(case.load(&options)),
-        };
-        let rows = random_tree(seed);
-        let mut unshared = policy();
-        let log_probs = Vec::from_iter(rows.chunks(1).flat_map(|row| case.accumulate(&mut unshared, row, 1.0)));
-
-        for budget in [1 + seed as usize % 3, 7, 20 + seed as usize, 70, usize::MAX] {
-            let mut shared = policy();
-            let report = case.accumulate_in(&mut shared, &rows, budget).unwrap();
-            assert_eq!(report.log_probs.concat(), log_probs, "seed {seed}, {budget} rows");
-            let error = worst_relative_error(&shared.gradients().unwrap(), &unshared.gradients().unwrap());
-            assert!(error < 1e-4, "seed {seed}, {budget} rows: {error}");
-        }
+        same_however_cut(&Case::named(["tiny", "ragged", "qwen3"][seed as usize % 3]), seed, &random_tree(seed));
     }
 }
 

@@ -386,8 +386,7 @@ impl Head<'_> {
         let rate = self.layer.a_log[head.index].exp();
         for (token, index) in to.run.rows.clone().enumerate() {
             let beta = head.beta[token];
-            // Where nothing is left of the state, `dg` is only rounding error, which a huge `g` would blow up.
-            let dg = if head.decay[token] == 0.0 { 0.0 } else { dg[token] };
+            let dg = dg[token];
             let da = -dg * rate * scalar_sigmoid(self.input(index)[a] + self.layer.dt_bias[head.index]);
             to.d_weights.a_log[head.index] += dg * head.g[token];
             to.d_weights.dt_bias[head.index] += da;
@@ -428,7 +427,6 @@ impl Head<'_> {
                 let chunk = Computed {
                     tokens: tokens([q, k], head, &rows),
                     state_before: row(&head.checkpoints, part.len(), rows.start / CHUNK),
-                    outputs: &head.outputs[values.clone()],
                     errors: &head.errors[values.clone()],
                 };
                 let gradients = Gradients {

@@ -5,7 +5,7 @@
 //! needs no state but the one before each chunk.
 
 use super::vectors::{Left, add_matmul, add_scaled, scale, transpose};
-use crate::cpu::rowwise::dot;
+use crate::cpu::rowwise::{add_to, dot};
 use crate::cpu::simd::{LANES, Lanes};
 use crate::cpu::storage::row;
 
@@ -98,7 +98,6 @@ pub fn advance<V: Lanes>(s: &mut [f32], tokens: Tokens, outputs: &mut [f32], err
 pub struct Computed<'a> {
     pub tokens: Tokens<'a>,
     pub state_before: &'a [f32],
-    pub outputs: &'a [f32],
     pub errors: &'a [f32],
 }
 
@@ -121,13 +120,34 @@ fn scaled_rows<V: Lanes>(matrix: &[f32], factors: &[f32], sign: f32) -> Vec<f32>
     scaled
 }
 
-/// `a · bᵀ` from `b`'s transpose, times `decays` element by element.
+/// `left · right`, whose rows are `width` wide.
 #[inline(always)]
-fn decayed_products<V: Lanes>(a: &[f32], transposed: &[f32], decays: &[f32], count: usize) -> Vec<f32> {
-    let mut products = vec![0.0; count * count];
-    add_matmul::<V>(&mut products, Left::plain(a, a.len() / count), transposed, count);
-    products.iter_mut().zip(decays).for_each(|(product, decay)| *product *= decay);
-    products
+fn matmul<V: Lanes>(left: &[f32], right: &[f32], width: usize) -> Vec<f32> {
+    let depth = right.len() / width;
+    let mut product = vec![0.0; left.len() / depth * width];
+    add_matmul::<V>(&mut product, Left::plain(left, depth), right, width);
+    product
+}
+
+/// Element by element.
+fn times(a: &[f32], b: &[f32]) -> Vec<f32> {
+    a.iter().zip(b).map(|(a, b)| a * b).collect()
+}
+
+/// What one token's decay scales, which is the gradient of its `g`: all that passes from before it to it or beyond.
+///
+/// `pairs[t][s]` is what token `s` adds to the loss through a later token `t`. The others are the same for the state
+/// before the chunk through each token, for each token through the state after the chunk, and for state through state.
+/// Summing only these, and no differences, keeps the precision of a head that forgets quickly.
+fn decay_gradient(dg: &mut [f32], pairs: &[f32], [from_state, to_state]: [&[f32]; 2], state_to_state: f32) {
+    let count = dg.len();
+    let mut to_later = to_state.to_vec();
+    let mut from_before = state_to_state;
+    for t in (0..count).rev() {
+        from_before += from_state[t];
+        add_to(&mut to_later[..t], row(pairs, count, t));
+        dg[t] = from_before + to_later[..t].iter().sum::<f32>();
+    }
 }
 
 /// Turns `ds` from the gradient of the state after the chunk into that of the state before it.
@@ -137,8 +157,8 @@ fn decayed_products<V: Lanes>(a: &[f32], transposed: &[f32], decays: &[f32], cou
 /// `q ⊗ d_output − k ⊗ dv`, so only `dv` takes a step for each token, and the rest are matmuls.
 #[inline(always)]
 pub fn advance_back<V: Lanes>(ds: &mut [f32], chunk: Computed, d_outputs: &[f32], d: Gradients) {
-    let Computed { tokens, state_before, outputs, errors } = chunk;
-    let Tokens { q, k, v, beta, decay } = tokens;
+    let Computed { tokens, state_before, errors } = chunk;
+    let Tokens { q, k, beta, decay, .. } = tokens;
     let count = beta.len();
     let key_dim = tokens.key_dim();
     let width = tokens.value_dim();
@@ -154,10 +174,15 @@ pub fn advance_back<V: Lanes>(ds: &mut [f32], chunk: Computed, d_outputs: &[f32]
     }
     let to_end = row(&decays, count, count - 1);
 
+    let u = scaled_rows::<V>(errors, beta, 1.0);
     let transposed_k = transpose(k, key_dim);
-    let qk = decayed_products::<V>(q, &transposed_k, &decays, count);
-    let kk = decayed_products::<V>(k, &transposed_k, &decays, count);
+    let qk = times(&matmul::<V>(q, &transposed_k, count), &decays);
+    let kk = times(&matmul::<V>(k, &transposed_k, count), &decays);
     add_matmul::<V>(d.v, Left::plain(&scaled_rows::<V>(k, to_end, 1.0), key_dim), ds, width);
+    let mut to_state = vec![0.0; count];
+    for (t, share) in to_state.iter_mut().enumerate() {
+        *share = dot::<V>(row(d.v, width, t), row(&u, width, t));
+    }
     add_matmul::<V>(d.v, Left::transposed(&qk, count), d_outputs, width);
     for t in (0..count).rev() {
         // Row `t` holds the gradient of `u` by now.
@@ -171,37 +196,40 @@ pub fn advance_back<V: Lanes>(ds: &mut [f32], chunk: Computed, d_outputs: &[f32]
     }
     let dv = &*d.v;
 
-    let u = scaled_rows::<V>(errors, beta, 1.0);
     let transposed_u = transpose(&u, width);
-    let through_outputs = decayed_products::<V>(d_outputs, &transposed_u, &decays, count);
-    let mut through_errors = decayed_products::<V>(dv, &transposed_u, &decays, count);
+    let outputs_by_u = matmul::<V>(d_outputs, &transposed_u, count);
+    let dv_by_u = matmul::<V>(dv, &transposed_u, count);
+    let through_outputs = times(&outputs_by_u, &decays);
+    let mut through_errors = vec![0.0; count * count];
+    let mut pairs = vec![0.0; count * count];
+    // A token's error reads the state before its own update. Both keys of a pair get a gradient.
     for t in 0..count {
-        // A token's error reads the state before its own update. Both keys of a pair get a gradient.
-        through_errors[t * count + t] = 0.0;
         for s in 0..t {
-            through_errors[t * count + s] *= -1.0;
-            through_errors[s * count + t] = through_errors[t * count + s];
+            let at = t * count + s;
+            through_errors[at] = -dv_by_u[at] * decays[at];
+            through_errors[s * count + t] = through_errors[at];
+            pairs[at] = outputs_by_u[at] * qk[at] - dv_by_u[at] * kk[at];
         }
     }
     let d_outputs_from_start = scaled_rows::<V>(d_outputs, &from_start, 1.0);
     let dv_from_start = scaled_rows::<V>(dv, &from_start, -1.0);
     let transposed_state = transpose(state_before, width);
-    add_matmul::<V>(d.q, Left::plain(&d_outputs_from_start, width), &transposed_state, key_dim);
+    let dq_from_state = matmul::<V>(&d_outputs_from_start, &transposed_state, key_dim);
+    let dk_from_state = matmul::<V>(&dv_from_start, &transposed_state, key_dim);
+    add_to(d.q, &dq_from_state);
+    add_to(d.k, &dk_from_state);
     add_matmul::<V>(d.q, Left::plain(&through_outputs, count), k, key_dim);
     add_matmul::<V>(d.k, Left::plain(&scaled_rows::<V>(&u, to_end, 1.0), width), &transpose(ds, width), key_dim);
-    add_matmul::<V>(d.k, Left::plain(&dv_from_start, width), &transposed_state, key_dim);
     add_matmul::<V>(d.k, Left::transposed(&through_outputs, count), q, key_dim);
     add_matmul::<V>(d.k, Left::plain(&through_errors, count), k, key_dim);
 
     scale::<V>(ds, from_start[count - 1]);
+    let mut from_state = vec![0.0; count];
+    for (t, share) in from_state.iter_mut().enumerate() {
+        *share = dot::<V>(row(q, key_dim, t), row(&dq_from_state, key_dim, t))
+            + dot::<V>(row(k, key_dim, t), row(&dk_from_state, key_dim, t));
+    }
+    decay_gradient(d.g, &pairs, [&from_state, &to_state], dot::<V>(ds, state_before));
     add_matmul::<V>(ds, Left::transposed(q, key_dim), &d_outputs_from_start, width);
     add_matmul::<V>(ds, Left::transposed(k, key_dim), &dv_from_start, width);
-
-    // `g`'s gradient is the product of the state before its token with that state's gradient, which changes so.
-    let mut dg = dot::<V>(ds, state_before);
-    for t in 0..count {
-        d.g[t] = dg;
-        dg += dot::<V>(row(dv, width, t), row(v, width, t));
-        dg -= dot::<V>(row(d_outputs, width, t), row(outputs, width, t));
-    }
 }

@@ -62,6 +62,7 @@ pub struct Architecture {
     pub has_shared_mlp: bool,
     pub embedding_scale: f32,
     pub logit_scale: f32,
+    /// The token whose embedding learns nothing from being read.
     pub padding_token: Option<u32>,
     /// Whether the head is the embedding table.
     pub tied_head: bool,
@@ -130,10 +131,6 @@ impl Architecture {
             true => outer.optional("tie_word_embeddings")?.unwrap_or(true),
             false => outer.flag("tie_word_embeddings")? || text.flag("tie_word_embeddings")?,
         };
-        // PyTorch counts a negative one from the end.
-        let padding_token = text.nullable("pad_token_id", defaults.padding_token)?;
-        let padding_token =
-            padding_token.and_then(|id| u32::try_from(if id < 0 { id + vocab as i64 } else { id }).ok());
         let mut model = Self {
             vocab,
             hidden,
@@ -152,7 +149,7 @@ impl Architecture {
             has_shared_mlp: false,
             embedding_scale: 1.0,
             logit_scale: 1.0,
-            padding_token,
+            padding_token: padding_token(text, defaults.padding_token)?,
             tied_head,
             ropes: Vec::new(),
             biases: Biases::default(),
@@ -169,6 +166,13 @@ impl Architecture {
         }
         Ok(model)
     }
+}
+
+/// PyTorch's, unless it is also an EOS. That one is read at the end of every turn, so it is trained.
+fn padding_token(config: &ConfigSection, default: Option<i64>) -> Read<Option<u32>> {
+    let eos: Value = config.optional("eos_token_id")?.unwrap_or_default();
+    let is_eos = |id: i64| eos == id || eos.as_array().is_some_and(|ids| ids.contains(&id.into()));
+    Ok(config.nullable("pad_token_id", default)?.filter(|&id| !is_eos(id)).and_then(|id| id.try_into().ok()))
 }
 
 /// Settings with which the decoder would not compute what the model was trained to.
