@@ -23,6 +23,8 @@ pub(crate) use self::sections::dataset::{TaskFormat, hub_name};
 pub(crate) use self::sections::hardware::Placement;
 pub(crate) use self::sections::models::MAX_WAITING_GUESTS;
 pub(crate) use self::sections::plugin::table_name;
+#[cfg(feature = "train")]
+pub(crate) use self::sections::policy::ALL_LINEAR;
 pub use self::sections::*;
 pub use self::setter::Setter;
 pub use self::settings::Settings;

@@ -11,8 +11,7 @@ use rollout_policy::{
 use serde::{Deserialize, Serialize};
 
 use super::memory::{self, MemoryBudget};
-use crate::config::sections::policy::ALL_LINEAR;
-use crate::config::{DatasetSettings, PolicySettings, Settings, TaskFormat};
+use crate::config::{ALL_LINEAR, DatasetSettings, PolicySettings, Settings, TaskFormat};
 use crate::events::{Event, Subscribers};
 use crate::hardware::{instructions, open_gpu, precision, threads, unused_gpu_warning};
 use crate::storage::identity::sample_of;
