@@ -13,7 +13,8 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, Trainer
 
 CASES = {name: EXPECTED / f"{name}.json" for name in ["tiny", "ragged", "qwen3"]} | {
-    name: FIXTURES / "families" / name / "expected.json" for name in ["qwen2", "llama3", "granite4", "smollm3", "olmo2", "gemma3", "qwen3.5"]
+    name: FIXTURES / "families" / name / "expected.json"
+    for name in ["qwen2", "llama3", "granite4", "smollm3", "olmo2", "gemma3", "qwen3.5"]
 }
 
 
