@@ -1,5 +1,6 @@
 //! Supervised examples as token ids. Each reply follows the ids that the model would be given to sample it.
 
+use rollout_policy::ChatHeader;
 use serde_json::{Value, json};
 
 use super::loading::Model;
@@ -33,7 +34,8 @@ impl Model {
             if is_trained(&message) {
                 let prompt = match (tokenized.segments.last(), last_reply, &context) {
                     (Some(segment), Some(at), Prompt::Chat(chat)) if self.in_environment => {
-                        self.append_turn(&segment.ids, &chat[at..])?
+                        let header = ChatHeader::new(&[json!(chat[0])], tools_of(&example.task));
+                        self.append_turn(&header, &segment.ids, &chat[at..])?
                     }
                     _ => self.encode_for(&context, tools_of(&example.task), is_continuation)?.ids,
                 };
@@ -82,9 +84,9 @@ impl Model {
     }
 
     /// An episode's ids only ever grow. `turn` is the reply that `ids` end with, and all that answered it.
-    fn append_turn(&self, ids: &[u32], turn: &[Message]) -> Result<Vec<u32>> {
+    fn append_turn(&self, header: &ChatHeader, ids: &[u32], turn: &[Message]) -> Result<Vec<u32>> {
         let answers = Vec::from_iter(turn[1..].iter().map(|message| json!(message)));
-        Ok([ids, &self.tokenizer.continue_chat(ids, &json!(turn[0]), &answers)?.ids].concat())
+        Ok([ids, &self.tokenizer.continue_chat_with(header, ids, &json!(turn[0]), &answers)?.ids].concat())
     }
 }
 

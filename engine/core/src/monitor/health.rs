@@ -26,6 +26,7 @@ pub(crate) struct Health {
     masked_steps: u64,
     dropping_steps: u64,
     diverging_evaluations: u64,
+    has_shown_unreadable_call: bool,
     flat: Streak,
     cut_off: Streak,
     collapsed: Streak,
@@ -222,6 +223,22 @@ impl Health {
                 self.peak_entropy
             )
         })
+    }
+
+    /// Once in a run. A model that is learning to call goes on writing some.
+    pub fn unreadable_calls(&mut self, step: u64, groups: &[Group]) -> Option<String> {
+        if self.has_shown_unreadable_call {
+            return None;
+        }
+        let trajectories = groups.iter().flat_map(|group| &group.trajectories);
+        let trajectory = trajectories.filter(|it| !it.unreadable_calls.is_empty()).min_by_key(|it| it.truncated)?;
+        self.has_shown_unreadable_call = true;
+        let advice = if trajectory.truncated { " It may have been cut off: see `max_completion_length`." } else { "" };
+        Some(format!(
+            "in step {step}, a reply looks like a tool call but cannot be read as one, so plugins get it only as \
+             text.{advice} The metric `completions/unreadable_calls` counts such replies. This one has: {}",
+            printable(&trajectory.unreadable_calls[0])
+        ))
     }
 
     pub fn dropped_groups(&mut self, step: u64, groups: &[Group], rewards: &[RewardSpec]) -> Option<String> {

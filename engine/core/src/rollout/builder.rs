@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use rollout_policy::{ChatPrompt, Completion, FinishReason, Reply, tool_calls};
+use rollout_policy::{ChatHeader, ChatPrompt, Completion, FinishReason, Reply, ToolCalls, tool_calls};
 use serde_json::{Value, json};
 
 use crate::config::EnvironmentSettings;
+use crate::data::chat::tools_of;
 use crate::data::prompt::{prefill, with_system_prompt};
 use crate::env::episode::{Action, Observation};
 use crate::model::loading::Model;
@@ -14,10 +15,15 @@ use crate::types::{
     Turn,
 };
 
+/// How many characters are kept of a call that cannot be read.
+const EXAMPLE_LENGTH: usize = 300;
+
 pub(crate) struct TrajectoryBuilder<'a> {
     model: &'a Model,
     limits: &'a EnvironmentSettings,
     tools: Vec<Value>,
+    /// Of the chat that the model's context begins with.
+    header: ChatHeader,
     trajectory: Trajectory,
     /// The same as text, as reward functions see it.
     rollout: Rollout,
@@ -40,6 +46,7 @@ impl<'a> TrajectoryBuilder<'a> {
             model,
             limits,
             tools: Vec::new(),
+            header: ChatHeader::default(),
             trajectory: Trajectory::default(),
             rollout: Rollout::new(Vec::new()),
             last_reply: Vec::new(),
@@ -74,6 +81,7 @@ impl<'a> TrajectoryBuilder<'a> {
 
     /// Begins a trajectory that has no environment.
     pub fn open_with_prompt(&mut self, prompt: &TokenizedPrompt) {
+        self.tools = tools_of(&prompt.task).to_vec();
         self.add_prompt(ChatPrompt { ids: prompt.ids.clone(), prefill: prompt.prefill.clone() }, Context::Fresh);
     }
 
@@ -88,12 +96,7 @@ impl<'a> TrajectoryBuilder<'a> {
     /// Adds what the model sampled, and gives it as the environment is to see it.
     pub fn add_reply(&mut self, completion: Completion) -> rollout_policy::Result<Action> {
         let mut message = Message::new("assistant", self.model.tokenizer.decode(&completion.tokens)?);
-        if !self.tools.is_empty() {
-            let calls = tool_calls(&format!("{}{}", self.rollout.prefill, message.content));
-            if !calls.is_empty() {
-                message.extra.insert("tool_calls".to_owned(), calls.into());
-            }
-        }
+        self.read_calls(&mut message);
         let is_cut_off = completion.finish_reason == FinishReason::Length;
         let stop_reason = if is_cut_off { StopReason::Length } else { StopReason::Stop };
         self.trajectory.append(&completion.tokens, Some(&completion.log_probs));
@@ -111,6 +114,15 @@ impl<'a> TrajectoryBuilder<'a> {
     pub fn finish(self) -> (Trajectory, Rollout) {
         let tokens = self.trajectory.sampled_tokens() as u32;
         (self.trajectory, self.rollout.with_tokens(tokens))
+    }
+
+    fn read_calls(&mut self, reply: &mut Message) {
+        let text = format!("{}{}", self.rollout.prefill, reply.content);
+        let ToolCalls { calls, unreadable } = tool_calls(&text, &self.tools);
+        if !calls.is_empty() {
+            reply.extra.insert("tool_calls".to_owned(), calls.into());
+        }
+        self.trajectory.unreadable_calls.extend(unreadable.map(|call| call.chars().take(EXAMPLE_LENGTH).collect()));
     }
 
     fn add_opening(&mut self, opening: Opening) -> Result<(), Failure> {
@@ -169,14 +181,14 @@ impl<'a> TrajectoryBuilder<'a> {
     }
 
     /// An episode that opened with plain text goes on as plain text, and a chat as a chat.
-    fn encode_turn(&self, messages: Vec<Message>, reply: &Value, context: Context) -> Result<ChatPrompt, Failure> {
+    fn encode_turn(&mut self, messages: Vec<Message>, reply: &Value, context: Context) -> Result<ChatPrompt, Failure> {
         let tokenizer = &self.model.tokenizer;
         if !matches!(self.trajectory.opening, Some(Prompt::Text(_))) {
             return match context {
                 Context::Fresh => self.encode(&with_system_prompt(Prompt::Chat(messages), &self.model.dataset)),
-                Context::Continued => {
-                    tokenizer.continue_chat(&self.last_reply, reply, &as_json(&messages)).map_err(unusable)
-                }
+                Context::Continued => tokenizer
+                    .continue_chat_with(&self.header, &self.last_reply, reply, &as_json(&messages))
+                    .map_err(unusable),
             };
         }
         let text = messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n");
@@ -193,12 +205,14 @@ impl<'a> TrajectoryBuilder<'a> {
         ChatPrompt { ids, prefill: prefill(prompt, &self.model.dataset).unwrap_or_default().to_owned() }
     }
 
-    fn encode(&self, prompt: &Prompt) -> Result<ChatPrompt, Failure> {
+    fn encode(&mut self, prompt: &Prompt) -> Result<ChatPrompt, Failure> {
         let tokenizer = &self.model.tokenizer;
         let encoded = match prompt {
             Prompt::Chat(messages) if !messages.is_empty() => {
                 let reply = if prefill(prompt, &self.model.dataset).is_some() { Reply::Continued } else { Reply::New };
-                tokenizer.open_chat_with(&as_json(messages), &self.tools, reply)
+                let messages = as_json(messages);
+                self.header = ChatHeader::new(&messages, &self.tools);
+                tokenizer.open_chat_with(&messages, &self.tools, reply)
             }
             Prompt::Text(text) if !text.is_empty() && self.tools.is_empty() => {
                 tokenizer.open_text(text).map(|ids| self.with_prefill(ids, prompt))

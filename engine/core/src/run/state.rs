@@ -229,6 +229,7 @@ impl RunState {
         }
         self.events.warn(self.failures.first_of_their_kind(&report.samples));
         self.events.warn(self.health.dropped_groups(report.step, groups, rewards.specs()));
+        self.events.warn(self.health.unreadable_calls(report.step, groups));
         let scripted = ScriptedRollouts { settings: &self.settings, model: &self.trainer.worker.model, rewards };
         let why_flat = |has_varied| flat_rewards::explain(&scripted, groups, has_varied);
         self.events.warn(self.health.after_step(report, &self.settings.loss, &why_flat));

@@ -112,6 +112,8 @@ impl Metrics {
         self.set_lengths("length", Spread::of(trajectories.iter().map(length)));
         self.set_lengths("terminated_length", Spread::of(terminated().map(length)));
         self.set("completions/clipped_ratio", 1.0 - terminated().count() as f64 / trajectories.len() as f64);
+        let unreadable_calls = trajectories.iter().flat_map(|trajectory| &trajectory.unreadable_calls);
+        self.set("completions/unreadable_calls", unreadable_calls.count() as f64);
         self.set("step_tokens", trajectories.iter().map(|trajectory| trajectory.tokens() as f64).sum());
         let entropies = trajectories.iter().flat_map(|trajectory| &trajectory.entropies).map(|&entropy| entropy.into());
         self.set("entropy", Spread::of(entropies).map_or(f64::NAN, |spread| spread.mean));

@@ -323,6 +323,39 @@ fn sampled_ids_survive_later_turns_and_only_they_are_trained() {
 }
 
 #[test]
+fn calls_are_read_though_no_tools_were_offered_and_unreadable_ones_are_counted_and_shown_once() {
+    let mut settings = Settings::default();
+    settings.policy.model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama").into();
+    let model = Model::locate(&settings).unwrap();
+    let play = |text: &str| {
+        let mut builder = TrajectoryBuilder::new(&model, &settings.environment);
+        let opening = Opening::new(Prompt::Chat(vec![Message::new("user", "Go")]));
+        builder.add_observation(Observation::Opening(opening)).unwrap();
+        let tokens = model.tokenizer.continue_text(text).unwrap();
+        let zeros = vec![0.0; tokens.len()];
+        let completion =
+            Completion { id: 0, tokens, log_probs: zeros.clone(), entropies: zeros, finish_reason: FinishReason::Eos };
+        (reply_to(&mut builder, completion), builder.finish().0)
+    };
+    let (reply, readable) = play("<｜tool▁call▁begin｜>function<｜tool▁sep｜>look\n```json\n{}\n```");
+    assert_eq!(reply.extra["tool_calls"][0]["function"]["name"], "look");
+    let (reply, unreadable) = play(&format!("So <tool_call>\n{{look\x1b[2J{}", "!".repeat(400)));
+    assert!(reply.extra.is_empty());
+
+    let mut health = Health::default();
+    assert_eq!(health.unreadable_calls(1, &[group(vec![readable.clone()], &[0.0])]), None);
+    let groups = [group(vec![readable, unreadable.clone(), unreadable], &[0.0; 3])];
+    let warning = health.unreadable_calls(2, &groups).unwrap();
+    assert!(warning.contains(r"<tool_call>\n{look\u{1b}[2J!") && warning.matches('!').count() < 300, "{warning}");
+    assert_eq!(health.unreadable_calls(3, &groups), None);
+
+    let rewards = one_reward();
+    let metrics =
+        Metrics::of_groups(&groups, &[vec![0.0; 3]], &Accounting::within([], &rewards), &EvalSettings::default());
+    assert_eq!(metrics.into_values()["completions/unreadable_calls"], 2.0);
+}
+
+#[test]
 fn tools_reach_the_model_and_its_calls_the_environment() {
     let folder = tempfile::tempdir().unwrap();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama")).unwrap() {

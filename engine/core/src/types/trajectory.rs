@@ -33,6 +33,8 @@ pub(crate) struct Trajectory {
     pub text: String,
     /// The environment's first observation, which replaces the task's prompt.
     pub opening: Option<Prompt>,
+    /// For each reply that looks like a tool call and cannot be read as one, the start of that call.
+    pub unreadable_calls: Vec<String>,
 }
 
 /// One context of the model.

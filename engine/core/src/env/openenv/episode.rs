@@ -23,6 +23,7 @@ pub(super) struct RemoteEpisode<'a> {
     scope: Value,
     /// How many steps were answered with a null reward.
     null_rewards: u32,
+    has_tools: bool,
 }
 
 impl Remote {
@@ -36,7 +37,7 @@ impl Remote {
 
 impl<'a> RemoteEpisode<'a> {
     pub fn new(remote: &'a Remote, seed: u64, translator: Option<Translator>) -> Self {
-        Self { remote, seed, translator, connection: None, scope: Value::Null, null_rewards: 0 }
+        Self { remote, seed, translator, connection: None, scope: Value::Null, null_rewards: 0, has_tools: false }
     }
 
     fn remember(&mut self, answer: &StepResponse) {
@@ -59,7 +60,12 @@ impl<'a> RemoteEpisode<'a> {
     fn play(&mut self, connection: &mut Connection, reply: &Message, stop: StopReason) -> Result<Turn, SessionError> {
         let settings = self.remote.settings();
         let (action, acted) = match &mut self.translator {
-            None => (mapping::action(settings, reply, &self.scope)?, Turn::new([])),
+            None => {
+                // A server refuses a field that it does not know, and one that offers no tools may not know this one.
+                // Calls with no text come from `engine play`, where they are all that there is to send.
+                let calls = reply.extra.get("tool_calls").filter(|_| self.has_tools || reply.content.is_empty());
+                (mapping::action(settings, &reply.content, calls, &self.scope)?, Turn::new([]))
+            }
             Some(translator) => match translator.act(reply, stop)? {
                 ControlFlow::Continue(translated) => translated,
                 ControlFlow::Break(last) => return Ok(last),
@@ -106,6 +112,7 @@ impl Environment for RemoteEpisode<'_> {
             None => mapping::opening(settings, &self.scope)?,
         };
         self.connection = Some(connection);
+        self.has_tools = !opening.tools.is_empty();
         Ok(opening)
     }
 

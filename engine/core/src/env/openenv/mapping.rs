@@ -92,8 +92,12 @@ pub(super) fn metrics(settings: &OpenEnvSettings, answer: &StepResponse) -> Vec<
     found.into_iter().filter_map(|(name, value)| Some((name, number(&value)?))).collect()
 }
 
-pub(super) fn action(settings: &OpenEnvSettings, message: &Message, scope: &Value) -> Result<Value, SessionError> {
-    let reply = message.content.as_str();
+pub(super) fn action(
+    settings: &OpenEnvSettings,
+    reply: &str,
+    calls: Option<&Value>,
+    scope: &Value,
+) -> Result<Value, SessionError> {
     let reply = match &settings.reply_after {
         Some(marker) => reply.split_once(marker).map_or(reply, |(_, after)| after).trim(),
         None => reply,
@@ -103,7 +107,7 @@ pub(super) fn action(settings: &OpenEnvSettings, message: &Message, scope: &Valu
     let mut action = match (&settings.action, settings.reply_is_json) {
         (Some(template), _) => fill(&json!(template), &scope)?,
         (None, true) => json!({}),
-        (None, false) => match message.extra.get("tool_calls") {
+        (None, false) => match calls {
             Some(calls) => json!({"message": reply, "tool_calls": calls}),
             None => json!({"message": reply}),
         },

@@ -54,6 +54,16 @@ fn chat(text: &str) -> Prompt {
 }
 
 #[test]
+fn a_server_that_offers_no_tools_is_sent_no_calls() {
+    let server = Server::start("server.py");
+    let remote = connect(&server.url(), "").unwrap();
+    let mut reply = Message::new("assistant", "<function=f>{}</function>");
+    reply.extra.insert("tool_calls".into(), json!([{"function": {"name": "f", "arguments": {}}}]));
+    let with_calls = begin(&remote, 0).unwrap().0.step(&reply, StopReason::Stop).unwrap();
+    assert_eq!(with_calls.messages, first_turn(&remote, &reply.content).unwrap().messages);
+}
+
+#[test]
 fn episodes_queue_for_the_real_servers_only_session() {
     let server = Server::start("server.py");
     let remote = connect(&server.url(), "retries = 0\nreset.word = 'z'").unwrap();

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 use tokenizers::normalizer::Range;
-use tokenizers::{Model, OffsetType, PreTokenizer};
+use tokenizers::{Model, OffsetType, PreTokenizer, PreTokenizerWrapper};
 
 /// A noncharacter, which no token holds. In escaped text it is only ever next to a break, or part of one.
 const RESERVED: char = '\u{fdd0}';
@@ -79,6 +79,17 @@ pub(super) fn encode(tokenizer: &tokenizers::Tokenizer, escaped: &str, place: Pl
     pieces.normalize(|piece| if piece.get().contains(BREAK) { piece.replace(BREAK, "") } else { Ok(()) })?;
     if let Some(splitter) = tokenizer.get_pre_tokenizer() {
         splitter.pre_tokenize(&mut pieces)?;
+    }
+    if let Some(PreTokenizerWrapper::Metaspace(spaces)) = tokenizer.get_pre_tokenizer()
+        && place == Place::Continuation
+        && !escaped.starts_with([' ', spaces.get_replacement()])
+    {
+        // It may put a space before every piece, and not only before the text's first.
+        let mark = spaces.get_replacement();
+        pieces.split(|index, piece| {
+            let is_marked = index == 0 && piece.get().starts_with(mark);
+            Ok(if is_marked { piece.slice(Range::Normalized(mark.len_utf8()..)) } else { Some(piece) })
+        })?;
     }
     pieces.tokenize(|piece| tokenizer.get_model().tokenize(piece.get()))?;
     let encoding = pieces.into_encoding(None, 0, OffsetType::None)?;

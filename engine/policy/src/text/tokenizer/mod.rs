@@ -1,5 +1,6 @@
 //! Text to token ids and back, by the model's own files.
 
+mod classes;
 mod escape;
 mod long;
 mod replies;
@@ -9,20 +10,18 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use classes::split_as_class_does;
 use escape::Spellings;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use tokenizers::SplitDelimiterBehavior;
-use tokenizers::normalizers::NFC;
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::sequence::Sequence;
-use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use serde_json::{Map, Value, json};
+pub use turns::ChatHeader;
 
 use crate::error::{Error, Result};
 use crate::io::model_files::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFiles, PROCESSOR_TEMPLATE, SPECIAL_TOKENS, TOKENIZER,
     TOKENIZER_CONFIG,
 };
+use crate::text::template::source::TemplateSource;
 use crate::text::template::{ChatTemplate, Reply};
 
 /// A conversation, ready for the assistant's reply.
@@ -60,11 +59,12 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None).map_err(|error| Error::malformed(&path, error))?;
 
         let settings: Map<String, Value> = files.json_or_default(TOKENIZER_CONFIG)?;
-        split_as_class_does(&mut inner, &settings).map_err(|error| Error::malformed(&path, error))?;
+        let config = files.json_or_default(CONFIG)?;
+        split_as_class_does(&mut inner, &config, &settings).map_err(|error| Error::malformed(&path, error))?;
         let mut special_tokens = named_tokens(&files.json_or_default(SPECIAL_TOKENS)?);
         special_tokens.extend(named_tokens(&settings));
 
-        let source = template_source(files, &settings)?;
+        let source = TemplateSource::find(files, &settings)?;
         let has_template = source.is_some();
         let template = match source {
             Some(source) => ChatTemplate::new(&source, &special_tokens)
@@ -91,7 +91,7 @@ impl Tokenizer {
 
     /// Whether the model has a chat template, from its smallest files alone.
     pub fn is_for_chats(files: &ModelFiles) -> Result<bool> {
-        Ok(template_source(files, &files.json_or_default(TOKENIZER_CONFIG)?)?.is_some())
+        Ok(TemplateSource::find(files, &files.json_or_default(TOKENIZER_CONFIG)?)?.is_some())
     }
 
     /// Of a text with far more than `limit` tokens, only the end is tokenised. That gives more than `limit` ids.
@@ -194,12 +194,24 @@ impl Tokenizer {
     /// Writes the files that transformers' `AutoTokenizer` loads.
     pub fn save(&self, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder).map_err(Error::io(folder))?;
-        let optional = [TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, PROCESSOR_TEMPLATE];
+        // Not `fs::copy`, which would carry over a read-only mode and so fail the next save.
+        let write =
+            |file: &str, bytes: &[u8]| fs::write(folder.join(file), bytes).map_err(Error::io(&folder.join(file)));
+        let mut optional = vec![SPECIAL_TOKENS];
+        let mut settings = self.files.json_or_default(TOKENIZER_CONFIG)?;
+        if let Some(TemplateSource { default, tool_use: Some(tool_use) }) =
+            TemplateSource::find(&self.files, &settings)?
+        {
+            // As files, named templates would need a subfolder, and checkpoints and uploads have none.
+            let named = json!([{"name": "default", "template": default}, {"name": "tool_use", "template": tool_use}]);
+            settings.insert("chat_template".into(), named);
+            write(TOKENIZER_CONFIG, format!("{:#}\n", Value::Object(settings)).as_bytes())?;
+        } else {
+            optional.extend([TOKENIZER_CONFIG, CHAT_TEMPLATE, PROCESSOR_TEMPLATE]);
+        }
         for file in optional.into_iter().filter(|file| self.files.find(file).is_some()).chain([TOKENIZER]) {
             let from = self.files.path(file);
-            let to = folder.join(file);
-            // Not `fs::copy`, which would carry over a read-only mode and so fail the next save.
-            fs::write(&to, fs::read(&from).map_err(Error::io(&from))?).map_err(Error::io(&to))?;
+            write(file, &fs::read(&from).map_err(Error::io(&from))?)?;
         }
         Ok(())
     }
@@ -230,45 +242,10 @@ enum Ids {
     Many(Vec<u32>),
 }
 
-const QWEN_WORDS: &str =
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-
-/// transformers 5 gives these classes their own way to split text, whatever tokenizer.json says, and an adapter
-/// should be trained on the ids that it will be used with. In SmolLM2 it changes white space before a digit.
-fn split_as_class_does(tokenizer: &mut tokenizers::Tokenizer, settings: &Map<String, Value>) -> tokenizers::Result<()> {
-    let bytes = ByteLevel::default().add_prefix_space(settings.get("add_prefix_space") == Some(&Value::Bool(true)));
-    match settings.get("tokenizer_class").and_then(Value::as_str) {
-        Some("GPT2Tokenizer" | "GPT2TokenizerFast") => {
-            tokenizer.with_pre_tokenizer(Some(bytes));
-        }
-        Some("Qwen2Tokenizer" | "Qwen2TokenizerFast") => {
-            let words = Split::new(SplitPattern::Regex(QWEN_WORDS.into()), SplitDelimiterBehavior::Isolated, false)?;
-            tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.use_regex(false).into()])));
-            tokenizer.with_normalizer(Some(NFC))?;
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
 /// `bos_token` and its like, each of which is saved as a string or as an object with a `content`.
 fn named_tokens(settings: &Map<String, Value>) -> BTreeMap<String, String> {
     let tokens = settings.iter().filter(|(key, _)| key.ends_with("_token"));
     tokens
         .filter_map(|(key, token)| Some((key.clone(), token.get("content").unwrap_or(token).as_str()?.into())))
         .collect()
-}
-
-/// The template's own file wins over the processor's, and that over the tokenizer's settings. Those two hold
-/// one template or a list of named ones.
-fn template_source(files: &ModelFiles, settings: &Map<String, Value>) -> Result<Option<String>> {
-    if let Some(path) = files.find(CHAT_TEMPLATE) {
-        return fs::read_to_string(&path).map(Some).map_err(Error::io(&path));
-    }
-    let processor: Map<String, Value> = files.json_or_default(PROCESSOR_TEMPLATE)?;
-    let source = match processor.get("chat_template").or(settings.get("chat_template")) {
-        Some(Value::Array(named)) => named.iter().find(|entry| entry["name"] == "default").map(|one| &one["template"]),
-        single => single,
-    };
-    Ok(source.and_then(Value::as_str).map(str::to_owned))
 }

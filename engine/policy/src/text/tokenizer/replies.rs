@@ -30,7 +30,7 @@ impl Tokenizer {
     pub fn encode_reply(&self, message: &Value) -> Result<Vec<u32>> {
         let message = self.spellings_in_replies().escape_json(message);
         let content = message["content"].as_str().unwrap_or_default();
-        let prompt = self.render(&[question()], &[], Reply::New)?;
+        let prompt = self.render(&[question()], &self.tools_for(&message)?, Reply::New)?;
         let prefill = self.template()?.prefill(&prompt);
         // Llama 3 writes a call in place of the content, and a call is read only as it writes it.
         let may_be_replaced = !calls(&message).is_empty() && !content.contains(THINK.1);
@@ -65,7 +65,17 @@ impl Tokenizer {
     }
 
     fn render_answered(&self, message: &Value) -> Result<String> {
-        self.template()?.render_finished(&[question(), message.clone()]).map_err(Self::refused)
+        let tools = self.tools_for(message)?;
+        self.template()?.render_finished(&[question(), message.clone()], &tools).map_err(Self::refused)
+    }
+
+    /// A dummy tool, if only the template for chats with tools would write the message's calls.
+    fn tools_for(&self, message: &Value) -> Result<Vec<Value>> {
+        if calls(message).is_empty() || !self.template()?.has_tool_use() {
+            return Ok(Vec::new());
+        }
+        let parameters = json!({"type": "object", "properties": {}, "required": []});
+        Ok(vec![json!({"type": "function", "function": {"name": "f", "description": "", "parameters": parameters}})])
     }
 
     /// Sampling ends at the first EOS, and without one it would never end.

@@ -66,6 +66,30 @@ fn the_date_is_fixed_unless_an_argument_gives_one() {
 }
 
 #[test]
+fn values_are_written_and_tested_as_in_python() {
+    let floats = json!([1e-7, 0.0001, 0.00001, 1.0, 1e15, 1e16, -1.5e300, 7]);
+    let record = json!({"b": "it's <é>", "a": [true, null, {}], "c": 2.5e-5});
+    for (expression, value, expected) in [
+        ("x | tojson", &floats, "[1e-07, 0.0001, 1e-05, 1.0, 1000000000000000.0, 1e+16, -1.5e+300, 7]"),
+        ("x[0]", &floats, "1e-07"),
+        ("x[5] | string", &floats, "1e+16"),
+        ("x | string", &record, r#"{'b': "it's <é>", 'a': [True, None, {}], 'c': 2.5e-05}"#),
+        ("x | tojson", &record, r#"{"b": "it's <é>", "a": [true, null, {}], "c": 2.5e-05}"#),
+        (
+            "x | tojson(sort_keys=true, separators=(',', ':'))",
+            &record,
+            r#"{"a":[true,null,{}],"b":"it's <é>","c":2.5e-05}"#,
+        ),
+        ("{1: x.a} | tojson(indent=1)", &record, "{\n \"1\": [\n  true,\n  null,\n  {}\n ]\n}"),
+        ("[tools is iterable, tools is none, x is iterable, x.b is iterable]", &record, "[False, True, True, True]"),
+        ("[x is sequence, x.b is sequence, x.c is sequence]", &record, "[True, True, False]"),
+    ] {
+        let tokenizer = with(&format!("{{{{ {expression} }}}}"), json!({"x": value})).unwrap();
+        assert_eq!(rendered(&tokenizer), expected, "{expression}");
+    }
+}
+
+#[test]
 fn a_processors_template_ranks_between_the_other_two_and_is_saved() {
     let copy = copy_of("ragged-llama");
     let saved = TempDir::new().unwrap();

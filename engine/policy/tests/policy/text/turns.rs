@@ -101,7 +101,8 @@ fn a_token_that_frames_a_turn_is_guarded_though_not_marked_special() {
 fn a_continuation_gets_no_leading_space() {
     let first = json!({"type": "Metaspace", "replacement": "Ġ", "prepend_scheme": "first", "split": false});
     let prepend = json!({"type": "Prepend", "prepend": " "});
-    for changes in [json!({"pre_tokenizer": first}), json!({"normalizer": prepend})] {
+    let always = json!({"type": "Metaspace", "replacement": "Ġ", "prepend_scheme": "always", "split": false});
+    for changes in [json!({"pre_tokenizer": first}), json!({"pre_tokenizer": always}), json!({"normalizer": prepend})] {
         let tokenizer = edited("tiny-llama", "tokenizer.json", changes);
         assert_eq!(tokenizer.decode(&tokenizer.open_text("hello").unwrap()[1..]).unwrap(), " hello");
         assert_eq!(tokenizer.decode(&tokenizer.continue_text("hello").unwrap()).unwrap(), "hello");
@@ -115,6 +116,11 @@ fn tools_are_rendered_or_refused() {
     let tokenizer = with_template(REWRITING);
     assert_mentions(shown(&tokenizer, &tokenizer.open_chat(&chat, &tools).unwrap().ids), &[r#"{"name": "look"}"#]);
     assert_refused(load("tiny-llama").open_chat(&chat, &tools), &["tools", "ignores"]);
+
+    let described =
+        |system: &str| load("tiny-llama").open_chat(&[says("system", system), says("user", "look")], &tools);
+    assert!(described("To see, reply [look()].").is_ok());
+    assert_refused(described("You are good-looking."), &["ignores", "system message"]);
 }
 
 #[test]

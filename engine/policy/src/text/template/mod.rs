@@ -1,17 +1,21 @@
 //! Renders a model's chat template as transformers does.
 
-use std::collections::BTreeMap;
-use std::io;
+mod call_ids;
+mod python;
+pub(crate) mod source;
 
+use std::collections::BTreeMap;
+
+use call_ids::with_call_ids;
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
+use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, context};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 use serde_json::{Map, Value, json};
+use source::TemplateSource;
 
-const NAME: &str = "chat_template";
+const DEFAULT: &str = "chat_template";
+const TOOL_USE: &str = "tool_use";
 /// What [`ChatTemplate::render`] sets.
 const RENDER_VARIABLES: [&str; 4] = ["messages", "add_generation_prompt", "tools", "documents"];
 
@@ -32,21 +36,21 @@ pub(crate) struct ChatTemplate {
 
 impl ChatTemplate {
     /// `special_tokens` maps names such as `bos_token` to their text.
-    pub fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self, Error> {
+    pub fn new(source: &TemplateSource, special_tokens: &BTreeMap<String, String>) -> Result<Self, Error> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_debug(false);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        // Unlike here, Python's `None` is not iterable, and templates test `tools` that way.
-        environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
-        environment.add_filter("tojson", to_json);
+        python::install(&mut environment);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
         environment.add_function("strftime_now", fixed_date);
         for (name, text) in special_tokens {
             environment.add_global(name.clone(), text.clone());
         }
-        // Jinja reads any line ending in a template as a line feed.
-        environment.add_template_owned(NAME, without_generation_tags(&source.replace("\r\n", "\n")))?;
+        for (name, text) in [(DEFAULT, Some(&source.default)), (TOOL_USE, source.tool_use.as_ref())] {
+            let Some(text) = text else { continue };
+            // Jinja reads any line ending in a template as a line feed.
+            environment.add_template_owned(name, without_generation_tags(&text.replace("\r\n", "\n")))?;
+        }
         Ok(Self::of(environment))
     }
 
@@ -63,8 +67,8 @@ impl ChatTemplate {
             if RENDER_VARIABLES.contains(&name.as_str()) || environment.globals().any(|(taken, _)| taken == name) {
                 return Err(format!("{name:?} is a reserved name, which the engine sets itself. Remove it"));
             }
-            let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
-            if !template.source().split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name) {
+            let mentions = |source: &str| source.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it == name);
+            if !environment.templates().any(|(_, template)| mentions(template.source())) {
                 return Err(format!("its chat template does not use {name:?}. Check the spelling, or remove it"));
             }
             environment.add_global(name, minijinja::Value::from(Serde(&value)));
@@ -78,8 +82,8 @@ impl ChatTemplate {
     }
 
     /// The conversation, with the end of its last turn and no more.
-    pub fn render_finished(&self, messages: &[Value]) -> Result<String, Error> {
-        self.render_for(messages, &[], Reply::Continued)
+    pub fn render_finished(&self, messages: &[Value], tools: &[Value]) -> Result<String, Error> {
+        self.render_for(messages, tools, Reply::Continued)
     }
 
     /// The conversation up to the end of its last message's text, as transformers' `continue_final_message` has it.
@@ -101,14 +105,23 @@ impl ChatTemplate {
         }
     }
 
+    /// Whether a chat with tools has a template of its own.
+    pub fn has_tool_use(&self) -> bool {
+        self.environment.get_template(TOOL_USE).is_ok()
+    }
+
     fn render_for(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<String, Error> {
-        let variables = context! {
-            messages => Serde(messages),
-            add_generation_prompt => reply == Reply::New,
-            tools => Serde((!tools.is_empty()).then_some(tools)),
-            documents => (),
+        let name = if !tools.is_empty() && self.has_tool_use() { TOOL_USE } else { DEFAULT };
+        let template = self.environment.get_template(name)?;
+        let render = |messages: &[Value]| {
+            template.render(context! {
+                messages => Serde(messages),
+                add_generation_prompt => reply == Reply::New,
+                tools => Serde((!tools.is_empty()).then_some(tools)),
+                documents => (),
+            })
         };
-        self.environment.get_template(NAME)?.render(variables)
+        render(messages).or_else(|error| render(&with_call_ids(messages).ok_or(error)?))
     }
 
     /// The end of a rendered prompt that is already part of the reply, such as an opened think tag.
@@ -119,12 +132,15 @@ impl ChatTemplate {
     /// Whatever the generation prompt has beyond the text that leads up to an earlier reply.
     fn find_prefill(&self) -> Option<String> {
         const REPLY: &str = "An-earlier-reply";
+        const THINK: &str = "<think>";
         let question = json!({"role": "user", "content": "Hello"});
         let prompt = self.render(std::slice::from_ref(&question), &[]).ok()?;
         let history =
             self.render(&[question.clone(), json!({"role": "assistant", "content": REPLY}), question], &[]).ok()?;
         let (lead_up, _) = history.split_once(REPLY)?;
-        prompt.strip_prefix(lead_up).map(str::to_owned)
+        // Where earlier replies keep their think blocks, the prompt ends within what leads up to one.
+        let opened = || prompt.rfind(THINK).map(|at| &prompt[at..]).filter(|end| end.trim_end() == THINK);
+        prompt.strip_prefix(lead_up).or_else(opened).map(str::to_owned)
     }
 }
 
@@ -153,39 +169,4 @@ fn fixed_date(format: &str) -> Result<String, Error> {
 
 fn invalid(reason: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, reason.to_string())
-}
-
-/// Python's `json.dumps`. The stock filter escapes `<`, `&` and `'` for HTML, which would change the tokens.
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
-    let indent: Option<usize> = options.get("indent")?;
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("tojson(ensure_ascii=true) is not supported"));
-    }
-    options.assert_all_used()?;
-    let mut text = Vec::new();
-    match indent.map(|width| b" ".repeat(width)) {
-        Some(indent) => {
-            value.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(&indent)))
-        }
-        None => value.serialize(&mut Serializer::with_formatter(&mut text, Spaced)),
-    }
-    .map_err(invalid)?;
-    String::from_utf8(text).map_err(invalid)
-}
-
-/// One line, with a space after each comma and colon.
-struct Spaced;
-
-impl Formatter for Spaced {
-    fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        if first { Ok(()) } else { writer.write_all(b", ") }
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(writer, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(b": ")
-    }
 }
