@@ -60,7 +60,9 @@ def byte_level() -> Any:
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(r"\d{1,3}"), "isolated"), bytes_only])
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=330, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=330, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator([*CORPUS, *["x\u0301"] * 9], trainer)
     return json.loads(tokenizer.to_str())
 
@@ -78,7 +80,9 @@ def main() -> None:
             tokenizer = AutoTokenizer.from_pretrained(folder)
         ids = [tokenizer.encode(text) for text in TEXTS]
         decoded = [tokenizer.decode(one) for one in ids]
-        cases.append({"tokenizer": name, "model_type": model_type, "settings": settings, "ids": ids, "decoded": decoded})
+        cases.append(
+            {"tokenizer": name, "model_type": model_type, "settings": settings, "ids": ids, "decoded": decoded}
+        )
         print(model_type, named_class, flags, "->", type(tokenizer).__name__, [len(one) for one in ids])
     OUT.write_text(json.dumps({"tokenizers": tokenizers, "texts": TEXTS, "cases": cases}, ensure_ascii=False) + "\n")
 
