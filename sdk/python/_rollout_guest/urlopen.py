@@ -46,22 +46,28 @@ class _PatchOnImport:
         self.patch(module)
 
 
+def _no_answer(expected: Any) -> Any:
+    class NoAnswer(Failure, expected):  # type: ignore[misc]
+        """Code that expects the library's own error catches it, and uncaught it keeps its kind."""
+
+        def __init__(self, failure: Failure) -> None:
+            expected.__init__(self, failure.message)
+            self.kind = failure.kind
+            self.message = failure.message
+
+    return NoAnswer
+
+
 def _patch_urllib(urllib: Any) -> None:
     """It changes the handlers' classes, so that an opener which the plugin has already built works too."""
 
-    class NoAnswer(Failure, urllib.URLError):  # type: ignore[misc]
-        """Code that expects a `URLError` catches it, and uncaught it keeps its kind."""
-
-        def __init__(self, failure: Failure) -> None:
-            urllib.URLError.__init__(self, failure.message)
-            self.kind = failure.kind
-            self.message = failure.message
+    no_answer = _no_answer(urllib.URLError)
 
     def http_open(handler: Any, request: Any) -> Any:
         try:
             return _send(request.get_method(), request.full_url, request.header_items(), request.data, request.timeout)
         except Failure as failure:
-            raise NoAnswer(failure) from None
+            raise no_answer(failure) from None
 
     refuse = urllib.UnknownHandler.unknown_open
 
@@ -78,13 +84,9 @@ def _patch_urllib(urllib: Any) -> None:
 
 
 def _patch_requests(adapters: Any) -> None:
-    class NoAnswer(Failure, adapters.ConnectionError):  # type: ignore[misc]
-        def __init__(self, failure: Failure) -> None:
-            adapters.ConnectionError.__init__(self, failure.message)
-            self.kind = failure.kind
-            self.message = failure.message
+    no_answer = _no_answer(adapters.ConnectionError)
 
-    class TimedOut(NoAnswer, adapters.ReadTimeout):  # type: ignore[misc]
+    class TimedOut(no_answer, adapters.ReadTimeout):  # type: ignore[misc, valid-type]
         pass
 
     def send(adapter: Any, request: Any, timeout: Any = None, **unused: object) -> Any:
@@ -94,7 +96,7 @@ def _patch_requests(adapters: Any) -> None:
         try:
             sent = _send(request.method, request.url, headers, request.body, total)
         except Failure as failure:
-            raise (TimedOut if "timed out" in failure.message else NoAnswer)(failure) from None
+            raise (TimedOut if "timed out" in failure.message else no_answer)(failure) from None
         # requests reads cookies from here.
         sent.msg = sent.headers
         raw = sys.modules["urllib3"].HTTPResponse(

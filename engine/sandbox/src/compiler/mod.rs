@@ -7,7 +7,7 @@ mod cache;
 mod child;
 mod cost;
 
-use std::{fs, thread};
+use std::{borrow::Cow, fs, path::PathBuf, thread};
 
 use cache::Cache;
 use wasmtime::{Config, Engine, Module, component::Component};
@@ -119,29 +119,30 @@ impl Compiler {
 }
 
 impl Code {
-    #[allow(unsafe_code)]
     pub fn load(&self, engine: &Engine) -> wasmtime::Result<Component> {
-        // SAFETY: `compile_here` made the code, in this process or in a child. The checksum shows that a cached file
-        // is as it was stored, and no entry is changed in place.
-        unsafe {
-            match &self.0 {
-                // A file on a `noexec` mount cannot be run where it lies.
-                Place::Cache(entry) => Component::deserialize_file(engine, entry.path())
-                    .or_else(|_| Component::deserialize(engine, fs::read(entry.path())?)),
-                Place::Memory(code) => Component::deserialize(engine, code),
-            }
-        }
+        self.deserialize(engine, Component::deserialize_file, Component::deserialize)
     }
 
     /// For what `compile_image` gave.
-    #[allow(unsafe_code)]
     pub fn load_image(&self, engine: &Engine) -> wasmtime::Result<Module> {
-        // SAFETY: as in `load`.
+        self.deserialize(engine, Module::deserialize_file, Module::deserialize)
+    }
+
+    #[allow(unsafe_code)]
+    fn deserialize<'a, T>(
+        &'a self,
+        engine: &Engine,
+        from_file: unsafe fn(&Engine, PathBuf) -> wasmtime::Result<T>,
+        from_bytes: unsafe fn(&Engine, Cow<'a, [u8]>) -> wasmtime::Result<T>,
+    ) -> wasmtime::Result<T> {
+        // SAFETY: `Compiler` made the code, in this process or in a child. The checksum shows that a cached file is as
+        // it was stored, and no entry is changed in place.
         unsafe {
             match &self.0 {
-                Place::Cache(entry) => Module::deserialize_file(engine, entry.path())
-                    .or_else(|_| Module::deserialize(engine, fs::read(entry.path())?)),
-                Place::Memory(code) => Module::deserialize(engine, code),
+                // A file on a `noexec` mount cannot be run where it lies.
+                Place::Cache(entry) => from_file(engine, entry.path().to_owned())
+                    .or_else(|_| from_bytes(engine, fs::read(entry.path())?.into())),
+                Place::Memory(code) => from_bytes(engine, code.into()),
             }
         }
     }
