@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
-from .changes import Changes
+from .changes import Changes, is_random
 from .own_modules import OwnModule, OwnModules
 from .statements import Statement
 from .syntax import Import
@@ -18,15 +18,20 @@ def configuring(own: OwnModule, needed: Sequence[Statement], modules: OwnModules
         if spec is None or spec.origin is None or os.path.normpath(spec.origin) == own.file:
             continue
         try:
-            changes = Changes(ast.parse(spec.loader.get_data(spec.origin)).body)  # type: ignore[union-attr]
+            changes = Changes(ast.parse(spec.loader.get_data(spec.origin)).body, modules.neighbours)  # type: ignore[union-attr]
         except SyntaxError:
             # Importing it says so.
             continue
         bound = [names for each in own.statements.all for module, names in _imports(each.node) if module == name]
         in_its_terms = _InTermsOf({here: there for here, there in bound})
         for each in own.statements.all:
-            if any(not it.startswith(".") for it in changes.made_by(in_its_terms.visit(deepcopy(each.node))) if it):
+            made = changes.made_by(ast.fix_missing_locations(in_its_terms.visit(deepcopy(each.node))))
+            if any(it and not (doubt or it.startswith(".") or is_random(it)) for it, doubt in made):
                 yield each
+        # As `library.register(TABLE)` does, which only the importer's own names explain.
+        for here, there in bound:
+            if there not in changes.origins.definitions:
+                yield from own.statements.changing(here)
 
 
 def _imports(node: ast.stmt) -> Iterator[tuple[str, tuple[str, str | None]]]:

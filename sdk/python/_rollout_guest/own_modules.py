@@ -11,8 +11,10 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from types import ModuleType
 
-from . import lacks
-from .statements import Statement, Statements
+from . import BuildError, lacks
+from .changes import is_random
+from .neighbours import Neighbours
+from .statements import Obstacle, Statement, Statements
 from .syntax import Definition, Import, expects_import_error, imported_package, last_name, names_in, root_name
 from .training_script import is_training_script, without_training
 
@@ -26,7 +28,7 @@ class Blocked(ImportError):
 
 
 class OwnModule:
-    def __init__(self, module: ModuleType, source: str, file: str) -> None:
+    def __init__(self, module: ModuleType, source: str, file: str, neighbours: Neighbours) -> None:
         self.module = module
         self.file = file
         tree = ast.parse(source, file)
@@ -34,17 +36,27 @@ class OwnModule:
         self._names_in_text = names_in(tree)
         tries = [node for node in ast.walk(tree) if isinstance(node, ast.Try) and expects_import_error(node)]
         self.guarded_lines = {each.lineno for node in tries for each in node.body}
-        self.script = without_training(tree, file) if is_training_script(tree) else None
-        self.statements = Statements(self.script.statements if self.script else tree.body, file)
+        self.script = without_training(tree, file, neighbours) if is_training_script(tree) else None
+        self.statements = self.script.statements if self.script else Statements(tree.body, file, neighbours)
         self.faults: dict[Statement, BaseException] = {}
         self.lacks: dict[Statement, list[str]] = {}
         """What each statement reached for that the sandbox lacks, even if it then did without."""
         self._tried: set[Statement] = set()
 
+    @property
+    def may_differ(self) -> bool:
+        """Whether its values may be other than in CPython, since a statement was left out, failed or did without."""
+        return bool(self.script or self.faults or any(self.lacks.values()))
+
     def start(self, is_own: Callable[[str], bool]) -> None:
         """Runs a module whole. Of a script, the statements run once something asks for the names that they bind."""
         statements = self.statements.all
         self.run(self._setting_up(is_own) if self.script else statements)
+        if self.script:
+            # A seed runs again in its place, if a draw that follows it is needed.
+            self._tried -= {
+                each for each in self._tried if any(map(is_random, self.statements.changed_by.get(each, ())))
+            }
         if self.script or self.faults:
             vars(self.module).setdefault("__getattr__", self._get_missing)
 
@@ -77,6 +89,9 @@ class OwnModule:
             if each in self._tried:
                 continue
             self._tried.add(each)
+            if isinstance(each, Obstacle):
+                self.faults[each] = BuildError(each.message)
+                continue
             if self.faults and self.faults.keys() & self.statements.needed_for(each.reads_now, before=each):
                 self.faults[each] = Blocked(f"line {each.node.lineno} of {self.file} did not run")
                 continue
@@ -103,6 +118,17 @@ class OwnModules:
         self.folders = folders
         self.files = files
         self.loaded: dict[str, OwnModule] = {}
+        self.neighbours = Neighbours(self._source_of)
+
+    def _source_of(self, name: str) -> bytes | None:
+        # A file of the author's does not hide a module that is built in, or was imported before it.
+        is_hidden = name in sys.modules and name in sys.stdlib_module_names
+        # Looking for a module is no reach of the author's.
+        with lacks.collected():
+            spec = None if is_hidden else self.find_spec(name)
+        if spec is None:
+            return None
+        return spec.loader.get_data(spec.loader.path) if isinstance(spec.loader, _Loader) else b""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         for stem in (os.path.join(folder, *name.split(".")) for folder in self.folders):
@@ -134,7 +160,7 @@ class _Loader(SourceFileLoader):
         # With no time, the entry is never checked against the file, which may since have been edited.
         linecache.cache[self.path] = (len(source), None, source.splitlines(keepends=True), self.path)
         lacks.own_files.add(self.path)
-        own = self.modules.loaded[module.__name__] = OwnModule(module, source, self.path)
+        own = self.modules.loaded[module.__name__] = OwnModule(module, source, self.path, self.modules.neighbours)
         own.start(lambda name: self.modules.find_spec(name) is not None)
         failed = [each for each in own.faults.values() if isinstance(each, ImportError)]
         # The importer has its own way to do without this module.

@@ -5,12 +5,15 @@ import __future__
 import ast
 import builtins
 import dis
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from types import CodeType
 
-from .changes import Changes, variable
-from .syntax import Definition, Function, last_name, run_at_once
+from . import libraries
+from .changes import EVERYTHING, Change, Changes, draw_from, seed_of, variable
+from .neighbours import Neighbours
+from .syntax import Definition, Function, Import, imported_package, is_main_guard, last_name, parsed, run_at_once
 
 _LOADS = {"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _STORES = {"STORE_NAME", "STORE_GLOBAL"}
@@ -39,8 +42,23 @@ class Statement:
         return isinstance(self.node, ast.Assign | ast.ClassDef | ast.ImportFrom | Function)
 
 
+class Obstacle(Statement):
+    """Stands for a statement of a script that may change what a reward uses, and that is not safe to run."""
+
+    def __init__(self, original: Statement, name: str, call: ast.Call, file: str) -> None:
+        super().__init__(parsed("pass", original.node), original.position, file, 0)
+        self.original = original
+        self.message = (
+            f"{os.path.basename(file)}, line {original.node.lineno}, may change `{name}`, which the rewards use, in "
+            f"`{ast.unparse(call.func)}`. The engine does not run it, since it may load a model, train or save. "
+            "Hand it a `copy.deepcopy`, or move the rewards to a file with no trainer"
+        )
+
+
 class Statements:
-    def __init__(self, nodes: Sequence[ast.stmt], file: str) -> None:
+    def __init__(self, nodes: Sequence[ast.stmt], file: str, neighbours: Neighbours, is_script: bool = False) -> None:
+        self._file, self._neighbours, self._is_script = file, neighbours, is_script
+        self._stand_ins: dict[tuple[Statement, str], Statement] = {}
         flags = 0
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and node.module == "__future__":
@@ -58,41 +76,103 @@ class Statements:
                 each.reads_later |= defined
             if isinstance(each.node, ast.ImportFrom) and each.node.names[0].name == "*":
                 each.binds = unbound - vars(builtins).keys()
+            # As in `try: from fast import *`, which is there to replace what the file defines.
+            elif any(isinstance(node, ast.alias) and node.name == "*" for node in run_at_once(each.node)):
+                each.binds |= (unbound - vars(builtins).keys()) | defined
 
     def needed_for(self, names: Iterable[str], before: Statement | None = None) -> list[Statement]:
         """The statements that give these names their values, and all that those depend on, in the file's order."""
-        end = len(self.all)
-        pending = [(name, end if before is None else before.position) for name in names]
+        needed = self._closure(names, len(self.all) if before is None else before.position, doubts=True)
+        needed -= {each for each in needed if isinstance(each, Obstacle) and each.original in needed}
+        return sorted(needed, key=lambda each: each.position)
+
+    def _closure(self, names: Iterable[str], before: int, doubts: bool) -> set[Statement]:
+        pending = [(name, before) for name in names]
         asked = set(pending)
         needed: set[Statement] = set()
         while pending:
-            for each in set(self._sources(*pending.pop())) - needed:
+            sources = set(self._sources(*pending.pop(), doubts)) - needed
+            for each in sources.union(*map(self._earlier_draws, sources)) - needed:
                 needed.add(each)
                 reads = {(name, each.position) for name in each.reads_now}
                 # A function may be called at any time, and so see any of a name's values.
                 reads |= {(name, -1) for name in each.reads_later}
                 pending += reads - asked
                 asked |= reads
-        return sorted(needed, key=lambda each: each.position)
+        return needed
 
-    def _sources(self, name: str, before: int) -> Iterator[Statement]:
+    def _sources(self, name: str, before: int, doubts: bool) -> Iterator[Statement]:
         for each in reversed(self.all if before < 0 else self.all[:before]):
-            if name in each.binds or name in self.changed_by[each]:
+            if name in each.binds or not self.changed_by[each].isdisjoint((name, EVERYTHING)):
                 yield each
                 if before >= 0 and name in each.binds and each.replaces and name in self.bound:
                     return
+            elif doubts and name in self._doubts[each]:
+                yield self._if_safe(each, name)
+
+    def changing(self, name: str) -> Iterator[Statement]:
+        """Those that change a value in place, or may."""
+        return (each for each in self._sources(name, -1, doubts=True) if name not in each.binds)
+
+    def _if_safe(self, statement: Statement, name: str) -> Statement:
+        """A statement that only may change `name`, or else the obstacle that it is."""
+        if (statement, name) not in self._stand_ins:
+            calls = self._doubts[statement][name]
+            is_safe = not self._is_script or not self._may_train(statement, name)
+            self._stand_ins[statement, name] = statement if is_safe else Obstacle(statement, name, calls[0], self._file)
+        return self._stand_ins[statement, name]
+
+    def _may_train(self, statement: Statement, name: str) -> bool:
+        """Judges what it would add to the statements that give `name` its value."""
+        reads = statement.reads_now | statement.reads_later
+        added = self._closure(reads, statement.position, doubts=False)
+        added -= self._closure([name], statement.position, doubts=False)
+        nodes = [node for each in (statement, *added) for node in ast.walk(each.node)]
+        calls = [node for node in nodes if isinstance(node, ast.Call)] + self._doubts[statement][name]
+        nodes += self._neighbours.imported_by(nodes)
+        packages = {imported_package(node) for node in nodes if isinstance(node, Import)}
+        return bool(packages & libraries.TRAINING) or any(libraries.RISKY.search(last_name(it.func)) for it in calls)
+
+    def _earlier_draws(self, statement: Statement) -> list[Statement]:
+        """What a statement draws at random follows from the last seed, and from each draw since."""
+        found: list[Statement] = []
+        for generator in libraries.GENERATORS:
+            if draw_from(generator) in self.changed_by.get(statement, ()):
+                earlier = self.all[: statement.position]
+                if seeds := [each for each in earlier if seed_of(generator) in self.changed_by[each]]:
+                    since = earlier[seeds[-1].position :]
+                    found += [seeds[-1], *(each for each in since if draw_from(generator) in self.changed_by[each])]
+        return found
 
     def with_needs(self, statement: Statement) -> list[Statement]:
         earlier = self.needed_for(statement.reads_now, before=statement)
-        return sorted({*earlier, *self.needed_for(statement.reads_later), statement}, key=lambda each: each.position)
+        later = self.needed_for(statement.reads_later)
+        draws = [it for each in self._earlier_draws(statement) for it in [*self.needed_for(each.reads_now, each), each]]
+        return sorted({*earlier, *later, *draws, statement}, key=lambda each: each.position)
 
     @cached_property
     def changes(self) -> Changes:
-        return Changes([each.node for each in self.all])
+        return Changes([each.node for each in self.all], self._neighbours)
+
+    @cached_property
+    def _made_by(self) -> dict[Statement, set[Change]]:
+        return {each: set() if _never_runs(each.node) else self.changes.made_by(each.node) for each in self.all}
 
     @cached_property
     def changed_by(self) -> dict[Statement, set[str]]:
-        return {each: self.changes.made_by(each.node) for each in self.all}
+        return {each: {name for name, doubt in made if not doubt} for each, made in self._made_by.items()}
+
+    @cached_property
+    def _doubts(self) -> dict[Statement, dict[str, list[ast.Call]]]:
+        doubts: dict[Statement, dict[str, list[ast.Call]]] = {each: {} for each in self.all}
+        for each, made in self._made_by.items():
+            for name, call in sorted(((name, it) for name, it in made if it), key=lambda pair: pair[1].lineno):
+                doubts[each].setdefault(name, []).append(call)
+        return doubts
+
+
+def _never_runs(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and is_main_guard(node) and not node.orelse
 
 
 def _names(code: CodeType, operations: set[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -38,6 +38,49 @@ def run_at_once(node: ast.AST) -> Iterator[ast.AST]:
     children = node.decorator_list if isinstance(node, Function) else ast.iter_child_nodes(node)
     for child in () if isinstance(node, ast.Lambda) else children:
         yield from run_at_once(child)
+
+
+def bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[list[ast.expr], ast.expr]]:
+    """Targets, with the value that they get, or get a part of."""
+    for node in nodes:
+        match node:
+            case ast.Assign(targets, value):
+                yield targets, value
+            case (
+                ast.AnnAssign(target, value=ast.expr() as value)
+                | ast.For(target, value)
+                | ast.comprehension(target, value)
+                | ast.NamedExpr(target, value)
+                | ast.withitem(value, ast.expr() as target)
+            ):
+                yield [target], value
+
+
+def arguments_for(function: Function, call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
+    """Each parameter, with what the call may give it."""
+    spec = function.args
+    positional = [each.arg for each in [*spec.posonlyargs, *spec.args]]
+    yield from zip(reversed(positional), reversed(spec.defaults), strict=False)
+    yield from ((each.arg, it) for each, it in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if it)
+    if positional[:1] in (["self"], ["cls"]):
+        own = positional.pop(0)
+        # What a constructor changes of its own object is new.
+        if isinstance(call.func, ast.Attribute) and function.name not in ("__init__", "__post_init__"):
+            yield own, call.func.value
+    named = [*positional, *(each.arg for each in spec.kwonlyargs)]
+    rest = [each.arg for each in (spec.vararg, spec.kwarg) if each]
+    is_in_place = True
+    for index, value in enumerate(call.args):
+        is_in_place = is_in_place and not isinstance(value, ast.Starred)
+        names = (positional[index : index + 1] or rest) if is_in_place else named + rest
+        yield from ((name, value) for name in names)
+    for each in call.keywords:
+        names = named + rest if each.arg is None else [each.arg] if each.arg in named else rest
+        yield from ((name, each.value) for name in names)
+
+
+def is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
 def expects_import_error(node: ast.AST) -> bool:

@@ -8,8 +8,19 @@ from dataclasses import dataclass
 
 from . import BuildError
 from .changes import Changes
+from .neighbours import Neighbours
 from .statements import Statements
-from .syntax import Definition, Function, Import, assignment, imported_package, last_name, names_in, parsed
+from .syntax import (
+    Definition,
+    Function,
+    Import,
+    assignment,
+    imported_package,
+    is_main_guard,
+    last_name,
+    names_in,
+    parsed,
+)
 from .weights import CHOOSE_WEIGHTS, check_weights, is_configured_elsewhere, weights_in
 
 _TRAINING_PACKAGES = {"transformers", "trl", "unsloth"}
@@ -17,6 +28,7 @@ _REWARD_NAMES = ["reward_funcs", "reward_weights", "demonstrate"]
 _COMMAND_LINE = re.compile(r"\.parse_(known_)?args\w*\(|\bsys\.argv\b")
 # Ends the name of a function's variable that has the name of one of the module's.
 _LOCAL = "__local"
+_ARGUMENT = "__argument_of_trainer"
 
 
 class _Unknown(ast.If):
@@ -31,7 +43,7 @@ def is_training_script(tree: ast.Module) -> bool:
 
 @dataclass
 class Rewritten:
-    statements: list[ast.stmt]
+    statements: Statements
     """Those that lead up to the trainer, as if at the top level."""
     names: list[str]
     """Those that hold its rewards. None if it gives its trainer no `reward_funcs`, or chooses a plugin of its own."""
@@ -40,16 +52,29 @@ class Rewritten:
     reads_arguments: bool = False
 
 
-def without_training(tree: ast.Module, file: str) -> Rewritten:
+def without_training(tree: ast.Module, file: str, neighbours: Neighbours) -> Rewritten:
+    def before_training(body: Sequence[ast.stmt]) -> Statements:
+        return Statements(_before_training(body, neighbours), file, neighbours, is_script=True)
+
     assigned = {ast.unparse(each) for node in tree.body for each in _targets(node)}
     body = _without_main_guard(tree.body)
     if not any(map(_reward_funcs, ast.walk(tree))) or _chooses_plugin(tree):
-        return Rewritten(_before_training(body), [])
-    weights = weights_in(body, next(node for node in ast.walk(tree) if _reward_funcs(node)))
+        return Rewritten(before_training(body), [])
+    body = deepcopy(body)
+    calls = [node for each in body for node in ast.walk(each) if isinstance(node, ast.Call) and _reward_funcs(node)]
+    choices = dict.fromkeys(ast.unparse(_reward_funcs(call) or call) for call in calls)
+    leading = _as_given_to_trainer(calls[0], body, file, neighbours) if calls else []
+    # After that, since it renames variables.
+    weights = weights_in(body, calls[0] if calls else tree)
     lacks_weights = not weights and "reward_weights" not in assigned and is_configured_elsewhere(tree)
     try:
-        statements = _as_given_to_trainer(deepcopy(body), file)
-        needed = [each.node for each in Statements(statements, file).needed_for(_REWARD_NAMES)]
+        if len(choices) > 1:
+            raise BuildError(
+                f"the script has trainers with different rewards: {' and '.join(choices)}. "
+                "Choose with `reward_funcs = [...]` at its top level"
+            )
+        statements = Statements([*leading, *check_weights(weights, body)], file, neighbours, is_script=True)
+        needed = [each.node for each in statements.needed_for(_REWARD_NAMES)]
         reads_arguments = any(_COMMAND_LINE.search(ast.unparse(node)) for node in needed)
         if "reward_funcs" not in assigned or not (reads_arguments or any(type(node) is _Unknown for node in needed)):
             # Weights that the script puts to its own use are not the trainer's.
@@ -63,7 +88,7 @@ def without_training(tree: ast.Module, file: str) -> Rewritten:
     # The author's way to choose, where the script leaves it open.
     if weights and "reward_weights" not in assigned:
         raise BuildError(f"`reward_funcs` chooses the rewards, but the script also has weights. {CHOOSE_WEIGHTS}")
-    return Rewritten(_before_training(tree.body), _REWARD_NAMES, lacks_weights)
+    return Rewritten(before_training(tree.body), _REWARD_NAMES, lacks_weights)
 
 
 def _chooses_plugin(tree: ast.Module) -> bool:
@@ -77,17 +102,13 @@ def _chooses_plugin(tree: ast.Module) -> bool:
     return False
 
 
-def _as_given_to_trainer(body: list[ast.stmt], file: str) -> list[ast.stmt]:
-    calls = [node for each in body for node in ast.walk(each) if isinstance(node, ast.Call) and _reward_funcs(node)]
-    if len(choices := dict.fromkeys(ast.unparse(_reward_funcs(call) or call) for call in calls)) > 1:
-        raise BuildError(
-            f"the script has trainers with different rewards: {' and '.join(choices)}. "
-            "Choose with `reward_funcs = [...]` at its top level"
-        )
-    statements = _leading_to(calls[0], body, file)
-    # After that, since it renames variables.
-    functions = assignment("reward_funcs", _reward_funcs(calls[0]) or calls[0])
-    return [*statements, functions, *check_weights(weights_in(body, calls[0]), body)]
+def _as_given_to_trainer(call: ast.Call, body: list[ast.stmt], file: str, neighbours: Neighbours) -> list[ast.stmt]:
+    statements = _leading_to(call, body, file, neighbours)
+    functions = _reward_funcs(call) or call
+    # As `train_dataset=load()` may fill a table of answers.
+    others = [each for each in [*call.args, *(it.value for it in call.keywords)] if each is not functions]
+    others = [each for each in others if isinstance(each, ast.Call) and not any(map(_trains, ast.walk(each)))]
+    return [*statements, *(assignment(_ARGUMENT, each) for each in others), assignment("reward_funcs", functions)]
 
 
 def _targets(node: ast.stmt) -> list[ast.expr]:
@@ -114,12 +135,13 @@ def _reward_funcs(node: ast.AST) -> ast.expr | None:
 def _without_main_guard(body: Sequence[ast.stmt]) -> list[ast.stmt]:
     statements = []
     for node in body:
-        is_guard = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
-        statements += node.body if isinstance(node, ast.If) and is_guard else [node]
+        statements += node.body if isinstance(node, ast.If) and is_main_guard(node) else [node]
     return statements
 
 
-def _before_training(body: Sequence[ast.stmt], trainer: ast.AST | None = None) -> list[ast.stmt]:
+def _before_training(
+    body: Sequence[ast.stmt], neighbours: Neighbours, trainer: ast.AST | None = None
+) -> list[ast.stmt]:
     """Without what trains, or can. Once `trainer`, or else any, has been reached, only definitions are left."""
     training: set[ast.stmt] = {node for node in body if any(map(_trains, ast.walk(node)))}
     ending = {node for node in training if trainer is None or trainer in ast.walk(node)}
@@ -129,13 +151,21 @@ def _before_training(body: Sequence[ast.stmt], trainer: ast.AST | None = None) -
     end = next((index for index, node in enumerate(body) if node in ending and not isinstance(node, Definition)), None)
     later = [] if end is None else body[end:]
     after = [node for node in later if isinstance(node, Definition | Import) or (not trainer and _is_choice(node))]
-    kept = [node for node in [*body[:end], *after] if node not in training]
-    # On its way to the trainer, it may set what a reward reads.
-    for caller in [node for node in later[:1] if not any(map(_trains, ast.walk(node)))]:
-        changed = Changes([*(node for node in body if not any(map(_trains, ast.walk(node)))), caller]).made_by(caller)
-        why = "which is changed on the way to the trainer"
-        kept += [_unknown(name, why, caller) for name in sorted(changed) if name.isidentifier()]
-    return kept
+    # On its way to the trainer, or to an earlier one, it may set what a reward reads.
+    earlier = [node for node in body[:end] if node in training and not isinstance(node, Definition)]
+    last = [node for node in later[:1] if not any(map(_trains, ast.walk(node)))]
+
+    def unknowns(node: ast.stmt) -> list[ast.stmt]:
+        # The function that holds the trainer runs in its own right.
+        around = body if node in earlier else [each for each in body if not any(map(_trains, ast.walk(each)))]
+        changed = {each.name for each in Changes(around, neighbours).made_by(node)}
+        why = f"which line {node.lineno} may change on the way to the trainer"
+        return [_unknown(name, why, node) for name in sorted(changed) if name.isidentifier()]
+
+    kept = []
+    for node in [*body[:end], *after]:
+        kept += unknowns(node) if node in earlier else [node] * (node not in training)
+    return kept + [each for node in last for each in unknowns(node)]
 
 
 def _is_choice(node: ast.stmt) -> bool:
@@ -147,17 +177,17 @@ def _callers(statements: set[ast.stmt], body: Sequence[ast.stmt]) -> set[ast.stm
     return {node for node in body if names & names_in(node)}
 
 
-def _leading_to(call: ast.AST, body: Sequence[ast.stmt], file: str) -> list[ast.stmt]:
-    statements = _before_training(body, call)
+def _leading_to(call: ast.AST, body: Sequence[ast.stmt], file: str, neighbours: Neighbours) -> list[ast.stmt]:
+    statements = _before_training(body, neighbours, call)
     holder = next(node for node in body if call in ast.walk(node))
     if isinstance(holder, Function):
-        outer = Statements([_AtTopLevel().visit(deepcopy(node)) for node in statements], file).all
+        outer = Statements([_AtTopLevel().visit(deepcopy(node)) for node in statements], file, neighbours).all
         _rename_locals(holder, {name for each in outer for name in each.binds | each.reads_now | each.reads_later})
         why = f"an argument of `{holder.name}`, which the engine never calls"
         statements += [_unknown(each.arg, why, each) for each in ast.walk(holder.args) if isinstance(each, ast.arg)]
     for block in (getattr(holder, part, None) for part in ("body", "orelse", "finalbody")):
         if isinstance(block, list) and any(call in ast.walk(node) for node in block):
-            statements += [_AtTopLevel().visit(node) for node in _leading_to(call, block, file)]
+            statements += [_AtTopLevel().visit(node) for node in _leading_to(call, block, file, neighbours)]
     return statements
 
 

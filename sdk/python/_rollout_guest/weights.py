@@ -25,6 +25,7 @@ def weights_in(body: Sequence[ast.stmt], trainer: ast.AST) -> list[ast.stmt]:
             case (
                 ast.keyword("reward_weights", value)
                 | ast.Assign([ast.Attribute(attr="reward_weights")], value)
+                | ast.Call(ast.Name("setattr"), [_, ast.Constant("reward_weights"), value])
                 | ast.Assign([ast.Subscript(slice=ast.Constant("reward_weights"))], value)
             ):
                 yield assignment("reward_weights", value)

@@ -14,6 +14,7 @@ from rollout_plugin.http import Request
 
 SDK = Path(__file__).resolve().parent.parent
 FIXTURES = SDK.parent.parent / "tests/fixtures"
+PACKAGES = ".venv/lib/python3.11/site-packages"
 TINY_MODEL = FIXTURES / "tiny-llama"
 
 

@@ -4,9 +4,8 @@ import json
 import sys
 
 import pytest
-from support import FIXTURES, run
+from support import FIXTURES, PACKAGES, run
 
-PACKAGES = ".venv/lib/python3.11/site-packages"
 ONE = "def reward(task, rollout):\n    return 1\n"
 
 

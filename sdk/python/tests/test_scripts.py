@@ -2,11 +2,13 @@
 
 import ast
 import json
+import os
 import re
+import sys
 import textwrap
 
 import pytest
-from support import FIXTURES
+from support import FIXTURES, PACKAGES, run
 
 GSM8K = (FIXTURES / "python/train_gsm8k.py").read_text()
 LENGTH = "def length(completions, **columns):\n    return [SCALE * len(each) for each in completions]\n"
@@ -90,7 +92,7 @@ def test_a_gsm8k_script_trains_unchanged(folder):
         f"SCALE = 1\n{LENGTH}given = {{'reward_weights': [3], 'x': torch}}\nargs = GRPOConfig(**given)\n{TRAIN}",
         f"import json\nSCALE = 1\n{LENGTH}args = GRPOConfig(**json.loads('{{\"reward_weights\": [3]}}'))\n{TRAIN}",
         f"SCALE = 1\n{LENGTH}reward_weights = [1]\nGRPOConfig(reward_weights=[3 * reward_weights[0]])\n{TRAIN}",
-        f"try:\n    import utils\nexcept ImportError:\n    utils = None\nSCALE = 1 if utils else 3\n{LENGTH}",
+        f"try:\n    import extra\nexcept ImportError:\n    extra = None\nSCALE = 1 if extra else 3\n{LENGTH}",
         f"class Trainer:\n    level = 3\nSCALE = Trainer().level\n{LENGTH}",
         "def three(): return 3\n" + LENGTH.replace("SCALE", "globals()['three']()") + TRAIN,
         "import sqlite3\ndb = sqlite3.connect(':memory:')\nc = db.cursor()\nc.execute('create table t as select 3')\n"
@@ -119,10 +121,39 @@ def test_a_gsm8k_script_trains_unchanged(folder):
 def test_only_what_a_reward_needs_has_to_work(folder, source):
     folder.write({"train.py": f"import trl\nSCALE = 3\n{LENGTH}raise SystemExit\n{TRAIN}"})
     folder.write({"utils.py": f"import torch\nSCALE = 3\n{LENGTH}embed = torch.nn.Embedding(1, 1)"})
+    folder.write({"extra.py": "import unheard_of"})
     folder.write({"table.py": "W = {}", "fills_table.py": "from table import W\nW['a'] = 3"})
     functions = "def configure(scale):\n    global SCALE\n    SCALE = scale\ndef download():\n    1 / 0"
     folder.write({"scaled.py": f"SCALE = 1\n{LENGTH}{functions}"})
     assert folder.values(source, ["ab"]) == [6]
+
+
+def test_what_libraries_change_is_as_in_cpython(folder):
+    folder.write({".venv/pyvenv.cfg": "", f"{PACKAGES}/lib.py": "def enrol(table):\n    table['a'] = 7"})
+    source = """
+        import bisect, heapq, lib, operator, random, types
+        WORDS, HEAP, TABLE, config = list(range(9)), [3, 1, 2], {}, types.SimpleNamespace()
+        random.seed(1)
+        unused = random.random()
+        random.shuffle(WORDS)
+        heapq.heapify(HEAP)
+        bisect.insort(HEAP, 0)
+        setattr(config, "scale", 5)
+        operator.setitem(TABLE, "b", 6)
+        lib.enrol(TABLE)
+        def length(completions):
+            return [int("".join(map(str, [*WORDS[:4], *HEAP, config.scale, *TABLE.values()])))]
+    """
+    folder.write({"plain.py": textwrap.dedent(source) + "print(length([])[0])"})
+    expected = int(run(sys.executable, "plain.py", cwd=folder.path, env={"PYTHONPATH": PACKAGES}).stdout)
+    assert folder.values(textwrap.dedent(source) + TRAIN) == [expected]
+
+
+def test_a_library_that_may_train_is_an_obstacle_and_never_runs(folder):
+    source = f"import lib\nW = {{'a': 3}}\n{BY_TABLE}lib.fit(W)\n{TRAIN}"
+    folder.write({"site/lib.py": "import os\ndef fit(table):\n    os.mkdir('ran')"})
+    error = folder.refusal(source, settings=["sandbox=false"], env={**os.environ, "PYTHONPATH": "site"})
+    assert "reward.py, line 5, may change `W`" in error and not (folder.path / "ran").exists()
 
 
 def test_nothing_is_saved_or_uploaded_outside_the_sandbox(folder):
@@ -220,6 +251,7 @@ def test_all_obstacles_are_reported_at_once(folder):
         (f"import numpy\nW = {{}}\n{BY_TABLE}for each in [W]:\n    each['a'] = numpy.pi", "`numpy` needs native"),
         (f"{LENGTH}class Mine(GRPOConfig):\n    reward_weights = [2]\n{TRAIN}", "in the class `Mine`"),
         (f"W = {{}}\n{BY_TABLE}def main():\n    {TRAIN}def run():\n    W['a'] = 3\n    main()\nrun()", "on the way"),
+        (f"import unheard_of\nW = {{}}\n{BY_TABLE}unheard_of.fill(W)\n{TRAIN}", "what line 5 may change"),
         (f"SCALE = 3\n{LENGTH}1 / 0", "ZeroDivisionError"),
     ],
 )

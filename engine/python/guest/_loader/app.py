@@ -13,8 +13,10 @@ from componentize_py_types import Err
 from _rollout_guest import BuildError, archive, native, preload, randomness, snapshot
 from _rollout_guest.exports import Demonstrations, Environment, Lifecycle, Loaded, Reward, Tasks
 from _rollout_guest.loading import Source, load
+from _rollout_guest.neighbours import Neighbours
+from _rollout_guest.own_modules import OwnModules
 from _rollout_guest.results import as_text
-from _rollout_guest.statements import Statements
+from _rollout_guest.syntax import last_name
 from _rollout_guest.training_script import is_training_script, without_training
 from rollout_plugin import _host
 
@@ -27,10 +29,11 @@ class Loader:
         own = {path.split("/")[1].removesuffix(".py") for path in files}
         known = {*own, *sys.stdlib_module_names, *native.NATIVE_PACKAGES, "rollout_plugin"}
         names: set[str] = set()
+        neighbours = OwnModules(["/"], files).neighbours
         for path, text in files.items():
             # `load` reports these.
             with suppress(SyntaxError, BuildError):
-                names.update(_imported_by(ast.parse(text.encode(), path), path))
+                names.update(_imported_by(ast.parse(text.encode(), path), path, neighbours))
         return sorted(name for name in names if name.partition(".")[0] not in known)
 
     def import_packages(self, names: list[str], folders: int) -> None:
@@ -54,17 +57,20 @@ class Loader:
             raise Err(as_text(str(error), "an error")) from None
 
 
-def _imported_by(tree: ast.Module, path: str) -> Iterator[str]:
+def _imported_by(tree: ast.Module, path: str, neighbours: Neighbours) -> Iterator[str]:
     nodes = tree.body
     if is_training_script(tree):
-        script = without_training(tree, path)
-        needed = Statements(script.statements, path).needed_for(script.names)
-        nodes = [each.node for each in needed] if script.names else script.statements
+        script = without_training(tree, path, neighbours)
+        needed = script.statements.needed_for(script.names) if script.names else script.statements.all
+        nodes = [each.node for each in needed]
     for node in (each for statement in nodes for each in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module
+        elif isinstance(node, ast.Call) and last_name(node.func) in ("__import__", "find_spec", "import_module"):
+            named = [each.value for each in node.args[:1] if isinstance(each, ast.Constant)]
+            yield from (name for name in named if isinstance(name, str) and not name.startswith("."))
 
 
 def _is_own(module: ModuleType, source: Source) -> bool:
