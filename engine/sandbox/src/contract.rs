@@ -302,7 +302,7 @@ pub struct Info {
     pub columns: Vec<String>,
     /// Those of them that some task must have, from `required_columns` in the record's `extra`.
     pub required_columns: Vec<String>,
-    /// What it reached for as it loaded that the sandbox lacks, and did without.
+    /// What its functions import that the sandbox lacks. A call that comes to such an import fails.
     pub lacks: Vec<String>,
     /// What else its user should be told as it loads.
     pub warnings: Vec<String>,

@@ -9,10 +9,11 @@ The engine does the same for a Python file that is given as it is, and its worke
 | `app`, `snapshot`, `preload`, `archive` | the state that instances start from |
 | `loading`, `own_modules`, `native` | importing the author's code, and what stands in its way |
 | `statements`, `changes`, `configuring`, `syntax` | which of a file's statements its rewards need |
+| `origins`, `libraries`, `neighbours` | what a call does to the values that it is given |
 | `training_script`, `weights` | what a script gives its trainer |
 | `discovery`, `trl`, `trl_text`, `expert`, `settings` | from the module's names to a plugin |
 | `exports`, `wire`, `results`, `tracebacks`, `host` | the contract's calls, in both directions |
-| `lacks`, `log_files`, `timeouts`, `coroutines`, `randomness` | in place of an operating system |
+| `lacks`, `failed_imports`, `log_files`, `timeouts`, `coroutines`, `randomness` | in place of an operating system |
 """
 
 import sys

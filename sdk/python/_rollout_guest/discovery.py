@@ -24,7 +24,7 @@ class Definition:
     required_columns: Sequence[str] = ()
     """Those without which a function is not called. The engine refuses data in which no row has one."""
     lacks: Sequence[str] = ()
-    """What the module reached for as it was imported, and did without."""
+    """The optional imports inside its functions that cannot work. A call that comes to one fails."""
     warnings: Sequence[str] = ()
 
     def provides(self, config: dict[str, Any]) -> list[str]:

@@ -62,8 +62,17 @@ def note(what: str, by_libraries_too: bool = True) -> None:
             break
         frame = frame.f_back
     # A library may look around as it is imported.
-    if frame and ((by_libraries_too and not _collecting) or frame.f_code.co_filename in own_files):
+    if frame and (frame.f_code.co_filename in own_files or (by_libraries_too and not _is_importing(frame))):
         _add(frame, what)
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """Whether a library's frame is there for an import, and not for a call of the author's."""
+    while _collecting and frame and frame.f_code.co_filename not in own_files:
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _refusing(what: str) -> Callable[..., NoReturn]:
@@ -167,15 +176,24 @@ class _Missing:
             note_import(name)
 
 
-def note_import(name: str) -> None:
-    """A library is ready for an optional import to fail, and so is the standard library."""
+def importer(*through: str) -> FrameType | None:
+    """The frame that imports, past the modules `through`, if it is the author's. A library can do without."""
     frame: FrameType | None = sys._getframe(1)
-    on_the_way = (f"{__package__}.", "importlib", "_frozen", name.removeprefix("_"))
+    on_the_way = (f"{__package__}.", "importlib", "_frozen", *through)
     while frame and str(frame.f_globals.get("__name__")).startswith(on_the_way):
         frame = frame.f_back
-    if frame and (frame.f_code.co_filename in own_files or frame.f_code.co_filename == "<string>"):
+    is_own = frame and (frame.f_code.co_filename in own_files or frame.f_code.co_filename == "<string>")
+    return frame if is_own else None
+
+
+def note_import(name: str) -> None:
+    if frame := importer(name.removeprefix("_")):
         _add(frame, f"imported `{name.removeprefix('_')}`, which the sandbox does not have")
 
 
 def _add(frame: FrameType, what: str) -> None:
-    reached.append(f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}, {what}")
+    reached.append(f"{place_of(frame)}, {what}")
+
+
+def place_of(frame: FrameType) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"

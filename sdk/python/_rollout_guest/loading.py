@@ -17,7 +17,7 @@ from .configuring import configuring
 from .discovery import Definition, discover, is_plugin_class
 from .own_modules import Blocked, OwnModule, OwnModules
 from .statements import Statement
-from .syntax import Function, last_name
+from .syntax import Function, Import, last_name
 from .trl import TRL_PARAMETERS, is_trl_style
 from .weights import CHOOSE_WEIGHTS
 
@@ -60,12 +60,14 @@ def load(source: Source) -> Definition:
             given_to_trainer = main.script.names if main.script else []
             names = given_to_trainer or _plugin_names(main)
             needs.visit(main, names)
+            needs.visit_side_effects()
             preload.lazy_imports()
             if source.sandboxed:
                 preload.warm_up_libraries()
         # Python itself would have stopped at these.
         faults = [each for own in modules.loaded.values() if not own.script for each in own.faults.values()]
         needs.faults += [each for each in faults if not isinstance(each, ImportError)]
+        needs.faults += [_Swallowed(each) for each in needs.swallowed]
         if not needs.faults:
             definition = discover(_only(main.module, names) if given_to_trainer else main.module)
             definition.lacks = list(dict.fromkeys(needs.lacks))
@@ -130,21 +132,30 @@ def _only(module: ModuleType, names: Iterable[str]) -> ModuleType:
     return chosen
 
 
+class _Swallowed(BuildError):
+    """A reach for what the sandbox lacks, by a statement that went on without it."""
+
+
 class _Needs:
     """Follows names through the author's modules. It runs what they need, and keeps the faults in that."""
 
     def __init__(self, modules: OwnModules) -> None:
         self.modules = modules
         self.faults: list[BaseException] = []
+        self.swallowed: list[str] = []
+        """What the statements reached for that the sandbox lacks."""
         self.lacks: list[str] = []
+        """And what their functions would."""
         self.blocked: list[str] = []
         """The names that have no value because of the faults."""
         self._seen: set[Statement] = set()
+        self._asked: set[tuple[str, str]] = set()
 
     def visit(self, own: OwnModule, names: Iterable[str]) -> None:
+        names = list(names)
+        self._asked |= {(own.module.__name__, name) for name in names}
         needed = own.statements.needed_for(names)
-        # A module that ran whole has left nothing out.
-        for each in list(configuring(own, needed, self.modules)) if own.script or own.faults else ():
+        for each in list(configuring(own, needed, self.modules)) if own.may_differ else ():
             needed += own.statements.with_needs(each)
         needed = sorted(set(needed) - self._seen, key=lambda each: each.position)
         self._seen.update(needed)
@@ -153,13 +164,35 @@ class _Needs:
             self.faults += [own.faults[each]] if each in own.faults else []
             if isinstance(own.faults.get(each), Blocked):
                 self.blocked += [f"`{name}` (line {each.node.lineno})" for name in sorted(each.binds - set(names))]
+                self.blocked += [f"what line {each.node.lineno} may change"] * (not each.binds)
             with lacks.collected() as late:
                 self.faults += preload.import_ahead(each.node, own.module, own.file)
-            self.lacks += own.lacks.get(each, []) + late
+            self.lacks += late
+            self.swallowed += own.lacks.get(each, []) if each not in own.faults else []
             preload.compile_patterns(each.node, own.module)
             for module, used in self._uses_of_other_modules(each, own):
                 if module in self.modules.loaded:
                     self.visit(self.modules.loaded[module], used)
+
+    def visit_side_effects(self) -> None:
+        """Of the modules that did not run as in CPython, follows what no name of the rewards' leads to."""
+        for own in [each for each in self.modules.loaded.values() if each.faults or any(each.lacks.values())]:
+            for each in own.statements.all:
+                # As `from tables import WORDS` does, in a module that is imported to fill it.
+                if isinstance(each.node, Import) and not own.script and self._gives_what_is_used(each, own):
+                    changing = [it for name in each.binds for it in own.statements.changing(name)]
+                    self.visit(own, each.binds if changing else ())
+                # A cache keeps what the function did without.
+                if own.lacks.get(each) and each not in self._seen:
+                    called = [it.node for it in own.statements.with_needs(each) if it in self._seen]
+                    decorators = [it for node in called if isinstance(node, Function) for it in node.decorator_list]
+                    self.swallowed += own.lacks[each] * any("cache" in ast.unparse(it) for it in decorators)
+
+    def _gives_what_is_used(self, statement: Statement, own: OwnModule) -> bool:
+        if isinstance(statement.node, ast.Import):
+            return any(module == statement.node.names[0].name for module, _ in self._asked)
+        uses = self._uses_of_other_modules(statement, own)
+        return any((module, name) in self._asked for module, names in uses for name in names)
 
     def _uses_of_other_modules(self, statement: Statement, own: OwnModule) -> Iterator[tuple[str, Iterable[str]]]:
         imported: dict[str, str] = {}
@@ -171,6 +204,12 @@ class _Needs:
                 names = [alias.name for alias in node.names]
                 imported |= {alias.asname or alias.name: f"{module}.{alias.name}" for alias in node.names}
                 yield module, (statement.binds if names == ["*"] else names)
+            elif isinstance(node, ast.Call) and last_name(node.func) == "getattr" and node.args:
+                # As for a reward that is chosen by its name.
+                value = vars(own.module).get(ast.unparse(node.args[0]))
+                if isinstance(value, ModuleType) and (other := self.modules.loaded.get(value.__name__)):
+                    nodes = [each.node for each in other.statements.all]
+                    yield other.module.__name__, [each.name for each in nodes if isinstance(each, Function)]
             elif isinstance(node, ast.Attribute):
                 path = ast.unparse(node.value)
                 first, dot, rest = path.partition(".")
@@ -186,12 +225,16 @@ def _report(faults: Sequence[BaseException], source: Source) -> str:
     reports = list({text.partition("\n")[0]: text for text in (_describe(each, source) for each in causes)}.values())
     if source.sandboxed and any(native.is_native(each) for each in causes):
         reports[-1] += f"\n{native.ADVICE}"
+    elif any(isinstance(each, _Swallowed) for each in causes):
+        reports[-1] += f"\n{lacks.WAY_OUT}"
     if len(reports) == 1:
         return reports[0]
     return "\n".join([f"{len(reports)} things stand in the way:", *reports])
 
 
 def _describe(error: BaseException, source: Source) -> str:
+    if isinstance(error, _Swallowed):
+        return f"{error}. The file went on without it, so the rewards that depend on that line could score wrongly"
     if isinstance(error, BuildError):
         return str(error)
     report = tracebacks.describe(error)

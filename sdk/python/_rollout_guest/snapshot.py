@@ -7,7 +7,7 @@ from wit_world.imports import types as wit
 
 import rollout_plugin as sdk
 
-from . import host, lacks, log_files, native, timeouts, wire
+from . import failed_imports, host, lacks, log_files, native, timeouts, wire
 from .discovery import Definition
 from .exports import Lifecycle, Loaded, Reward
 from .settings import Settings
@@ -19,6 +19,7 @@ def prepare() -> None:
     native.ignore_extensions()
     timeouts.install()
     lacks.install()
+    failed_imports.install()
     log_files.install()
 
 

@@ -1,6 +1,7 @@
 """No silent zeros: what the sandbox lacks is either harmless or told."""
 
 import pytest
+from support import PACKAGES
 
 
 def swallowing(line):
@@ -84,7 +85,7 @@ def test_a_file_that_is_only_written_goes_to_the_log(folder):
     "source",
     [
         swallowing("subprocess.run('true')"),
-        "try:\n    import numpy\nexcept ImportError:\n    numpy = None\ndef reward(t, r):\n    return bool(numpy)",
+        "def reward(t, r):\n    try:\n        import numpy\n    except ImportError:\n        return 0",
         swallowing("from rollout_plugin import files; files.size('a')"),
     ],
 )
@@ -95,3 +96,85 @@ def test_the_user_is_told_and_a_dry_run_fails(folder, source):
     assert result.returncode != 0 and ("sandbox lacks" in result.stderr or "does not have" in result.stderr), (
         result.stderr
     )
+
+
+def at_top_level(folder, line):
+    """A file whose fourth line is tried, and leaves `found`."""
+    packages = {
+        "fast.abi3.so": "",
+        "wrapper.py": "import fast",
+        "arrays.py": "import numpy",
+        "__editable__.mine-0.1.pth": "",
+        "reader.py": "def read():\n    return open('words.txt')",
+        "_tolerant.abi3.so": "",
+        "tolerant.py": "try:\n    import _tolerant\nexcept ImportError:\n    pass\n"
+        "try:\n    import numpy\nexcept ImportError:\n    pass\n"
+        "try:\n    open('settings.ini')\nexcept OSError:\n    pass",
+    }
+    folder.write({".venv/pyvenv.cfg": ""} | {f"{PACKAGES}/{name}": text for name, text in packages.items()})
+    folder.write({"utils.py": "import torch"})
+    caught = "AttributeError, ImportError, KeyError, OSError"
+    return f"import importlib.util, os, subprocess\nfound = 1\ntry:\n    {line}\nexcept ({caught}):\n    found = 0\n"
+
+
+USES_IT = "def reward(task, rollout):\n    return found"
+
+
+@pytest.mark.parametrize(
+    "line, expected",
+    [
+        ("import numpy", "line 4, imported `numpy`"),
+        ("import fast", "line 4, imported `fast`"),
+        ("import wrapper", "line 4, imported `wrapper`"),
+        ("importlib.import_module('arrays')", "line 4, imported `arrays`"),
+        ("importlib.util.find_spec('fast').name", "line 4, imported `fast`"),
+        ("import mine", "line 4, imported `mine`"),
+        ("import utils", "line 4, imported `utils`"),
+        ("subprocess.run('true')", "line 4, started a process"),
+        ("os.environ['PATH']", "line 4, read the variable PATH"),
+        (
+            "open('words.txt')",
+            "line 4, opened 'words.txt', and the sandbox has no files but those of the `files` grant",
+        ),
+        ("import reader; reader.read()", "line 2, opened 'words.txt'"),
+    ],
+)
+def test_a_top_level_that_does_without_is_refused_if_a_reward_depends_on_it(folder, line, expected):
+    error = folder.refusal(at_top_level(folder, line) + USES_IT)
+    assert expected in error and "`sandbox = false`" in error
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "found = 0\ntry:\n    import numpy\n    from numpy import *\nexcept ImportError:\n    pass\n"
+        "def reward(task, rollout):\n    return mean([1])",
+        "import fills\nfrom table import W\ndef reward(task, rollout):\n    return len(W)",
+        "import functools\n@functools.cache\ndef words():\n    try:\n        return open('words.txt').read()\n"
+        "    except OSError:\n        return ''\nwords()\ndef reward(task, rollout):\n    return len(words())",
+    ],
+)
+def test_a_reward_may_depend_on_it_by_no_name(folder, source):
+    fills = "from table import W\ntry:\n    import numpy\n    W['a'] = 1\nexcept ImportError:\n    pass"
+    folder.write({"table.py": "W = {}", "fills.py": fills})
+    assert "went on without it" in folder.refusal(source)
+
+
+def test_a_run_is_refused_too(folder):
+    folder.write({"reward.py": at_top_level(folder, "import numpy") + USES_IT})
+    result = folder.train()
+    assert result.returncode == 2 and "line 4, imported `numpy`" in result.stderr
+
+
+def test_doing_without_is_harmless_where_cpython_would_or_no_reward_depends_on_it(folder):
+    unused = folder.run(at_top_level(folder, "import numpy") + "def reward(task, rollout):\n    return 1")
+    assert '"reward":1.0' in unused.stdout and not unused.stderr
+    assert folder.values(at_top_level(folder, "import tolerant") + USES_IT) == [1]
+    assert folder.values(at_top_level(folder, "import unheard_of") + USES_IT) == [0]
+
+
+def test_an_optional_import_of_an_extension_fails_the_call_that_comes_to_it(folder):
+    source = at_top_level(folder, "pass") + USES_IT.replace(
+        "return", "try: import fast\n    except ImportError: return"
+    )
+    assert folder.values(source) == ["denied"]

@@ -242,12 +242,12 @@ impl LoadedPlugin {
         self.lacks().into_iter().chain(own)
     }
 
-    /// Says what it did without as it loaded, if anything: it may then score otherwise than outside the sandbox.
+    /// Says which of the imports inside its functions cannot work, if any.
     pub fn lacks(&self) -> Option<String> {
         let lacks = printable(&self.info().lacks.join("; "));
         (!lacks.is_empty()).then(|| {
             format!(
-                "the plugin `{}` went on without what the sandbox lacks: {lacks}. Take that out, or set {}.sandbox = \
+                "the plugin `{}` may fail on what the sandbox lacks: {lacks}. Take that out, or set {}.sandbox = \
                  false for a Python file that you trust",
                 self.name,
                 table_name(&self.name)
