@@ -11,7 +11,7 @@ pub(super) mod openenv;
 pub(super) mod optimizer;
 pub(super) mod output;
 pub(super) mod plugin;
-pub(super) mod policy;
+pub(crate) mod policy;
 pub(super) mod sampling;
 pub(super) mod sft;
 pub(super) mod tracking;
