@@ -55,7 +55,9 @@ static const std::map<std::string, Kernel> KERNELS = {
     NAMED(swiglu_forward),  NAMED(swiglu_backward), NAMED(rotary_angles),   SIZED(rotary_forward), SIZED(rotary_backward),
     NAMED(sum_squares),     NAMED(adamw),           NAMED(adamw_8bit),      NAMED(pick_log_probs), NAMED(sample),
     NAMED(cache_prompts),   SIZED(attend_packed),   SIZED(attend_cached),   SIZED(decode),         NAMED(merge_attention),
-    NAMED(attention_delta), SIZED(query_gradient),  SIZED(key_gradient),    NAMED(add_partials),
+    NAMED(attention_delta), SIZED(query_gradient),  SIZED(key_gradient),    NAMED(add_partials),   NAMED(add_rows),
+    NAMED(split_gates),     NAMED(join_gates),      NAMED(gate_forward),    NAMED(gate_backward),  NAMED(head_norm_means),
+    NAMED(complete_projection),
 };
 
 static const std::map<std::string, Kernel> FAULTY_KERNELS = {

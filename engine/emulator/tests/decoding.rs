@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use rollout_emulator::Emulator;
-use rollout_kernels::check::Sizes;
+use rollout_kernels::check::{AttentionVariant, Sizes};
 use rollout_kernels::ops::{BLOCK_TOKENS, Heads, KvCache, PagedAttention, Paging, PromptId, Span};
 use rollout_kernels::{Kernels, Precision, Result, random};
 
@@ -20,6 +20,7 @@ fn decode(heads: Heads, sequences: &[Sequence], window: Option<usize>) -> Result
         vocab: 301,
         rank: 1,
         heads: Heads { dim: 8, ..heads },
+        variant: AttentionVariant::PLAIN,
         delta_heads: None,
         prompt: 5,
     };

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 use rollout_emulator::{Emulator, kernel_names};
-use rollout_kernels::check::{Sizes, compare};
+use rollout_kernels::check::{AttentionVariant, Sizes, compare};
 use rollout_kernels::gpu::{KernelChoice, KernelStatus};
 use rollout_kernels::ops::{Heads, SamplingParams};
 use rollout_kernels::{Kernels, Precision};
@@ -14,6 +14,7 @@ const SMALL: Sizes = Sizes {
     vocab: 301,
     rank: 3,
     heads: Heads { query: 2, key_value: 1, dim: 8 },
+    variant: AttentionVariant::PLAIN,
     delta_heads: None,
     prompt: 5,
 };
@@ -34,6 +35,7 @@ fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
     for sizes in [
         Sizes {
             heads: Heads { query: 6, key_value: 2, dim: 24 },
+            variant: AttentionVariant::all(12),
             prompt: 71,
             intermediate: 2056,
             vocab: 9001,
@@ -41,8 +43,18 @@ fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
         },
         Sizes { heads: Heads { query: 2, key_value: 1, dim: 128 }, prompt: 64, ..SMALL },
         Sizes { heads: Heads { query: 1, key_value: 1, dim: 80 }, prompt: 131, ..SMALL },
-        Sizes { heads: Heads { query: 2, key_value: 1, dim: 136 }, prompt: 37, ..SMALL },
-        Sizes { heads: Heads { query: 16, key_value: 1, dim: 64 }, hidden: 8200, ..SMALL },
+        Sizes {
+            heads: Heads { query: 2, key_value: 1, dim: 136 },
+            variant: AttentionVariant::all(132),
+            prompt: 37,
+            ..SMALL
+        },
+        Sizes {
+            heads: Heads { query: 16, key_value: 1, dim: 64 },
+            variant: AttentionVariant::all(4),
+            hidden: 8200,
+            ..SMALL
+        },
     ] {
         for comparison in compare(&kernels, sizes).unwrap() {
             assert!(comparison.agrees(), "{sizes:?}: {comparison:?}");
@@ -54,7 +66,8 @@ fn every_kernel_agrees_with_its_reference_at_ragged_sizes() {
 fn the_check_at_the_start_runs_every_kernel() {
     let emulator = Arc::<Emulator>::default();
     for dim in [64, 128, 256] {
-        let sizes = Sizes { heads: Heads { query: 1, key_value: 1, dim }, prompt: 77, ..SMALL };
+        let heads = Heads { query: if dim == 64 { 2 } else { 1 }, key_value: 1, dim };
+        let sizes = Sizes { heads, variant: AttentionVariant::all(dim / 4), prompt: 77, ..SMALL };
         let (_, choices) = Kernels::gpu(emulator.clone(), Precision::Bf16, sizes).unwrap();
         assert!(with_references(&choices).is_empty(), "{choices:?}");
     }
@@ -73,6 +86,8 @@ fn a_faulty_kernel_is_replaced_by_its_reference() {
         ("rotary_angles", "rotary"),
         ("index_add_f32", "elementwise"),
         ("index_add_bf16", "elementwise"),
+        ("add_rows", "elementwise"),
+        ("complete_projection", "fused LoRA"),
         ("matmul_nf4", "4-bit matmul"),
         ("adamw", "optimiser"),
         ("adamw_8bit", "optimiser"),
@@ -92,6 +107,9 @@ fn what_no_kernel_serves_goes_to_the_references() {
     let odd = choose(Precision::Bf16, Sizes { intermediate: 75, heads: Heads { dim: 10, ..SMALL.heads }, ..SMALL });
     assert_eq!(with_references(&odd), ["rotary", "swiglu", "attention", "paged attention"]);
     assert!(!odd.iter().any(|choice| matches!(choice.status, KernelStatus::Faulty(_))));
+    let few_rotated = choose(Precision::Bf16, Sizes { variant: AttentionVariant::all(2), ..SMALL });
+    assert_eq!(with_references(&few_rotated), ["rotary"]);
+    assert!(!few_rotated.iter().any(|choice| matches!(choice.status, KernelStatus::Faulty(_))));
     assert_eq!(with_references(&choose(Precision::F32, SMALL)).len(), 10);
 }
 

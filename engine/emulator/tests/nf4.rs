@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use rollout_emulator::Emulator;
-use rollout_kernels::check::Sizes;
+use rollout_kernels::check::{AttentionVariant, Sizes};
 use rollout_kernels::gpu::KernelStatus;
 use rollout_kernels::nf4::Nf4;
 use rollout_kernels::ops::{Heads, Part};
@@ -14,6 +14,7 @@ const SMALL: Sizes = Sizes {
     vocab: 301,
     rank: 3,
     heads: Heads { query: 2, key_value: 1, dim: 8 },
+    variant: AttentionVariant::PLAIN,
     delta_heads: None,
     prompt: 5,
 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use candle_core::Device::Cpu;
 use candle_core::{DType, Tensor};
 use rollout_emulator::Emulator;
-use rollout_kernels::check::Sizes;
+use rollout_kernels::check::{AttentionVariant, Sizes};
 use rollout_kernels::gpu::KernelStatus;
 use rollout_kernels::ops::{AdamState, AdamState8Bit, AdamStep, Heads, MOMENT_BLOCK, Moment8Bit};
 use rollout_kernels::{Isa, Kernels, Precision, Result, random};
@@ -17,7 +17,16 @@ fn cpu(isa: Isa, threads: usize) -> Kernels {
 
 fn versions() -> [(&'static str, Kernels); 3] {
     let heads = Heads { query: 2, key_value: 1, dim: 8 };
-    let sizes = Sizes { hidden: 40, intermediate: 72, vocab: 301, rank: 3, heads, delta_heads: None, prompt: 5 };
+    let sizes = Sizes {
+        hidden: 40,
+        intermediate: 72,
+        vocab: 301,
+        rank: 3,
+        heads,
+        variant: AttentionVariant::PLAIN,
+        delta_heads: None,
+        prompt: 5,
+    };
     let (gpu, choices) = Kernels::gpu(Arc::new(Emulator::default()), Precision::Bf16, sizes).unwrap();
     assert!(
         choices.iter().any(|choice| choice.operation == "optimiser" && matches!(choice.status, KernelStatus::Tuned(_)))

@@ -13,6 +13,8 @@ DEVICE size_t grid_index() { return size_t(blockIdx.x) * blockDim.x + threadIdx.
 DEVICE int smaller(int a, int b) { return a < b ? a : b; }
 DEVICE int larger(int a, int b) { return a > b ? a : b; }
 
+DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-x * LOG2_E)); }
+
 DEVICE float widen(bf16 value) { return __uint_as_float(uint32_t(value) << 16); }
 DEVICE float first_of(uint32_t pair) { return __uint_as_float(pair << 16); }
 DEVICE float second_of(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }

@@ -1,9 +1,21 @@
-// A matmul's bias, dropout, and adding rows by index. Rows may have any width.
+// Sums, a matmul's bias, dropout, and adding rows by index. Rows may have any width.
 #pragma once
 
 #include "common.cuh"
 
-// A block for each row, here and in dropout.
+// A block for each row, here, for the bias and in dropout.
+KERNEL(1024) add_rows(bf16* sum, const bf16* a, const bf16* b, int width) {
+    const size_t row = size_t(blockIdx.x) * width;
+    if (width % 8) {
+        for (size_t at = row + threadIdx.x; at < row + width; at += blockDim.x) sum[at] = narrow(widen(a[at]) + widen(b[at]));
+        return;
+    }
+    for (size_t at = row + 8 * threadIdx.x; at < row + width; at += 8 * blockDim.x) {
+        const Chunk left = chunk_at(a + at), right = chunk_at(b + at);
+        chunk_at(sum + at) = chunk_of([&](int i) { return left[i] + right[i]; });
+    }
+}
+
 KERNEL(1024) add_bias(bf16* rows, const float* bias, int width) {
     bf16* row = rows + size_t(blockIdx.x) * width;
     for (int column = threadIdx.x; column < width; column += blockDim.x) row[column] = narrow(widen(row[column]) + bias[column]);

@@ -36,3 +36,26 @@ struct Projection {
         return sum;
     }
 };
+
+// Adds the missing terms for a reader that cannot. The parts after the first start at these columns, or at `outputs` if
+// there are fewer than four. A warp for each row: the grid is groups of rows by parts of a row.
+KERNEL(256)
+complete_projection(bf16* output, const bf16* values, const bf16* lora_b, const float* bias, int stride, int rank, int second,
+                    int third, int fourth, int rows, int outputs) {
+    const int row = blockIdx.x * (blockDim.x / 32) + warp_index(), first = 8 * (32 * blockIdx.y + lane_index());
+    if (row >= rows || first >= outputs) return;
+    const Projection projection{values, lora_b, bias, stride, rank, outputs};
+    const auto part_at = [&](int column) { return (column >= second) + (column >= third) + (column >= fourth); };
+    bf16* own = output + size_t(row) * outputs;
+    if (outputs % 8 == 0 && part_at(first) == part_at(first + 7)) {
+        const Floats sum = projection.chunk(row, part_at(first), first);
+        chunk_at(own + first) = chunk_of([&](int i) { return sum.at[i]; });
+        return;
+    }
+    // A part may be as narrow as a model has heads.
+    NO_UNROLL for (int column = first; column < smaller(first + 8, outputs); column++) {
+        float sum = bias ? bias[column] : 0.0f;
+        projection.for_each_term(row, part_at(column), [&](float factor, const bf16* term) { sum += factor * widen(term[column]); });
+        own[column] = narrow(sum);
+    }
+}

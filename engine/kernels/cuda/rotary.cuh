@@ -19,35 +19,46 @@ KERNEL(64) rotary_angles(float* angles, const uint32_t* positions, const float* 
     }
 }
 
-// What a lane holds of a head: of every 64 elements of its first half two neighbours, and those that they pair with.
+// A head as `dim / 2` pairs of elements. Its first `rotated` elements pair among themselves, and so do the rest.
+struct Pairing {
+    int dim, rotated;
+
+    DEVICE bool turns(int pair) const { return pair < rotated / 2; }
+    DEVICE int low(int pair) const { return pair + (turns(pair) ? 0 : rotated / 2); }
+    DEVICE int high(int pair) const { return pair + (turns(pair) ? rotated : dim) / 2; }
+};
+
+// What a lane holds of a head: of every 64 pairs, two neighbours.
 template <int D>
 struct HeadPart {
     static constexpr int COUNT = 2 * ((D + 127) / 128);
     float low[COUNT] = {}, high[COUNT] = {};
 
-    DEVICE static int column(int index) { return 32 * index + 2 * lane_index(); }
+    DEVICE static int pair(int index) { return 32 * index + 2 * lane_index(); }
 
+    // Past the head, each pair is (`absent`, 0).
     template <class Element>
-    DEVICE static HeadPart load(const Element* head, int dim) {
+    DEVICE static HeadPart load(const Element* head, Pairing pairing, float absent = 0.0f) {
         HeadPart part;
         UNROLL for (int i = 0; i < COUNT; i += 2) {
             // A lane past the head loads too. With no branch here, the loads of LoRA's ranks overlap.
-            const bool exists = column(i) < dim / 2;
-            const Element* start = head + (exists ? column(i) : 0);
-            const auto first = *reinterpret_cast<const Pair<Element>*>(start), second = *reinterpret_cast<const Pair<Element>*>(start + dim / 2);
+            const bool exists = pair(i) < pairing.dim / 2;
+            const int own = exists ? pair(i) : 0;
+            const auto first = *reinterpret_cast<const Pair<Element>*>(head + pairing.low(own));
+            const auto second = *reinterpret_cast<const Pair<Element>*>(head + pairing.high(own));
             UNROLL for (int j = 0; j < 2; j++) {
-                part.low[i + j] = exists ? as_float(first.at[j]) : 0.0f;
+                part.low[i + j] = exists ? as_float(first.at[j]) : absent;
                 part.high[i + j] = exists ? as_float(second.at[j]) : 0.0f;
             }
         }
         return part;
     }
 
-    DEVICE void store(bf16* head, int dim) const {
+    DEVICE void store(bf16* head, Pairing pairing) const {
         UNROLL for (int i = 0; i < COUNT; i += 2) {
-            if (column(i) >= dim / 2) continue;
-            store_pair(head + column(i), low[i], low[i + 1]);
-            store_pair(head + dim / 2 + column(i), high[i], high[i + 1]);
+            if (pair(i) >= pairing.dim / 2) continue;
+            store_pair(head + pairing.low(pair(i)), low[i], low[i + 1]);
+            store_pair(head + pairing.high(pair(i)), high[i], high[i + 1]);
         }
     }
 
@@ -72,73 +83,126 @@ struct HeadPart {
     }
 };
 
-struct Rotation {
-    const float *angles, *query_weight, *key_weight;
-    float query_epsilon, key_epsilon;
-    int query_heads, key_heads, dim;
-
-    DEVICE int head() const { return blockIdx.y * (blockDim.x / 32) + warp_index(); }
-    DEVICE int heads() const { return query_heads + 2 * key_heads; }
-    // 0 for a query, 1 for a key and 2 for a value.
-    DEVICE int part() const { return (head() >= query_heads) + (head() >= query_heads + key_heads); }
-    DEVICE size_t offset() const { return (size_t(blockIdx.x) * heads() + head()) * dim; }
-    DEVICE const float* own_angles() const { return angles + size_t(blockIdx.x) * dim; }
-    DEVICE const float* weight() const { return part() == 0 ? query_weight : key_weight; }
-    DEVICE float inverse_rms(float squares) const { return rsqrtf(squares / dim + (part() == 0 ? query_epsilon : key_epsilon)); }
+// Over all queries or all keys of a row: the mean of x², and that of x times the gradient of the normalised x.
+struct NormMeans {
+    float square, along;
 };
 
+// One head of this block's row.
 template <int D>
-DEVICE void rotary_forward(bf16* output, Projection qkv, Rotation rotation) {
+struct Rotation {
     using Part = HeadPart<D>;
-    if (rotation.head() >= rotation.heads()) return;
-    const int dim = rotation.dim, column = rotation.head() * dim;
-    Part x = qkv.bias ? Part::load(qkv.bias + column, dim) : Part{};
-    qkv.for_each_term(blockIdx.x, rotation.part(), [&](float factor, const bf16* term) {
-        x.update(Part::load(term + column, dim), [&](float sum, float value) { return sum + factor * value; });
-    });
-    if (rotation.part() < 2) {
-        if (const float* weight = rotation.weight()) {
-            const float inverse_rms = rotation.inverse_rms(x.dot(x));
-            x.update(Part::load(weight, dim), [&](float value, float scale) { return value * inverse_rms * scale; });
-        }
-        x.rotate(Part::load(rotation.own_angles(), dim), 1.0f);
+    const float *angles, *query_weight, *key_weight;
+    bool norms_all_heads;
+    int query_heads, key_heads;
+    Pairing pairing;
+    int head;
+
+    DEVICE int heads() const { return query_heads + 2 * key_heads; }
+    // 0 for a query, 1 for a key and 2 for a value.
+    DEVICE int part() const { return (head >= query_heads) + (head >= query_heads + key_heads); }
+    DEVICE size_t offset() const { return (size_t(blockIdx.x) * heads() + head) * pairing.dim; }
+    DEVICE Part load(const bf16* rows) const { return Part::load(rows + offset(), pairing); }
+
+    DEVICE Part load(Projection qkv) const {
+        const int column = head * pairing.dim;
+        Part x = qkv.bias ? Part::load(qkv.bias + column, pairing) : Part{};
+        qkv.for_each_term(blockIdx.x, part(), [&](float factor, const bf16* term) {
+            x.update(Part::load(term + column, pairing), [&](float sum, float value) { return sum + factor * value; });
+        });
+        return x;
     }
-    x.store(output + rotation.offset(), dim);
+
+    // A pair that does not turn has a cosine of 1.
+    DEVICE void rotate(Part& x, float direction) const {
+        const int width = pairing.rotated;
+        x.rotate(Part::load(angles + size_t(blockIdx.x) * width, {width, width}, 1.0f), direction);
+    }
+
+    DEVICE void weigh(Part& x, float factor) const {
+        const int first = norms_all_heads ? (head - part() * query_heads) * pairing.dim : 0;
+        const Part weight = Part::load((part() == 0 ? query_weight : key_weight) + first, pairing);
+        x.update(weight, [&](float value, float scale) { return value * factor * scale; });
+    }
+
+    DEVICE NormMeans own(const float* means) const { return reinterpret_cast<const NormMeans*>(means)[2 * blockIdx.x + part()]; }
+};
+
+// For norms over all heads. The grid is rows by the two norms. Going forwards, `d_qkv_rope` is null.
+KERNEL(256)
+head_norm_means(float* means, const bf16* qkv, const bf16* lora_b, const float* bias, const bf16* d_qkv_rope, const float* angles,
+                const float* query_weight, const float* key_weight, int stride, int rank, int query_heads, int key_heads, int dim,
+                int rotated) {
+    const int first = blockIdx.y * query_heads, count = blockIdx.y ? key_heads : query_heads;
+    float squares = 0.0f, along = 0.0f;
+    for (int head = first + warp_index(); head < first + count; head += blockDim.x / 32) {
+        const Rotation<256> rotation{angles, query_weight, key_weight, true, query_heads, key_heads, {dim, rotated}, head};
+        const auto x = rotation.load({qkv, lora_b, bias, stride, rank, rotation.heads() * dim});
+        squares += x.dot(x);
+        if (!d_qkv_rope) continue;
+        auto dy = rotation.load(d_qkv_rope);
+        rotation.rotate(dy, -1.0f);
+        rotation.weigh(dy, 1.0f);
+        along += x.dot(dy);
+    }
+    // All lanes of a warp hold its sums.
+    const auto mean = [&](float sum) { return across_block<Sum>(lane_index() == 0 ? sum : 0.0f) / (count * dim); };
+    const NormMeans own{mean(squares), mean(along)};
+    if (threadIdx.x == 0) reinterpret_cast<NormMeans*>(means)[2 * blockIdx.x + blockIdx.y] = own;
 }
 
 template <int D>
-DEVICE void rotary_backward(bf16* d_qkv, const bf16* d_qkv_rope, const bf16* qkv, Rotation rotation) {
-    using Part = HeadPart<D>;
-    if (rotation.head() >= rotation.heads()) return;
-    const int dim = rotation.dim;
-    Part dy = Part::load(d_qkv_rope + rotation.offset(), dim);
+DEVICE void rotary_forward(bf16* output, Projection qkv, const float* means, float epsilon, Rotation<D> rotation) {
+    if (rotation.head >= rotation.heads()) return;
+    auto x = rotation.load(qkv);
     if (rotation.part() < 2) {
-        dy.rotate(Part::load(rotation.own_angles(), dim), -1.0f);
-        if (const float* weight = rotation.weight()) {
-            const Part x = Part::load(qkv + rotation.offset(), dim);
-            const float inverse_rms = rotation.inverse_rms(x.dot(x));
-            dy.update(Part::load(weight, dim), [](float value, float scale) { return value * scale; });
-            const float pull = x.dot(dy) / dim * inverse_rms * inverse_rms;
+        if (rotation.query_weight) {
+            const float square = means ? rotation.own(means).square : x.dot(x) / rotation.pairing.dim;
+            rotation.weigh(x, rsqrtf(square + epsilon));
+        }
+        rotation.rotate(x, 1.0f);
+    }
+    x.store(output + rotation.offset(), rotation.pairing);
+}
+
+template <int D>
+DEVICE void rotary_backward(bf16* d_qkv, const bf16* d_qkv_rope, const bf16* qkv, const float* means, float epsilon, Rotation<D> rotation) {
+    if (rotation.head >= rotation.heads()) return;
+    const int dim = rotation.pairing.dim;
+    auto dy = rotation.load(d_qkv_rope);
+    if (rotation.part() < 2) {
+        rotation.rotate(dy, -1.0f);
+        if (rotation.query_weight) {
+            const auto x = rotation.load(qkv);
+            rotation.weigh(dy, 1.0f);
+            const NormMeans mean = means ? rotation.own(means) : NormMeans{x.dot(x) / dim, x.dot(dy) / dim};
+            const float inverse_rms = rsqrtf(mean.square + epsilon), pull = mean.along * inverse_rms * inverse_rms;
             dy.update(x, [&](float grad, float value) { return (grad - value * pull) * inverse_rms; });
         }
     }
-    dy.store(d_qkv + rotation.offset(), dim);
+    dy.store(d_qkv + rotation.offset(), rotation.pairing);
 }
+
+// With `means`, the norms are over all heads.
+#define OWN_ROTATION(D)                                                                                                  \
+    const int head = blockIdx.y * (blockDim.x / 32) + warp_index();                                                      \
+    const float epsilon = head < query_heads ? query_epsilon : key_epsilon;                                              \
+    const Rotation<D> rotation{angles, query_weight, key_weight, means != nullptr, query_heads, key_heads, {dim, rotated}, head}
 
 #define ROTARY_KERNELS(D, BLOCKS)                                                                                        \
     KERNEL(256, BLOCKS)                                                                                                  \
     rotary_forward_##D(bf16* output, const bf16* qkv, const bf16* lora_b, const float* bias, const float* angles,        \
-                       const float* query_weight, const float* key_weight, int stride, int rank, float query_epsilon,    \
-                       float key_epsilon, int query_heads, int key_heads, int dim) {                                     \
-        const Rotation rotation{angles, query_weight, key_weight, query_epsilon, key_epsilon, query_heads, key_heads, dim}; \
-        rotary_forward<D>(output, {qkv, lora_b, bias, stride, rank, rotation.heads() * dim}, rotation);                  \
+                       const float* query_weight, const float* key_weight, const float* means, int stride, int rank,     \
+                       float query_epsilon, float key_epsilon, int query_heads, int key_heads, int dim, int rotated) {   \
+        OWN_ROTATION(D);                                                                                                 \
+        rotary_forward(output, {qkv, lora_b, bias, stride, rank, rotation.heads() * dim}, means, epsilon, rotation);     \
     }                                                                                                                    \
     KERNEL(256, BLOCKS)                                                                                                  \
     rotary_backward_##D(bf16* d_qkv, const bf16* d_qkv_rope, const bf16* qkv, const float* angles,                       \
-                        const float* query_weight, const float* key_weight, float query_epsilon, float key_epsilon,      \
-                        int query_heads, int key_heads, int dim) {                                                       \
-        const Rotation rotation{angles, query_weight, key_weight, query_epsilon, key_epsilon, query_heads, key_heads, dim}; \
-        rotary_backward<D>(d_qkv, d_qkv_rope, qkv, rotation);                                                            \
+                        const float* query_weight, const float* key_weight, const float* means, float query_epsilon,     \
+                        float key_epsilon, int query_heads, int key_heads, int dim, int rotated) {                       \
+        OWN_ROTATION(D);                                                                                                 \
+        rotary_backward(d_qkv, d_qkv_rope, qkv, means, epsilon, rotation);                                               \
     }
 
 ROTARY_KERNELS(64, 4)

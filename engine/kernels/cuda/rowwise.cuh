@@ -6,9 +6,10 @@
 #define EACH_CHUNK(column, width) for (int column = 8 * threadIdx.x; column < width; column += 8 * blockDim.x)
 
 // A block for each row, here and in the norms.
-KERNEL(1024) look_up(bf16* rows, const bf16* table, const uint32_t* ids, int width) {
+KERNEL(1024) look_up(bf16* rows, const bf16* table, const uint32_t* ids, float scale, int width) {
     EACH_CHUNK(column, width) {
-        chunk_at(rows + size_t(blockIdx.x) * width + column) = chunk_at(table + size_t(ids[blockIdx.x]) * width + column);
+        const Chunk stored = chunk_at(table + size_t(ids[blockIdx.x]) * width + column);
+        chunk_at(rows + size_t(blockIdx.x) * width + column) = chunk_of([&](int i) { return stored[i] * scale; });
     }
 }
 
@@ -57,28 +58,36 @@ norm_backward(bf16* d_sum, const bf16* sum, const bf16* d_normed, const bf16* d_
     }
 }
 
-DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + fast_exp2(-x * LOG2_E)); }
+// x · sigmoid(linear · x + cubic · x³), which is SiLU or GELU's approximation by tanh.
+struct Activation {
+    float linear, cubic;
+
+    DEVICE float open(float x) const { return sigmoid(x * (linear + cubic * x * x)); }
+    DEVICE float operator()(float x) const { return x * open(x); }
+    DEVICE float slope(float x) const { return open(x) * (1.0f + x * (1.0f - open(x)) * (linear + 3.0f * cubic * x * x)); }
+};
 
 // A warp for each row, so that a block's warps read the same part of LoRA's B. The grid is groups of rows by parts of a row.
+// Gate and up are two `parts`, each with its adapter, or one.
 KERNEL(256)
-swiglu_forward(bf16* output, const bf16* gate_up, const bf16* lora_b, const float* bias, int stride, int rank, int rows, int width) {
+swiglu_forward(bf16* output, const bf16* gate_up, const bf16* lora_b, const float* bias, int stride, int rank, int parts,
+               float linear, float cubic, int rows, int width) {
     const int row = blockIdx.x * (blockDim.x / 32) + warp_index(), column = 8 * (32 * blockIdx.y + lane_index());
     if (row >= rows || column >= width) return;
     const Projection projection{gate_up, lora_b, bias, stride, rank, 2 * width};
-    const Floats gate = projection.chunk(row, 0, column), up = projection.chunk(row, 1, width + column);
-    chunk_at(output + size_t(row) * width + column) = chunk_of([&](int i) { return gate.at[i] * sigmoid(gate.at[i]) * up.at[i]; });
+    const Activation activation{linear, cubic};
+    const Floats gate = projection.chunk(row, 0, column), up = projection.chunk(row, parts - 1, width + column);
+    chunk_at(output + size_t(row) * width + column) = chunk_of([&](int i) { return activation(gate.at[i]) * up.at[i]; });
 }
 
 // The grid is rows by parts of a row.
-KERNEL(256) swiglu_backward(bf16* d_gate_up, const bf16* gate_up, const bf16* d_output, int width) {
+KERNEL(256) swiglu_backward(bf16* d_gate_up, const bf16* gate_up, const bf16* d_output, float linear, float cubic, int width) {
     const size_t row = size_t(blockIdx.x) * width;
     const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x);
     if (column >= width) return;
+    const Activation activation{linear, cubic};
     const Chunk gate = chunk_at(gate_up + 2 * row + column), up = chunk_at(gate_up + 2 * row + width + column);
     const Chunk dy = chunk_at(d_output + row + column);
-    chunk_at(d_gate_up + 2 * row + column) = chunk_of([&](int i) {
-        const float open = sigmoid(gate[i]);
-        return dy[i] * up[i] * open * (1.0f + gate[i] * (1.0f - open));
-    });
-    chunk_at(d_gate_up + 2 * row + width + column) = chunk_of([&](int i) { return dy[i] * gate[i] * sigmoid(gate[i]); });
+    chunk_at(d_gate_up + 2 * row + column) = chunk_of([&](int i) { return dy[i] * up[i] * activation.slope(gate[i]); });
+    chunk_at(d_gate_up + 2 * row + width + column) = chunk_of([&](int i) { return dy[i] * activation(gate[i]); });
 }

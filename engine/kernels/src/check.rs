@@ -24,10 +24,37 @@ pub struct Sizes {
     pub vocab: usize,
     pub rank: usize,
     pub heads: Heads,
+    pub variant: AttentionVariant,
     /// Those of Gated DeltaNet layers, if the model has any.
     pub delta_heads: Option<DeltaHeads>,
     /// The length of a shared prompt. The other sequences' lengths follow from it.
     pub prompt: usize,
+}
+
+impl Sizes {
+    /// How many leading elements of a head are rotated.
+    pub(crate) fn rotated(self) -> usize {
+        self.variant.rotated.unwrap_or(self.heads.dim)
+    }
+}
+
+/// What a model's attention has beyond Qwen3's. A model is checked only for what it has.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionVariant {
+    /// How many leading elements of a head are rotated, if not all.
+    pub rotated: Option<usize>,
+    /// Whether the norms of the queries and of the keys are each over all heads.
+    pub norms_all_heads: bool,
+    pub gated: bool,
+}
+
+impl AttentionVariant {
+    pub const PLAIN: Self = Self { rotated: None, norms_all_heads: false, gated: false };
+
+    /// With all that a model can have.
+    pub const fn all(rotated: usize) -> Self {
+        Self { rotated: Some(rotated), norms_all_heads: true, gated: true }
+    }
 }
 
 /// How one operation compared.
@@ -92,7 +119,11 @@ static OPERATIONS: [Operation; 12] = operations! {
 
 /// Those that a model of these sizes may use.
 pub(crate) fn operations_of(sizes: Sizes) -> impl Iterator<Item = &'static Operation> {
-    OPERATIONS.iter().filter(move |operation| operation.name != "DeltaNet" || sizes.delta_heads.is_some())
+    OPERATIONS.iter().filter(move |operation| match operation.name {
+        "attention gate" => sizes.variant.gated,
+        "DeltaNet" => sizes.delta_heads.is_some(),
+        _ => true,
+    })
 }
 
 impl Operation {
@@ -143,6 +174,14 @@ impl Inputs<'_> {
 
     fn scale(&self, width: usize) -> Result<RmsNorm> {
         Ok(RmsNorm { weight: (self.floats(&[width], 0.5)? + 1.0)?, epsilon: 1e-2 })
+    }
+
+    /// Norms of each head, and then of all heads if the model has such.
+    fn head_norms(&self) -> Result<Vec<HeadNorms>> {
+        let Sizes { heads, variant, .. } = self.sizes;
+        let of_all = variant.norms_all_heads.then_some([heads.query_width(), heads.key_width()]);
+        let norms = |[query, key]: [usize; 2]| Ok(HeadNorms { query: self.scale(query)?, key: self.scale(key)? });
+        [[heads.dim; 2]].into_iter().chain(of_all).map(norms).collect()
     }
 
     fn ids(&self, count: usize, below: usize) -> Result<Tensor> {
@@ -209,23 +248,23 @@ fn norm(inputs: &Inputs) -> Result<Vec<Tensor>> {
 }
 
 fn rotary(inputs: &Inputs) -> Result<Vec<Tensor>> {
-    let Sizes { heads, prompt, .. } = inputs.sizes;
+    let Sizes { heads, variant, prompt, .. } = inputs.sizes;
     let rotary = &inputs.kernels.rotary;
     let qkv = inputs.activation(prompt, heads.fused_width())?;
     let dy = inputs.activation(prompt, heads.fused_width())?;
     let frequencies: Vec<f32> = (0..heads.dim / 2).map(|pair| 0.9f32.powi(pair as i32)).collect();
     let positions: Vec<u32> = (0..prompt as u32).map(|row| row * 1637).collect();
-    let angles = rotary.angles(&positions, &frequencies, 1.25, &inputs.kernels.device)?;
-    let leading_pairs = &frequencies[..(heads.dim / 8).next_multiple_of(2).clamp(1, heads.dim / 2)];
-    let partial = rotary.angles(&positions, leading_pairs, 1.25, &inputs.kernels.device)?;
-    let of_each = HeadNorms { query: inputs.scale(heads.dim)?, key: inputs.scale(heads.dim)? };
-    let of_all = HeadNorms { query: inputs.scale(heads.query_width())?, key: inputs.scale(heads.key_width())? };
-    let mut results = vec![angles.clone()];
-    for (angles, norms) in
-        [(&angles, None), (&angles, Some(&of_each)), (&partial, Some(&of_each)), (&angles, Some(&of_all))]
-    {
-        results.push(rotary.forward(&qkv, angles, heads, norms)?);
-        results.push(rotary.backward(&dy, angles, heads, norms.map(|norms| (norms, &qkv)))?);
+    let norms = inputs.head_norms()?;
+    let mut results = Vec::new();
+    for rotated in [heads.dim].into_iter().chain(variant.rotated) {
+        let angles = rotary.angles(&positions, &frequencies[..rotated / 2], 1.25, &inputs.kernels.device)?;
+        for norms in [None].into_iter().chain(norms.iter().map(Some)) {
+            let rotated = rotary.forward(&qkv, &angles, heads, norms)?;
+            // A gradient that leans on the output, so that the term through a norm's denominator is large.
+            results.push(rotary.backward(&(&dy + &rotated)?, &angles, heads, norms.map(|norms| (norms, &qkv)))?);
+            results.push(rotated);
+        }
+        results.push(angles);
     }
     Ok(results)
 }
@@ -246,6 +285,7 @@ fn elementwise(inputs: &Inputs) -> Result<Vec<Tensor>> {
         in_f32,
         activation,
         elementwise.add(&x, &inputs.activation(prompt, 2 * hidden)?)?,
+        elementwise.add(&inputs.activation(3, 75)?, &inputs.activation(3, 75)?)?,
         elementwise.dropout(&x, crate::ops::DropoutMask { key: 0xdead_beef, probability: 0.7 })?,
         elementwise.gather(&[&other, &x], &places)?,
         elementwise.gather(&[&elementwise.downcast(&other)?, &elementwise.downcast(&x)?], &places)?,

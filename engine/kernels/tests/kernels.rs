@@ -1,5 +1,5 @@
 use candle_core::{D, Device, Tensor, Var};
-use rollout_kernels::check::{Sizes, compare};
+use rollout_kernels::check::{AttentionVariant, Sizes, compare};
 use rollout_kernels::ops::{
     Activation, AttentionInput, DeltaHeads, HeadNorms, Heads, LoraWeights, Packing, RmsNorm, SamplingParams,
 };
@@ -11,6 +11,7 @@ const RAGGED: Sizes = Sizes {
     vocab: 301,
     rank: 3,
     heads: Heads { query: 6, key_value: 2, dim: 10 },
+    variant: AttentionVariant::all(4),
     delta_heads: Some(DeltaHeads { key: 2, value: 6, key_dim: 11, value_dim: 37, taps: 4 }),
     prompt: 45,
 };
@@ -21,6 +22,7 @@ const LARGE: Sizes = Sizes {
     vocab: 4096,
     rank: 48,
     heads: Heads { query: 4, key_value: 4, dim: 64 },
+    variant: AttentionVariant::all(16),
     delta_heads: Some(DeltaHeads { key: 1, value: 1, key_dim: 64, value_dim: 48, taps: 1 }),
     prompt: 128,
 };

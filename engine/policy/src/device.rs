@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use candle_core::Device;
-use rollout_kernels::check::{Sizes, compare};
+use rollout_kernels::check::{AttentionVariant, Sizes, compare};
 use rollout_kernels::gpu::{self, Driver, KernelChoice, KernelStatus, is_for_another_card, is_gpu_fault};
 use rollout_kernels::ops::{DeltaHeads, Heads};
 use rollout_kernels::{Isa, Kernels, Precision};
 
 use crate::error::{Error, Result};
-use crate::model::architecture::Architecture;
+use crate::model::architecture::{Architecture, QkNorm};
 
 #[derive(Clone)]
 pub struct GpuOptions {
@@ -81,7 +81,21 @@ const CHECKED_PROMPT: usize = 77;
 pub(crate) fn sizes_of(architecture: &Architecture, rank: usize) -> Sizes {
     let &Architecture { hidden, intermediate, vocab, .. } = architecture;
     let heads = architecture.attention_heads();
-    Sizes { hidden, intermediate, vocab, rank, heads, delta_heads: architecture.delta_heads(), prompt: CHECKED_PROMPT }
+    let variant = AttentionVariant {
+        rotated: architecture.ropes.iter().map(|rope| 2 * rope.frequencies.len()).find(|&width| width != heads.dim),
+        norms_all_heads: architecture.qk_norm == Some(QkNorm::AllHeads),
+        gated: architecture.gates_attention,
+    };
+    Sizes {
+        hidden,
+        intermediate,
+        vocab,
+        rank,
+        heads,
+        variant,
+        delta_heads: architecture.delta_heads(),
+        prompt: CHECKED_PROMPT,
+    }
 }
 
 pub(crate) fn gpu_kernels(
@@ -140,6 +154,7 @@ pub fn check_kernels(
             vocab: 9001,
             rank: 16,
             heads,
+            variant: AttentionVariant::all(head_dim / 4),
             // Every published Qwen3.5 has these widths, beside attention's of 256.
             delta_heads: (head_dim == 256).then_some(DeltaHeads {
                 key: 1,

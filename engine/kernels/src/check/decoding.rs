@@ -6,7 +6,7 @@ use super::{Inputs, Operation, Sizes};
 use crate::Result;
 use crate::gpu::{AdapterPart, FusedLora, Projected};
 use crate::nf4::{self, Nf4};
-use crate::ops::{HeadNorms, LoraWeights, Part};
+use crate::ops::{Activation, LoraWeights, Part};
 
 /// It is a path of the linear operation, so there is nothing to take.
 pub(crate) const NF4_MATMUL: Operation = Operation { name: "4-bit matmul", exercise: nf4_matmul, take: |_, _| () };
@@ -42,16 +42,25 @@ enum Base {
 fn fused_lora(inputs: &Inputs) -> Result<Vec<Tensor>> {
     let Sizes { hidden, intermediate, heads, .. } = inputs.sizes;
     let kernels = inputs.kernels;
-    let angles = inputs.floats(&[ROWS, heads.dim], 1.0)?;
-    let norms = HeadNorms { query: inputs.scale(heads.dim)?, key: inputs.scale(heads.dim)? };
+    let angles = inputs.floats(&[ROWS, inputs.sizes.rotated()], 1.0)?;
+    let norms = inputs.head_norms()?;
     let mut results = Vec::new();
     for base in [Base::Dense, Base::Nf4] {
         let qkv = project(inputs, base, &[heads.query_width(), heads.key_width(), heads.key_width()])?;
-        results.push(qkv.rotary(kernels, &angles, heads, (base == Base::Dense).then_some(&norms))?);
-        results.push(project(inputs, base, &[intermediate; 2])?.swiglu(kernels, crate::ops::Activation::Silu)?);
+        for norms in [None].into_iter().chain(norms.iter().map(Some)) {
+            results.push(qkv.rotary(kernels, &angles, heads, norms)?);
+        }
+        results.push(project(inputs, base, &[intermediate; 2])?.swiglu(kernels, Activation::Silu)?);
         let branch = project(inputs, base, &[hidden])?;
         let (sum, normed) = branch.add_and_norm(kernels, &inputs.activation(ROWS, hidden)?, &inputs.scale(hidden)?)?;
-        results.extend([sum, normed]);
+        results.extend([sum, normed, qkv.whole()?, branch.whole()?]);
+    }
+    results.push(project(inputs, Base::Dense, &[2 * intermediate])?.swiglu(kernels, Activation::GeluTanh)?);
+    if let Some(heads) = inputs.sizes.delta_heads {
+        // Its last two projections have an output for each head, so they may part within a chunk.
+        let in_proj = |narrow| [heads.conv_width(), heads.value_width(), narrow, narrow];
+        results.push(project(inputs, Base::Dense, &in_proj(heads.value))?.whole()?);
+        results.push(project(inputs, Base::Nf4, &in_proj(heads.value.next_multiple_of(4)))?.whole()?);
     }
     Ok(results)
 }

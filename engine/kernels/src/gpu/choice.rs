@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use candle_core::{DType, bail};
 
+use super::rowwise::{ROTATIONS_SERVED, serves_rotation};
 use super::{Driver, Gpu};
 use crate::check::{Comparison, FUSED_LORA, NF4_MATMUL, Operation, Sizes, operations_of};
 use crate::ops::Heads;
@@ -107,7 +108,8 @@ fn refusal(operation: &str, precision: Precision, model: Sizes) -> Option<&'stat
         _ if precision == Precision::F32 => (false, "the tuned kernels are for bfloat16"),
         "linear" | "norm" => (in_chunks(model.hidden), "hidden_size is no multiple of 8"),
         "swiglu" => (in_chunks(model.intermediate), "intermediate_size is no multiple of 8"),
-        "rotary" | "attention" | "paged attention" => (serves(model.heads), HEADS_SERVED),
+        "rotary" if serves(model.heads) => (serves_rotation(model.heads, model.rotated()), ROTATIONS_SERVED),
+        "rotary" | "attention" | "paged attention" | "attention gate" => (serves(model.heads), HEADS_SERVED),
         _ => return None,
     };
     (!fits).then_some(reason)

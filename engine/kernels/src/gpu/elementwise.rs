@@ -12,7 +12,12 @@ const INDEX_ADD_THREADS: usize = 256;
 
 impl Elementwise for Gpu {
     fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        a + b
+        let (rows, width) = a.dims2()?;
+        expect([a, b], &[rows, width], BF16)?;
+        let sum = self.activation(rows, width)?;
+        // SAFETY: the shapes were checked above.
+        unsafe { launch!(self, "add_rows", [rows, 1], threads_for(width / 8), [&sum, a, b, width]) }?;
+        Ok(sum)
     }
 
     fn add_bias(&self, rows: &Tensor, bias: &Tensor) -> Result<()> {

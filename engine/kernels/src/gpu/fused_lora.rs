@@ -134,7 +134,7 @@ impl Projected {
     pub fn whole(&self) -> Result<Tensor> {
         match self {
             Self::Whole(output) => Ok(output.clone()),
-            Self::Deferred(_) => bail!("no kernel completes a deferred output"),
+            Self::Deferred(output) => output.gpu.complete(output.projection(&output.widths)?, &output.widths),
         }
     }
 
@@ -163,7 +163,10 @@ impl Projected {
     pub fn swiglu(&self, kernels: &Kernels, activation: Activation) -> Result<Tensor> {
         match self {
             Self::Whole(gate_up) => kernels.swiglu.forward(gate_up, activation),
-            Self::Deferred(gate_up) => gate_up.gpu.swiglu(gate_up.projection(&[gate_up.widths[0]; 2])?),
+            Self::Deferred(gate_up) => {
+                let parts = gate_up.widths.len().min(2);
+                gate_up.gpu.swiglu(gate_up.projection(&[gate_up.widths[0]; 2][..parts])?, parts, activation)
+            }
         }
     }
 }

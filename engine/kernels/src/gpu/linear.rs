@@ -71,13 +71,14 @@ impl Linear for Gpu {
         Ok(Matrix(Weights::Stack(self.stack(parts, dtype)?)))
     }
 
-    fn lookup(&self, table: &Matrix, ids: &Tensor, _scale: f32) -> Result<Tensor> {
+    fn lookup(&self, table: &Matrix, ids: &Tensor, scale: f32) -> Result<Tensor> {
         let (table, _, width) = whole(table.dense()?, false)?;
         let rows = ids.dims1()?;
         expect([ids], &[rows], DType::U32)?;
         let output = self.activation(rows, width)?;
+        let threads = chunks(width)?.threads;
         // SAFETY: the policy checks every id against the vocabulary, and the sampler gives no others.
-        unsafe { launch!(self, "look_up", [rows, 1], chunks(width)?.threads, [&output, table.tensor, ids, width]) }?;
+        unsafe { launch!(self, "look_up", [rows, 1], threads, [&output, table.tensor, ids, scale, width]) }?;
         Ok(output)
     }
 

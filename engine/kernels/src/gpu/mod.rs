@@ -62,24 +62,6 @@ impl Gpu {
     }
 }
 
-impl ops::AttentionGate for Gpu {
-    fn split(&self, projected: &Tensor, heads: ops::Heads) -> Result<(Tensor, Tensor)> {
-        self.reference().split(projected, heads)
-    }
-
-    fn join(&self, qkv: &Tensor, gate: &Tensor, heads: ops::Heads) -> Result<Tensor> {
-        self.reference().join(qkv, gate, heads)
-    }
-
-    fn forward(&self, x: &Tensor, gate: &Tensor) -> Result<Tensor> {
-        ops::AttentionGate::forward(&self.reference(), x, gate)
-    }
-
-    fn backward(&self, x: &Tensor, gate: &Tensor, dy: &Tensor) -> Result<(Tensor, Tensor)> {
-        ops::AttentionGate::backward(&self.reference(), x, gate, dy)
-    }
-}
-
 impl ops::DeltaNet for Gpu {
     fn forward(&self, input: ops::DeltaInput, runs: &ops::Runs, states: ops::States) -> Result<Tensor> {
         ops::DeltaNet::forward(&self.reference(), input, runs, states)

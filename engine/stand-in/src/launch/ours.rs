@@ -16,12 +16,14 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
     let [x, y, _] = launch.grid;
     let input = |count| read(BF16, count).aligned(CHUNK);
     let output = |count| write(BF16, count).aligned(CHUNK);
+    // With `means`, a norm is over all heads.
+    let head_norm = |means, heads, dim| read(F32, if means == 0 { dim } else { heads * dim }).or_null();
     // A suffix such as `_128` names a build for one width.
     let name = launch.name.trim_end_matches(|character: char| character.is_ascii_digit()).strip_suffix('_');
     kernels! { launch, name.unwrap_or(launch.name);
         "look_up" => (
             rows: output(x * width), table: input(x * width).within(end_of(&launch.words(ids, x)?) * width),
-            ids: read(U32, x), width),
+            ids: read(U32, x), scale, width),
         "norm_forward" => (
             sum: output(if branch == 0 { 0 } else { x * width }), normed: output(x * width), stream: input(x * width),
             branch: input(x * (width + rank)).within(x * stride).or_null(), up: input(rank * width),
@@ -30,10 +32,16 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
             d_sum: output(x * width), sum: input(x * width), d_normed: input(x * width),
             d_stream: input(x * width).or_null(), weight: read(F32, width), epsilon, width),
         "swiglu_forward" => (
-            result: output(rows * width), gate_up: input(2 * rows * (width + rank)).within(rows * stride),
-            up: input(2 * rank * width), bias: read(F32, 2 * width).or_null(), stride, rank, rows, width),
+            result: output(rows * width), gate_up: input(rows * (2 * width + parts * rank)).within(rows * stride),
+            up: input(2 * rank * width), bias: read(F32, 2 * width).or_null(), stride, rank, parts, linear, cubic, rows,
+            width),
         "swiglu_backward" => (
-            d_gate_up: output(2 * x * width), gate_up: input(2 * x * width), d_output: input(x * width), width),
+            d_gate_up: output(2 * x * width), gate_up: input(2 * x * width), d_output: input(x * width), linear, cubic,
+            width),
+        "complete_projection" => (
+            result: output(rows * outputs), values: input(rows * stride), up: input(rank * outputs),
+            bias: read(F32, outputs).or_null(), stride, rank, second, third, fourth, rows, outputs),
+        "add_rows" => (sum: output(x * width), left: input(x * width), right: input(x * width), width),
         "add_bias" => (rows: update(BF16, x * width), bias: read(F32, width), width),
         "drop_out" => (kept: write(BF16, x * width), rows: read(BF16, x * width), key, threshold, gain, width),
         "index_add_f32" | "index_add_bf16" => {
@@ -45,15 +53,38 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
 
         "rotary_angles" => (
             angles: write(F32, 2 * x * pairs), positions: read(U32, x), frequencies: read(F32, pairs), scale, pairs),
+        "head_norm_means" => {
+            let width = (query_heads + 2 * key_heads) * dim;
+            let normed = (query_heads + key_heads) * dim;
+            let if_backward = |count| if d_rotated == 0 { 0 } else { count };
+        } (
+            means: write(F32, 4 * x), qkv: input(x * (normed + 2 * rank)).within(x * stride),
+            up: input(rank * normed).within(rank * width), bias: read(F32, normed).or_null(),
+            d_rotated: input(x * normed).within(x * width).or_null(), angles: read(F32, if_backward(x * rotated)),
+            query_weight: read(F32, if_backward(query_heads * dim)), key_weight: read(F32, if_backward(key_heads * dim)),
+            stride, rank, query_heads, key_heads, dim, rotated),
         "rotary_forward" => { let width = (query_heads + 2 * key_heads) * dim; } (
             result: output(x * width), qkv: input(x * (width + 3 * rank)).within(x * stride), up: input(rank * width),
-            bias: read(F32, width).or_null(), angles: read(F32, x * dim),
-            query_weight: read(F32, dim).or_null(), key_weight: read(F32, dim).or_null(),
-            stride, rank, query_epsilon, key_epsilon, query_heads, key_heads, dim),
+            bias: read(F32, width).or_null(), angles: read(F32, x * rotated),
+            query_weight: head_norm(means, query_heads, dim), key_weight: head_norm(means, key_heads, dim),
+            means: read(F32, 4 * x).or_null(), stride, rank, query_epsilon, key_epsilon, query_heads, key_heads, dim,
+            rotated),
         "rotary_backward" => { let fused = x * (query_heads + 2 * key_heads) * dim; } (
             d_qkv: output(fused), d_rotated: input(fused), qkv: input(if query_weight == 0 { 0 } else { fused }),
-            angles: read(F32, x * dim), query_weight: read(F32, dim).or_null(), key_weight: read(F32, dim).or_null(),
-            query_epsilon, key_epsilon, query_heads, key_heads, dim),
+            angles: read(F32, x * rotated), query_weight: head_norm(means, query_heads, dim),
+            key_weight: head_norm(means, key_heads, dim), means: read(F32, 4 * x).or_null(),
+            query_epsilon, key_epsilon, query_heads, key_heads, dim, rotated),
+
+        "split_gates" => (
+            qkv: output(x * fused), gates: output(x * queries), projected: input(x * (fused + queries)), queries, fused,
+            dim),
+        "join_gates" => (
+            projected: output(x * (fused + queries)), qkv: input(x * fused), gates: input(x * queries), queries, fused,
+            dim),
+        "gate_forward" => (result: output(x * width), values: input(x * width), gates: input(x * width), width),
+        "gate_backward" => (
+            d_values: output(x * width), d_gates: output(x * width), values: input(x * width), gates: input(x * width),
+            d_result: input(x * width), width),
 
         "dequantise_nf4" => (
             weight: output(8 * chunks), words: read(U32, chunks), scales: read(F32, chunks.div_ceil(8)),
