@@ -58,6 +58,11 @@ static const std::map<std::string, Kernel> KERNELS = {
     NAMED(attention_delta), SIZED(query_gradient),  SIZED(key_gradient),    NAMED(add_partials),   NAMED(add_rows),
     NAMED(split_gates),     NAMED(join_gates),      NAMED(gate_forward),    NAMED(gate_backward),  NAMED(head_norm_means),
     NAMED(complete_projection),
+
+    NAMED(delta_convolve),          NAMED(delta_solve),      NAMED(delta_scan_32),          NAMED(delta_scan_128),
+    NAMED(delta_norm),              NAMED(delta_step),       NAMED(copy_state),             NAMED(sum_rows),
+    NAMED(delta_norm_backward),     NAMED(delta_gradient),   NAMED(delta_scan_backward_32), NAMED(delta_scan_backward_128),
+    NAMED(delta_convolve_backward), NAMED(delta_join_tails),
 };
 
 static const std::map<std::string, Kernel> FAULTY_KERNELS = {

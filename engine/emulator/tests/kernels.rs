@@ -5,7 +5,7 @@ use candle_core::{Device, Tensor};
 use rollout_emulator::{Emulator, kernel_names};
 use rollout_kernels::check::{AttentionVariant, Sizes, compare};
 use rollout_kernels::gpu::{KernelChoice, KernelStatus};
-use rollout_kernels::ops::{Heads, SamplingParams};
+use rollout_kernels::ops::{DeltaHeads, Heads, SamplingParams};
 use rollout_kernels::{Kernels, Precision};
 
 const SMALL: Sizes = Sizes {
@@ -67,7 +67,9 @@ fn the_check_at_the_start_runs_every_kernel() {
     let emulator = Arc::<Emulator>::default();
     for dim in [64, 128, 256] {
         let heads = Heads { query: if dim == 64 { 2 } else { 1 }, key_value: 1, dim };
-        let sizes = Sizes { heads, variant: AttentionVariant::all(dim / 4), prompt: 77, ..SMALL };
+        let delta_heads =
+            (dim < 256).then_some(DeltaHeads { key: 1, value: 1, key_dim: dim / 2, value_dim: 8, taps: 4 });
+        let sizes = Sizes { heads, variant: AttentionVariant::all(dim / 4), delta_heads, prompt: 77, ..SMALL };
         let (_, choices) = Kernels::gpu(emulator.clone(), Precision::Bf16, sizes).unwrap();
         assert!(with_references(&choices).is_empty(), "{choices:?}");
     }

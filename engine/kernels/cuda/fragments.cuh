@@ -44,6 +44,18 @@ struct SharedRows {
         const int lane = lane_index();
         load_matrices<false>(right, &at[first_row + lane / 16 * 8 + lane % 8][first_column + lane / 8 % 2 * 8]);
     }
+
+    // 16 x 16 elements as the left side of a matmul.
+    DEVICE void load_left(uint32_t (&left)[4], int first_row, int first_column) const {
+        const int lane = lane_index();
+        load_matrices<false>(left, &at[first_row + lane % 16][first_column + lane / 16 * 8]);
+    }
+
+    // The same of the transposed tile.
+    DEVICE void load_transposed(uint32_t (&left)[4], int first_row, int first_column) const {
+        const int lane = lane_index();
+        load_matrices<true>(left, &at[first_column + lane / 16 * 8 + lane % 8][first_row + lane / 8 % 2 * 8]);
+    }
 };
 
 // Calls `visit(row)` for the rows that this thread helps to fetch, in a block of THREADS.
@@ -107,6 +119,19 @@ struct Sums {
         update(*this, [&](float value, int half, int column, float) { return change(value, half, column); });
     }
 
+    // Calls `visit(value, half, column)` for each.
+    template <class Visit>
+    DEVICE void for_each(Visit visit) const {
+        UNROLL for (int group = 0; group < N / 8; group++) {
+            UNROLL for (int i = 0; i < 4; i++) visit(at[group][i], i / 2, 8 * group + fragment_column() + i % 2);
+        }
+    }
+
+    // The lane's part of 16 columns in bf16, as the left side of a matmul.
+    DEVICE Chunk fragment(int step) const {
+        return chunk_of([&](int i) { return at[2 * step + i / 4][i % 4]; });
+    }
+
     // Adds a matmul of 16 x 16 matrices to the columns from `16 * pair` on.
     DEVICE void add_matmul(int pair, const uint32_t (&left)[4], const uint32_t (&right)[4]) {
         multiply_add(at[2 * pair], left, right[0], right[1]);
@@ -126,22 +151,21 @@ struct Sums {
         }
     }
 
-    // Adds N columns of COUNT of the rows, each times its weight in bf16.
+    // Adds N columns of 16 of the rows, each times its weight.
+    template <int D, int ROWS>
+    DEVICE void add_rows(const uint32_t (&weights)[4], const SharedRows<D, ROWS>& rows, int first, int first_column) {
+        const int lane = lane_index();
+        UNROLL for (int pair = 0; pair < N / 16; pair++) {
+            uint32_t right[4];
+            load_matrices<true>(right, &rows.at[first + lane % 16][first_column + 16 * pair + lane / 16 * 8]);
+            add_matmul(pair, weights, right);
+        }
+    }
+
+    // The same for COUNT of the rows, with the weights in bf16.
     template <int COUNT, int D, int ROWS>
     DEVICE void add_mix(const Sums<COUNT>& weights, const SharedRows<D, ROWS>& rows, int first, int first_column) {
-        const int lane = lane_index();
-        UNROLL for (int step = 0; step < COUNT / 16; step++) {
-            uint32_t left[4];
-            UNROLL for (int i = 0; i < 4; i++) {
-                const float(&group)[4] = weights.at[2 * step + i / 2];
-                left[i] = round_pair(group[i % 2 * 2], group[i % 2 * 2 + 1]);
-            }
-            UNROLL for (int pair = 0; pair < N / 16; pair++) {
-                uint32_t right[4];
-                load_matrices<true>(right, &rows.at[first + 16 * step + lane % 16][first_column + 16 * pair + lane / 16 * 8]);
-                add_matmul(pair, left, right);
-            }
-        }
+        UNROLL for (int step = 0; step < COUNT / 16; step++) add_rows(weights.fragment(step).pairs, rows, first + 16 * step, first_column);
     }
 
     // Stores the first `width` columns, in bf16 or in f32.

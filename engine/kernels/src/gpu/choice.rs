@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 
 use candle_core::{DType, bail};
 
+use super::delta_net::{DELTA_HEADS_SERVED, scratch_bytes, serves_delta_heads};
 use super::rowwise::{ROTATIONS_SERVED, serves_rotation};
 use super::{Driver, Gpu};
 use crate::check::{Comparison, FUSED_LORA, NF4_MATMUL, Operation, Sizes, operations_of};
-use crate::ops::Heads;
+use crate::ops::{DeltaHeads, Heads};
 use crate::{Kernels, Precision, Result};
 
 /// Which version of an operation is in use, and why.
@@ -110,6 +111,7 @@ fn refusal(operation: &str, precision: Precision, model: Sizes) -> Option<&'stat
         "swiglu" => (in_chunks(model.intermediate), "intermediate_size is no multiple of 8"),
         "rotary" if serves(model.heads) => (serves_rotation(model.heads, model.rotated()), ROTATIONS_SERVED),
         "rotary" | "attention" | "paged attention" | "attention gate" => (serves(model.heads), HEADS_SERVED),
+        "DeltaNet" => (model.delta_heads.is_some_and(serves_delta_heads), DELTA_HEADS_SERVED),
         _ => return None,
     };
     (!fits).then_some(reason)
@@ -118,6 +120,12 @@ fn refusal(operation: &str, precision: Precision, model: Sizes) -> Option<&'stat
 /// Otherwise its reference runs, which stores the scores.
 pub fn has_tuned_attention(precision: Precision, model: Sizes) -> bool {
     refusal("attention", precision, model).is_none()
+}
+
+/// What the tuned kernels of a Gated DeltaNet layer hold in a training pass of so many rows and runs, if they are in use.
+pub fn delta_net_scratch_bytes(precision: Precision, model: Sizes, rows: usize, runs: usize) -> usize {
+    let heads = model.delta_heads.filter(|_| refusal("DeltaNet", precision, model).is_none());
+    heads.map_or(0, |heads| scratch_bytes(heads, rows, runs))
 }
 
 pub(super) const HEADS_SERVED: &str =
@@ -130,7 +138,12 @@ pub(super) fn serves(heads: Heads) -> bool {
 /// Small sizes that take the same paths through the kernels as the model's.
 fn quick(model: Sizes) -> Sizes {
     let key_value = model.heads.key_value.min(2);
+    let fewer = |heads: DeltaHeads| {
+        let key = heads.key.min(2);
+        DeltaHeads { key, value: key * heads.group(), ..heads }
+    };
     Sizes {
+        delta_heads: model.delta_heads.map(fewer),
         intermediate: 264,
         vocab: model.vocab.min(9001),
         rank: model.rank.min(48),

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use candle_core::{DType, Tensor, bail};
 
 use super::paged_attention::check_spans;
-use super::{DecodeTable, Gpu, Graph};
+use super::{DecodeTable, Gpu, Graph, StepTable};
 use crate::check::Comparison;
 use crate::ops::{Activation, Heads, KvCache, Linear, Paging, PromptId, Sampled, Span, SwiGlu};
 use crate::{Error, Kernels, Precision, Result, random};
@@ -95,6 +95,7 @@ pub struct DecodeGraph {
     graph: Box<dyn Graph>,
     inputs: DecodeInputs,
     table: DecodeTable,
+    step_table: StepTable,
     heads: Heads,
     sampled: Sampled,
     pool_blocks: usize,
@@ -119,8 +120,9 @@ impl DecodeGraph {
         let rows = Self::rows_for(like.paging.spans.len());
         let device = &kernels.device;
         let heads = cache.heads;
-        // It is empty, so the trial run leaves the cache alone.
+        // They are empty, so the trial run leaves the cache and the states alone.
         let table = DecodeTable::empty(&*gpu.driver, rows, most_blocks, heads)?;
+        let step_table = StepTable::idle(rows, device)?;
         let idle =
             |row| Span { rows: row..row + 1, cached: 0, blocks: Vec::new(), state: 0, prompt: PromptId::default() };
         let spans = (0..rows).map(idle).collect();
@@ -129,10 +131,10 @@ impl DecodeGraph {
             ids: Tensor::zeros(rows, DType::U32, device)?,
             angles: like.angles.iter().map(zeros).collect::<Result<_>>()?,
             draws: Tensor::zeros(rows, DType::F32, device)?,
-            paging: Paging { decode_table: table.clone().into(), ..Paging::new(spans) },
+            paging: Paging { decode_table: table.clone().into(), step_table: step_table.clone().into(), ..Paging::new(spans) },
         };
         let (graph, sampled) = gpu.record(|| step(&inputs))?;
-        Ok(Some(Self { graph, inputs, table, heads, sampled, pool_blocks: cache.pool.dim(0)? }))
+        Ok(Some(Self { graph, inputs, table, step_table, heads, sampled, pool_blocks: cache.pool.dim(0)? }))
     }
 
     /// Up to 64, idle rows cost little. Beyond that there is some slack, so that a batch that hovers at a border
@@ -149,6 +151,7 @@ impl DecodeGraph {
         let spans = &inputs.paging.spans;
         check_spans(spans, self.pool_blocks)?;
         self.table.refill(spans, self.heads)?;
+        self.step_table.refill(spans)?;
         fixed.ids.slice_set(&inputs.ids, 0, 0)?;
         for (fixed, angles) in fixed.angles.iter().zip(&inputs.angles) {
             fixed.slice_set(angles, 0, 0)?;

@@ -12,6 +12,7 @@ mod choice;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod decode_table;
+mod delta_net;
 mod driver;
 mod elementwise;
 mod errors;
@@ -33,7 +34,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{DType, Tensor, bail};
 
-pub use choice::{KernelChoice, KernelStatus, has_tuned_attention};
+pub use choice::{KernelChoice, KernelStatus, delta_net_scratch_bytes, has_tuned_attention};
 #[cfg(feature = "cuda")]
 pub use cuda::{gpu_count, open, open_stream};
 pub use driver::{Argument, Driver, Gemm, Graph, Memory, View};
@@ -41,6 +42,7 @@ pub use errors::{is_for_another_card, is_gpu_fault, is_out_of_memory};
 pub use fused_lora::{AdapterPart, FusedLora, Projected};
 pub use graph::{DecodeGraph, DecodeInputs, between_captures};
 pub use guarded::Guarded;
+pub(crate) use delta_net::{RunTable, StepTable};
 pub(crate) use {decode_table::DecodeTable, gradient_schedule::GradientSchedules, tables::TileTable};
 
 use crate::{Result, ops};
@@ -55,22 +57,6 @@ pub(crate) struct Gpu {
 
 impl ops::All for Gpu {}
 impl ops::Downcast for Gpu {}
-
-impl Gpu {
-    fn reference(&self) -> ops::Reference {
-        ops::Reference { device: self.driver.device().clone(), activations: DType::BF16 }
-    }
-}
-
-impl ops::DeltaNet for Gpu {
-    fn forward(&self, input: ops::DeltaInput, runs: &ops::Runs, states: ops::States) -> Result<Tensor> {
-        ops::DeltaNet::forward(&self.reference(), input, runs, states)
-    }
-
-    fn backward(&self, input: ops::DeltaInput, from: ops::DeltaBackward) -> Result<ops::DeltaGradient> {
-        ops::DeltaNet::backward(&self.reference(), input, from)
-    }
-}
 
 impl Gpu {
     /// A tensor for a kernel to fill.

@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use candle_core::{DType, Device, Shape, Tensor, bail};
 
 use super::attention::Scores;
-use super::{AttentionOutput, Heads, Reference, to_f32};
-use crate::gpu::{DecodeTable, TileTable};
+use super::{AttentionOutput, Heads, Reference, Runs, to_f32};
+use crate::gpu::{DecodeTable, StepTable, TileTable};
 use crate::{Kernels, Result};
 
 /// The tokens in one block of the cache.
@@ -84,11 +84,14 @@ pub struct Paging {
     /// The same on a GPU, once a kernel has needed it.
     pub(crate) table: OnceLock<TileTable>,
     pub(crate) decode_table: OnceLock<DecodeTable>,
+    /// And for its recurrent layers.
+    pub(crate) runs: OnceLock<Runs>,
+    pub(crate) step_table: OnceLock<StepTable>,
 }
 
 impl Paging {
     pub fn new(spans: Vec<Span>) -> Self {
-        Self { spans, table: OnceLock::new(), decode_table: OnceLock::new() }
+        Self { spans, table: OnceLock::new(), decode_table: OnceLock::new(), runs: OnceLock::new(), step_table: OnceLock::new() }
     }
 
     /// Each row's place in its sequence.

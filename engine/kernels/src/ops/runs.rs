@@ -1,11 +1,13 @@
 //! Which recurrent state each row of a pass starts from, and where states are kept.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use candle_core::{DType, Device, Tensor, bail};
 
 use super::Paging;
 use crate::Result;
+use crate::gpu::RunTable;
 
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,12 +22,14 @@ pub struct Run {
 /// Runs that cover all rows in order. They form trees in depth-first order: a run may start from the state that an
 /// earlier one left. No two write one slot, and a slot that is read before it is written has no other reader.
 pub struct Runs {
-    pub runs: Vec<Run>,
+    pub(crate) runs: Vec<Run>,
+    /// The same on a GPU, once a kernel has needed it.
+    pub(crate) table: OnceLock<RunTable>,
 }
 
 impl Runs {
     pub fn new(runs: Vec<Run>) -> Self {
-        Self { runs }
+        Self { runs, table: OnceLock::new() }
     }
 
     /// Each sequence's state changes in place.
