@@ -36,9 +36,16 @@ def head_dim(config: Any) -> int:
 
 def weights(config: Any) -> tuple[int, int]:
     """Of the layers' projections, and of the head."""
-    heads = config.num_attention_heads + config.num_key_value_heads
-    widths = 2 * heads * head_dim(config) + 3 * config.intermediate_size
-    return config.num_hidden_layers * config.hidden_size * widths, config.vocab_size * config.hidden_size
+    attention = 2 * (config.num_attention_heads + config.num_key_value_heads) * head_dim(config)
+    linear_layers = (getattr(config, "layer_types", None) or []).count("linear_attention")
+    widths = config.num_hidden_layers * 3 * config.intermediate_size
+    if linear_layers:
+        # Qwen3.5, whose attention also has gates.
+        attention += config.num_attention_heads * head_dim(config)
+        keys = 2 * config.linear_num_key_heads * config.linear_key_head_dim
+        widths += linear_layers * (keys + config.linear_num_value_heads * (3 * config.linear_value_head_dim + 2))
+    widths += (config.num_hidden_layers - linear_layers) * attention
+    return config.hidden_size * widths, config.vocab_size * config.hidden_size
 
 
 def group_flops(config: Any, group: int, prompt_tokens: int, completion_tokens: int) -> int:

@@ -4,6 +4,7 @@
   parity-SHAPE    log-probs and gradients agree with PyTorch and PEFT, and the sampler agrees with the trainer
   learn           a tiny model's reward rises, through a WASM plugin
   lora, 4bit      a step of 8 prompts of 512 tokens, each with 8 completions of 1,024
+  qwen3.5         the same with LoRA, at the shape of Qwen3.5-4B
   kernels-TYPE    each kernel's time and share of the card's limits, by ncu; TYPE is bf16 or 4bit
   memory          a run recovers when another process takes the memory that it had planned with
   encoder         a plugin uses the host's encoders during a run
@@ -40,8 +41,8 @@ from workloads import SHORT_WORKLOADS
 BUNDLE = Path(__file__).resolve().parents[2]
 DEFAULTS = {
     # With the time to end what is cut off, a part stays under 4 minutes.
-    "cuda": (["0.6b", "8b"], ["small", "head-256", "8b-2-layers"], 230, 180),
-    "cpu": (["tiny"], ["small", "head-256"], 1800, 900),
+    "cuda": (["0.6b", "8b"], ["small", "head-256", "qwen3.5-small", "8b-2-layers"], 230, 180),
+    "cpu": (["tiny"], ["small", "head-256", "qwen3.5-small"], 1800, 900),
 }
 # A part's programs get this much of its time, so that it can still say which of its jobs had none.
 SHARE_FOR_PROGRAMS = 0.98

@@ -23,15 +23,11 @@ def model_folder(session: Session, name: str) -> Path:
         return folder
     session.check_time()
     # Imported only now, because PyTorch takes seconds.
-    from gpu.weights import write_tokenizer, write_weights
+    from gpu.weights import write_model
 
     started = time.perf_counter()
-    folder.mkdir(parents=True, exist_ok=True)
-    write_tokenizer(shape, folder)
     # The CPU's generator gives every machine the same weights, but is too slow for a large model.
-    write_weights(shape, folder, session.device if shape.body_weights > 10**8 else "cpu")
-    # Last, because it marks the folder as whole.
-    (folder / "config.json").write_text(config)
+    write_model(shape, folder, session.device if shape.body_weights > 10**8 else "cpu")
     print(f"made the {name} model in {time.perf_counter() - started:.1f} s")
     return folder
 

@@ -32,6 +32,7 @@ def all_parts(options: argparse.Namespace) -> list[Part]:
         Part("learn", "learn.run"),
         Part("lora", "speed.lora"),
         Part("4bit", "speed.four_bit"),
+        Part("qwen3.5", "speed.qwen3_5"),
         *(Part("kernels", "kernels.run", weights) for weights in kernels.WEIGHTS),
         Part("memory", "memory.run"),
         Part("encoder", "encoder.run"),

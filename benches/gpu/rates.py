@@ -10,12 +10,13 @@ NF4_BYTES = 0.5 + 4 / 64
 
 
 def decoding_bytes(shape: Shape, work: Work, settings: Mapping[str, object]) -> float:
-    """What the mean token step must read: the weights, the adapter, and the KV cache of the distinct tokens."""
+    """What the mean token step must read: the weights, the adapter, the distinct tokens' KV, and the states."""
     dense = 4 if "float32" in str(settings.get("dtype")) else 2
     body = shape.body_weights * (NF4_BYTES if settings.get("load_in_4bit") == "true" else dense)
     rank = 0 if settings.get("use_peft") == "false" else int(str(settings.get("lora_r", LORA_RANK)))
     cached = work.prompts * work.prompt + work.sequences * (work.completion - 1) / 2
-    return body + dense * (shape.head_weights + shape.adapter_weights(rank) + cached * shape.kv_values)
+    states = 4 * work.sequences * shape.state_values
+    return body + states + dense * (shape.head_weights + shape.adapter_weights(rank) + cached * shape.kv_values)
 
 
 def engine_rates(shape: Shape, work: Work, settings: Mapping[str, object], step: Figures, card: Figures) -> Figures:

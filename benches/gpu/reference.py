@@ -15,6 +15,7 @@ Tensors = dict[str, torch.Tensor]
 TEMPERATURE = 0.7
 # Given "all-linear", PEFT may save each layer's full names, which the engine's example does not read.
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+PROJECTIONS += ["in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj"]
 
 
 def make_case(vocab: int) -> Case:

@@ -27,6 +27,8 @@ STEPS: dict[str, tuple[str, Work, Figures]] = {
     "long-prompt": ("small", replace(SHORT, prompt=1100, prompts=1), {"load_in_4bit": "true"}),
     "full": ("small", SHORT, {"use_peft": "false", "optim": "adamw_8bit"}),
     "episodes": ("tiny", replace(SHORT, turns=2), {"max_episode_tokens": 256, "gradient_checkpointing": "true"}),
+    "qwen3.5": ("qwen3.5-small", replace(SHORT, turns=2), {"max_episode_tokens": 256}),
+    "qwen3.5-full": ("qwen3.5-small", SHORT, {"use_peft": "false", "micro_batch_tokens": 64}),
 }
 
 

@@ -69,6 +69,11 @@ def four_bit(session: Session) -> None:
         time_step(session, f"4bit/{shape}", shape, session.work, load_in_4bit="true")
 
 
+def qwen3_5(session: Session) -> None:
+    shape = "qwen3.5-4b" if session.on_gpu else "qwen3.5-small"
+    time_step(session, f"lora/{shape}", shape, session.work)
+
+
 def full(session: Session) -> None:
     """Where a model does not fit, the 8B's first 16 layers may."""
     for shape in session.options.shapes:

@@ -20,8 +20,8 @@ BENCH = {"step_tokens": 64 * 320, "phase_seconds": PHASES}
 @pytest.mark.parametrize(("name", "published"), [("0.6b", 596_049_920), ("8b", 8_190_735_360)])
 def test_shapes_have_the_real_models_parameters(name, published):
     shape = SHAPES[name]
-    norms = shape.layers * sum(shape.layer_norms().values()) + shape.hidden
-    assert shape.body_weights + shape.head_weights * (1 if shape.tied_head else 2) + norms == published
+    vectors = sum(math.prod(size) for layer in range(shape.layers) for size in shape.layer_vectors(layer).values())
+    assert shape.weights + vectors + shape.hidden == published
 
 
 def test_the_shortened_8b_is_the_least_that_a_32_bit_index_cannot_count():

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use candle_core::{DType, bail};
 
-use super::delta_net::{DELTA_HEADS_SERVED, scratch_bytes, serves_delta_heads};
+use super::delta_net::{DELTA_HEADS_SERVED, serves_delta_heads};
 use super::rowwise::{ROTATIONS_SERVED, serves_rotation};
 use super::{Driver, Gpu};
 use crate::check::{Comparison, FUSED_LORA, NF4_MATMUL, Operation, Sizes, operations_of};
@@ -120,12 +120,6 @@ fn refusal(operation: &str, precision: Precision, model: Sizes) -> Option<&'stat
 /// Otherwise its reference runs, which stores the scores.
 pub fn has_tuned_attention(precision: Precision, model: Sizes) -> bool {
     refusal("attention", precision, model).is_none()
-}
-
-/// What the tuned kernels of a Gated DeltaNet layer hold in a training pass of so many rows and runs, if they are in use.
-pub fn delta_net_scratch_bytes(precision: Precision, model: Sizes, rows: usize, runs: usize) -> usize {
-    let heads = model.delta_heads.filter(|_| refusal("DeltaNet", precision, model).is_none());
-    heads.map_or(0, |heads| scratch_bytes(heads, rows, runs))
 }
 
 pub(super) const HEADS_SERVED: &str =

@@ -34,7 +34,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use candle_core::{DType, Tensor, bail};
 
-pub use choice::{KernelChoice, KernelStatus, delta_net_scratch_bytes, has_tuned_attention};
+pub use choice::{KernelChoice, KernelStatus, has_tuned_attention};
 #[cfg(feature = "cuda")]
 pub use cuda::{gpu_count, open, open_stream};
 pub use driver::{Argument, Driver, Gemm, Graph, Memory, View};

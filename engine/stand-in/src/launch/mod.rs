@@ -2,6 +2,7 @@
 
 mod access;
 mod candle;
+mod delta_net;
 mod gemm;
 mod ours;
 mod tables;
@@ -55,6 +56,12 @@ impl Launch<'_> {
         Ok(std::array::from_fn(|index| self.arguments[index]))
     }
 
+    /// A suffix such as `_128` names a build for one width.
+    fn name_without_width(&self) -> &str {
+        let without_digits = self.name.trim_end_matches(|character: char| character.is_ascii_digit());
+        without_digits.strip_suffix('_').unwrap_or(self.name)
+    }
+
     /// The contents of a table of u32.
     fn words(&self, address: u64, count: u64) -> Result<Vec<u64>> {
         Ok(self.memory.words(address, count)?.into_iter().map(u64::from).collect())
@@ -72,7 +79,11 @@ pub(crate) fn describe(
     let declared = kernel.parameter_bytes.len();
     require!(passed == declared, InvalidValue, "it has {declared} parameters, and is given {passed}");
     let launch = Launch { name: &kernel.name, grid: geometry.grid.map(u64::from), arguments, memory };
-    let accesses = if kernel.is_ours { ours::describe(&launch) } else { candle::describe(&launch, settings) }?;
+    let accesses = match kernel.is_ours {
+        true if kernel.name.starts_with("delta_") => delta_net::describe(&launch),
+        true => ours::describe(&launch),
+        false => candle::describe(&launch, settings),
+    }?;
     for (index, &argument) in arguments.iter().enumerate() {
         let is_known = memory.room(argument).is_none() || accesses.iter().any(|access| access.address == argument);
         require!(is_known, InvalidValue, "parameter {index} is a pointer, and is not described as one");

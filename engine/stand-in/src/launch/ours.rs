@@ -18,9 +18,7 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
     let output = |count| write(BF16, count).aligned(CHUNK);
     // With `means`, a norm is over all heads.
     let head_norm = |means, heads, dim| read(F32, if means == 0 { dim } else { heads * dim }).or_null();
-    // A suffix such as `_128` names a build for one width.
-    let name = launch.name.trim_end_matches(|character: char| character.is_ascii_digit()).strip_suffix('_');
-    kernels! { launch, name.unwrap_or(launch.name);
+    kernels! { launch, launch.name_without_width();
         "look_up" => (
             rows: output(x * width), table: input(x * width).within(end_of(&launch.words(ids, x)?) * width),
             ids: read(U32, x), scale, width),
@@ -42,6 +40,8 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
             result: output(rows * outputs), values: input(rows * stride), up: input(rank * outputs),
             bias: read(F32, outputs).or_null(), stride, rank, second, third, fourth, rows, outputs),
         "add_rows" => (sum: output(x * width), left: input(x * width), right: input(x * width), width),
+        "sum_rows" => (sums: write(F32, width), terms: read(F32, rows * width), rows, width),
+        "copy_state" => (to: write(F32, count).aligned(CHUNK), from: read(F32, count).aligned(CHUNK), count),
         "add_bias" => (rows: update(BF16, x * width), bias: read(F32, width), width),
         "drop_out" => (kept: write(BF16, x * width), rows: read(BF16, x * width), key, threshold, gain, width),
         "index_add_f32" | "index_add_bf16" => {

@@ -8,7 +8,7 @@ pub const TILE_ROWS: u64 = 64;
 pub const TILE_WORDS: u64 = 6;
 const BLOCK_TOKENS: u64 = 32;
 /// -1, as the kernels read it.
-const NONE: u64 = u32::MAX as u64;
+pub const NONE: u64 = u32::MAX as u64;
 
 /// One past the largest index.
 pub fn end_of(indices: &[u64]) -> u64 {
@@ -16,7 +16,7 @@ pub fn end_of(indices: &[u64]) -> u64 {
 }
 
 /// So many structs of `WORDS` ints each.
-fn entries<const WORDS: usize>(launch: &Launch, address: u64, count: u64) -> Result<Vec<[u64; WORDS]>> {
+pub fn entries<const WORDS: usize>(launch: &Launch, address: u64, count: u64) -> Result<Vec<[u64; WORDS]>> {
     Ok(launch.words(address, count * WORDS as u64)?.as_chunks().0.to_vec())
 }
 

@@ -2,8 +2,8 @@
 
 use rollout_stand_in::{Event, Report, Settings};
 
-use crate::model::{Model, QWEN3_0_6B, QWEN3_8B, SMALL};
-use crate::project::Project;
+use crate::model::{Model, QWEN3_0_6B, QWEN3_5_4B, QWEN3_8B, SMALL};
+use crate::project::{Outcome, Project};
 
 /// After each time that the pool was trimmed, its unused bytes and those in use.
 fn trims(events: &[Event]) -> Vec<(u64, u64)> {
@@ -65,16 +65,28 @@ fn no_candle_kernel_meets_all_parameters_in_an_update_a_save_or_a_resume() {
     }
 }
 
-#[test]
-fn the_estimate_counts_the_scores_of_the_reference_attention() {
-    let project = Project::new(Model { heads: 32, kv_heads: 1, head_dim: 8, ..SMALL }, Settings::default());
-    let outcome = project.bench([1, 2], [2000, 8], "");
-    let output = &outcome.ends_with(0).says("slow reference").output;
+#[track_caller]
+fn assert_estimate_is_near_the_peak(Outcome { output, .. }: &Outcome) {
     let number_after = |words: &str| -> f64 {
         output.split_once(words).unwrap().1.split([' ', '}', ',']).next().unwrap().parse().unwrap()
     };
     let estimate_over_peak = number_after("memory: about ") * 1024.0 / number_after(r#""peak_gpu_mib":"#);
+    println!("the estimate over the peak: {estimate_over_peak:.2}");
     assert!((0.85..1.15).contains(&estimate_over_peak), "{output}");
+}
+
+#[test]
+fn the_estimate_counts_the_scores_of_the_reference_attention() {
+    let project = Project::new(Model { heads: 32, kv_heads: 1, head_dim: 8, ..SMALL }, Settings::default());
+    assert_estimate_is_near_the_peak(project.bench([1, 2], [2000, 8], "").ends_with(0).says("slow reference"));
+}
+
+#[test]
+fn the_estimate_counts_recurrent_states() {
+    let project = Project::new(QWEN3_5_4B, Settings::default());
+    // The peak is in generation for the first, and in training for the second.
+    assert_estimate_is_near_the_peak(project.bench([32, 8], [16, 8], "micro_batch_tokens=256").ends_with(0));
+    assert_estimate_is_near_the_peak(project.bench([2, 4], [3000, 64], "").ends_with(0));
 }
 
 #[test]

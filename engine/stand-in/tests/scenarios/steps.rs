@@ -2,7 +2,7 @@
 
 use rollout_stand_in::{Event, Report, Settings, Tally};
 
-use crate::model::{Model, QWEN3_0_6B, QWEN3_8B};
+use crate::model::{Model, QWEN3_0_6B, QWEN3_5_4B, QWEN3_8B};
 use crate::project::Project;
 
 const GROUPS: [u32; 2] = [8, 8];
@@ -48,12 +48,12 @@ fn trained_rows(report: &Report, model: Model) -> u64 {
     bytes / (model.layers * 2 * model.intermediate * 2)
 }
 
-/// For each decoding step, the bytes that it reads over those that it must: the weights, and each distinct token's
-/// keys and values.
+/// For each decoding step, the bytes that it reads over those that it must: the weights, each sequence's state, and
+/// each distinct token's keys and values.
 fn read_over_needed(steps: &[Tally], model: Model, weight_bytes: u64) -> Vec<f64> {
     // A batch's first step has the capture, and is not among these.
     let generated = (1..u64::from(LENGTHS[1])).cycle();
-    let needed = generated.map(|tokens| weight_bytes + (8 * 512 + 64 * tokens) * model.token_bytes());
+    let needed = generated.map(|tokens| weight_bytes + 64 * model.state_bytes() + (8 * 512 + 64 * tokens) * model.token_bytes());
     steps.iter().zip(needed).map(|(step, needed)| step.bytes_read() as f64 / needed as f64).collect()
 }
 
@@ -128,6 +128,27 @@ fn full_fine_tuning_at_8b_passes_32_bits() {
     let report = whole_steps("8B, full", QWEN3_8B, large_card(), "use_peft=false", bf16_bytes(QWEN3_8B), 1.15);
     // Each of two updates writes the parameters and two moments, in f32.
     assert!(report.total().of("adamw").bytes_written > (2 * 3 * 4) << 32);
+}
+
+#[test]
+fn qwen3_5_at_4b() {
+    let weight_bytes = bf16_bytes(QWEN3_5_4B) + adapter_bytes(QWEN3_5_4B);
+    let report = whole_steps("Qwen3.5-4B, LoRA", QWEN3_5_4B, Settings::default(), "", weight_bytes, 1.15);
+    assert!(report.decoding_steps().iter().all(|step| step.of("delta_step").launches == 24));
+    assert!(report.training_passes().iter().all(|pass| pass.of("delta_gradient").launches % 24 == 0));
+}
+
+#[test]
+fn qwen3_5_in_4_bits_in_full_and_in_episodes() {
+    let model = Model { layers: 4, vocab: 9000, ..QWEN3_5_4B };
+    let quantised = Project::new(Model { stored_in_4bit: true, ..model }, Settings::default());
+    let outcome = quantised.bench([2, 8], [100, 40], "");
+    assert!(outcome.is_sound().decoding_steps().iter().all(|step| step.of("dequantise_nf4").launches == 0));
+
+    let project = Project::new(model, Settings::default());
+    let outcome = project.bench([2, 8], [100, 40], "use_peft=false micro_batch_tokens=128");
+    assert!(outcome.is_sound().training_passes().iter().all(|pass| pass.of("sum_rows").launches > 0));
+    project.run("bench --workload multi-turn --steps 1 --prompts 2", "").is_sound();
 }
 
 #[test]

@@ -3,21 +3,11 @@
 use candle_core::DType::{BF16, F32};
 use candle_core::Tensor;
 
-use super::chunked::{Chunked, GATES_LEN, Saved};
-use super::{CHUNK_TOKENS, HEAD_THREADS, Layer, TAIL, THREADS};
+use super::chunked::{Chunked, Saved};
+use super::{HEAD_THREADS, Layer, TAIL, THREADS};
 use crate::Result;
 use crate::gpu::{Gpu, expect};
-use crate::ops::{DeltaBackward, DeltaGradient, DeltaHeads, DeltaWeights, Elementwise, RmsNorm, States};
-
-/// The most that a backward pass holds beside its arguments and its result. A forward pass holds less.
-pub(in crate::gpu) fn scratch_bytes(heads: DeltaHeads, rows: usize, runs: usize) -> usize {
-    let [half, float] = [BF16, F32].map(|dtype| dtype.size_in_bytes());
-    let matrices = heads.key_dim * heads.value_width();
-    let of_row = (heads.conv_width() + 2 * heads.value_width()) * half;
-    let solved = heads.value * (2 * CHUNK_TOKENS * CHUNK_TOKENS * half + GATES_LEN * float);
-    let of_chunk = solved + 2 * matrices * half + heads.value_width() * float;
-    rows * of_row + (rows / CHUNK_TOKENS + runs).min(rows) * of_chunk + runs * matrices * float
-}
+use crate::ops::{DeltaBackward, DeltaGradient, DeltaWeights, Elementwise, RmsNorm, States};
 
 impl Gpu {
     /// Those of `[rows, width]` terms, in a fixed order.

@@ -10,7 +10,7 @@ use crate::gpu::tables::once;
 use crate::ops::{DeltaWeights, RmsNorm, Runs};
 
 /// The floats of a `ChunkGates`.
-pub(super) const GATES_LEN: usize = 4 * CHUNK_TOKENS;
+const GATES_LEN: usize = 4 * CHUNK_TOKENS;
 const WARPS: usize = HEAD_THREADS / 32;
 
 /// A pass, with all that does not depend on a state's matrix.

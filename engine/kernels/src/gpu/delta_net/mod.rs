@@ -16,7 +16,6 @@ mod step_table;
 use candle_core::DType::{BF16, F32};
 use candle_core::{Tensor, bail};
 
-pub(super) use self::backward::scratch_bytes;
 use self::chunked::Chunked;
 pub(crate) use self::{run_table::RunTable, step_table::StepTable};
 use super::tables::once;
