@@ -65,7 +65,7 @@ def parse_options() -> argparse.Namespace:
     add_shapes = functools.partial(add, nargs="+", choices=SHAPES, metavar="SHAPE")
     add("parts", nargs="*", metavar="PART", help="by default, all; name them before the options")
     add("--report", type=Path, default=Path("report.json"), metavar="FILE", help="all results (%(default)s)")
-    add("--models", type=Path, metavar="DIR", help="keep the models here for the next call; they take up to 30 GB")
+    add("--models", type=Path, metavar="DIR", help="keep the models here for the next call; they take up to 40 GB")
     add("--set", type=setting, action="append", default=[], metavar="KEY=VALUE", help="a setting for the engine")
     add_shapes("--shapes", default=timed, help=f"the models to time, of {', '.join(SHAPES)} ({' '.join(timed)})")
     add_shapes("--parity-shapes", default=compared, help=f"those to compare with PyTorch ({' '.join(compared)})")

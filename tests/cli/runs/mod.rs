@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod environments;
+mod families;
 mod flat_rewards;
 mod health;
 mod methods;

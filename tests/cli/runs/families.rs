@@ -1,0 +1,54 @@
+//! A family whose projections are not Llama's, from training to export. The policy's own tests check each family's maths.
+
+use std::fs;
+
+use serde_json::{Map, json};
+
+use crate::support::Project;
+
+const QWEN3_5: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/families/qwen3.5");
+const VOCAB: usize = 48;
+
+fn project() -> Project {
+    let project = Project::tiny();
+    for file in ["config.json", "model.safetensors"] {
+        project.write(&format!("model/{file}"), fs::read(format!("{QWEN3_5}/{file}")).unwrap());
+    }
+    let words = Map::from_iter((0..VOCAB).map(|id| (format!("{}{id}", ["a", "b"][id % 2]), json!(id))));
+    let model = json!({"type": "WordLevel", "vocab": words, "unk_token": "a2"});
+    let tokenizer = json!({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model});
+    project.write("model/tokenizer.json", tokenizer.to_string());
+    let template = "{% for message in messages %}{{ message.content }} b1 {% endfor %}";
+    let settings = json!({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "b1", "chat_template": template});
+    project.write("model/tokenizer_config.json", settings.to_string());
+    project
+}
+
+#[test]
+fn qwen3_5_trains_all_of_its_projections_and_resumes_to_the_same_bits() {
+    let project = project();
+    let run = "run --model model --set lr_scheduler_type=constant";
+    assert!(!project.succeeds(&format!("{run} --out whole --steps 3")).stderr.contains("lora_target_modules"));
+    project.succeeds(&format!("{run} --out parts --steps 1"));
+    project.succeeds(&format!("{run} --out parts --steps 3"));
+    let weights = |out: &str| fs::read(project.path(&format!("{out}/adapter/adapter_model.safetensors"))).unwrap();
+    assert!(weights("whole") == weights("parts"));
+    assert!(project.jsonl("whole/metrics.jsonl").iter().all(|step| step["grad_norm"].as_f64().unwrap() > 0.0));
+
+    let targets = project.json("whole/adapter/adapter_config.json")["target_modules"].to_string();
+    for name in ["in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj", "q_proj", "down_proj"] {
+        assert!(targets.contains(name) && project.read("whole/config.toml").contains(name), "{name}");
+    }
+    project.succeeds("export whole --out merged");
+    project.succeeds("eval --model merged");
+}
+
+#[test]
+fn targets_that_the_model_lacks_get_a_warning_and_are_refused_if_there_is_no_other() {
+    let project = Project::tiny();
+    let settings = project.read("engine.toml");
+    project.configure("lora_target_modules = ['q_proj', 'in_proj_qkv']");
+    assert!(project.succeeds("run").stderr.contains("names in_proj_qkv, which the model does not have"));
+    project.write("engine.toml", settings + "lora_target_modules = ['in_proj_qkv']");
+    project.refuses("run --fresh", &["`lora_target_modules`", "q_proj, k_proj", "all-linear"]);
+}
