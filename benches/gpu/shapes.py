@@ -170,7 +170,16 @@ SHAPES = {
 }
 SHAPES["qwen3.5-small"] = replace(SHAPES["head-256"], layers=4, linear_key_heads=2, linear_value_heads=4)
 SHAPES["qwen3.5-0.8b"] = Shape(
-    248320, 1024, 3584, 24, heads=8, kv_heads=2, head_dim=256, tied_head=True, linear_key_heads=16, linear_value_heads=16
+    248320,
+    1024,
+    3584,
+    24,
+    heads=8,
+    kv_heads=2,
+    head_dim=256,
+    tied_head=True,
+    linear_key_heads=16,
+    linear_value_heads=16,
 )
 SHAPES["qwen3.5-4b"] = replace(
     SHAPES["qwen3.5-0.8b"], hidden=2560, intermediate=9216, layers=32, heads=16, kv_heads=4, linear_value_heads=32

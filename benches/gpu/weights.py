@@ -38,7 +38,9 @@ def shards(shape: Shape) -> list[Sizes]:
         files.append({"lm_head.weight": table})
     for index in range(shape.layers):
         layer: Sizes = {f"{name}.weight": size for name, size in shape.layer_matrices(index).items()}
-        files.append({f"model.layers.{index}.{name}": size for name, size in (layer | shape.layer_vectors(index)).items()})
+        files.append(
+            {f"model.layers.{index}.{name}": size for name, size in (layer | shape.layer_vectors(index)).items()}
+        )
     return files
 
 

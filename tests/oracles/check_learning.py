@@ -1,4 +1,7 @@
-"""Check that a run of the quickstart learnt enough, and soon enough."""
+"""Check that a run of the quickstart learnt enough, and soon enough.
+
+A model that starts too high to rise by that much must lose most of its shortfall instead.
+"""
 
 import argparse
 import json
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 LEAST_RISE = 0.4
+LEAST_SHARE_OF_SHORTFALL = 0.6
 LEAST_TASKS = 100
 MOST_SECONDS = 300
 
@@ -35,7 +39,8 @@ def main() -> None:
         ("reward", before["reward"], after["reward"]),
         ("correct when sampled", correct(before), correct(after)),
     ]:
-        checks[f"{name} {start:.3f} to {end:.3f}, up by {LEAST_RISE} or more"] = round(end - start, 9) >= LEAST_RISE
+        least = LEAST_RISE if start + LEAST_RISE < 1 else LEAST_SHARE_OF_SHORTFALL * (1 - start)
+        checks[f"{name} {start:.3f} to {end:.3f}, up by {least:.2f} or more"] = round(end - start, 9) >= least
     start, end = correct(before["greedy"]), correct(after["greedy"])
     checks[f"correct when greedy {start:.3f} to {end:.3f}, up"] = end > start
 

@@ -36,6 +36,12 @@ impl Config {
         ConfigBuilder { layers: self.layers.clone(), native: self.settings.native.clone() }
     }
 
+    /// Whether a top-level setting was given, and is not just its default.
+    #[cfg(feature = "train")]
+    pub(crate) fn gives(&self, key: &str) -> bool {
+        super::layers::merged(&self.layers).contains_key(key)
+    }
+
     /// The settings with each file as it is now. What overrode a file still does.
     #[cfg(feature = "train")]
     pub(crate) fn reread(&self) -> Result<Settings> {

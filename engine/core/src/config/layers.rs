@@ -84,13 +84,18 @@ impl Layer {
     }
 }
 
-pub(super) fn resolve(layers: &[Layer]) -> Result<Settings> {
+/// All that the layers give.
+pub(super) fn merged(layers: &[Layer]) -> Table {
     let mut table = Table::new();
     for layer in layers {
         layer.cleared.iter().for_each(|key| remove(&mut table, key));
         merge(&mut table, layer.table.clone());
     }
-    let mut settings = parse(table).map_err(Error::bad_setting)?;
+    table
+}
+
+pub(super) fn resolve(layers: &[Layer]) -> Result<Settings> {
+    let mut settings = parse(merged(layers)).map_err(Error::bad_setting)?;
     if length_is_in_steps(layers, |table| Some(table), "max_steps") == Some(true) {
         settings.training.num_train_epochs = None;
     }

@@ -160,6 +160,11 @@ impl Model {
         })?)
     }
 
+    /// The root mean square of a typical weight matrix.
+    pub fn weight_size(&self, subscribers: &mut Subscribers) -> Result<f32> {
+        Ok(BaseModel { files: &self.files, weights: &self.fetch_weights(subscribers)? }.weight_size()?)
+    }
+
     pub fn load_policy(&self, settings: &Settings, subscribers: &mut Subscribers) -> Result<Policy> {
         let weights = self.fetch_weights(subscribers)?;
         let mut policy = Policy::load(self.architecture.clone(), &weights, &self.options)?;
@@ -213,7 +218,20 @@ fn check_targets(settings: &PolicySettings, projections: &[Projection]) -> Resul
     if lacking.len() == targets.len() {
         return Err(Error::bad_setting(problem).with_setting("lora_target_modules"));
     }
-    Ok((!lacking.is_empty()).then_some(problem))
+    if !lacking.is_empty() {
+        return Ok(Some(problem));
+    }
+    let adapts_any = |part: &[Projection]| part.iter().any(|one| targets.iter().any(|name| name == one.name()));
+    let misses_most_layers = projections.contains(&Projection::InQkv)
+        && adapts_any(&Projection::ATTENTION)
+        && !adapts_any(&Projection::LINEAR_ATTENTION);
+    Ok(misses_most_layers.then(|| {
+        format!(
+            "`lora_target_modules` adapts attention, but not the linear attention that most of this model's layers \
+             have. Add some of {}, or use \"{ALL_LINEAR}\"",
+            Projection::LINEAR_ATTENTION.map(Projection::name).join(", ")
+        )
+    }))
 }
 
 /// A prompt of up to this many tokens is always counted to its end, so that a message can give its length.

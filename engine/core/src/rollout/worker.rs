@@ -261,7 +261,9 @@ impl<'a> RolloutLoop<'a> {
         let max_live = match self.worker.rewards.environment() {
             // Twice the batch, so that it stays full while some episodes wait for their environment.
             Some(_) => {
-                self.worker.chosen_max_sequences.map_or(DEFAULT_LIVE_EPISODES, |count| MAX_LIVE_EPISODES.min(2 * count))
+                let chosen = self.worker.chosen_max_sequences;
+                let wanted = chosen.map_or(DEFAULT_LIVE_EPISODES, |count| MAX_LIVE_EPISODES.min(2 * count));
+                wanted.min(self.generator.max_live_sequences().unwrap_or(usize::MAX))
             }
             None => count,
         };

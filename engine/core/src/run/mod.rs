@@ -13,6 +13,7 @@
 //! | `dry_run` | a run's checks, with no policy |
 
 mod baselines;
+mod default_rate;
 pub(crate) mod dry_run;
 mod event_bus;
 mod folder;

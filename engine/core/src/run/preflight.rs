@@ -1,10 +1,11 @@
 //! All that can refuse a run before its weights are loaded. A run and a dry run share it.
 
 use std::borrow::Cow;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use super::resume::{self, Continuation, WAYS_ON};
-use super::warm_start;
+use super::{default_rate, warm_start};
 use crate::events::Subscribers;
 use crate::model::weights::check_starting_weights;
 use crate::setup::checks::{Setup, SetupFor};
@@ -29,6 +30,8 @@ pub(super) struct Preflight {
     pub identity: Identity,
     /// By the runs that the weights start from.
     pub trained_before: TrainedOn,
+    /// Whether the weights have yet to decide the learning rate.
+    pub awaits_rate: bool,
 }
 
 /// What the folder holds of a run that is to be carried on.
@@ -70,6 +73,7 @@ impl Preflight {
         let pinned =
             earlier.checkpoint.as_ref().map(|checkpoint| resume::task_plugins(&out, checkpoint)).transpose()?;
         let setup_for = SetupFor::Training { task_plugins: pinned.as_deref() };
+        let mut awaits_rate = !config.gives("learning_rate");
         let mut setup = Setup::check(config, setup_for, &trained_before, subscribers)?;
         let origin = earlier.checkpoint.as_ref().or(branch.as_ref());
         let made = earlier.finished().or(origin.map(|checkpoint| &checkpoint.state().summary));
@@ -84,6 +88,9 @@ impl Preflight {
         }
         // A run that is known to have made no step has nothing to spoil.
         if has_begun || (resumes && earlier.summary.is_none()) {
+            if take(&mut awaits_rate) {
+                default_rate::keep(&mut setup.settings, &out)?;
+            }
             resume::check_settings(&out, &setup.settings, Continuation::Resume)?;
         }
         if let Some(branch) = &branch {
@@ -97,7 +104,7 @@ impl Preflight {
             setup.model.tokenizer.eos_ids(),
         )?;
         identity.examples = setup.examples_hash.take();
-        let mut preflight = Self { lock, earlier, branch, setup, identity, trained_before };
+        let mut preflight = Self { lock, earlier, branch, setup, identity, trained_before, awaits_rate };
         preflight.check_steps()?;
         let has_record = preflight.origin().is_some() || preflight.earlier.finished().is_some();
         if has_record && Path::new(&preflight.setup.settings.policy.model).is_dir() {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::default_rate;
 use super::event_bus::EventBus;
 use super::folder::{RunFolder, restore_trainer};
 use super::handle::Run;
@@ -42,7 +43,10 @@ pub(super) fn start(options: StartOptions) -> Result<Run> {
     let mut preflight = Preflight::check(config, &origin, &mut subscribers)?;
     preflight.lock.acquire()?;
     preflight.check_weights(&mut subscribers)?;
-    let Preflight { lock, earlier, branch, mut setup, identity, trained_before } = preflight;
+    let Preflight { lock, earlier, branch, mut setup, identity, trained_before, awaits_rate } = preflight;
+    if awaits_rate {
+        default_rate::choose(&mut setup, &mut subscribers)?;
+    }
     let out = lock.path.display();
     if let Some(summary) = earlier.finished_at(setup.settings.training.last_step()) {
         subscribers.emit(&Event::Note(&format!("{out} is finished already")));

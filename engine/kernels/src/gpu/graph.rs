@@ -131,7 +131,11 @@ impl DecodeGraph {
             ids: Tensor::zeros(rows, DType::U32, device)?,
             angles: like.angles.iter().map(zeros).collect::<Result<_>>()?,
             draws: Tensor::zeros(rows, DType::F32, device)?,
-            paging: Paging { decode_table: table.clone().into(), step_table: step_table.clone().into(), ..Paging::new(spans) },
+            paging: Paging {
+                decode_table: table.clone().into(),
+                step_table: step_table.clone().into(),
+                ..Paging::new(spans)
+            },
         };
         let (graph, sampled) = gpu.record(|| step(&inputs))?;
         Ok(Some(Self { graph, inputs, table, step_table, heads, sampled, pool_blocks: cache.pool.dim(0)? }))

@@ -37,12 +37,12 @@ use candle_core::{DType, Tensor, bail};
 pub use choice::{KernelChoice, KernelStatus, has_tuned_attention};
 #[cfg(feature = "cuda")]
 pub use cuda::{gpu_count, open, open_stream};
+pub(crate) use delta_net::{RunTable, StepTable};
 pub use driver::{Argument, Driver, Gemm, Graph, Memory, View};
 pub use errors::{is_for_another_card, is_gpu_fault, is_out_of_memory};
 pub use fused_lora::{AdapterPart, FusedLora, Projected};
 pub use graph::{DecodeGraph, DecodeInputs, between_captures};
 pub use guarded::Guarded;
-pub(crate) use delta_net::{RunTable, StepTable};
 pub(crate) use {decode_table::DecodeTable, gradient_schedule::GradientSchedules, tables::TileTable};
 
 use crate::{Result, ops};

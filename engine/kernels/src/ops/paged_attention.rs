@@ -91,7 +91,13 @@ pub struct Paging {
 
 impl Paging {
     pub fn new(spans: Vec<Span>) -> Self {
-        Self { spans, table: OnceLock::new(), decode_table: OnceLock::new(), runs: OnceLock::new(), step_table: OnceLock::new() }
+        Self {
+            spans,
+            table: OnceLock::new(),
+            decode_table: OnceLock::new(),
+            runs: OnceLock::new(),
+            step_table: OnceLock::new(),
+        }
     }
 
     /// Each row's place in its sequence.

@@ -22,7 +22,8 @@ const PROCESSOR_FILES: [&str; 3] =
 /// They repeat `tokenizer.json` in older forms, which some converters prefer.
 const VOCABULARY_FILES: [&str; 4] = ["tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json"];
 
-/// Writes every tensor of `stored`, as `tensor` gives it from its name and shape, and the settings in `files`.
+/// Writes every tensor of `stored`, as `tensor` gives it from its name and shape, and the settings in `files`, which
+/// will name `dtype`.
 pub(super) fn write_model(
     files: &ModelFiles,
     stored: &TensorFiles,
@@ -34,14 +35,15 @@ pub(super) fn write_model(
     let is_tied = Architecture::read(files)?.tied_head;
     let head = stored.stored_name(HEAD);
     let mut shards = Vec::<Vec<_>>::new();
-    let mut total_size = 0;
+    let mut planned_size = 0;
     for (name, shape) in stored.shapes()?.into_iter().filter(|(name, _)| !(is_tied && *name == head)) {
-        shards.resize_with(shards.len().max(total_size / SHARD_BYTES + 1), Vec::new);
-        total_size += shape.iter().product::<usize>() * dtype.size_in_bytes();
+        shards.resize_with(shards.len().max(planned_size / SHARD_BYTES + 1), Vec::new);
+        planned_size += shape.iter().product::<usize>() * dtype.size_in_bytes();
         shards.last_mut().expect("there is a shard").push((name, shape));
     }
     shards.retain(|shard| !shard.is_empty());
     let mut weight_map = BTreeMap::new();
+    let mut total_size = 0;
     for (index, shard) in shards.iter().enumerate() {
         let file = match shards.len() {
             1 => "model.safetensors".to_owned(),
@@ -49,7 +51,9 @@ pub(super) fn write_model(
         };
         let mut tensors = Vec::new();
         for (name, shape) in shard {
-            tensors.push((name.clone(), tensor(name, shape)?.to_device(&Device::Cpu)?.to_dtype(dtype)?));
+            let tensor = tensor(name, shape)?.to_device(&Device::Cpu)?;
+            total_size += tensor.elem_count() * tensor.dtype().size_in_bytes();
+            tensors.push((name.clone(), tensor));
             weight_map.insert(name, file.clone());
         }
         write_tensors(&folder.join(&file), tensors, ("format", "pt"))?;

@@ -20,6 +20,7 @@ use crate::io::tensors::TensorFiles;
 use crate::model::architecture::Architecture;
 use crate::model::checkpoint::open_checkpoint;
 use crate::model::decoder::Decoder;
+use crate::params::projection::Projection;
 use crate::params::trained::Layout;
 use crate::policy::Policy;
 use crate::threads::in_a_pool;
@@ -31,6 +32,17 @@ pub struct BaseModel<'a> {
 }
 
 impl BaseModel<'_> {
+    /// The root mean square of the last matrix in the middle layer's MLP. The other projections are of a like size.
+    pub fn weight_size(&self) -> Result<f32> {
+        let decoder = Decoder::new(&Architecture::read(self.files)?);
+        let projections = decoder.declared.parameters.projections();
+        let mut last_in_mlp =
+            projections.filter(|spec| matches!(spec.projection, Projection::Down | Projection::OutputLinear));
+        let weight = &last_in_mlp.nth(decoder.architecture.layers.len() / 2).expect("each layer has an MLP").weight;
+        let values = open_checkpoint(self.weights, &decoder)?.read(&weight.name, &weight.shape, DType::F32)?;
+        Ok(values.sqr()?.mean(1)?.mean_all()?.sqrt()?.to_scalar()?)
+    }
+
     /// Writes the weights plus the adapter's term. If it was trained on a base that was `quantised_in` some precision,
     /// those are the rounded ones.
     pub fn merge(
@@ -55,7 +67,9 @@ impl BaseModel<'_> {
         let dtype = precision.dtype();
         let mut retained = RetainedUpdate::default();
         write_model(self.files, &stored, dtype, folder, |name, shape| {
-            let Some(spec) = projections.get(name) else { return stored.read(name, shape, dtype) };
+            let Some(spec) = projections.get(name) else {
+                return stored.read(name, shape, if stored.keeps_in_f32(name) { DType::F32 } else { dtype });
+            };
             // In `dtype` before the term is added, as when the adapter is applied to a base that was loaded in it.
             let start = match quantised_in {
                 Some(precision) => stored.read_as_quantised(name, shape, precision.dtype())?.to_dtype(dtype)?,
@@ -95,6 +109,8 @@ impl TrainedModel<'_> {
                 None => end.to_dtype(DType::BF16)?,
             };
             let end = values(end)?;
+            let keeps_f32 = started_from.as_ref().is_some_and(|base| base.keeps_in_f32(name));
+            let precision = if keeps_f32 { Precision::F32 } else { precision };
             rounded(name, start, |index, _| end[index].into(), precision, &mut retained)
         })?;
         sources.iter().try_for_each(|files| copy_side_files(files, folder))?;
@@ -120,7 +136,7 @@ fn rounded(
     if !weights.iter().all(|weight| weight.is_finite()) {
         return Err(Error::Input(format!("the update makes {name} overflow. Export an earlier checkpoint")));
     }
-    Ok(Tensor::from_vec(weights, shape, &Device::Cpu)?)
+    Ok(Tensor::from_vec(weights, shape, &Device::Cpu)?.to_dtype(precision.dtype())?)
 }
 
 impl Policy {

@@ -76,12 +76,20 @@ impl SavedAdapter {
         let is_for = |name: &str, projection: &Projection| {
             name.contains(".layers.") && name.contains(&format!(".{}.lora_", projection.name()))
         };
-        if let Some(name) = files.names().find(|name| !Projection::ALL.iter().any(|one| is_for(name, one))) {
+        // Training on text leaves an image tower's `B` at 0, so that its matrices add nothing.
+        for (name, shape) in files.shapes()? {
+            let is_towers_b = is_in_image_tower(&name) && name.contains(".lora_B.");
+            if is_towers_b && files.read(&name, &shape, DType::F32)?.abs()?.sum_all()?.to_scalar::<f32>()? != 0.0 {
+                return Err(refused(format!("its {name:?} changes the image tower, and only text is supported")));
+            }
+        }
+        if let Some(name) = text_names(&files).find(|name| !Projection::ALL.iter().any(|one| is_for(name, one))) {
             return Err(refused(format!(
                 "it has {name:?}, and only the linear layers of the text model's blocks can be adapted"
             )));
         }
-        let targets = Projection::ALL.into_iter().filter(|one| files.names().any(|name| is_for(&name, one))).collect();
+        let targets =
+            Projection::ALL.into_iter().filter(|one| text_names(&files).any(|name| is_for(&name, one))).collect();
         // rsLoRA divides by the rank's root, which a larger alpha does too.
         let alpha = config.lora_alpha * if config.use_rslora == Some(true) { (config.r as f32).sqrt() } else { 1.0 };
         let lora = Lora { rank: config.r, alpha, targets };
@@ -107,16 +115,17 @@ impl SavedAdapter {
         Ok([read('A', [self.lora.rank, inputs])?, read('B', [outputs, self.lora.rank])?])
     }
 
-    /// PEFT has named a text tower's modules in both ways.
+    /// A text tower's modules have the names of the class, and of the release of transformers, that PEFT wrapped.
     fn stored_name(&self, module: &str, matrix: char) -> String {
-        let in_tower = PeftNaming::TextTower.name(module, matrix);
-        if self.files.has(&in_tower) { in_tower } else { PeftNaming::TextOnly.name(module, matrix) }
+        let plain = |module: &str| PeftNaming::TextOnly.name(module, matrix);
+        let nested = [PeftNaming::TextTower.name(module, matrix), plain(&format!("language_model.{module}"))];
+        nested.into_iter().find(|name| self.files.has(name)).unwrap_or_else(|| plain(module))
     }
 
     /// Each target of each layer has its two matrices, and there are no others.
     pub(crate) fn check_fits(&self, decoder: &Decoder) -> Result<()> {
         let layers = decoder.architecture.layers.len();
-        let mut unused: BTreeSet<String> = self.files.names().collect();
+        let mut unused: BTreeSet<String> = text_names(&self.files).collect();
         for spec in
             decoder.declared.parameters.projections().filter(|spec| self.lora.targets.contains(&spec.projection))
         {
@@ -138,6 +147,14 @@ impl SavedAdapter {
         let rank = self.lora.rank;
         Error::Input(format!("{folder} is not a LoRA of rank {rank} for this model: {reason}.{base}"))
     }
+}
+
+fn is_in_image_tower(name: &str) -> bool {
+    [".vision_tower.", ".visual."].iter().any(|tower| name.contains(tower))
+}
+
+fn text_names(files: &TensorFiles) -> impl Iterator<Item = String> {
+    files.names().filter(|name| !is_in_image_tower(name))
 }
 
 fn unsupported_setting(config: &Value) -> Option<&'static str> {
@@ -165,9 +182,10 @@ impl Policy {
             "r": lora.rank,
             "lora_alpha": lora.alpha,
             "lora_dropout": self.dropout.probability,
-            // The image tower has modules of the same names.
+            // The image tower has modules of the same names. `AutoModelForCausalLM` loads Qwen3.5 without it, and the
+            // layers then lie in `model`.
             "target_modules": match self.decoder.architecture.is_text_tower {
-                true => json!(format!(r".*language_model\..*\.({})", targets.join("|"))),
+                true => json!(format!(r"(.*language_model|model\.layers)\..*\.({})", targets.join("|"))),
                 false => json!(targets),
             },
             "bias": "none",

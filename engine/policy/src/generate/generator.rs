@@ -24,6 +24,7 @@ pub struct Generator<'a> {
     cache: KvCache,
     /// The pool of recurrent states, if the model has any.
     states: Option<Tensor>,
+    max_live_sequences: Option<usize>,
     scheduler: Scheduler,
     graph: Option<DecodeGraph>,
     /// False once a capture has failed.
@@ -68,6 +69,12 @@ impl Generator<'_> {
     /// Gives back the cache of a finished sequence that no request will extend.
     pub fn release(&mut self, id: usize) {
         self.scheduler.release(id);
+    }
+
+    /// How many sequences, running or retained, can all keep their recurrent state, if the model has one. With more,
+    /// they take each other's, and later turns are computed from the start.
+    pub fn max_live_sequences(&self) -> Option<usize> {
+        self.max_live_sequences
     }
 
     pub fn is_idle(&self) -> bool {
@@ -263,7 +270,7 @@ impl Policy {
         most: CacheSize,
         cache_bytes: usize,
     ) -> Result<Generator<'a>> {
-        let mut max_sequences = self.limits.reduced(options.max_sequences);
+        let max_sequences = self.limits.reduced(options.max_sequences);
         let sequence_blocks = options.max_tokens_per_sequence.div_ceil(BLOCK_TOKENS);
         // Admission wants a spare block for each sequence, and a retired one may lend its prompt.
         let wanted_blocks = (sequence_blocks + 1).saturating_mul(max_sequences.saturating_add(1)).min(most.blocks);
@@ -274,10 +281,9 @@ impl Policy {
         let for_states =
             cache_bytes.saturating_sub(wanted_blocks.saturating_mul(self.kv_block_bytes())).max(cache_bytes / 2);
         let slots = for_states.checked_div(state_bytes).map(|fitting| fitting.clamp(1, wanted_states));
-        if let Some(slots) = slots {
-            // The rest are for snapshots.
-            max_sequences = max_sequences.min(slots - slots / 8);
-        }
+        // The rest are for snapshots, and for the copy with which a later turn starts.
+        let max_live_sequences = slots.map(|slots| (slots - slots.div_ceil(8)).max(1));
+        let max_sequences = max_sequences.min(max_live_sequences.unwrap_or(usize::MAX));
         let for_blocks = cache_bytes.saturating_sub(slots.unwrap_or(0) * state_bytes);
         let blocks = wanted_blocks.min(for_blocks / self.kv_block_bytes()).max(sequence_blocks);
         // Before the cache takes its memory.
@@ -293,6 +299,7 @@ impl Policy {
             options,
             cache: KvCache::new(&self.kernels, blocks, self.kv_layers(), heads)?,
             states: self.decoder.architecture.delta_heads().zip(slots).map(new_pool).transpose()?,
+            max_live_sequences,
             scheduler: Scheduler::new(CacheAllocator::new(blocks, slots), max_sequences, max_members),
             graph: None,
             uses_graphs: self.uses_graphs,

@@ -141,8 +141,12 @@ impl MemoryEstimate {
         let kv_tokens =
             running.div_ceil(work.group_size) * work.prompt_tokens + running * (work.completion_tokens + BLOCK_TOKENS);
         let state_bytes = decoder.state_bytes();
-        // Each prompt has a snapshot of its state.
-        let states = (running + running.div_ceil(work.group_size)) * state_bytes;
+        // The pool has a snapshot's slot for each sequence. A host pays only for those in use, one for each prompt.
+        let snapshots = match capabilities.memory {
+            MemoryKind::Host => running.div_ceil(work.group_size),
+            MemoryKind::Device => running,
+        };
+        let states = (running + snapshots) * state_bytes;
         let one_sequence = work.sequence_tokens() * kv_token_bytes + state_bytes;
         let kv_cache = (kv_tokens * kv_token_bytes + states).min(budgets.kv_cache).max(one_sequence);
         let mut sampling = kv_cache + row_bytes.decoding(running);

@@ -43,6 +43,9 @@ impl Projection {
         Self::Out,
     ];
 
+    pub const ATTENTION: [Self; 4] = [Self::Query, Self::Key, Self::Value, Self::Output];
+    pub const LINEAR_ATTENTION: [Self; 5] = [Self::InQkv, Self::InZ, Self::InB, Self::InA, Self::Out];
+
     /// The last part of its module's name in transformers.
     pub fn name(self) -> &'static str {
         match self {

@@ -1,8 +1,9 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::Path;
 
-use rollout_policy::Precision;
+use candle_core::{DType, Device, Tensor};
+use rollout_policy::{BaseModel, Precision};
 use safetensors::SafeTensors;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -92,4 +93,47 @@ fn an_adapter_that_does_not_fit_is_refused_and_changes_nothing() {
     let scaled_otherwise = copy_of("peft-adapter");
     edit_json(&scaled_otherwise.path().join(CONFIG), &json!({"use_rslora": true}));
     refused(subset(), scaled_otherwise.path());
+}
+
+fn edit_tensors(path: &Path, edit: impl FnOnce(&mut HashMap<String, Tensor>)) {
+    let mut tensors = candle_core::safetensors::load(path, &Device::Cpu).unwrap();
+    edit(&mut tensors);
+    candle_core::safetensors::save(&tensors, path).unwrap();
+}
+
+#[test]
+fn a_text_towers_adapter_loads_by_its_older_names_and_beside_an_untrained_image_tower() {
+    let case = crate::families::case("gemma3-multimodal");
+    let (folder, trained) = (TempDir::new().unwrap(), case.policy(Precision::F32, 1));
+    trained.save_adapter(folder.path(), &case.model).unwrap();
+    let load_with_tower = |b: f32| {
+        edit_tensors(&folder.path().join(WEIGHTS), |tensors| {
+            let older = |name: String| name.replace("model.language_model.layers", "language_model.model.layers");
+            *tensors = tensors.drain().map(|(name, tensor)| (older(name), tensor)).collect();
+            for (matrix, value) in [('A', 1.0), ('B', b)] {
+                let name = format!("base_model.model.vision_tower.encoder.layers.0.q_proj.lora_{matrix}.weight");
+                tensors.insert(name, Tensor::full(value, (2, 2), &Device::Cpu).unwrap());
+            }
+        });
+        let mut policy = case.fresh_policy(Precision::F32, 1);
+        policy.load_adapter(folder.path()).map(|()| policy.parameters().unwrap())
+    };
+    assert!(load_with_tower(0.0).unwrap() == trained.parameters().unwrap());
+    assert_refused(load_with_tower(0.5), &["image tower"]);
+}
+
+#[test]
+fn an_export_in_bf16_keeps_the_vectors_that_its_base_has_in_f32() {
+    let (base, out) = (copy_of("families/qwen3.5"), TempDir::new().unwrap());
+    let weights = base.path().join("model.safetensors");
+    edit_tensors(&weights, |tensors| {
+        for (name, tensor) in tensors {
+            *tensor = tensor.to_dtype(if name.ends_with("A_log") { DType::F32 } else { DType::BF16 }).unwrap();
+        }
+    });
+    let model = BaseModel { files: &locate(base.path()), weights: &[weights] };
+    model.merge(None, None, Precision::Bf16, out.path()).unwrap();
+    for (name, tensor) in candle_core::safetensors::load(out.path().join("model.safetensors"), &Device::Cpu).unwrap() {
+        assert_eq!(tensor.dtype() == DType::F32, name.ends_with("A_log"), "{name}");
+    }
 }

@@ -96,6 +96,10 @@ fn a_later_turn_goes_on_from_its_state_or_computes_it_again() {
         assert!(cramped == roomy && computed > least, "{states} states, {max_sequences} at a time");
     }
 
+    let with_states = |states: usize| policy.generator_within(short(16), states * 2 * STATE_BYTES).unwrap();
+    let just_enough = (1..).map(with_states).find(|it| it.max_live_sequences() == Some(EPISODES)).unwrap();
+    assert_eq!(play(just_enough, true, false).2, least);
+
     let (replies, length, computed) = play(on_device.generator(short(16)).unwrap(), true, false);
     assert_eq!(computed, length - EPISODES);
     for (ours, theirs) in replies.concat().iter().zip(roomy.concat()) {

@@ -57,7 +57,7 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
             outputs: in_place(rows * values), projected: read(BF16, rows * values).within(rows * fused),
             norm: read(F32, value_dim), chunks: read(U32, 5 * x), epsilon),
         "delta_step" => {
-            let rows: Vec<[u64; 2]> = entries(launch, table, x)?;
+            let rows = entries::<2>(launch, table, x)?;
             let slots = Vec::from_iter(rows.iter().filter(|&&[kind, _]| kind != 0).map(|&[_, slot]| slot));
         } (
             outputs: output(x * values),
@@ -97,7 +97,7 @@ pub fn describe(launch: &Launch) -> Result<Vec<Access>> {
             pool: read(F32, tails * mixed_width).within(pool_len(slots, layer, layers)), chunks: read(U32, 5 * x), layer,
             layers),
         "delta_join_tails" => {
-            let joined: Vec<[u64; 3]> = entries(launch, junctions, x)?;
+            let joined = entries::<3>(launch, junctions, x)?;
             let words = joined.iter().map(|&[.., end]| end).max().unwrap_or(0);
             let targets = Places::of(joined.iter().map(|&[place, ..]| place));
             let terms = Places::of(launch.words(junctions + U32 * 3 * x, words.saturating_sub(3 * x))?);
@@ -138,7 +138,7 @@ struct Chunks {
 
 impl Chunks {
     fn of(launch: &Launch, table: u64, count: u64) -> Result<Self> {
-        let chunks: Vec<[u64; 5]> = entries(launch, table, count)?;
+        let chunks = entries::<5>(launch, table, count)?;
         let before = Places::of(chunks.iter().flat_map(|&[_, _, before @ ..]| before));
         let rows = chunks.iter().map(|&[row, count, ..]| row + count).fold(end_of(&before.rows), u64::max);
         Ok(Self { rows, tails: before.slots.len() as u64, slots: end_of(&before.slots) })
@@ -170,7 +170,8 @@ impl Wave {
             wave.kept += u64::from(to != NONE);
             wave.end = wave.end.max(row + rows);
             wave.chunks_end = wave.chunks_end.max(first_chunk + chunks);
-            wave.slots = [from, to].into_iter().filter(|&slot| slot != NONE).map(|slot| slot + 1).fold(wave.slots, u64::max);
+            wave.slots =
+                [from, to].into_iter().filter(|&slot| slot != NONE).map(|slot| slot + 1).fold(wave.slots, u64::max);
         }
         Ok(wave)
     }

@@ -53,7 +53,8 @@ fn trained_rows(report: &Report, model: Model) -> u64 {
 fn read_over_needed(steps: &[Tally], model: Model, weight_bytes: u64) -> Vec<f64> {
     // A batch's first step has the capture, and is not among these.
     let generated = (1..u64::from(LENGTHS[1])).cycle();
-    let needed = generated.map(|tokens| weight_bytes + 64 * model.state_bytes() + (8 * 512 + 64 * tokens) * model.token_bytes());
+    let needed =
+        generated.map(|tokens| weight_bytes + 64 * model.state_bytes() + (8 * 512 + 64 * tokens) * model.token_bytes());
     steps.iter().zip(needed).map(|(step, needed)| step.bytes_read() as f64 / needed as f64).collect()
 }
 

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct OptimizerSettings {
     /// How AdamW holds its state. In 8 bits that takes about a quarter of the memory.
     pub optim: Optimizer,
-    /// The peak rate. Unless it is given, it is 5e-4, or 2e-5 where `use_peft` is false.
+    /// The peak rate. Unless it is given, it is 5e-4, or 2e-5 where `use_peft` is false. A new run takes a tenth of
+    /// that for GRPO, unless the model's weights are as large as SmolLM2's.
     pub learning_rate: f64,
     /// How the rate changes over the run.
     pub lr_scheduler_type: Scheduler,

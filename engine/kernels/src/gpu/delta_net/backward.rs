@@ -60,7 +60,13 @@ impl Chunked<'_> {
     }
 
     /// Turns the outputs into their gradient, and writes that of `z`.
-    fn through_norm(&self, outputs: Tensor, dy: &Tensor, d_projected: &Tensor, d_norm: Option<&Tensor>) -> Result<Tensor> {
+    fn through_norm(
+        &self,
+        outputs: Tensor,
+        dy: &Tensor,
+        d_projected: &Tensor,
+        d_norm: Option<&Tensor>,
+    ) -> Result<Tensor> {
         let Layer { heads, projected, weights, .. } = self.layer;
         let RmsNorm { weight, epsilon } = &weights.norm;
         // SAFETY: `backward` checked or made each tensor.

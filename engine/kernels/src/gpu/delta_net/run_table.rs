@@ -19,7 +19,10 @@ enum Place {
     /// Before a sequence's start.
     Nowhere,
     Row(usize),
-    Tail { slot: u32, age: usize },
+    Tail {
+        slot: u32,
+        age: usize,
+    },
 }
 
 impl Place {
@@ -88,7 +91,8 @@ impl RunTable {
         // For each input, the places of the gradients that others have for it.
         let mut readers: BTreeMap<Place, Vec<Place>> = BTreeMap::new();
         for run in runs {
-            let mut own = Placed { run, first_chunk: chunk_count, depth: 0, is_leaf: true, tail: Place::tail_of(run.from) };
+            let mut own =
+                Placed { run, first_chunk: chunk_count, depth: 0, is_leaf: true, tail: Place::tail_of(run.from) };
             if let Some(&parent) = run.from.and_then(|slot| writers.get(&slot)) {
                 placed[parent].is_leaf = false;
                 own.depth = placed[parent].depth + 1;
@@ -100,7 +104,8 @@ impl RunTable {
                 words.extend([row, count].into_iter().chain(before.map(Place::word)));
                 for (age, place) in before.into_iter().enumerate() {
                     readers.entry(place).or_default().push(Place::Row(chunk_count * TAIL + age));
-                    own.tail[age] = before.get(age + count).copied().unwrap_or_else(|| Place::Row(row + count + age - TAIL));
+                    own.tail[age] =
+                        before.get(age + count).copied().unwrap_or_else(|| Place::Row(row + count + age - TAIL));
                 }
                 chunk_count += 1;
             }

@@ -153,6 +153,14 @@ impl TensorFiles {
         Ok(&file.path)
     }
 
+    /// Whether this is a vector in f32 in a checkpoint in bf16, as Qwen3.5's decay rates are.
+    pub fn keeps_in_f32(&self, name: &str) -> bool {
+        let dtype_of = |name: &str| self.find(name).ok().and_then(|(_, info)| DType::try_from(info.dtype).ok());
+        self.find(name).is_ok_and(|(_, info)| info.shape.len() == 1)
+            && dtype_of(name) == Some(DType::F32)
+            && self.names().any(|other| dtype_of(&other) == Some(DType::BF16))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.find(name).is_ok()
     }

@@ -49,7 +49,12 @@ pub fn tool_calls<'a>(text: &'a str, tools: &[Value]) -> ToolCalls<'a> {
     while !rest.is_empty() {
         let closed = THINK.iter().find_map(|(_, close)| rest.strip_prefix(close));
         if let Some((_, close)) = THINK.iter().find(|(open, _)| rest.starts_with(open)) {
-            rest = rest.split_once(close).map_or("", |(_, after)| after);
+            let Some((_, after)) = rest.split_once(close) else {
+                // Qwen3.5 sometimes calls without ending its thought.
+                scan.tagged.unreadable = scan.tagged.unreadable.or_else(|| first_tagged_call(rest, tools));
+                break;
+            };
+            rest = after;
             has_thought = true;
         } else if let Some(after) = closed.filter(|_| !has_thought) {
             // The template opened this block, so all until here was thought.
@@ -62,6 +67,12 @@ pub fn tool_calls<'a>(text: &'a str, tools: &[Value]) -> ToolCalls<'a> {
     }
     // A model that tags its calls means any others as prose.
     if scan.tagged == ToolCalls::default() { scan.untagged } else { scan.tagged }
+}
+
+/// The text from its first whole tagged call.
+fn first_tagged_call<'a>(text: &'a str, tools: &[Value]) -> Option<&'a str> {
+    let mut places = text.char_indices().map(|(at, _)| &text[at..]);
+    places.find(|rest| matches!(tagged::read(rest, tools), Some(Found::Calls(_))))
 }
 
 /// What comes before a place in the answer, apart from white space.

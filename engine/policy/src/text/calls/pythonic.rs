@@ -52,7 +52,10 @@ impl<'a> Parser<'a> {
             return self.items("]", inner).map(Value::Array);
         }
         if self.take("(").is_some() {
-            return self.items(")", inner).map(Value::Array);
+            let inside = self.0;
+            let mut items = self.items(")", inner)?;
+            let has_last_comma = inside[..inside.len() - self.0.len() - 1].trim_end().ends_with(',');
+            return if items.len() == 1 && !has_last_comma { items.pop() } else { Some(items.into()) };
         }
         if self.take("{").is_some() {
             let entries = self.items("}", |parser| {

@@ -26,16 +26,18 @@ impl ChatHeader {
         Self { system: system.and_then(|system| system["content"].as_str()).map(str::to_owned), tools: tools.to_vec() }
     }
 
-    /// Whether the system message names every tool, as it would to describe them.
+    /// Whether the system message shows a call of every tool. A name alone may be an ordinary word, such as `guess`.
     fn describes_tools(&self) -> bool {
+        const AROUND_NAME: [(&str, &str); 3] = [("", "("), ("\"", "\""), ("function=", ">")];
         let Some(system) = &self.system else { return false };
         let is_in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
-        let is_named = |name: &str| {
-            let is_word =
-                |at: usize| !system[..at].ends_with(is_in_word) && !system[at + name.len()..].starts_with(is_in_word);
-            system.match_indices(name).any(|(at, _)| is_word(at))
+        let is_shown = |name: &&str| {
+            AROUND_NAME.iter().any(|(before, after)| {
+                let call = format!("{before}{name}{after}");
+                system.match_indices(&call).any(|(at, _)| !system[..at].ends_with(is_in_word))
+            })
         };
-        tools::names(&self.tools).filter(|name| is_named(name)).count() == self.tools.len()
+        tools::names(&self.tools).filter(is_shown).count() == self.tools.len()
     }
 }
 
@@ -62,7 +64,8 @@ impl Tokenizer {
         if is_ignored && !ChatHeader::new(messages, tools).describes_tools() {
             return Err(Error::Input(
                 "the environment offers tools, but the model's chat template ignores them. Choose a model that is \
-                 trained to call tools, or describe each of them by name in a system message"
+                 trained to call tools, or show in a system message how each is called, such as [NAME(x=1)] or \
+                 {\"name\": \"NAME\", \"arguments\": {\"x\": 1}}"
                     .into(),
             ));
         }

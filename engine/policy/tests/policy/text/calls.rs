@@ -103,6 +103,20 @@ fn prose_and_code_are_neither_calls_nor_unreadable() {
 }
 
 #[test]
+fn a_call_in_a_thought_that_never_ends_is_pointed_out() {
+    let call = "<function=a>{}</function>";
+    let text = format!("<think>I will ask.\n{call}");
+    assert_eq!(tool_calls(&text, &tools()), ToolCalls { calls: Vec::new(), unreadable: Some(call) });
+    assert_eq!(tool_calls("<think>I could write <function=a>", &tools()), ToolCalls::default());
+}
+
+#[test]
+fn brackets_make_a_tuple_only_with_a_comma() {
+    let arguments = arguments_in("[a(n=(-3), one=(1,), two=(1, (2)), none=())]", &tools());
+    assert_eq!(arguments, json!({"n": -3, "one": [1], "two": [1, 2], "none": []}));
+}
+
+#[test]
 fn what_looks_like_a_call_and_cannot_be_read_is_pointed_out() {
     let nested = format!("[a(n={})]", "[".repeat(100_000));
     for call in [

@@ -120,7 +120,11 @@ fn tools_are_rendered_or_refused() {
     let described =
         |system: &str| load("tiny-llama").open_chat(&[says("system", system), says("user", "look")], &tools);
     assert!(described("To see, reply [look()].").is_ok());
-    assert_refused(described("You are good-looking."), &["ignores", "system message"]);
+    assert!(described(r#"To see, reply {"name": "look", "arguments": {}}."#).is_ok());
+    assert!(described("To see, reply <function=look></function>.").is_ok());
+    for prose in ["You are good-looking.", "Have a look (if you can).", "Call outlook()."] {
+        assert_refused(described(prose), &["ignores", "system message"]);
+    }
 }
 
 #[test]
