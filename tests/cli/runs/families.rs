@@ -4,10 +4,9 @@ use std::fs;
 
 use serde_json::{Map, json};
 
-use crate::support::Project;
+use crate::support::{Project, TINY_MODEL};
 
 const QWEN3_5: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/families/qwen3.5");
-const TINY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/tiny-llama");
 const VOCAB: usize = 48;
 
 fn project() -> Project {
@@ -48,8 +47,8 @@ fn qwen3_5_trains_all_of_its_projections_and_resumes_to_the_same_bits() {
 #[test]
 fn the_default_rate_follows_the_size_of_the_weights_and_a_resumed_run_keeps_its_own() {
     let project = Project::tiny();
-    let weights = fs::read(format!("{TINY}/model.safetensors")).unwrap();
-    for file in fs::read_dir(TINY).unwrap().map(Result::unwrap) {
+    let weights = fs::read(format!("{TINY_MODEL}/model.safetensors")).unwrap();
+    for file in fs::read_dir(TINY_MODEL).unwrap().map(Result::unwrap) {
         project.write(&format!("small/{}", file.file_name().display()), fs::read(file.path()).unwrap());
     }
     // The tensors follow the header and its length.

@@ -182,10 +182,10 @@ impl Policy {
             "r": lora.rank,
             "lora_alpha": lora.alpha,
             "lora_dropout": self.dropout.probability,
-            // The image tower has modules of the same names. `AutoModelForCausalLM` loads Qwen3.5 without it, and the
-            // layers then lie in `model`.
+            // The image tower has modules of the same names. And on Qwen3.5's text model alone, whose modules have other
+            // paths, PEFT then fails. With a list it would go on without the adapter's weights.
             "target_modules": match self.decoder.architecture.is_text_tower {
-                true => json!(format!(r"(.*language_model|model\.layers)\..*\.({})", targets.join("|"))),
+                true => json!(format!(r".*language_model\..*\.({})", targets.join("|"))),
                 false => json!(targets),
             },
             "bias": "none",
