@@ -75,7 +75,8 @@ def engine_results(example: Path, model: object, adapter_folder: Path, batch: li
         case, out = Path(scratch, "case.json"), Path(scratch, "out.safetensors")
         case.write_text(json.dumps({"temperature": TEMPERATURE, "sequences": rows}))
         run(example, model, adapter_folder, case, dtype, "cpu", out)
-        return load_file(out)
+        results: Tensors = load_file(out)
+        return results
 
 
 def torch_results(model: Any, batch: list[Row]) -> Tensors:

@@ -18,9 +18,7 @@ def main() -> None:
     for when, scores in [("before", before), ("after", after)]:
         low, high = scores["reward_interval"]
         calls = scores["metrics"]["plugin/tool_calls"]["mean"]
-        print(
-            f"  {when}: a return of {scores['reward']:.2f} [{low:.2f}, {high:.2f}], {calls:.2f} calls an episode"
-        )
+        print(f"  {when}: a return of {scores['reward']:.2f} [{low:.2f}, {high:.2f}], {calls:.2f} calls an episode")
     print(f"  {summary['steps']} steps in {summary['seconds']:.0f} s")
     if after["reward_interval"][0] <= before["reward_interval"][1]:
         sys.exit("  FAILED: the intervals are not apart")

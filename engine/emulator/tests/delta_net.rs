@@ -62,7 +62,9 @@ fn error(actual: &Tensor, expected: &Tensor) -> f32 {
 #[test]
 fn the_kernels_agree_with_the_reference_at_odd_and_at_published_sizes() {
     for (heads, prompt) in [
-        (DeltaHeads { key: 1, value: 2, key_dim: 128, value_dim: 128, taps: 4 }, 77),
+        (DeltaHeads { key: 16, value: 16, key_dim: 128, value_dim: 128, taps: 4 }, 77),
+        (DeltaHeads { key: 16, value: 32, key_dim: 128, value_dim: 128, taps: 4 }, 77),
+        (DeltaHeads { key: 16, value: 48, key_dim: 128, value_dim: 128, taps: 4 }, 77),
         (DeltaHeads { key: 2, value: 6, key_dim: 24, value_dim: 72, taps: 3 }, 33),
         (DeltaHeads { key: 1, value: 7, key_dim: 72, value_dim: 8, taps: 2 }, 32),
         (DeltaHeads { key: 2, value: 2, key_dim: 8, value_dim: 16, taps: 1 }, 65),
@@ -81,8 +83,8 @@ fn other_sizes_and_faulty_kernels_go_to_the_reference() {
         let (_, status) = start(Emulator::default(), Precision::Bf16, heads, 5);
         assert!(matches!(status, KernelStatus::Unsupported(_)), "{heads:?}: {status:?}");
     }
-    // These work in place, so no NaN gives them away.
-    for kernel in ["delta_norm", "delta_join_tails", "copy_state"] {
+    // The first three work in place, so no NaN gives them away.
+    for kernel in ["delta_norm", "delta_join_tails", "copy_state", "sum_rows"] {
         let (_, status) = start(Emulator { broken: Some(kernel), ..Emulator::default() }, Precision::Bf16, HEADS, 5);
         assert!(matches!(status, KernelStatus::Faulty(_)), "{kernel}: {status:?}");
     }

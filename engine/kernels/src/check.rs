@@ -209,7 +209,9 @@ fn linear(inputs: &Inputs) -> Result<Vec<Tensor>> {
             }
         }
         let gradient = inputs.floats(&[hidden * intermediate], 1.0)?;
-        linear.add_outer(&gradient, 8, 0.5, Columns(&x, 8..8 + rank), Columns(&dy, 8..intermediate))?;
+        // A toy model may be narrower than its adapter.
+        let columns = if hidden >= 8 + rank { 8..8 + rank } else { 0..rank.min(hidden - 1) };
+        linear.add_outer(&gradient, 8, 0.5, Columns(&x, columns), Columns(&dy, 8..intermediate))?;
         results.extend([linear.logits(&x, &weight)?, gradient]);
     }
     results.extend(linear_in_4bit(inputs)?);

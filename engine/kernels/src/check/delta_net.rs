@@ -1,6 +1,6 @@
 //! Gated DeltaNet, in training and in generation.
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 
 use super::Inputs;
 use crate::Result;
@@ -66,7 +66,11 @@ fn training(inputs: &Inputs, weights: &DeltaWeights, heads: DeltaHeads) -> Resul
         first += width;
     }
     let DeltaWeights { conv, a_log, dt_bias, norm } = gradient.weights.expect("they were asked for");
-    results.extend([conv, a_log, dt_bias, norm.weight]);
+    // These two are sums over the tokens. Of a few heads, all may cancel by chance and leave the terms' rounding, so the
+    // size that such a sum usually has stands beside them.
+    let d_a = gradient.projected.narrow(1, first - heads.value, heads.value)?.to_dtype(DType::F32)?;
+    let usual = d_a.sqr()?.sum(0)?.sqrt()?;
+    results.extend([conv, Tensor::cat(&[&a_log, &usual], 0)?, Tensor::cat(&[&dt_bias, &usual], 0)?, norm.weight]);
     Ok(results)
 }
 

@@ -96,7 +96,9 @@ fn a_later_turn_goes_on_from_its_state_or_computes_it_again() {
         assert!(cramped == roomy && computed > least, "{states} states, {max_sequences} at a time");
     }
 
-    let with_states = |states: usize| policy.generator_within(short(16), states * 2 * STATE_BYTES).unwrap();
+    // The cache always has the blocks of the longest sequence, so here only states are scarce.
+    let long = GenerationOptions { max_tokens_per_sequence: 1024, ..short(16) };
+    let with_states = |states: usize| policy.generator_within(long, states * 2 * STATE_BYTES).unwrap();
     let just_enough = (1..).map(with_states).find(|it| it.max_live_sequences() == Some(EPISODES)).unwrap();
     assert_eq!(play(just_enough, true, false).2, least);
 
