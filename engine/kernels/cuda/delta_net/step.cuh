@@ -29,9 +29,9 @@ delta_step(bf16* outputs, float* pool, const bf16* projected, const float* conv,
     const StatePool<float> states{pool, layer, layers, heads};
     const int first_head = blockIdx.y * heads.group(), warp = warp_index();
     const bf16* row = projected + size_t(blockIdx.x) * heads.fused_width();
-    bf16* output = outputs + size_t(blockIdx.x) * heads.value_width() + first_head * value_dim;
+    const auto output = [&](int head) { return outputs + size_t(blockIdx.x) * heads.value_width() + head * value_dim; };
     if (own.kind == StepRow::IDLE) {
-        for (int column = threadIdx.x; column < heads.group() * value_dim; column += blockDim.x) output[column] = 0;
+        for (int column = threadIdx.x; column < heads.group() * value_dim; column += blockDim.x) output(first_head)[column] = 0;
         return;
     }
 
@@ -87,7 +87,7 @@ delta_step(bf16* outputs, float* pool, const bf16* projected, const float* conv,
         HeadLanes x = recalled(0);
         x.add(vector(0).dot(vector(1)), update);
         const HeadLanes z = HeadLanes::load(row + heads.z_column(head), value_dim);
-        gated_norm(x, z, HeadLanes::load(norm, value_dim), epsilon, value_dim).store(output + member * value_dim, value_dim);
+        gated_norm(x, z, HeadLanes::load(norm, value_dim), epsilon, value_dim).store(output(head), value_dim);
     }
 }
 
