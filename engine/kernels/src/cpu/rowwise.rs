@@ -110,8 +110,11 @@ fn rotate<V: Lanes>(heads: &mut [f32], dim: usize, angles: &[f32], direction: f3
     }
 }
 
-/// The columns of the queries and of the keys, each with its norm's weight and epsilon.
-fn normed_columns(norms: &HeadNorms, heads: Heads) -> Result<Vec<(Range<usize>, Vec<f32>, f32)>> {
+/// Columns, with their norm's weight and epsilon.
+type NormedColumns = (Range<usize>, Vec<f32>, f32);
+
+/// Those of the queries and of the keys.
+fn normed_columns(norms: &HeadNorms, heads: Heads) -> Result<Vec<NormedColumns>> {
     let queries = heads.query_width();
     let parts = [(0..queries, &norms.query), (queries..queries + heads.key_width(), &norms.key)];
     parts.into_iter().map(|(columns, norm)| Ok((columns, norm.weight.to_vec1()?, norm.epsilon))).collect()
