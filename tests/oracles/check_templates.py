@@ -99,7 +99,7 @@ def call_as_text(template: str, call: Json) -> str:
 
 
 def chats(template: str) -> Iterator[Chat]:
-    system = says("system", "You have the tools weather and clock. /no_think")
+    system = says("system", "You can call weather(city) and clock(). /no_think")
     question = says("user", " Is it 25°C in 12345 <b>Ville</b>?\n\n(I'M asking.) 🌧 नमस्ते ")
     answer = says("assistant", "No.")
     again = says("user", "And now?")
