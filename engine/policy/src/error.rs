@@ -16,7 +16,7 @@ pub enum Error {
     )]
     AdapterNotFound { adapter: String },
 
-    #[error("cannot train the model {model:?}: {reason}")]
+    #[error("cannot use the model {model:?}: {reason}")]
     Unsupported { model: String, reason: String },
 
     #[error("{} is not valid: {reason}. Download or save the file again", path.display())]

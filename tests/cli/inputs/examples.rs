@@ -124,6 +124,21 @@ fn arguments_that_are_json_text_are_written_as_an_object() {
 }
 
 #[test]
+fn a_reply_is_not_learnt_from_a_result_that_the_template_leaves_out() {
+    let project = with_template("message.content");
+    let template =
+        project.read("model/chat_template.jinja").replace("in messages", "in messages if message.role != 'tool'");
+    project.write("model/chat_template.jinja", template);
+    let mut messages = chat(&["Sum?", "add(a=1)", "1", "One."]);
+    write_rows(&project, "rows.jsonl", [json!({"messages": messages, "tools": [{"name": "add"}]})]);
+    let sft = "sft --dry-run --data rows.jsonl --model model";
+    assert!(project.succeeds(sft).stderr.contains("not shown the `tools` of rows.jsonl:1"));
+    messages[2]["role"] = "tool".into();
+    write_rows(&project, "rows.jsonl", [json!({"messages": messages})]);
+    project.refuses(sft, &["rows.jsonl:1", r#"leaves out messages of role "tool""#, r#"role "user""#]);
+}
+
+#[test]
 fn a_file_that_holds_no_examples_is_refused_with_the_cause() {
     let project = project();
     let refuses = |row: Value, words: &[&str]| {

@@ -154,6 +154,16 @@ fn null_content_trains_with_a_template_that_takes_only_text() {
 }
 
 #[test]
+fn calls_and_results_that_the_template_cannot_show_are_not_dropped_in_silence() {
+    let call = json!({"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f"}}]});
+    let project = with_row(&json!({"prompt": [says("user", "a"), call, says("user", "b")]}));
+    let stderr = project.succeeds("run --dry-run --data rows.jsonl").stderr;
+    assert!(stderr.contains("rows.jsonl:1: the model's chat template leaves out `tool_calls`"), "{stderr}");
+    project.write("rows.jsonl", json!({"prompt": [says("user", "a"), call, says("tool", "b")]}).to_string());
+    project.refuses("run --data rows.jsonl", &["unknown role: tool", r#"results as messages of role "user""#]);
+}
+
+#[test]
 fn tools_that_cannot_be_shown_are_not_dropped_in_silence() {
     let project = with_row(&json!({"prompt": [says("user", "a")], "tools": [{"name": "f"}]}));
     let stderr = project.succeeds("run --dry-run --data rows.jsonl").stderr;

@@ -79,7 +79,7 @@ fn the_default_rate_follows_the_size_of_the_weights_and_a_resumed_run_keeps_its_
 fn llamas_targets_get_a_warning_on_qwen3_5() {
     let project = project();
     project.configure("lora_target_modules = ['q_proj', 'v_proj']");
-    assert!(project.succeeds("run --model model").stderr.contains("not the linear attention"));
+    assert!(project.succeeds("run --model model --dry-run").stderr.contains("not the linear attention"));
 }
 
 #[test]

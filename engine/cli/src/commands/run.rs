@@ -85,7 +85,8 @@ impl RunArgs {
 }
 
 fn describe(summary: &Summary) -> String {
-    let mut lines = vec![format!("Finished {} steps in {:.0} s.", summary.steps, summary.seconds)];
+    let steps = if summary.steps == 1 { "step" } else { "steps" };
+    let mut lines = vec![format!("Finished {} {steps} in {:.0} s.", summary.steps, summary.seconds)];
     lines.extend(summary.sft.as_ref().map(describe_sft));
     if let TrainingReward { first: Some(first), best: Some(best), last_ten: Some(last), .. } = summary.reward {
         lines.push(format!("Reward in training: first {first:.3}, best {best:.3}, mean of the last ten {last:.3}."));

@@ -14,9 +14,10 @@ impl Settings {
              same weight. Set `epsilon_high` above 1, such as 5"
         );
         let sft_rate = self.sft.as_ref().and_then(|sft| sft.learning_rate).unwrap_or(0.0);
+        let is_high_for_grpo = self.training.max_steps > 0 && self.optimizer.learning_rate >= 5e-5;
         let checks = [
             (
-                !self.policy.use_peft && self.optimizer.learning_rate.max(sft_rate) > 1e-4,
+                !self.policy.use_peft && (self.optimizer.learning_rate.max(sft_rate) > 1e-4 || is_high_for_grpo),
                 "this `learning_rate` suits LoRA, and may wreck a model that is trained in full. Try 1e-6 to 2e-5",
             ),
             (cispo && high < 1.0, low_cap.as_str()),

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::rows::nulls::remove_nulls;
 use super::text_only;
-#[cfg(feature = "train")]
-use crate::types::Task;
 use crate::types::{JsonObject, Message};
+#[cfg(feature = "train")]
+use crate::types::{Prompt, Task};
 
 /// The column, and the key of a task's `extra` that holds it once it is checked.
 pub(super) const TOOLS: &str = "tools";
@@ -99,6 +99,12 @@ fn objects(value: &Value) -> Option<Vec<Value>> {
         single => vec![single],
     };
     items.iter().map(|item| decoded(item).filter(Value::is_object)).collect()
+}
+
+#[cfg(feature = "train")]
+pub(crate) fn has_tool_history(prompt: &Prompt) -> bool {
+    let is_of_tools = |message: &Message| message.role == "tool" || message.extra.contains_key("tool_calls");
+    matches!(prompt, Prompt::Chat(chat) if chat.iter().any(is_of_tools))
 }
 
 #[cfg(feature = "train")]

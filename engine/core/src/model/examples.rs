@@ -4,11 +4,11 @@ use rollout_policy::ChatHeader;
 use serde_json::{Value, json};
 
 use super::loading::Model;
-use crate::Result;
 use crate::data::Example;
 use crate::data::chat::{for_template, has_no_content, tools_of};
 use crate::data::prompt::{self, prefill};
 use crate::types::{Message, Prompt, Segment};
+use crate::{Error, Result};
 
 /// A chat whose template rewrites earlier turns has a segment for each reply. Any other has one.
 #[derive(Default)]
@@ -39,6 +39,10 @@ impl Model {
                     }
                     _ => self.encode_for(&context, tools_of(&example.task), is_continuation)?.ids,
                 };
+                // The reply would be learnt from a result that the model never saw.
+                if let Some(problem) = self.unshown_tool_history(&context, tools_of(&example.task)) {
+                    return Err(Error::bad_data(problem));
+                }
                 let reply = self.encode_reply(&message, &context, is_continuation)?;
                 if prompt.len() + reply.len() > max_length {
                     tokenized.too_long = Some(prompt.len() + reply.len());

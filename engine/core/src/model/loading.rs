@@ -98,6 +98,11 @@ impl Model {
         })
     }
 
+    /// Those that need no weights. Any that are left come when the policy is loaded.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.architecture.warnings)
+    }
+
     pub fn is_frozen(&self) -> bool {
         matches!(self.options.method, Method::Frozen)
     }

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// Left out of the budgets, for what a step takes beside its tensors: plugins, tasks, and the allocator's freed blocks.
 const RESERVE_BYTES: usize = 256 << 20;
+/// What an instance of a small environment in Python comes to. Each episode that is under way has its own.
+const EPISODE_BYTES: usize = 8 << 20;
 
 /// In bytes.
 pub(super) struct MemoryBudget {
@@ -91,6 +93,8 @@ pub(super) fn plan(
         has_reference: settings.loss.beta > 0.0,
     };
     let is_on_device = options.capabilities().memory == MemoryKind::Device;
+    let live_episodes = settings.hardware.max_live_episodes().min(work.prompts.saturating_mul(work.group_size));
+    let episodes = if prompt_tokens.is_none() && !is_on_device { live_episodes * EPISODE_BYTES } else { 0 };
     let process = budget.process;
     let place = match settings.hardware.max_memory {
         _ if is_on_device => "the GPU",
@@ -99,8 +103,8 @@ pub(super) fn plan(
     };
     let MemoryEstimate { weights, training, .. } = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     // The allocator rounds blocks up and leaves gaps between them, which comes to about a tenth of all but the weights.
-    let resident = |bytes: usize| process + bytes + if is_on_device { 0 } else { (bytes - weights) / 10 };
-    let left = budget.free.saturating_sub(process + weights + training);
+    let resident = |bytes: usize| process + episodes + bytes + if is_on_device { 0 } else { (bytes - weights) / 10 };
+    let left = budget.free.saturating_sub(process + episodes + weights + training);
     options.host_budgets = MemoryBudgets::on_host(left - RESERVE_BYTES.min(left / 2));
     let mut estimate = MemoryEstimate::of(architecture, options, &work, budget.free)?;
     if resident(estimate.upper_bound()) > budget.free {
@@ -123,6 +127,7 @@ pub(super) fn plan(
     let most = gib(resident(estimate.upper_bound()));
     let with_cache = if most == peak { String::new() } else { format!("; up to {most} where activations are cached") };
     let program = if is_on_device { String::new() } else { format!("program and data {}, ", gib(process)) };
+    let program = if episodes == 0 { program } else { format!("{program}episodes {}, ", gib(episodes)) };
     let MemoryEstimate { sequences, pass_tokens, .. } = estimate;
     // On the CPU they do not follow the memory.
     let sizes = if is_on_device {
@@ -192,13 +197,22 @@ mod tests {
     }
 
     fn planned_with(settings: Settings, total: usize, free: usize) -> (Result<()>, String, Checkpointing) {
+        planned_for(settings, Some(100), total, free)
+    }
+
+    fn planned_for(
+        settings: Settings,
+        prompt_tokens: Option<usize>,
+        total: usize,
+        free: usize,
+    ) -> (Result<()>, String, Checkpointing) {
         let architecture = Architecture::read(&ModelFiles::locate(&settings.policy.model).unwrap()).unwrap();
         let lora = Lora { rank: 16, alpha: 32.0, targets: Projection::ALL.to_vec() };
         let mut options = PolicyOptions::new(Method::Lora(lora), Precision::Bf16);
         let (sender, said) = channel();
         let mut subscribers = Subscribers::of(move |event| sender.send(format!("{event:?}")).unwrap());
         let budget = MemoryBudget { total: total << 20, free: free << 20, process: 150 << 20 };
-        let outcome = plan(&architecture, &mut options, &settings, Some(100), &budget, &mut subscribers);
+        let outcome = plan(&architecture, &mut options, &settings, prompt_tokens, &budget, &mut subscribers);
         (outcome, said.try_iter().collect(), options.checkpointing)
     }
 
@@ -209,6 +223,16 @@ mod tests {
         let budget = MemoryBudget { total: 32 << 30, free: 21_000 << 20, process: 20_000 << 20 };
         // The weights take 257 MiB of the 1,000.
         assert_eq!(budget.for_sampling(&Architecture::read(&model).unwrap(), &options).kv_cache >> 20, 148);
+    }
+
+    #[test]
+    fn the_episodes_under_way_are_counted() {
+        for (settings, share) in
+            [("", "0.25"), ("num_generations = 64", "1.00"), ("max_concurrent_sequences = 4", "0.06")]
+        {
+            let (_, said, _) = planned_for(Settings::with(settings), None, 30_000, 30_000);
+            assert!(said.contains(&format!("episodes {share}, ")), "{said}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::loading::Model;
 use crate::config::TaskFormat;
-use crate::data::chat::{for_template, has_no_content, tools_of};
+use crate::data::chat::{for_template, has_no_content, has_tool_history, tools_of};
 use crate::data::prompt::{self, ModelKind};
 use crate::events::{Event, Subscribers};
 use crate::types::{Message, Prompt, Task, TokenizedPrompt};
@@ -107,6 +107,13 @@ impl Model {
         let mut bare = task.clone();
         bare.extra.clear();
         Ok(self.tokenize_whole(bare)?.ids == self.tokenize_whole(task.clone())?.ids)
+    }
+
+    /// What the chat template would leave out of the prompt's calls and their results.
+    pub(crate) fn unshown_tool_history(&self, prompt: &Prompt, tools: &[Value]) -> Option<String> {
+        let Prompt::Chat(chat) = prompt else { return None };
+        let messages = has_tool_history(prompt).then(|| Vec::from_iter(chat.iter().map(|message| json!(message))))?;
+        self.tokenizer.unshown_tool_history(&messages, tools)
     }
 
     /// The most tokens in a prompt.

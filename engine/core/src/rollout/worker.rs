@@ -27,11 +27,6 @@ use crate::rng::{Purpose, key};
 use crate::types::{Group, Outcome, Rollout, TokenizedPrompt, Trajectory};
 use crate::{Error, Result};
 
-/// Each has a thread, and an instance of a plugin or a session on a server.
-const MAX_LIVE_EPISODES: usize = 1024;
-/// Episodes cost the host and the environment, so their number does not follow a GPU's memory.
-const DEFAULT_LIVE_EPISODES: usize = 128;
-
 /// Less than one decoding step on a CPU.
 const MESSAGE_WINDOW: Duration = Duration::from_millis(3);
 
@@ -46,6 +41,7 @@ pub(crate) struct RolloutWorker {
     sampling: SamplingSettings,
     limits: EnvironmentSettings,
     chosen_max_sequences: Option<usize>,
+    max_live_episodes: usize,
 }
 
 /// One group that is to be sampled.
@@ -149,6 +145,7 @@ impl RolloutWorker {
             sampling: settings.sampling.clone(),
             limits: settings.environment.clone(),
             chosen_max_sequences: settings.hardware.chosen_max_sequences(),
+            max_live_episodes: settings.hardware.max_live_episodes(),
         }
     }
 
@@ -259,12 +256,7 @@ impl<'a> RolloutLoop<'a> {
         let mut unstarted = Vec::from_iter(self.requests.iter().enumerate().flat_map(ids_of)).into_iter();
         let count = unstarted.len();
         let max_live = match self.worker.rewards.environment() {
-            // Twice the batch, so that it stays full while some episodes wait for their environment.
-            Some(_) => {
-                let chosen = self.worker.chosen_max_sequences;
-                let wanted = chosen.map_or(DEFAULT_LIVE_EPISODES, |count| MAX_LIVE_EPISODES.min(2 * count));
-                wanted.min(self.generator.max_live_sequences().unwrap_or(usize::MAX))
-            }
+            Some(_) => self.worker.max_live_episodes.min(self.generator.max_live_sequences().unwrap_or(usize::MAX)),
             None => count,
         };
         let (sender, env_messages) = channel();

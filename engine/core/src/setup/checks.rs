@@ -112,6 +112,7 @@ impl Setup {
 
         let mut model = if trains { Model::locate(&settings)? } else { Model::locate_frozen(&settings)? };
         model.in_environment = environment.is_some();
+        subscribers.warn(&model.take_warnings());
         let CheckedPrompts { training, held_out, longest_prompt, warnings } =
             check_prompts(training, held_out, &model, &settings)?;
         subscribers.warn(&warnings);

@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use rollout_sandbox::printable;
 use sha2::{Digest, Sha256};
 
-use super::prompts::thread_pool;
+use super::prompts::{thread_pool, unshown_tools};
 use crate::config::{LongPrompts, Settings, SftSettings};
+use crate::data::chat::tools_of;
 use crate::data::prompt::without_system;
 use crate::data::{Example, ExampleReader, Replies};
 use crate::events::{Event, Subscribers};
@@ -111,7 +112,7 @@ impl ExampleFiles<'_> {
         hash: &mut Sha256,
         subscribers: &mut Subscribers,
     ) -> Result<(Vec<ExampleRow>, usize)> {
-        let mut rows = self.read(source, split)?;
+        let mut rows = self.read(source, split, subscribers)?;
         let count = rows.len();
         for segment in rows.iter().flat_map(|row| &row.tokens) {
             hash.update(serde_json::to_vec(&(&segment.ids, &segment.mask)).expect("numbers have a text"));
@@ -151,7 +152,7 @@ impl ExampleFiles<'_> {
         Ok((rows, left_out))
     }
 
-    fn read(&self, source: &Path, split: &str) -> Result<Vec<ExampleRow>> {
+    fn read(&self, source: &Path, split: &str, subscribers: &mut Subscribers) -> Result<Vec<ExampleRow>> {
         let pool = thread_pool(self.settings)?;
         let mut rows = Vec::new();
         let mut tokenize = |batch: &mut Vec<Example>| {
@@ -159,12 +160,18 @@ impl ExampleFiles<'_> {
             done.into_iter().try_for_each(|row| row.map(|row| rows.push(row)))
         };
         let mut batch = Vec::new();
+        let mut with_tools = None;
         let reader = ExampleReader { dataset: &self.settings.dataset, sft: self.sft, named: &[] };
         reader.read(source, split, Replies::Required, &mut |example| {
+            if with_tools.is_none() && !tools_of(&example.task).is_empty() {
+                with_tools = Some(example.task.clone());
+            }
             batch.push(example);
             if batch.len() == BATCH { tokenize(&mut batch) } else { Ok(()) }
         })?;
         tokenize(&mut batch)?;
+        // It reads the example as a task, and not every good example is a good task.
+        subscribers.warn(unshown_tools(with_tools, self.model).unwrap_or_default().as_slice());
         Ok(rows)
     }
 
@@ -219,6 +226,7 @@ pub(super) fn show_first(examples: &Examples, model: &Model, subscribers: &mut S
     let count = segment.ids.len();
     let others = match earlier.len() {
         0 => String::new(),
+        1 => "; its earlier replies are trained in another context".into(),
         others => format!("; its earlier replies are trained in {others} other contexts"),
     };
     subscribers

@@ -5,7 +5,7 @@ use rollout_sandbox::printable;
 
 use crate::config::{LongPrompts, Settings};
 use crate::data::PackedTask;
-use crate::data::chat::tools_of;
+use crate::data::chat::{has_tool_history, tools_of};
 use crate::model::loading::Model;
 use crate::tasks::training::TrainingTasks;
 use crate::types::{Task, TokenizedPrompt};
@@ -37,7 +37,7 @@ pub(super) fn check_prompts(
     let held_out_rows = Vec::from_iter(held_out.iter().map(PackedTask::new));
     let tasks: Vec<&PackedTask> = training.rows().chain(&held_out_rows).collect();
     let lengths = if model.in_environment { vec![0; tasks.len()] } else { lengths(&tasks, model, settings)? };
-    let mut warnings = Vec::from_iter(unshown_tools(&tasks, model)?);
+    let mut warnings = unshown_in(&tasks, model)?;
     let long: Vec<(&PackedTask, usize)> =
         tasks.into_iter().zip(lengths.iter().copied()).filter(|it| it.1 > limit).collect();
 
@@ -93,13 +93,22 @@ pub(super) fn thread_pool(settings: &Settings) -> Result<rayon::ThreadPool> {
     pool.map_err(|error| Error::Engine(format!("cannot start threads: {error}")))
 }
 
-/// transformers drops them in silence.
-fn unshown_tools(tasks: &[&PackedTask], model: &Model) -> Result<Option<String>> {
-    let first = tasks
-        .iter()
-        .map(|task| task.unpack_without_data())
-        .find(|task| !model.in_environment && !tools_of(task).is_empty());
-    let Some(task) = first else { return Ok(None) };
+/// transformers drops these in silence. The first task with tools, and the first with their history, stand for all.
+fn unshown_in(tasks: &[&PackedTask], model: &Model) -> Result<Vec<String>> {
+    let (mut with_tools, mut with_history) = (None, None);
+    for task in tasks.iter().filter(|_| !model.in_environment).map(|task| task.unpack_without_data()) {
+        with_history = with_history.or_else(|| has_tool_history(&task.prompt).then(|| task.clone()));
+        with_tools = with_tools.or((!tools_of(&task).is_empty()).then_some(task));
+    }
+    let history = with_history.and_then(|task| {
+        let problem = model.unshown_tool_history(&task.prompt, tools_of(&task))?;
+        Some(format!("task {}: {problem}", printable(&task.id)))
+    });
+    Ok(unshown_tools(with_tools, model)?.into_iter().chain(history).collect())
+}
+
+pub(super) fn unshown_tools(first_with_tools: Option<Task>, model: &Model) -> Result<Option<String>> {
+    let Some(task) = first_with_tools else { return Ok(None) };
     Ok(model.ignores_tools(&task)?.then(|| {
         format!(
             "the model is not shown the `tools` of {}: that takes a list of messages, and a chat template that uses \

@@ -40,6 +40,15 @@ impl HardwareSettings {
     pub(crate) fn chosen_max_sequences(&self) -> Option<usize> {
         Some(self.max_concurrent_sequences).filter(|&count| count > 0)
     }
+
+    /// Twice a chosen batch, so that it stays full while some episodes wait for their environment.
+    pub(crate) fn max_live_episodes(&self) -> usize {
+        /// Each has a thread, and an instance of a plugin or a session on a server.
+        const MOST: usize = 1024;
+        /// Episodes cost the host and the environment, so their number does not follow a GPU's memory.
+        const DEFAULT: usize = 128;
+        self.chosen_max_sequences().map_or(DEFAULT, |count| MOST.min(2 * count))
+    }
 }
 
 impl Default for HardwareSettings {

@@ -10,7 +10,9 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{DecoderWrapper, NormalizerWrapper, Result, SplitDelimiterBehavior, Tokenizer, decoders};
+use tokenizers::{
+    DecoderWrapper, ModelWrapper, NormalizerWrapper, Result, SplitDelimiterBehavior, Tokenizer, decoders,
+};
 
 const QWEN2_WORDS: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -28,6 +30,10 @@ pub(super) fn split_as_class_does(
     config: &Value,
     settings: &Map<String, Value>,
 ) -> Result<()> {
+    // All of these classes are for BPE, and their splitting would turn another model's words into unknown ones.
+    if !matches!(tokenizer.get_model(), ModelWrapper::BPE(_)) {
+        return Ok(());
+    }
     let flag = |name: &str| settings.get(name).and_then(Value::as_bool);
     let bytes = ByteLevel::default().add_prefix_space(flag("add_prefix_space") == Some(true));
     match class(config, settings) {

@@ -4,6 +4,7 @@ mod classes;
 mod escape;
 mod long;
 mod replies;
+mod tool_history;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use classes::split_as_class_does;
 use escape::Spellings;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tool_history::{RESULTS_AS_USER, with_results_as_user};
 pub use turns::ChatHeader;
 
 use crate::error::{Error, Result};
@@ -164,11 +166,18 @@ impl Tokenizer {
     }
 
     fn render(&self, messages: &[Value], tools: &[Value], reply: Reply) -> Result<String> {
-        let text = match reply {
-            Reply::New => self.template()?.render(messages, tools),
-            Reply::Continued => self.template()?.render_continued(messages, tools),
+        let template = self.template()?;
+        let render = |messages: &[Value]| match reply {
+            Reply::New => template.render(messages, tools),
+            Reply::Continued => template.render_continued(messages, tools),
         };
-        text.map_err(Self::refused)
+        render(messages).map_err(|error| match with_results_as_user(messages) {
+            // Gemma says only that roles must alternate.
+            Some(changed) if render(&changed).is_ok() => {
+                Error::Input(format!("{}. {RESULTS_AS_USER}", Self::refused(error)))
+            }
+            _ => Self::refused(error),
+        })
     }
 
     fn refused(error: minijinja::Error) -> Error {

@@ -125,8 +125,8 @@ fn after_prefill(prefill: &str, message: &Value) -> String {
 
 fn calls_are_not_written() -> Error {
     Error::Input(
-        "a reply has `tool_calls`, but the model's chat template does not write them. Choose a model that is trained \
-         to call tools, or write the calls as the reply's text"
+        "a reply has `tool_calls`, but the model's chat template does not write them. Write the calls as the reply's \
+         text, or choose a model whose template does"
             .into(),
     )
 }

@@ -70,7 +70,7 @@ impl Family {
         let name = model_type.as_str().unwrap_or_default();
         let Some(family) = FAMILIES.into_iter().find(|family| family.model_types.contains(&name)) else {
             let text = config.section("text_config")?;
-            let what = if has_experts(text.as_ref().unwrap_or(config)) {
+            let what = if name.contains("moe") || has_experts(text.as_ref().unwrap_or(config)) {
                 "is a mixture of experts, which is"
             } else if config.section("vision_config")?.is_some() {
                 "reads images, and is"
