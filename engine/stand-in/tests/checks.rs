@@ -29,7 +29,7 @@ fn fatbin(kernels: &[(&str, usize)]) -> Vec<u8> {
 }
 
 const OURS: [(&str, usize); 6] =
-    [("copy_chunks", 3), ("look_up", 4), ("sample", 9), ("decode_128", 11), ("add_bias", 4), ("novel", 1)];
+    [("copy_chunks", 3), ("look_up", 5), ("sample", 9), ("decode_128", 11), ("add_bias", 4), ("novel", 1)];
 const CANDLES: [(&str, usize); 3] = [("const_set_f32", 5), ("copy2d_u32", 6), ("uneg_f32", 5)];
 
 const ONE_BLOCK: Geometry = Geometry { grid: [1; 3], block: [32, 1, 1], shared_bytes: 0 };
@@ -210,8 +210,8 @@ fn a_kernels_arguments_must_be_large_enough_and_aligned() {
     fails(rig.launch("copy_chunks", &[row, table + 8, 1]), "from is not aligned to 16 bytes");
     fails(rig.launch("copy_chunks", &[row, 0, 1]), "from: 0x0 is no address");
     let [last, beyond] = [2, 3].map(|id| rig.upload(&[id]));
-    rig.launch("look_up", &[row, table, last, 8]).unwrap();
-    fails(rig.launch("look_up", &[row, table, beyond, 8]), "table: 64 bytes");
+    rig.launch("look_up", &[row, table, last, 0, 8]).unwrap();
+    fails(rig.launch("look_up", &[row, table, beyond, 0, 8]), "table: 64 bytes");
     let [every_third, every_fourth] = [3, 4].map(|stride| rig.upload(&[4, 0, stride, 0]));
     rig.launch("uneg_f32", &[4, 1, every_third, table, row]).unwrap();
     fails(rig.launch("uneg_f32", &[4, 1, every_fourth, table, row]), "x: 52 bytes");

@@ -14,7 +14,8 @@ fn a_missing_gpu_is_an_error_before_the_model_is_looked_for() {
 #[test]
 fn doctor_checks_every_operation() {
     let table = Project::empty().succeeds("doctor --set device=cpu").stdout;
-    assert!(table.starts_with("device: CPU") && table.matches(" ok: ").count() == 30, "{table}");
+    assert!(table.starts_with("device: CPU") && table.matches(" ok: ").count() == 34, "{table}");
+    assert!(table.contains("attention gate") && table.contains("DeltaNet"), "{table}");
 }
 
 #[test]

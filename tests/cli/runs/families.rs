@@ -87,7 +87,7 @@ fn targets_that_the_model_lacks_get_a_warning_and_are_refused_if_there_is_no_oth
     let project = Project::tiny();
     let settings = project.read("engine.toml");
     project.configure("lora_target_modules = ['q_proj', 'in_proj_qkv']");
-    assert!(project.succeeds("run").stderr.contains("names in_proj_qkv, which the model does not have"));
+    assert!(project.succeeds("run --dry-run").stderr.contains("names in_proj_qkv, which the model does not have"));
     project.write("engine.toml", settings + "lora_target_modules = ['in_proj_qkv']");
-    project.refuses("run --fresh", &["`lora_target_modules`", "q_proj, k_proj", "all-linear"]);
+    project.refuses("run", &["`lora_target_modules`", "q_proj, k_proj", "all-linear"]);
 }

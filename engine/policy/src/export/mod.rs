@@ -40,7 +40,10 @@ impl BaseModel<'_> {
             projections.filter(|spec| matches!(spec.projection, Projection::Down | Projection::OutputLinear));
         let weight = &last_in_mlp.nth(decoder.architecture.layers.len() / 2).expect("each layer has an MLP").weight;
         let values = open_checkpoint(self.weights, &decoder)?.read(&weight.name, &weight.shape, DType::F32)?;
-        Ok(values.sqr()?.mean(1)?.mean_all()?.sqrt()?.to_scalar()?)
+        // candle's arithmetic would start its pool of threads in the embedding program.
+        let values: Vec<f32> = values.flatten_all()?.to_vec1()?;
+        let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
+        Ok((squares / values.len() as f64).sqrt() as f32)
     }
 
     /// Writes the weights plus the adapter's term. If it was trained on a base that was `quantised_in` some precision,
