@@ -117,6 +117,11 @@ impl Model {
         self.vocab * self.hidden
     }
 
+    /// How many values of a head the rotary embedding turns.
+    pub fn rotated(&self) -> u64 {
+        if self.linear_heads.is_some() { self.head_dim / 4 } else { self.head_dim }
+    }
+
     /// What the KV cache holds for one token.
     pub fn token_bytes(&self) -> u64 {
         let layers = (0..self.layers).filter(|&layer| self.linear_heads_of(layer).is_none()).count() as u64;

@@ -64,7 +64,8 @@ fn check_passes(report: &Report, model: Model) {
         assert!(pass.launches() < 150 * model.layers, "{} launches", pass.launches());
         // They come from the positions, which are 4 bytes a row.
         let angles = pass.of("rotary_angles");
-        assert!(angles.bytes_uploaded <= angles.bytes_written / 64);
+        let rows = angles.bytes_written / (4 * model.rotated());
+        assert!(angles.bytes_uploaded <= 8 * rows, "{} bytes for {rows} rows", angles.bytes_uploaded);
         assert_eq!(pass.of("rotary_forward").bytes_uploaded + pass.of("rotary_backward").bytes_uploaded, 0);
         for kernel in ["query_gradient", "key_gradient"] {
             let most_over_mean = pass.of(kernel).balance.most_over_mean;
