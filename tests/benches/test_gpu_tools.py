@@ -103,7 +103,7 @@ def says(*lines, status=0):
 )
 def test_a_finding_fails_its_own_job_alone(bundle, tool, code, error):
     clean = says("ERROR SUMMARY: 0 errors")
-    bundle.program("compute-sanitizer", f"if '--set=use_peft=false' in sys.argv: {code}\n{clean}")
+    bundle.program("compute-sanitizer", f"if '--set=optim=adamw_8bit' in sys.argv: {code}\n{clean}")
     sanitizer.run(bundle.session(), tool)
     passed = {f"{tool}/{name}": "passed" for name in ["doctor", *sanitizer.STEPS]}
     assert bundle.statuses() == passed | {f"{tool}/full": "failed"}
